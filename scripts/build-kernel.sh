@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Builds the guests' kernel unless it is cached, and prints its build directory.
+#
+# usage: build-kernel.sh FRAGMENT...   (names from scripts/kernel-config)
+#
+# LINUX_SRC names a source tree to use in place of the download.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+use_cached_tools
+
+debian_mirror() {
+	# shellcheck disable=SC2016 # apt expands the field names.
+	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+}
+
+fetch_source() {
+	local name=linux_$LINUX_VERSION.orig.tar.xz
+	local archive=$CACHE/downloads/$name mirror unpacked
+
+	mkdir -p "$CACHE/downloads"
+	if [ ! -f "$archive" ]; then
+		mirror=$(debian_mirror)
+		[ -n "$mirror" ] ||
+			die "apt knows no Debian mirror: run 'apt-get update', or set LINUX_SRC to a Linux $LINUX_VERSION tree."
+		say "Downloading Linux $LINUX_VERSION"
+		curl --fail --location --retry 3 --progress-bar -o "$archive.part" \
+			"${mirror%/}/pool/main/l/linux/$name" ||
+			die "the Debian mirror did not deliver $name: set LINUX_SRC to a Linux $LINUX_VERSION tree."
+		mv "$archive.part" "$archive"
+	fi
+	if ! sha256sum --check --status <<<"$LINUX_SHA256  $archive"; then
+		rm "$archive"
+		die "$name did not match its checksum and was deleted: run the command again."
+	fi
+	say "Unpacking Linux $LINUX_VERSION"
+	unpacked=$(mktemp -d "$CACHE/unpack.XXXXXX")
+	tar -xf "$archive" -C "$unpacked" --strip-components=1
+	chmod 755 "$unpacked"
+	mv "$unpacked" "$source"
+}
+
+kmake() {
+	make -C "$source" O="$build" LLVM="-$LLVM_VERSION" "$@"
+}
+
+configure() {
+	local line
+
+	kmake tinyconfig
+	"$source/scripts/kconfig/merge_config.sh" -m -O "$build" "$build/.config" "${fragments[@]}"
+	kmake olddefconfig
+	while read -r line; do
+		grep -qxF "$line" "$build/.config" || missing+=("$line")
+	done < <(grep -h '^CONFIG_' "${fragments[@]}")
+}
+
+# Turns Kbuild's output into a line every 200 objects.
+show_progress() {
+	local line count=0
+
+	while read -r line; do
+		echo "$line" >>"$log"
+		if ((++count % 200 == 0)); then
+			printf '    %4d steps, %2d min: %s\n' "$count" $((SECONDS / 60)) "${line##* }" >&2
+		fi
+	done
+}
+
+fragments=()
+for name in common "$@"; do
+	fragments+=("$TOP/scripts/kernel-config/$name.config")
+done
+source=$(realpath -m "${LINUX_SRC:-$CACHE/linux-$LINUX_VERSION}")
+key=$({
+	grep -h CONFIG_ "${fragments[@]}"
+	echo "$source"
+	rustc --version
+	"clang-$LLVM_VERSION" --version | sed -n 1p
+} | sha256sum | cut -c1-12)
+build=$CACHE/kernel-$(IFS=-; echo "$*")-$key
+log=$build/build.log
+
+mkdir -p "$build"
+exec 9>"$build/.lock"
+flock 9
+if [ ! -f "$build/.complete" ]; then
+	if [ -n "${LINUX_SRC:-}" ]; then
+		[ -f "$source/Kbuild" ] || die "LINUX_SRC=$LINUX_SRC is not a Linux source tree."
+	elif [ ! -d "$source" ]; then
+		fetch_source
+	fi
+	say "Building the guest kernel once, in $build (about 2,400 steps; 11 minutes on two cores)"
+	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
+	missing=()
+	configure >>"$log" 2>&1
+	[ ${#missing[@]} = 0 ] || die "this kernel or toolchain does not offer ${missing[*]}."
+	kmake -j"$(nproc)" 2>&1 | show_progress || die "the kernel build failed: see $log."
+	touch "$build/.complete"
+fi
+echo "$build"
