@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a connection ended, in words and in LNet's terms.
+
+use super::{
+    failure::{errno, Failure, Health},
+    handshake::{Objection, Refusal},
+    link::{Violation, Wait},
+    wire::{Reason, Reject},
+    Millis,
+};
+use core::fmt;
+
+/// Why a connection, or an attempt at one, ended. The first cause is the one that counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// An administrator closed it, or deleted its net.
+    Requested,
+    /// The peer closed it.
+    Disconnected,
+    /// The peer has connected with a new incarnation.
+    Restarted,
+    /// The RDMA device is going away.
+    DeviceRemoved,
+    /// The peer's address did not resolve, with this errno.
+    NoAddress(i32),
+    /// No route to the peer resolved, with this errno.
+    NoRoute(i32),
+    /// The connection manager gave up on the handshake, with this status.
+    Unreachable(i32),
+    /// The other end was silent in the handshake for this long.
+    NoAnswer(Millis),
+    /// The peer turned the request down.
+    Refused(Refusal),
+    /// This end turned the peer's request or answer down.
+    Objected(Objection),
+    /// The peer broke the protocol.
+    Violation(Violation),
+    /// Something had waited for this long.
+    Stalled(Wait, Millis),
+    /// A work request failed.
+    Completion {
+        /// The kind of request.
+        request: &'static str,
+        /// Its status, in the RDMA core's words.
+        status: &'static str,
+    },
+    /// A call into the kernel failed.
+    Local {
+        /// What was being done.
+        step: &'static str,
+        /// The errno.
+        errno: i32,
+    },
+}
+
+impl Cause {
+    /// Whether this is part of normal operation, and so neither logged nor held against the peer.
+    pub fn is_routine(&self) -> bool {
+        match self {
+            Self::Requested | Self::Disconnected => true,
+            Self::Objected(objection) => objection.is_negotiation(),
+            _ => false,
+        }
+    }
+
+    /// Whether LNet should hear that the peer is down, if this was the last way to it.
+    pub fn condemns_peer(&self) -> bool {
+        let own = matches!(
+            self,
+            Self::Restarted | Self::DeviceRemoved | Self::Local { .. }
+        );
+        !own && !self.is_routine()
+    }
+
+    /// Whether the peer turned the request down in favour of its own.
+    pub fn is_lost_race(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused(Refusal::Driver(Reject {
+                reason: Reason::RACE,
+                ..
+            }))
+        )
+    }
+
+    /// Whether the connection's messages end as timeouts.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Stalled(..))
+    }
+
+    /// The end of the messages that waited for a connection which never came.
+    pub fn unconnected(&self) -> Failure {
+        let (errno, health) = match *self {
+            Self::NoAddress(_) | Self::NoRoute(_) | Self::Refused(Refusal::NoListener) => {
+                (errno::EHOSTUNREACH, Health::NetworkTimeout)
+            }
+            Self::Unreachable(_) | Self::NoAnswer(_) | Self::Stalled(..) => {
+                (errno::ETIMEDOUT, Health::NetworkTimeout)
+            }
+            Self::Refused(_) => (errno::ECONNREFUSED, Health::RemoteDropped),
+            Self::Disconnected | Self::Restarted | Self::Completion { .. } => {
+                (errno::ECONNABORTED, Health::RemoteDropped)
+            }
+            Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteError),
+            Self::Requested => (errno::ECONNABORTED, Health::LocalError),
+            Self::DeviceRemoved => (errno::ENETDOWN, Health::LocalDropped),
+            Self::Local { errno, .. } => (errno, Health::LocalDropped),
+        };
+        Failure::new(errno, health)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const PATH: &str = "check the peer and the fabric";
+
+        match self {
+            Self::Requested => write!(f, "an administrator asked for it"),
+            Self::Disconnected => write!(f, "the peer disconnected"),
+            Self::Restarted => write!(f, "the peer has restarted"),
+            Self::DeviceRemoved => write!(f, "the RDMA device is being removed"),
+            Self::NoAddress(errno) => write!(
+                f,
+                "its address does not resolve (error {errno}); check the NID, the link and ARP"
+            ),
+            Self::NoRoute(errno) => write!(
+                f,
+                "no RDMA route leads to it (error {errno}); check the subnet manager"
+            ),
+            Self::Unreachable(status) => {
+                write!(f, "the handshake broke off (status {status}); {PATH}")
+            }
+            Self::NoAnswer(waited) => {
+                write!(
+                    f,
+                    "the handshake got no answer in {} s; {PATH}",
+                    waited / 1000
+                )
+            }
+            Self::Refused(refusal) => write!(f, "the peer refused: {refusal}"),
+            Self::Objected(objection) => write!(f, "{objection}"),
+            Self::Violation(violation) => {
+                write!(f, "the peer sent {violation}; check the peer's driver")
+            }
+            Self::Stalled(wait, waited) => {
+                write!(f, "a message waited {} s for {wait}; {PATH}", waited / 1000)
+            }
+            Self::Completion { request, status } => {
+                write!(f, "a {request} failed with \"{status}\"; {PATH}")
+            }
+            Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno})"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What LNet is told about a message that failed.
+
+/// The Linux error numbers that the protocol uses, negated.
+pub mod errno {
+    /// I/O error.
+    pub const EIO: i32 = -5;
+    /// No data available.
+    pub const ENODATA: i32 = -61;
+    /// Message too long.
+    pub const EMSGSIZE: i32 = -90;
+    /// Network is down.
+    pub const ENETDOWN: i32 = -100;
+    /// Software caused connection abort.
+    pub const ECONNABORTED: i32 = -103;
+    /// Connection timed out.
+    pub const ETIMEDOUT: i32 = -110;
+    /// Connection refused.
+    pub const ECONNREFUSED: i32 = -111;
+    /// No route to host.
+    pub const EHOSTUNREACH: i32 = -113;
+}
+
+/// LNet's health statuses, which say whom it blames and whether it sends the message again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// Blames this NI; may resend.
+    LocalDropped = 2,
+    /// Blames this NI.
+    LocalError = 5,
+    /// Blames this NI; may resend.
+    LocalTimeout = 6,
+    /// Blames the peer.
+    RemoteError = 7,
+    /// Blames the peer; may resend.
+    RemoteDropped = 8,
+    /// Blames the peer.
+    RemoteTimeout = 9,
+    /// Blames both.
+    NetworkTimeout = 10,
+}
+
+/// The end of a message that did not get through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// A negative errno.
+    pub errno: i32,
+    /// The health status.
+    pub health: Health,
+}
+
+/// How far a message had come when its connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Nothing was posted, or only an offer that the peer had accepted.
+    Queued,
+    /// A send was posted and did not complete.
+    Posted,
+    /// The peer had a PUT_REQ and had not answered it.
+    Offered,
+    /// The peer had a sink to write and had not said that it was done.
+    Exposed,
+}
+
+impl Failure {
+    /// A failure with `errno`, or with `EIO` if that is no errno.
+    pub fn new(errno: i32, health: Health) -> Self {
+        let valid = (-4095..0).contains(&errno);
+        Self {
+            errno: if valid { errno } else { errno::EIO },
+            health,
+        }
+    }
+
+    /// This node could not handle the message.
+    pub fn local(errno: i32) -> Self {
+        Self::new(errno, Health::LocalError)
+    }
+
+    /// The peer answered with a negative status.
+    pub fn remote(status: i32) -> Self {
+        Self::new(status, Health::RemoteError)
+    }
+
+    /// The message's connection was closed, because of a timeout or not.
+    pub fn aborted(progress: Progress, timed_out: bool) -> Self {
+        use errno::{ECONNABORTED, EIO, ETIMEDOUT};
+
+        let (errno, health) = match (progress, timed_out) {
+            (Progress::Queued, false) => (ECONNABORTED, Health::LocalError),
+            (Progress::Queued, true) => (ETIMEDOUT, Health::LocalTimeout),
+            (Progress::Posted, false) => (EIO, Health::RemoteDropped),
+            (Progress::Posted, true) => (ETIMEDOUT, Health::NetworkTimeout),
+            // No data moved, so sending it again cannot deliver it twice.
+            (Progress::Offered, false) => (ECONNABORTED, Health::RemoteDropped),
+            (Progress::Exposed, false) => (ECONNABORTED, Health::RemoteError),
+            (Progress::Offered | Progress::Exposed, true) => (ETIMEDOUT, Health::RemoteTimeout),
+        };
+        Self { errno, health }
+    }
+}

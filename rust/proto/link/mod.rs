@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The transfers of one open connection.
+//!
+//! A [`Link`] is told what arrived and what completed, and decides what to post next and when each
+//! transfer has ended. It owns no buffer and no LNet message: those stay with its [`Port`], under
+//! the [`Id`] that the link gives them.
+
+mod port;
+mod pump;
+mod receive;
+mod table;
+
+pub use port::{Opening, Port, Source, Waiting};
+pub use receive::{Delivery, Violation};
+pub use table::{Id, Transfer};
+
+use super::{
+    credits::Credits,
+    failure::{Failure, Progress},
+    plan::Cursor,
+    sizing,
+    wire::Party,
+    Millis,
+};
+use core::{fmt, ops::DerefMut};
+use table::{Queue, Role, Stage, Table};
+
+/// The number of a receive buffer.
+pub type Rx = u16;
+
+/// The bytes that a transfer moved by RDMA, or why it failed.
+pub type Outcome = Result<u32, Failure>;
+
+/// What something that timed out was waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The peer has not returned credits.
+    Credit,
+    /// This node has no send slot, buffer or region to spare.
+    Resources,
+    /// The device has not completed a send.
+    Completion,
+    /// The peer has not answered a PUT_REQ.
+    Answer,
+    /// The peer has not finished writing.
+    Data,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Credit => "a credit from the peer",
+            Self::Resources => "a send slot, buffer or memory region",
+            Self::Completion => "its send to complete",
+            Self::Answer => "the peer to accept its data",
+            Self::Data => "the peer to deliver its data",
+        })
+    }
+}
+
+/// The entries that a link of `depth` needs.
+///
+/// Half are for this end's messages and half for the peer's requests. In each half, a depth's worth
+/// can hold credits while as many again wait for their last completion.
+pub fn table_size(depth: u16) -> u16 {
+    depth.saturating_mul(4)
+}
+
+/// The protocol state of an open connection. `S` stores its [`Transfer`]s.
+pub struct Link<S> {
+    local: Party,
+    peer: Party,
+    credits: Credits,
+    reserved_slots: u32,
+    table: Table<S>,
+    /// Entries left for this end's messages.
+    own_room: u16,
+    /// Entries left for the peer's requests.
+    peer_room: u16,
+    /// Messages that LNet was given and has not answered.
+    held: u16,
+    /// Bare answers and invalidations, which wait for nothing but a slot.
+    urgent: Queue,
+    /// PUT sinks that wait for a region.
+    sinks: Queue,
+    /// Sources. Only the first is being written, as far as `cursor`.
+    sources: Queue,
+    cursor: Option<Cursor>,
+    finished: Queue,
+    /// NOOPs that have not completed, and since when there has been one.
+    noops: u8,
+    noops_since: Millis,
+    keepalive_due: bool,
+    last_send: Millis,
+    closed: bool,
+}
+
+impl<S: DerefMut<Target = [Transfer]>> Link<S> {
+    /// A link between two parties, with `storage` of [`table_size`] entries.
+    ///
+    /// `mark` comes from [`return_mark`](super::credits::return_mark).
+    pub fn new(local: Party, peer: Party, depth: u16, mark: u16, storage: S, now: Millis) -> Self {
+        let table = Table::new(storage);
+        let half = table.len().min(table_size(depth)) / 2;
+        Self {
+            local,
+            peer,
+            credits: Credits::new(depth, mark),
+            reserved_slots: sizing::reserved_slots(depth),
+            table,
+            own_room: half,
+            peer_room: half,
+            held: 0,
+            urgent: Queue::default(),
+            sinks: Queue::default(),
+            sources: Queue::default(),
+            cursor: None,
+            finished: Queue::default(),
+            noops: 0,
+            noops_since: now,
+            keepalive_due: false,
+            last_send: now,
+            closed: false,
+        }
+    }
+
+    /// Notes the successful completion of a [`Port::send`] or a [`Port::revoke`].
+    pub fn completed(&mut self, id: Option<Id>, now: Millis) {
+        let Some(id) = id else {
+            self.noops = self.noops.saturating_sub(1);
+            self.noops_since = now;
+            return;
+        };
+        if let Some(transfer) = self.table.get_mut(id) {
+            transfer.posted = transfer.posted.saturating_sub(1);
+            self.settle(id);
+        }
+    }
+
+    /// Records a transfer's outcome. It finishes once the device has let go of it.
+    fn conclude(&mut self, id: Id, outcome: Outcome) {
+        if let Some(transfer) = self.table.get_mut(id) {
+            transfer.stage = Stage::Concluded(outcome);
+            self.settle(id);
+        }
+    }
+
+    fn settle(&mut self, id: Id) {
+        let Some(transfer) = self.table.get_mut(id) else {
+            return;
+        };
+        let (Stage::Concluded(outcome), 0) = (transfer.stage, transfer.posted) else {
+            return;
+        };
+        if transfer.registered {
+            transfer.stage = Stage::Revoke(outcome);
+            self.table.push(&mut self.urgent, id);
+        } else {
+            transfer.stage = Stage::Finished(outcome);
+            self.table.push(&mut self.finished, id);
+        }
+    }
+
+    /// Takes a transfer that has ended. Each one comes out here exactly once, and the caller must
+    /// empty the port's place for it before the link is used again.
+    pub fn next_finished(&mut self) -> Option<(Id, Outcome)> {
+        let id = self.table.pop(&mut self.finished)?;
+        let transfer = self.table.release(id)?;
+        let room = match transfer.role {
+            Role::Message | Role::PutSource | Role::GetSink => &mut self.own_room,
+            Role::PutSink | Role::GetSource => &mut self.peer_room,
+        };
+        *room = room.saturating_add(1);
+        match transfer.stage {
+            Stage::Finished(outcome) => Some((id, outcome)),
+            _ => None,
+        }
+    }
+
+    /// Stops receiving and posting. Completions still count.
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    /// Ends every transfer, once the device has stopped.
+    ///
+    /// Requests that LNet still holds are not among them: [`Link::accept`] refuses those.
+    pub fn abort(&mut self, timed_out: bool) {
+        self.closed = true;
+        for id in self.table.ids() {
+            let Some(transfer) = self.table.get_mut(id) else {
+                continue;
+            };
+            let aborted = |progress| Err(Failure::aborted(progress, timed_out));
+            let sink = matches!(transfer.role, Role::GetSink | Role::PutSink);
+            let outcome = match transfer.stage {
+                Stage::Free | Stage::Held(_) | Stage::Finished(_) => continue,
+                Stage::Revoke(outcome) | Stage::Refuse(outcome @ Err(_)) => outcome,
+                // What the peer reported stands, whether or not this end's send completed.
+                Stage::Concluded(outcome) if sink || outcome.is_err() || transfer.revoking => {
+                    outcome
+                }
+                _ if transfer.posted > 0 => aborted(Progress::Posted),
+                Stage::Offered => aborted(Progress::Offered),
+                Stage::Exposed => aborted(Progress::Exposed),
+                Stage::Concluded(outcome) => outcome,
+                Stage::Expose | Stage::Write(..) | Stage::Refuse(_) => aborted(Progress::Queued),
+            };
+            transfer.stage = Stage::Finished(outcome);
+            self.table.push(&mut self.finished, id);
+        }
+    }
+
+    /// What has waited longest, and since when. `waiting` is the port's oldest unsent message.
+    pub fn longest_wait(&self, waiting: Option<Waiting>) -> Option<(Wait, Millis)> {
+        let transfers = self.table.iter().filter_map(|transfer| {
+            let wait = match transfer.stage {
+                Stage::Free | Stage::Held(_) | Stage::Finished(_) => return None,
+                _ if transfer.posted > 0 => Wait::Completion,
+                Stage::Offered => Wait::Answer,
+                Stage::Exposed => Wait::Data,
+                _ => Wait::Resources,
+            };
+            Some((wait, transfer.since))
+        });
+        let noops = (self.noops > 0).then_some((Wait::Completion, self.noops_since));
+        let unsent = waiting.map(|waiting| {
+            if self.credits.can_send(waiting.is_request()) {
+                (Wait::Resources, waiting.since)
+            } else {
+                (Wait::Credit, waiting.since)
+            }
+        });
+        transfers
+            .chain(noops)
+            .chain(unsent)
+            .min_by_key(|&(_, since)| since)
+    }
+
+    /// Asks for a NOOP if nothing was sent for `interval`, and gives the time to call again.
+    pub fn keep_alive(&mut self, interval: Millis, now: Millis) -> Millis {
+        let due = self.last_send.saturating_add(interval);
+        if now < due {
+            return due;
+        }
+        self.keepalive_due = true;
+        now.saturating_add(interval)
+    }
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a link needs from the queue pair and the messages beneath it.
+
+use super::{
+    super::{
+        failure::Failure,
+        plan::Route,
+        wire::{Body, Envelope, LnetHeader, Window},
+        Millis,
+    },
+    Id, Rx,
+};
+use core::task::Poll;
+
+/// The oldest message that waits to be sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting {
+    /// How it will travel.
+    pub route: Route,
+    /// When it was queued.
+    pub since: Millis,
+}
+
+impl Waiting {
+    pub(super) fn is_request(&self) -> bool {
+        self.route != Route::Immediate
+    }
+}
+
+/// What the first message of an exchange says.
+#[derive(Clone, Copy, Debug)]
+pub enum Opening {
+    /// The header, followed by the payload that it announces.
+    Immediate(LnetHeader),
+    /// The header of a payload to offer.
+    Put(LnetHeader),
+    /// The header of a GET, and its sink, whose registration is queued.
+    Get(LnetHeader, Window),
+}
+
+/// How a source was made ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// WRITEs gather it with the local DMA key.
+    Gathered,
+    /// Its registration is queued.
+    Registered,
+}
+
+/// The driver's side of a link.
+///
+/// Requests reach the device in the order of the calls, except that a receive must never reach it
+/// later than a send that was asked for after it. A method that gives [`Poll::Pending`] has changed
+/// nothing, and the port sees to it that the link is pumped when it is worth asking again. A
+/// request that cannot be posted ends the connection.
+pub trait Port {
+    /// The send slots that are free. Each has a buffer for any message but an IMMEDIATE.
+    fn free_slots(&self) -> u32;
+
+    /// The oldest unsent message.
+    fn waiting(&self) -> Option<Waiting>;
+
+    /// Makes that message transfer `id`, even if the result is a failure. A GET takes one slot.
+    fn admit(&mut self, id: Id) -> Poll<Result<Opening, Failure>>;
+
+    /// Registers the sink of an accepted PUT, which takes one slot.
+    fn expose(&mut self, id: Id) -> Poll<Result<Window, Failure>>;
+
+    /// Makes the first `len` bytes of a source ready to be written, which may take one slot.
+    fn prepare(&mut self, id: Id, len: u32) -> Poll<Result<Source, Failure>>;
+
+    /// Writes the source's next bytes to the start of `target` in one slot, and says how many.
+    fn write(&mut self, id: Id, target: Window) -> u32;
+
+    /// Sends a message in one slot. [`Link::completed`](super::Link::completed) is due for `id`.
+    fn send(&mut self, id: Option<Id>, envelope: &Envelope, body: &Body<Window>);
+
+    /// Invalidates a transfer's region in one slot. A completion is due as for a send.
+    fn revoke(&mut self, id: Id);
+
+    /// The message in a receive buffer that has not been posted again.
+    fn received(&self, rx: Rx) -> &[u8];
+
+    /// Posts a receive buffer again.
+    fn repost(&mut self, rx: Rx);
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A link's fixed table of transfers, and the queues threaded through it.
+
+use super::{
+    super::{
+        wire::{Cookie, Descriptor},
+        Millis,
+    },
+    Outcome, Rx,
+};
+use core::ops::DerefMut;
+
+/// A transfer's place in its link's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id(pub u16);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    /// This end sends an IMMEDIATE.
+    #[default]
+    Message,
+    /// This end sends a PUT_REQ.
+    PutSource,
+    /// This end sends a GET_REQ.
+    GetSink,
+    /// The peer sent a PUT_REQ.
+    PutSink,
+    /// The peer sent a GET_REQ.
+    GetSource,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Stage {
+    #[default]
+    Free,
+    /// LNet has the peer's request. A GET has this sink.
+    Held(Option<Descriptor>),
+    /// Queued to answer without moving any data.
+    Refuse(Outcome),
+    /// Queued to register a sink and send its PUT_ACK.
+    Expose,
+    /// Queued to write to the sink described in a receive buffer, and to send a DONE.
+    Write(Rx, Descriptor),
+    /// Waits for a PUT_ACK or a PUT_NAK.
+    Offered,
+    /// Waits for a PUT_DONE or a GET_DONE.
+    Exposed,
+    /// Waits for its requests to complete.
+    Concluded(Outcome),
+    /// Queued to invalidate its region.
+    Revoke(Outcome),
+    /// Queued to be taken by the driver.
+    Finished(Outcome),
+}
+
+/// One entry of a link's table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Transfer {
+    pub(super) role: Role,
+    pub(super) stage: Stage,
+    /// The start of the wait that a timeout is measured on.
+    pub(super) since: Millis,
+    /// The peer's name for it.
+    pub(super) cookie: Cookie,
+    /// The bytes offered, exposed or to be written.
+    pub(super) len: u32,
+    /// Sends and invalidations that have not completed.
+    pub(super) posted: u8,
+    /// It has a region whose invalidation is still to be posted.
+    pub(super) registered: bool,
+    /// Only that invalidation has not completed.
+    pub(super) revoking: bool,
+    /// Counts the entry's uses, so that a cookie names just one of them.
+    generation: u32,
+    next: Option<Id>,
+}
+
+/// A first-in, first-out list of entries. An entry is in one at most.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Queue {
+    pub(super) head: Option<Id>,
+    tail: Option<Id>,
+}
+
+pub(super) struct Table<S> {
+    entries: S,
+    free: Queue,
+}
+
+impl<S: DerefMut<Target = [Transfer]>> Table<S> {
+    pub(super) fn new(entries: S) -> Self {
+        let mut table = Self {
+            entries,
+            free: Queue::default(),
+        };
+        for id in table.ids() {
+            table.release(id);
+        }
+        table
+    }
+
+    pub(super) fn len(&self) -> u16 {
+        u16::try_from(self.entries.len()).unwrap_or(u16::MAX)
+    }
+
+    pub(super) fn ids(&self) -> core::iter::Map<core::ops::Range<u16>, fn(u16) -> Id> {
+        (0..self.len()).map(Id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Transfer> {
+        self.entries.iter()
+    }
+
+    pub(super) fn get(&self, id: Id) -> Option<&Transfer> {
+        self.entries.get(usize::from(id.0))
+    }
+
+    pub(super) fn get_mut(&mut self, id: Id) -> Option<&mut Transfer> {
+        self.entries.get_mut(usize::from(id.0))
+    }
+
+    pub(super) fn push(&mut self, queue: &mut Queue, id: Id) {
+        if let Some(entry) = self.get_mut(id) {
+            entry.next = None;
+        }
+        match queue.tail.replace(id).and_then(|tail| self.get_mut(tail)) {
+            Some(tail) => tail.next = Some(id),
+            None => queue.head = Some(id),
+        }
+    }
+
+    pub(super) fn pop(&mut self, queue: &mut Queue) -> Option<Id> {
+        let id = queue.head?;
+        queue.head = self.get(id)?.next;
+        if queue.head.is_none() {
+            queue.tail = None;
+        }
+        Some(id)
+    }
+
+    /// The entry that [`Table::claim`] takes next.
+    pub(super) fn next_free(&self) -> Option<Id> {
+        self.free.head
+    }
+
+    pub(super) fn claim(&mut self, role: Role, since: Millis) -> Option<(Id, &mut Transfer)> {
+        let mut free = self.free;
+        let id = self.pop(&mut free)?;
+        self.free = free;
+        let entry = self.get_mut(id)?;
+        entry.role = role;
+        entry.since = since;
+        Some((id, entry))
+    }
+
+    /// Frees an entry that is in no queue, and gives what it held.
+    pub(super) fn release(&mut self, id: Id) -> Option<Transfer> {
+        let entry = self.get_mut(id)?;
+        let fresh = Transfer {
+            generation: entry.generation.wrapping_add(1),
+            ..Transfer::default()
+        };
+        let old = core::mem::replace(entry, fresh);
+        let mut free = self.free;
+        self.push(&mut free, id);
+        self.free = free;
+        Some(old)
+    }
+
+    /// This end's name for the present use of an entry.
+    pub(super) fn cookie(&self, id: Id) -> Cookie {
+        let generation = self.get(id).map_or(0, |entry| entry.generation);
+        Cookie(((u64::from(generation) << 16) | u64::from(id.0)).to_le_bytes())
+    }
+
+    /// The entry that `cookie` names, if it has `role` and waits for the peer.
+    pub(super) fn find(&mut self, cookie: Cookie, role: Role) -> Option<(Id, &mut Transfer)> {
+        let id = Id(u64::from_le_bytes(cookie.0) as u16);
+        let current = self.cookie(id) == cookie;
+        let entry = self.get_mut(id)?;
+        let waits = matches!(entry.stage, Stage::Offered | Stage::Exposed);
+        (current && waits && entry.role == role).then_some((id, entry))
+    }
+}

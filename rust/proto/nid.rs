@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! LNet network identifiers.
+
+use core::{fmt, net::Ipv4Addr};
+
+/// A 64-bit NID: driver type, net number and IPv4 address, from the top bit down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Nid(pub u64);
+
+impl Nid {
+    /// The wildcard.
+    pub const ANY: Self = Self(u64::MAX);
+
+    const O2IB: u16 = 5;
+
+    /// The IPv4 address.
+    pub fn address(self) -> Ipv4Addr {
+        Ipv4Addr::from(self.0 as u32)
+    }
+
+    /// Whether both NIDs are on one LNet network.
+    pub fn same_net(self, other: Self) -> bool {
+        self.0 >> 32 == other.0 >> 32
+    }
+}
+
+impl fmt::Display for Nid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match ((self.0 >> 48) as u16, (self.0 >> 32) as u16) {
+            (Self::O2IB, 0) => write!(f, "{}@o2ib", self.address()),
+            (Self::O2IB, net) => write!(f, "{}@o2ib{net}", self.address()),
+            (kind, net) => write!(f, "{}@<{kind}:{net}>", self.address()),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The life of a connection.
+
+use super::{cause::Cause, failure::errno::ETIMEDOUT, handshake::Refusal, Millis};
+
+/// Where a connection stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// An outgoing attempt waits to start.
+    Pausing,
+    /// The peer's address is being resolved.
+    Addressing,
+    /// The route is being resolved.
+    Routing,
+    /// The CONNREQ is out.
+    Connecting,
+    /// An incoming request waits for its queue pair.
+    Requested,
+    /// The CONNACK is out.
+    Accepting,
+    /// Messages flow.
+    Open,
+    /// The device is giving back what was posted.
+    Draining,
+    /// Nothing is left.
+    Closed,
+}
+
+/// What can happen to a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The phase has lasted as long as it may, which is this long.
+    Expired(Millis),
+    /// The connection manager resolved the address.
+    AddressResolved,
+    /// It failed to, with this status.
+    AddressError(i32),
+    /// The connection manager resolved the route.
+    RouteResolved,
+    /// It failed to, with this status.
+    RouteError(i32),
+    /// The handshake completed.
+    Established,
+    /// The handshake broke off, with this status.
+    Unreachable(i32),
+    /// The other end rejected the request, or the answer to its own.
+    Rejected(Refusal),
+    /// The other end disconnected.
+    Disconnected,
+    /// The connection manager reported something that needs nothing done.
+    Notice,
+    /// A work request completed successfully.
+    Traffic,
+    /// Something outside the connection manager ends the connection.
+    Abort(Cause),
+    /// The device has given back everything.
+    Drained,
+}
+
+/// What to do about an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Nothing.
+    None,
+    /// Log it as out of place, and carry on.
+    Note,
+    /// Make a CM id, and resolve the peer's address.
+    ResolveAddress,
+    /// Resolve the route.
+    ResolveRoute,
+    /// Make the queue pair and send the CONNREQ.
+    Connect,
+    /// Make the queue pair and send the CONNACK.
+    Accept,
+    /// Start carrying messages.
+    Open,
+    /// Tell the connection manager that its last packet was lost, and start carrying messages.
+    OpenEarly,
+    /// Disconnect and start draining.
+    Close(Cause),
+    /// End the remaining messages and free everything.
+    Release,
+    /// Report that the device never drained, and leak what it still holds.
+    Abandon,
+}
+
+impl Phase {
+    /// The next phase, and what must be done on entering it.
+    pub fn on(self, event: Event) -> (Self, Action) {
+        use Phase::*;
+
+        let close = |cause| (Draining, Action::Close(cause));
+        match (self, event) {
+            (Draining, Event::Drained) => (Closed, Action::Release),
+            (Draining, Event::Expired(_)) => (Closed, Action::Abandon),
+            (Draining | Closed, _) | (_, Event::Notice) => (self, Action::None),
+
+            (_, Event::Abort(cause)) => close(cause),
+
+            (Pausing, Event::Expired(_)) => (Addressing, Action::ResolveAddress),
+            (Addressing, Event::AddressResolved) => (Routing, Action::ResolveRoute),
+            (Addressing, Event::AddressError(status)) => close(Cause::NoAddress(status)),
+            (Addressing, Event::Expired(_)) => close(Cause::NoAddress(ETIMEDOUT)),
+            (Routing, Event::RouteResolved) => (Connecting, Action::Connect),
+            (Routing, Event::RouteError(status)) => close(Cause::NoRoute(status)),
+            (Routing, Event::Expired(_)) => close(Cause::NoRoute(ETIMEDOUT)),
+
+            (Requested, Event::Expired(_)) => (Accepting, Action::Accept),
+            (Accepting, Event::Traffic) => (Open, Action::OpenEarly),
+
+            (Connecting | Accepting, Event::Established) => (Open, Action::Open),
+            (Connecting | Accepting, Event::Expired(waited)) => close(Cause::NoAnswer(waited)),
+            (Connecting, Event::Rejected(refusal)) => close(Cause::Refused(refusal)),
+            (Connecting | Requested | Accepting, Event::Unreachable(status)) => {
+                close(Cause::Unreachable(status))
+            }
+
+            // A requester that gives up sends a reject, which can cross the accept.
+            (Requested | Accepting | Open, Event::Rejected(_))
+            | (Connecting | Requested | Accepting | Open, Event::Disconnected) => {
+                close(Cause::Disconnected)
+            }
+
+            // After an early open, the connection manager's own event is still to come.
+            (Open, Event::Established | Event::Traffic | Event::Expired(_)) => (self, Action::None),
+
+            (
+                _,
+                Event::AddressResolved
+                | Event::AddressError(_)
+                | Event::RouteResolved
+                | Event::RouteError(_)
+                | Event::Established
+                | Event::Unreachable(_)
+                | Event::Rejected(_)
+                | Event::Disconnected
+                | Event::Traffic
+                | Event::Drained,
+            ) => (self, Action::Note),
+        }
+    }
+}

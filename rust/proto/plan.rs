@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a payload moves: in its message or by RDMA, registered or gathered, and in which pieces.
+
+use super::wire::{Descriptor, Window, MAX_IMMEDIATE, MAX_PAYLOAD};
+
+/// The most fragments that LNet passes for one message, whatever the page size: 256, and one more
+/// for an unaligned start.
+pub const MAX_VECTOR: u32 = 257;
+
+/// A source is gathered if it takes no more WRITEs than this. Registering one costs three requests.
+const FEW_WRITES: u32 = 4;
+
+/// The pages that the largest payload fills.
+pub fn max_iov(page_shift: u32) -> u32 {
+    MAX_PAYLOAD.checked_shr(page_shift).unwrap_or(0).max(1)
+}
+
+/// The page shift for regions: the host's if the device has it, else the largest smaller one.
+///
+/// `supported` has a bit for each of the device's page sizes.
+pub fn region_page_shift(host_shift: u32, supported: u64) -> Option<u32> {
+    (0..=host_shift.min(63))
+        .rev()
+        .find(|&shift| (supported >> shift) & 1 == 1)
+}
+
+/// The pages that a region should hold: the largest payload at any offset, if the device allows.
+pub fn region_pages(page_shift: u32, device_limit: u32) -> u32 {
+    max_iov(page_shift).saturating_add(1).min(device_limit)
+}
+
+/// Whether one ordinary region of `pages` pages can cover these `(offset, length)` fragments and
+/// nothing else.
+///
+/// It can if they meet on page boundaries only.
+pub fn fits_region(
+    fragments: impl IntoIterator<Item = (u32, u32)>,
+    page_shift: u32,
+    pages: u32,
+) -> bool {
+    let Some(page_size) = 1u32.checked_shl(page_shift) else {
+        return false;
+    };
+    let within = |offset: u32| offset & page_size.wrapping_sub(1);
+    let mut used = 0u32;
+    let mut open_ended = false;
+    for (offset, len) in fragments {
+        if open_ended || (used > 0 && within(offset) != 0) {
+            return false;
+        }
+        let end = within(offset).saturating_add(len);
+        open_ended = within(end) != 0;
+        used = used.saturating_add(end.div_ceil(page_size));
+    }
+    used <= pages
+}
+
+/// Whether a source of `segments` DMA segments is better registered than gathered.
+pub fn worth_registering(segments: u32, sges: u32) -> bool {
+    segments > sges.saturating_mul(FEW_WRITES)
+}
+
+/// The exchange that carries an LNet message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// One IMMEDIATE.
+    Immediate,
+    /// PUT_REQ, PUT_ACK, WRITEs and PUT_DONE.
+    Put,
+    /// GET_REQ, WRITEs and GET_DONE.
+    Get,
+}
+
+impl Route {
+    /// Chooses for a message whose payload, or whose sink if it is a direct GET, is `len` bytes.
+    pub fn choose(direct_get: bool, len: u32) -> Self {
+        match (len <= MAX_IMMEDIATE, direct_get) {
+            (true, _) => Self::Immediate,
+            (false, false) => Self::Put,
+            (false, true) => Self::Get,
+        }
+    }
+}
+
+/// Walks a peer's sink while WRITEs fill it.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor {
+    sink: Descriptor,
+    fragment: u16,
+    filled: u32,
+    left: u32,
+}
+
+impl Cursor {
+    /// Starts on the first `len` bytes of `sink`.
+    pub fn new(sink: Descriptor, len: u32) -> Self {
+        Self {
+            sink,
+            fragment: 0,
+            filled: 0,
+            left: len,
+        }
+    }
+
+    /// The range to write next, or [`None`] at the end. `message` is where the descriptor is.
+    pub fn next(&mut self, message: &[u8]) -> Option<Window> {
+        while self.left > 0 {
+            let fragment = self.sink.fragment(message, self.fragment)?;
+            let len = fragment.len.saturating_sub(self.filled).min(self.left);
+            if len > 0 {
+                return Some(Window {
+                    key: fragment.key,
+                    address: fragment.address.checked_add(self.filled.into())?,
+                    len,
+                });
+            }
+            self.fragment = self.fragment.checked_add(1)?;
+            self.filled = 0;
+        }
+        None
+    }
+
+    /// Notes that the first `len` bytes of the last range were written.
+    pub fn advance(&mut self, len: u32) {
+        self.filled = self.filled.saturating_add(len);
+        self.left = self.left.saturating_sub(len);
+    }
+
+    /// Whether every byte has been written.
+    pub fn is_done(&self) -> bool {
+        self.left == 0
+    }
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An NI's tunables: what the administrator gave, completed and brought into range.
+
+use super::sizing::{MAX_DEPTH, MIN_DEPTH};
+use core::fmt;
+
+const MIN_PEER_CREDITS: i64 = 8;
+const MAX_CONNS_PER_PEER: i64 = 127;
+
+/// The tunables, under their module parameters' names. LNet's "unset" is [`None`] here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Given {
+    pub peer_timeout: Option<i64>,
+    pub peer_credits: Option<i64>,
+    pub peer_buffer_credits: Option<i64>,
+    pub credits: Option<i64>,
+    pub tos: Option<i64>,
+    pub peer_credits_hiw: Option<i64>,
+    pub concurrent_sends: Option<i64>,
+    pub fmr_pool_size: Option<i64>,
+    pub fmr_flush_trigger: Option<i64>,
+    pub fmr_cache: Option<i64>,
+    pub ntx: Option<i64>,
+    pub conns_per_peer: Option<i64>,
+}
+
+/// The tunables in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Tunables {
+    pub peer_timeout: i32,
+    pub peer_credits: u16,
+    pub peer_buffer_credits: i32,
+    pub credits: i32,
+    pub tos: Option<u8>,
+    pub peer_credits_hiw: u16,
+    pub concurrent_sends: u16,
+    pub fmr_pool_size: u32,
+    pub fmr_flush_trigger: u32,
+    pub fmr_cache: u32,
+    pub ntx: u16,
+    pub conns_per_peer: u16,
+}
+
+/// A value that was changed to one that works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Clamp {
+    /// The parameter.
+    pub name: &'static str,
+    /// The value given.
+    pub from: i64,
+    /// The value in force.
+    pub to: i64,
+    rule: &'static str,
+}
+
+impl fmt::Display for Clamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            name,
+            from,
+            to,
+            rule,
+        } = self;
+        write!(f, "{name} changed from {from} to {to}: it must be {rule}")
+    }
+}
+
+/// A value with which no NI can start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Impossible {
+    /// The parameter.
+    pub name: &'static str,
+    value: i64,
+    range: &'static str,
+}
+
+impl fmt::Display for Impossible {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} is {}, but must be {}",
+            self.name, self.value, self.range
+        )
+    }
+}
+
+fn convert<T: TryFrom<i64>>(
+    name: &'static str,
+    value: i64,
+    least: i64,
+    range: &'static str,
+) -> Result<T, Impossible> {
+    let converted = T::try_from(value).ok().filter(|_| value >= least);
+    converted.ok_or(Impossible { name, value, range })
+}
+
+/// Checks the `service` parameter.
+pub fn service_port(service: i32) -> Result<u16, Impossible> {
+    convert("service", service.into(), 1, "1 to 65535")
+}
+
+/// Checks the `ib_mtu` parameter; [`None`] leaves a path's MTU alone.
+pub fn path_mtu(ib_mtu: i32) -> Result<Option<u32>, Impossible> {
+    match ib_mtu {
+        0 => Ok(None),
+        256 | 512 | 1024 | 2048 | 4096 => Ok(Some(ib_mtu.unsigned_abs())),
+        _ => Err(Impossible {
+            name: "ib_mtu",
+            value: ib_mtu.into(),
+            range: "0, 256, 512, 1024, 2048 or 4096",
+        }),
+    }
+}
+
+/// Completes an NI's values from the `module`'s, and reports each one that had to change.
+pub fn resolve(
+    ni: &Given,
+    module: &Given,
+    mut report: impl FnMut(Clamp),
+) -> Result<Tunables, Impossible> {
+    const COUNT: &str = "0 to 2147483647";
+
+    let pick = |field: fn(&Given) -> Option<i64>| field(ni).or(field(module));
+    let value = |field| pick(field).unwrap_or(0);
+    // Zero asks for `default`, which is no change to report.
+    let mut clamp = |name, from: i64, default: i64, least: i64, most: i64, rule| {
+        let to = if from == 0 { default } else { from }.max(least).min(most);
+        if from != 0 && from != to {
+            report(Clamp {
+                name,
+                from,
+                to,
+                rule,
+            });
+        }
+        u16::try_from(to).unwrap_or(u16::MAX)
+    };
+
+    let credits: i32 = convert(
+        "credits",
+        value(|g| g.credits),
+        MIN_DEPTH.into(),
+        "3 or more",
+    )?;
+    let peer_credits = clamp(
+        "peer_credits",
+        value(|g| g.peer_credits),
+        MIN_PEER_CREDITS,
+        MIN_PEER_CREDITS,
+        i64::from(MAX_DEPTH).min(credits.into()),
+        "8 to 255, and no more than credits",
+    );
+    let (whole, half) = (i64::from(peer_credits), i64::from(peer_credits / 2));
+    let tos = pick(|g| g.tos).map(|tos| convert("tos", tos, 0, "-1 to 255"));
+
+    Ok(Tunables {
+        credits,
+        peer_credits,
+        peer_credits_hiw: clamp(
+            "peer_credits_hiw",
+            value(|g| g.peer_credits_hiw),
+            half,
+            half,
+            whole.saturating_sub(1),
+            "at least half of peer_credits, and less than all",
+        ),
+        concurrent_sends: clamp(
+            "concurrent_sends",
+            value(|g| g.concurrent_sends),
+            whole,
+            half,
+            whole.saturating_mul(2),
+            "between half and twice peer_credits",
+        ),
+        conns_per_peer: clamp(
+            "conns_per_peer",
+            value(|g| g.conns_per_peer),
+            1,
+            1,
+            MAX_CONNS_PER_PEER,
+            "1 to 127",
+        ),
+        ntx: clamp("ntx", value(|g| g.ntx), 0, 0, u16::MAX.into(), "0 to 65535"),
+        tos: tos.transpose()?,
+        peer_timeout: convert("peer_timeout", value(|g| g.peer_timeout), 0, COUNT)?,
+        peer_buffer_credits: convert(
+            "peer_buffer_credits",
+            value(|g| g.peer_buffer_credits),
+            0,
+            COUNT,
+        )?,
+        fmr_pool_size: convert("fmr_pool_size", value(|g| g.fmr_pool_size), 0, COUNT)?,
+        fmr_flush_trigger: convert(
+            "fmr_flush_trigger",
+            value(|g| g.fmr_flush_trigger),
+            0,
+            COUNT,
+        )?,
+        fmr_cache: convert("fmr_cache", value(|g| g.fmr_cache), 0, COUNT)?,
+    })
+}

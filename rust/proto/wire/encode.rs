@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Building messages.
+
+use super::{
+    fields::Writer, kind, Body, Envelope, Order, Window, CONTROL_SIZE, HANDSHAKE_SIZE, MAGIC,
+    PAYLOAD_OFFSET, VERSION,
+};
+
+impl Body<Window> {
+    fn kind(&self) -> u8 {
+        match self {
+            Self::ConnReq(_) => kind::CONNREQ,
+            Self::ConnAck(_) => kind::CONNACK,
+            Self::Noop => kind::NOOP,
+            Self::Immediate(_) => kind::IMMEDIATE,
+            Self::PutReq(..) => kind::PUT_REQ,
+            Self::PutNak(_) => kind::PUT_NAK,
+            Self::PutAck { .. } => kind::PUT_ACK,
+            Self::PutDone(_) => kind::PUT_DONE,
+            Self::GetReq(..) => kind::GET_REQ,
+            Self::GetDone(_) => kind::GET_DONE,
+        }
+    }
+
+    /// The size of the whole message, an IMMEDIATE's payload included.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::ConnReq(_) | Self::ConnAck(_) => HANDSHAKE_SIZE,
+            Self::Noop => 48,
+            Self::Immediate(header) => PAYLOAD_OFFSET.saturating_add(header.payload_len() as usize),
+            Self::PutReq(..) => 128,
+            Self::PutNak(_) | Self::PutDone(_) | Self::GetDone(_) => 60,
+            Self::PutAck { .. } => 84,
+            Self::GetReq(..) => CONTROL_SIZE,
+        }
+    }
+}
+
+fn descriptor(w: &mut Writer<'_>, window: &Window) -> Option<()> {
+    w.u32(window.key)?;
+    w.u32(1)?;
+    w.u32(window.len)?;
+    w.u64(window.address)
+}
+
+/// Writes a message of [`Body::size`] bytes to the start of `buffer`, if it fits.
+///
+/// An IMMEDIATE's payload is left for the caller to fill in.
+pub fn encode(
+    buffer: &mut [u8],
+    order: Order,
+    envelope: &Envelope,
+    body: &Body<Window>,
+) -> Option<()> {
+    let size = body.size();
+    let w = &mut Writer::new(buffer.get_mut(..size)?, order);
+    w.u32(MAGIC)?;
+    w.u16(VERSION)?;
+    w.raw([body.kind(), envelope.credits])?;
+    w.u32(size.try_into().ok()?)?;
+    w.u32(0)?;
+    w.party(envelope.from)?;
+    w.party(envelope.to)?;
+
+    match body {
+        Body::ConnReq(terms) | Body::ConnAck(terms) => w.terms(*terms),
+        Body::Noop => Some(()),
+        Body::Immediate(header) => w.raw(header.0),
+        Body::PutReq(header, cookie) => {
+            w.raw(header.0)?;
+            w.raw(cookie.0)
+        }
+        Body::PutNak(ending) | Body::PutDone(ending) | Body::GetDone(ending) => w.ending(*ending),
+        Body::PutAck {
+            source,
+            sink,
+            target,
+        } => {
+            w.raw(source.0)?;
+            w.raw(sink.0)?;
+            descriptor(w, target)
+        }
+        Body::GetReq(header, cookie, target) => {
+            w.raw(header.0)?;
+            w.raw(cookie.0)?;
+            descriptor(w, target)
+        }
+    }
+}
+
+/// The payload of the IMMEDIATE that fills `message`.
+pub fn payload_mut(message: &mut [u8]) -> Option<&mut [u8]> {
+    message.get_mut(PAYLOAD_OFFSET..)
+}

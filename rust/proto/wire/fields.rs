@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reading and writing consecutive unaligned fields in either byte order.
+
+use super::{Cookie, Ending, Nid, Order, Party, Terms};
+
+impl Order {
+    /// Converts between native order and this one.
+    fn apply<const N: usize>(self, mut bytes: [u8; N]) -> [u8; N] {
+        if self == Self::Swapped {
+            bytes.reverse();
+        }
+        bytes
+    }
+
+    /// The order in which `magic`, read natively, is `expected`.
+    pub(super) fn of_magic(magic: u32, expected: u32) -> Option<Self> {
+        if magic == expected {
+            Some(Self::Native)
+        } else {
+            (magic.swap_bytes() == expected).then_some(Self::Swapped)
+        }
+    }
+}
+
+/// Every method gives [`None`] if the bytes run out.
+pub(super) struct Reader<'a> {
+    pub(super) rest: &'a [u8],
+    pub(super) order: Order,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(rest: &'a [u8], order: Order) -> Self {
+        Self { rest, order }
+    }
+
+    pub(super) fn raw<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (field, rest) = self.rest.split_first_chunk()?;
+        self.rest = rest;
+        Some(*field)
+    }
+
+    fn ordered<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.raw().map(|bytes| self.order.apply(bytes))
+    }
+
+    pub(super) fn u16(&mut self) -> Option<u16> {
+        self.ordered().map(u16::from_ne_bytes)
+    }
+
+    pub(super) fn u32(&mut self) -> Option<u32> {
+        self.ordered().map(u32::from_ne_bytes)
+    }
+
+    pub(super) fn u64(&mut self) -> Option<u64> {
+        self.ordered().map(u64::from_ne_bytes)
+    }
+
+    pub(super) fn party(&mut self) -> Option<Party> {
+        Some(Party {
+            nid: Nid(self.u64()?),
+            incarnation: self.u64()?,
+        })
+    }
+
+    pub(super) fn terms(&mut self) -> Option<Terms> {
+        Some(Terms {
+            depth: self.u16()?,
+            fragments: self.u16()?,
+            message_size: self.u32()?,
+        })
+    }
+
+    pub(super) fn ending(&mut self) -> Option<Ending> {
+        Some(Ending {
+            cookie: Cookie(self.raw()?),
+            status: i32::from_ne_bytes(self.ordered()?),
+        })
+    }
+}
+
+/// Every method gives [`None`] if the room runs out.
+pub(super) struct Writer<'a> {
+    rest: &'a mut [u8],
+    order: Order,
+}
+
+impl<'a> Writer<'a> {
+    pub(super) fn new(rest: &'a mut [u8], order: Order) -> Self {
+        Self { rest, order }
+    }
+
+    pub(super) fn raw<const N: usize>(&mut self, bytes: [u8; N]) -> Option<()> {
+        let (field, rest) = core::mem::take(&mut self.rest).split_first_chunk_mut()?;
+        *field = bytes;
+        self.rest = rest;
+        Some(())
+    }
+
+    pub(super) fn u16(&mut self, value: u16) -> Option<()> {
+        self.raw(self.order.apply(value.to_ne_bytes()))
+    }
+
+    pub(super) fn u32(&mut self, value: u32) -> Option<()> {
+        self.raw(self.order.apply(value.to_ne_bytes()))
+    }
+
+    pub(super) fn u64(&mut self, value: u64) -> Option<()> {
+        self.raw(self.order.apply(value.to_ne_bytes()))
+    }
+
+    pub(super) fn party(&mut self, party: Party) -> Option<()> {
+        self.u64(party.nid.0)?;
+        self.u64(party.incarnation)
+    }
+
+    pub(super) fn terms(&mut self, terms: Terms) -> Option<()> {
+        self.u16(terms.depth)?;
+        self.u16(terms.fragments)?;
+        self.u32(terms.message_size)
+    }
+
+    pub(super) fn ending(&mut self, ending: Ending) -> Option<()> {
+        self.raw(ending.cookie.0)?;
+        self.raw(self.order.apply(ending.status.to_ne_bytes()))
+    }
+}

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The messages of protocol version 2, and their encoding.
+//!
+//! `Documentation/wire-protocol.md` has the layouts.
+
+mod checksum;
+mod decode;
+mod encode;
+mod fields;
+mod reject;
+
+pub use checksum::seal;
+pub use decode::{decode, payload, Descriptor, Malformed};
+pub use encode::{encode, payload_mut};
+pub use reject::{Reason, Reject};
+
+use super::nid::Nid;
+
+/// The only version spoken.
+pub const VERSION: u16 = 0x12;
+/// The size of a receive buffer, and so the most that a message may take.
+pub const MESSAGE_SIZE: usize = 4096;
+/// The size of a CONNREQ or CONNACK.
+pub const HANDSHAKE_SIZE: usize = 56;
+/// The largest message that [`encode`] makes, other than an IMMEDIATE.
+pub const CONTROL_SIZE: usize = 148;
+/// Where an IMMEDIATE's payload starts.
+pub const PAYLOAD_OFFSET: usize = 120;
+/// The largest payload of an IMMEDIATE.
+pub const MAX_IMMEDIATE: u32 = (MESSAGE_SIZE - PAYLOAD_OFFSET) as u32;
+/// The largest payload of any LNet message.
+pub const MAX_PAYLOAD: u32 = 1 << 20;
+/// The most fragments in a descriptor. It does not follow the page size.
+pub const MAX_FRAGMENTS: u16 = 257;
+
+const MAGIC: u32 = 0x0be9_1b91;
+
+mod kind {
+    pub(super) const CONNREQ: u8 = 0xc0;
+    pub(super) const CONNACK: u8 = 0xc1;
+    pub(super) const NOOP: u8 = 0xd0;
+    pub(super) const IMMEDIATE: u8 = 0xd1;
+    pub(super) const PUT_REQ: u8 = 0xd2;
+    pub(super) const PUT_NAK: u8 = 0xd3;
+    pub(super) const PUT_ACK: u8 = 0xd4;
+    pub(super) const PUT_DONE: u8 = 0xd5;
+    pub(super) const GET_REQ: u8 = 0xd6;
+    pub(super) const GET_DONE: u8 = 0xd7;
+}
+
+/// The byte order of a message's integers, which its sender chooses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// This machine's.
+    Native,
+    /// The other one.
+    Swapped,
+}
+
+/// One end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Party {
+    /// Its NID.
+    pub nid: Nid,
+    /// Tells one start of that NI from the next; 0 in a CONNREQ means unknown.
+    pub incarnation: u64,
+}
+
+/// What every message carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The sender of this hop.
+    pub from: Party,
+    /// The receiver of this hop.
+    pub to: Party,
+    /// Send credits handed back.
+    pub credits: u8,
+}
+
+/// What a connection's two ends agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// The queue depth.
+    pub depth: u16,
+    /// The most WRITEs that the C driver will use for one transfer.
+    pub fragments: u16,
+    /// The largest message.
+    pub message_size: u32,
+}
+
+/// Names a transfer. Only the end that made it may interpret it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cookie(pub [u8; 8]);
+
+/// A contiguous range of memory that a peer may write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// The remote key.
+    pub key: u32,
+    /// The address under that key.
+    pub address: u64,
+    /// The length in bytes.
+    pub len: u32,
+}
+
+/// The kinds of LNet message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LnetKind {
+    /// Acknowledges a PUT.
+    Ack,
+    /// Carries data.
+    Put,
+    /// Asks for data.
+    Get,
+    /// Carries the data that a GET asked for.
+    Reply,
+}
+
+/// An LNet header in wire form. It passes through unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LnetHeader(pub [u8; 72]);
+
+impl LnetHeader {
+    fn word(&self, offset: usize) -> u32 {
+        let bytes = self.0.get(offset..).and_then(<[u8]>::first_chunk);
+        bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes))
+    }
+
+    /// The kind of message, if it is one that may travel on a connection.
+    pub fn kind(&self) -> Option<LnetKind> {
+        match self.word(24) {
+            0 => Some(LnetKind::Ack),
+            1 => Some(LnetKind::Put),
+            2 => Some(LnetKind::Get),
+            3 => Some(LnetKind::Reply),
+            _ => None,
+        }
+    }
+
+    /// The length of the payload.
+    pub fn payload_len(&self) -> u32 {
+        self.word(28)
+    }
+}
+
+/// How a transfer ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    /// The receiver's name for the transfer.
+    pub cookie: Cookie,
+    /// The bytes written, or a negative Linux errno.
+    pub status: i32,
+}
+
+/// A message's own part.
+///
+/// `S` describes a sink: a [`Descriptor`] when received, one [`Window`] when sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body<S> {
+    /// Asks for a connection.
+    ConnReq(Terms),
+    /// Grants a connection.
+    ConnAck(Terms),
+    /// Carries credits alone.
+    Noop,
+    /// A whole LNet message. See [`payload`] and [`payload_mut`].
+    Immediate(LnetHeader),
+    /// Offers a payload.
+    PutReq(LnetHeader, Cookie),
+    /// Declines an offer.
+    PutNak(Ending),
+    /// Accepts an offer.
+    PutAck {
+        /// The cookie of the PUT_REQ.
+        source: Cookie,
+        /// The cookie for the PUT_DONE.
+        sink: Cookie,
+        /// Where the wanted bytes go.
+        target: S,
+    },
+    /// Follows the WRITEs of a PUT.
+    PutDone(Ending),
+    /// Asks for a payload to be written to a sink.
+    GetReq(LnetHeader, Cookie, S),
+    /// Follows the WRITEs of a GET.
+    GetDone(Ending),
+}
+
+/// A received message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    /// The common part.
+    pub envelope: Envelope,
+    /// The rest.
+    pub body: Body<Descriptor>,
+}
