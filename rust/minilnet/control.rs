@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The debugfs files and the commands.
+
+use kernel::{
+    debugfs::Scope,
+    prelude::*,
+    uaccess::UserSliceReader, //
+};
+
+use crate::{
+    args::Args,
+    cpt::CptSet,
+    failure::{
+        failure,
+        Failure, //
+    },
+    header::Kind,
+    layout::{
+        Layout,
+        Shape,
+        MAX_PAYLOAD,
+        MAX_SKIP, //
+    },
+    netns::{
+        IfName,
+        IFNAMSIZ, //
+    },
+    nets,
+    ni::{
+        Config,
+        NiUse, //
+    },
+    nid::Nid,
+    stats::STATS,
+    sync::uptime,
+    transfer::{
+        self,
+        Spec, //
+    },
+    tunables,
+};
+
+const MAX_COMMAND: usize = 512;
+const MAX_CONCURRENCY: u32 = 1024;
+const MAX_TIMEOUT: u32 = 24 * 60 * 60;
+const PING_SIZE: u32 = 64;
+
+pub(crate) fn files() -> impl PinInit<Scope<()>> {
+    Scope::dir((), c"minilnet", |data, dir| {
+        dir.write_only_callback_file(c"control", data, &|(), reader| write(reader));
+        dir.read_callback_file(c"stats", data, &|(), f| STATS.show(f));
+        dir.read_callback_file(c"nets", data, &|(), f| nets::show(f));
+    })
+}
+
+fn write(reader: &mut UserSliceReader) -> Result {
+    if reader.len() > MAX_COMMAND {
+        return Err(failure!(EINVAL, "longer than {} bytes", MAX_COMMAND).report("control"));
+    }
+    let mut bytes = KVec::from_elem(0, reader.len(), GFP_KERNEL)?;
+    reader.read_slice(&mut bytes)?;
+
+    let is_text = |c: u8| c.is_ascii_graphic() || c.is_ascii_whitespace();
+    let mut words = core::str::from_utf8(&bytes)
+        .ok()
+        .filter(|line| line.bytes().all(is_text))
+        .ok_or_else(|| failure!(EINVAL, "not ASCII text").report("control"))?
+        .split_ascii_whitespace();
+    let verb = words
+        .next()
+        .ok_or_else(|| failure!(EINVAL, "no command").report("control"))?;
+
+    Args::new(words)
+        .and_then(|args| execute(verb, args))
+        .map_err(|failure| failure.report(verb))
+}
+
+fn execute(verb: &str, args: Args<'_>) -> Result<(), Failure> {
+    match verb {
+        "net_add" => net_add(args),
+        "net_set" => net_set(args),
+        "net_del" => net_del(args),
+        "ping" => ping(args),
+        "put" => put_or_get(Kind::Put, args),
+        "get" => put_or_get(Kind::Get, args),
+        "disconnect" => disconnect(args, false),
+        "del_peer" => disconnect(args, true),
+        "hold" => hold(args),
+        "release" => release(args),
+        "reset_stats" => args.finish().map(|()| STATS.reset()),
+        _ => Err(failure!(EINVAL, "unknown command")),
+    }
+}
+
+fn required<T>(key: &str, value: Option<T>) -> Result<T, Failure> {
+    value.ok_or_else(|| failure!(EINVAL, "{}= is required", key))
+}
+
+fn take_net(args: &mut Args<'_>) -> Result<u16, Failure> {
+    Ok(args.number("net", 0..=u16::MAX)?.unwrap_or(0))
+}
+
+fn take_peer(args: &mut Args<'_>) -> Result<Option<Nid>, Failure> {
+    args.take("to", "a NID such as 10.0.0.2@o2ib", Nid::parse)
+}
+
+fn take_timeout(args: &mut Args<'_>) -> Result<u32, Failure> {
+    let timeout = args.number("timeout", 1..=MAX_TIMEOUT)?;
+    Ok(timeout.unwrap_or(nets::DEFAULT_TIMEOUT))
+}
+
+fn take_layout(args: &mut Args<'_>, [shape, offset, skip]: [&str; 3]) -> Result<Layout, Failure> {
+    let shapes = "pages, gaps, starts, ends or tiny";
+    Ok(Layout {
+        shape: args
+            .take(shape, shapes, Shape::from_name)?
+            .unwrap_or_default(),
+        offset: args.number(offset, 0..=u32::MAX)?.unwrap_or(0),
+        skip: args.number(skip, 0..=MAX_SKIP)?.unwrap_or(0),
+    })
+}
+
+/// Takes the keys that all transfers have, and gives the others their defaults.
+fn take_spec(args: &mut Args<'_>, kind: Kind, size: u32) -> Result<Spec, Failure> {
+    Ok(Spec {
+        kind,
+        to: required("to", take_peer(args)?)?,
+        size,
+        len: size,
+        count: args.number("count", 1..=u32::MAX)?.unwrap_or(1),
+        concurrency: 1,
+        local: Layout::default(),
+        remote: Layout::default(),
+        unmatched: false,
+        direct: true,
+        seed: uptime().as_nanos().unsigned_abs(),
+        timeout: take_timeout(args)?,
+    })
+}
+
+fn acquire(net: u16) -> Result<NiUse, Failure> {
+    nets::find(net)?
+        .acquire()
+        .map_err(|error| failure!(error, "net {} is being deleted", net))
+}
+
+fn net_add(mut args: Args<'_>) -> Result<(), Failure> {
+    let all = CptSet::all();
+    let mut config = Config {
+        net: take_net(&mut args)?,
+        interface: args.take("if", "an interface name", |name| {
+            let fits = (1..IFNAMSIZ).contains(&name.len());
+            fits.then(|| IfName::new(name.as_bytes()))
+        })?,
+        cpts: args.number("cpts", 1..=all.0)?.map_or(all, CptSet),
+        tunables: nets::default_tunables(),
+    };
+    tunables::apply(&mut config.tunables, &mut args)?;
+    args.finish()?;
+    nets::add(config)
+}
+
+fn net_set(mut args: Args<'_>) -> Result<(), Failure> {
+    let net = take_net(&mut args)?;
+    let conns = args.number("conns_per_peer", 0..=tunables::MAX_CONNS_PER_PEER)?;
+    args.finish()?;
+    let conns = required("conns_per_peer", conns)?;
+    acquire(net)?.set_conns_per_peer(conns);
+    Ok(())
+}
+
+fn net_del(mut args: Args<'_>) -> Result<(), Failure> {
+    let net = take_net(&mut args)?;
+    let timeout = take_timeout(&mut args)?;
+    args.finish()?;
+    nets::delete(&nets::find(net)?, timeout)
+}
+
+fn ping(mut args: Args<'_>) -> Result<(), Failure> {
+    let spec = take_spec(&mut args, Kind::Get, PING_SIZE)?;
+    args.finish()?;
+    transfer::run(&acquire(spec.to.net())?, spec)
+}
+
+fn put_or_get(kind: Kind, mut args: Args<'_>) -> Result<(), Failure> {
+    let size = required("size", args.number("size", 0..=MAX_PAYLOAD)?)?;
+    let mut spec = take_spec(&mut args, kind, size)?;
+
+    spec.len = size.min(args.number("limit", 0..=MAX_PAYLOAD)?.unwrap_or(size));
+    spec.concurrency = args
+        .number("concurrency", 1..=MAX_CONCURRENCY)?
+        .unwrap_or(1);
+    spec.local = take_layout(&mut args, ["layout", "offset", "skip"])?;
+    spec.remote = take_layout(&mut args, ["remote_layout", "remote_offset", "remote_skip"])?;
+    spec.unmatched = args.flag("unmatched")?.unwrap_or(false);
+    spec.seed = args.number("seed", 0..=u64::MAX)?.unwrap_or(spec.seed);
+    if kind == Kind::Get {
+        spec.direct = args.flag("direct")?.unwrap_or(true);
+    }
+    args.finish()?;
+    transfer::run(&acquire(spec.to.net())?, spec)
+}
+
+fn disconnect(mut args: Args<'_>, forget: bool) -> Result<(), Failure> {
+    let (net, peer) = match take_peer(&mut args)? {
+        Some(peer) => (peer.net(), peer),
+        None => (take_net(&mut args)?, Nid::ANY),
+    };
+    args.finish()?;
+    acquire(net)?
+        .driver()
+        .disconnect(peer, forget)
+        .map_err(|error| failure!(error, "nothing matched"))
+}
+
+fn hold(mut args: Args<'_>) -> Result<(), Failure> {
+    let net = take_net(&mut args)?;
+    args.finish()?;
+    nets::find(net)?.lock_up()?.backlog.hold();
+    Ok(())
+}
+
+fn release(mut args: Args<'_>) -> Result<(), Failure> {
+    let net = take_net(&mut args)?;
+    let discard = args.flag("discard")?.unwrap_or(false);
+    args.finish()?;
+
+    let held = nets::find(net)?.lock_up()?.backlog.release();
+    if discard {
+        held.discard();
+    } else {
+        held.serve();
+    }
+    Ok(())
+}

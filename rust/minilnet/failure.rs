@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a command failed.
+
+use kernel::{
+    alloc::AllocError,
+    bindings,
+    fmt,
+    prelude::*,
+    str::CString, //
+};
+
+/// An errno that the `kernel` crate has no name for.
+#[derive(Clone, Copy)]
+pub(crate) struct Errno(u32);
+
+pub(crate) const EAFNOSUPPORT: Errno = Errno(bindings::EAFNOSUPPORT);
+pub(crate) const EBADMSG: Errno = Errno(bindings::EBADMSG);
+pub(crate) const EMSGSIZE: Errno = Errno(bindings::EMSGSIZE);
+pub(crate) const ENETUNREACH: Errno = Errno(bindings::ENETUNREACH);
+pub(crate) const ENODATA: Errno = Errno(bindings::ENODATA);
+pub(crate) const EPROTO: Errno = Errno(bindings::EPROTO);
+pub(crate) const ESHUTDOWN: Errno = Errno(bindings::ESHUTDOWN);
+
+impl From<Errno> for Error {
+    fn from(errno: Errno) -> Self {
+        Error::from_errno(-(errno.0 as c_int))
+    }
+}
+
+/// An error for the command's writer, and a reason for the log.
+pub(crate) struct Failure {
+    error: Error,
+    reason: Option<CString>,
+}
+
+impl Failure {
+    pub(crate) fn new(error: impl Into<Error>, reason: fmt::Arguments<'_>) -> Self {
+        Self {
+            error: error.into(),
+            reason: CString::try_from_fmt(reason).ok(),
+        }
+    }
+
+    /// Logs the failure of `verb`, and returns the error for user space.
+    pub(crate) fn report(self, verb: &str) -> Error {
+        let reason = self.reason.as_deref().unwrap_or(c"failed");
+        pr_err!("{}: {} ({:?})\n", verb, reason, self.error);
+
+        // A status can come from a peer, and must not restart the system call.
+        if self.error.to_errno() <= ERESTARTSYS.to_errno() {
+            EIO
+        } else {
+            self.error
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            reason: None,
+        }
+    }
+}
+
+impl From<AllocError> for Failure {
+    fn from(error: AllocError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+/// Makes a [`Failure`] from an errno and a formatted reason.
+macro_rules! failure {
+    ($error:expr, $($reason:tt)+) => {
+        $crate::failure::Failure::new($error, ::kernel::prelude::fmt!($($reason)+))
+    };
+}
+pub(crate) use failure;

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The end of a message.
+
+use kernel::{
+    bindings::MAX_ERRNO,
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    task::Pid,
+};
+
+use crate::{
+    header::Verdict,
+    msg::{
+        self,
+        Entry,
+        Msg,
+        MsgId,
+        Outcome,
+        Role, //
+    },
+    receive,
+    stats::{
+        violation,
+        MAX_HEALTH,
+        STATS, //
+    },
+};
+
+/// The finalized messages of an NI, and the threads that work on them.
+///
+/// Completing a message calls the driver, which may finalize more. A thread that is already here
+/// only queues those, so the stack stays shallow.
+pub(crate) struct Finalizers {
+    queue: RBTree<MsgId, Entry>,
+    threads: [Option<Pid>; 16],
+}
+
+impl Finalizers {
+    pub(crate) fn new() -> Self {
+        Self {
+            queue: RBTree::new(),
+            threads: Default::default(),
+        }
+    }
+
+    /// Queues a message, and returns whether `thread` must now empty the queue.
+    fn push(&mut self, node: RBTreeNode<MsgId, Entry>, thread: Pid) -> bool {
+        self.queue.insert(node);
+        if self.threads.contains(&Some(thread)) {
+            return false;
+        }
+        let free = self.threads.iter_mut().find(|slot| slot.is_none());
+        free.map(|slot| *slot = Some(thread)).is_some()
+    }
+
+    /// Takes the next message, or relieves `thread` if there is none.
+    fn pop(&mut self, thread: Pid) -> Option<Entry> {
+        if let Some(first) = self.queue.cursor_front_mut() {
+            return Some(first.remove_current().1.to_key_value().1);
+        }
+        if let Some(slot) = self.threads.iter_mut().find(|slot| **slot == Some(thread)) {
+            *slot = None;
+        }
+        None
+    }
+}
+
+fn checked_outcome(status: c_int, health: u32) -> Outcome {
+    let in_range = status <= 0 && status.unsigned_abs() <= MAX_ERRNO;
+    if !in_range || health > MAX_HEALTH || (status == 0) != (health == 0) {
+        violation!("finalized with status {} and health {}", status, health);
+    }
+
+    let status = match status {
+        0 => Ok(()),
+        _ if in_range => Err(Error::from_errno(status)),
+        _ => Err(EIO),
+    };
+    Outcome { status, health }
+}
+
+pub(crate) fn finalize(id: MsgId, status: c_int, health: u32) {
+    let outcome = checked_outcome(status, health);
+    let Some((ni, node)) = msg::withdraw(id, outcome) else {
+        violation!("a message was finalized twice, or never was the driver's");
+        return;
+    };
+    if let Err(error) = outcome.status {
+        STATS.count_failure(error, health);
+    }
+
+    let thread = current!().pid();
+    if !ni.finalizers.lock().push(node, thread) {
+        return;
+    }
+    loop {
+        let Some(entry) = ni.finalizers.lock().pop(thread) else {
+            break;
+        };
+        complete(&entry.msg, entry.outcome);
+    }
+}
+
+fn complete(msg: &Msg, outcome: Outcome) {
+    match &msg.role {
+        Role::Request(command) => command.request_ended(msg, outcome),
+        Role::Ack(command) => command.ack_ended(msg, outcome),
+        Role::ReplySink { command, .. } => command.reply_ended(msg, outcome),
+        Role::PutSink => put_ended(msg, outcome),
+        Role::Answer | Role::GetSource => {}
+    }
+}
+
+fn put_ended(msg: &Msg, outcome: Outcome) {
+    let received = outcome.status.ok().map(|()| msg.len());
+    let sink = msg.buffer.as_ref();
+    let verdict = if sink.is_some_and(|sink| msg.ni.quarantine.admit(sink, received)) {
+        Verdict::Received
+    } else {
+        Verdict::WrongBytes
+    };
+
+    // Like LNet, do not acknowledge a receive that failed.
+    if let Some(received) = received {
+        receive::send_ack(&msg.ni, msg.header.ack(verdict, received));
+    }
+    receive::resume_after(&msg.ni, msg.id);
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Wrappers for the macros and inline functions that Rust cannot call. */
+
+#include <linux/inetdevice.h>
+#include <linux/netdevice.h>
+#include <linux/nsproxy.h>
+#include <linux/sched/signal.h>
+#include <linux/spinlock.h>
+#include <net/addrconf.h>
+#include <net/net_namespace.h>
+
+#include "helpers.h"
+
+unsigned long minilnet_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+bool minilnet_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
+{
+	return spin_trylock_irqsave(lock, *flags);
+}
+
+void minilnet_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
+bool minilnet_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
+bool minilnet_cpu_online(unsigned int cpu)
+{
+	return cpu < nr_cpu_ids && cpu_online(cpu);
+}
+
+struct net *minilnet_get_current_net(void)
+{
+	return get_net(current->nsproxy->net_ns);
+}
+
+void minilnet_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+/* Like LNet, this sees only interfaces that are up and are not loopback. */
+static struct net_device *usable_device(struct net *net, const char *name)
+{
+	struct net_device *dev = dev_get_by_name_rcu(net, name);
+
+	if (!dev || (READ_ONCE(dev->flags) & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
+		return NULL;
+	return dev;
+}
+
+/* Stores the interface's first address, in host byte order. */
+bool minilnet_ipv4_address(struct net *net, const char *name, u32 *address)
+{
+	const struct in_ifaddr *ifa;
+	struct in_device *in_dev;
+	struct net_device *dev;
+
+	guard(rcu)();
+	dev = usable_device(net, name);
+	in_dev = dev ? __in_dev_get_rcu(dev) : NULL;
+	ifa = in_dev ? rcu_dereference(in_dev->ifa_list) : NULL;
+	if (ifa)
+		*address = ntohl(ifa->ifa_local);
+	return ifa;
+}
+
+bool minilnet_has_ipv6_address(struct net *net, const char *name)
+{
+	const struct inet6_ifaddr *ifa;
+	struct inet6_dev *in6_dev;
+	struct net_device *dev;
+
+	guard(rcu)();
+	dev = usable_device(net, name);
+	in6_dev = dev ? rcu_dereference(dev->ip6_ptr) : NULL;
+	if (!in6_dev)
+		return false;
+
+	list_for_each_entry_rcu(ifa, &in6_dev->addr_list, if_list) {
+		if (ifa->scope != IFA_LINK)
+			return true;
+	}
+	return false;
+}
