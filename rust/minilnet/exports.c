@@ -5,25 +5,27 @@
 
 #include "lnet_host.h"
 
-EXPORT_SYMBOL_GPL(lnh_setup);
-EXPORT_SYMBOL_GPL(lnh_register);
-EXPORT_SYMBOL_GPL(lnh_unregister);
-EXPORT_SYMBOL_GPL(lnh_default_timeout);
-EXPORT_SYMBOL_GPL(lnh_cpt_count);
-EXPORT_SYMBOL_GPL(lnh_cpt_cpus);
-EXPORT_SYMBOL_GPL(lnh_ni_bind);
-EXPORT_SYMBOL_GPL(lnh_ni_get_tunables);
-EXPORT_SYMBOL_GPL(lnh_ni_set_tunables);
-EXPORT_SYMBOL_GPL(lnh_ni_nid);
-EXPORT_SYMBOL_GPL(lnh_ni_net);
-EXPORT_SYMBOL_GPL(lnh_ni_has_cpt);
-EXPORT_SYMBOL_GPL(lnh_ni_cpt_of);
-EXPORT_SYMBOL_GPL(lnh_ni_conns_per_peer);
-EXPORT_SYMBOL_GPL(lnh_ni_peer_down);
-EXPORT_SYMBOL_GPL(lnh_parse);
-EXPORT_SYMBOL_GPL(lnh_msg_describe);
-EXPORT_SYMBOL_GPL(lnh_msg_header);
-EXPORT_SYMBOL_GPL(lnh_msg_scratch);
-EXPORT_SYMBOL_GPL(lnh_msg_create_reply);
-EXPORT_SYMBOL_GPL(lnh_msg_set_reply_len);
-EXPORT_SYMBOL_GPL(lnh_msg_finalize);
+#define EXPORT_RUST(function) EXPORT_SYMBOL_GPL(function)
+
+EXPORT_RUST(lnh_setup);
+EXPORT_RUST(lnh_register);
+EXPORT_RUST(lnh_unregister);
+EXPORT_RUST(lnh_default_timeout);
+EXPORT_RUST(lnh_cpt_count);
+EXPORT_RUST(lnh_cpt_cpus);
+EXPORT_RUST(lnh_ni_bind);
+EXPORT_RUST(lnh_ni_get_tunables);
+EXPORT_RUST(lnh_ni_set_tunables);
+EXPORT_RUST(lnh_ni_nid);
+EXPORT_RUST(lnh_ni_net);
+EXPORT_RUST(lnh_ni_has_cpt);
+EXPORT_RUST(lnh_ni_cpt_of);
+EXPORT_RUST(lnh_ni_conns_per_peer);
+EXPORT_RUST(lnh_ni_peer_down);
+EXPORT_RUST(lnh_parse);
+EXPORT_RUST(lnh_msg_describe);
+EXPORT_RUST(lnh_msg_header);
+EXPORT_RUST(lnh_msg_scratch);
+EXPORT_RUST(lnh_msg_create_reply);
+EXPORT_RUST(lnh_msg_set_reply_len);
+EXPORT_RUST(lnh_msg_finalize);

@@ -45,7 +45,7 @@ impl Failure {
     /// Logs the failure of `verb`, and returns the error for user space.
     pub(crate) fn report(self, verb: &str) -> Error {
         let reason = self.reason.as_deref().unwrap_or(c"failed");
-        pr_err!("{}: {} ({:?})\n", verb, reason, self.error);
+        pr_err!("{}: {} ({})\n", verb, reason, self.error.to_errno());
 
         // A status can come from a peer, and must not restart the system call.
         if self.error.to_errno() <= ERESTARTSYS.to_errno() {
