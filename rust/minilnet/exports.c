@@ -5,6 +5,7 @@
 
 #include "lnet_host.h"
 
+/* The header has the prototype; the definition is in another object. */
 #define EXPORT_RUST(function) EXPORT_SYMBOL_GPL(function)
 
 EXPORT_RUST(lnh_setup);
