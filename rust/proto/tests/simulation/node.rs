@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One end: a link, called as the driver calls it, and the LNet above.
+
+use crate::{
+    port::{Place, SimulatedPort},
+    queue_pair::Region,
+    script::{Delay, Mishap, Record, Script, NOT_TAKEN},
+    seen::State,
+};
+use proto::{
+    failure::{Failure, Progress},
+    link::{Delivery, Link, Outcome, Port, Transfer},
+    plan::Route,
+    wire::{self, Body, Ending},
+    Millis,
+};
+
+const KEEPALIVE: Millis = 100_000;
+
+pub struct Node {
+    link: Link<Vec<Transfer>>,
+    pub port: SimulatedPort,
+    /// Deliveries that LNet will answer by itself.
+    pub late: Vec<(Script, Delivery)>,
+    /// Deliveries that it keeps.
+    pub parked: Vec<(Script, Delivery)>,
+    /// Something has changed since the last `pump`. Nothing else gets the link pumped.
+    pub pump_due: bool,
+    /// Likewise for `pump_noop`.
+    pub noop_due: bool,
+    pub closed: bool,
+    last_tag: Option<usize>,
+    now: Millis,
+}
+
+impl Node {
+    pub fn new(link: Link<Vec<Transfer>>, port: SimulatedPort) -> Self {
+        Self {
+            link,
+            port,
+            late: Vec::new(),
+            parked: Vec::new(),
+            pump_due: false,
+            noop_due: false,
+            closed: false,
+            last_tag: None,
+            now: 0,
+        }
+    }
+
+    fn changed(&mut self) {
+        self.pump_due = true;
+        self.noop_due = true;
+    }
+
+    pub fn submit(&mut self, script: Script, ledger: &mut [Record]) {
+        if self.closed {
+            return ledger[script.tag].end(true, NOT_TAKEN);
+        }
+        self.port.outbox.push_back(script);
+        self.changed();
+    }
+
+    pub fn poll_receive(&mut self, ledger: &mut [Record]) {
+        let left = self.port.qp.posted_receives.len();
+        self.port.seen.note_if(left <= 2, State::ReceivesNearlyGone);
+        let (rx, bytes) = self.port.qp.arrivals.pop_front().unwrap();
+        if !self.closed {
+            self.observe(&bytes);
+        }
+        self.port.buffers[usize::from(rx)] = Some(bytes);
+        self.changed();
+
+        let received = self.link.receive(&mut self.port, rx, self.now);
+        let Some((header, delivery)) = received.expect("the peer broke the protocol") else {
+            return;
+        };
+        assert!(!self.closed, "a closed link delivered a message");
+        let tag = Script::tag_of(&header);
+        assert!(self.last_tag.replace(tag) < Some(tag), "out of order");
+        let script = ledger[tag].script;
+        assert_eq!(header, script.header());
+        ledger[tag].delivered = true;
+        match script.delay {
+            Delay::AtOnce => self.answer(script, delivery, ledger),
+            Delay::Late => self.late.push((script, delivery)),
+            Delay::Parked => self.parked.push((script, delivery)),
+        }
+    }
+
+    fn observe(&mut self, bytes: &[u8]) {
+        let message = wire::decode(bytes).unwrap();
+        let port = &mut self.port;
+        port.audit.received(&message.body, message.envelope.credits);
+        if let Body::PutNak(Ending { cookie, .. }) | Body::GetDone(Ending { cookie, .. }) =
+            message.body
+        {
+            let mut places = port.places.iter().flatten();
+            let overtook = places.any(|place| place.cookie == Some(cookie) && place.requests > 0);
+            port.seen.note_if(overtook, State::AnswerOvertookCompletion);
+        }
+    }
+
+    /// LNet's answer to a delivery.
+    pub fn answer(&mut self, script: Script, delivery: Delivery, ledger: &mut [Record]) {
+        self.changed();
+        let (port, record) = (&mut self.port, &mut ledger[script.tag]);
+        port.seen.note_if(self.closed, State::AnsweredAfterClose);
+
+        let Some(id) = delivery.transfer() else {
+            let payload = wire::payload(port.received(delivery.rx()), script.len);
+            assert!(payload == Some(script.data()), "wrong bytes: {script:?}");
+            self.link.consume(port, delivery, self.now);
+            return record.end(false, Ok(0));
+        };
+        if script.mishap == Mishap::Discard {
+            port.seen.note(State::Discarded);
+            self.link.consume(port, delivery, self.now);
+        } else {
+            let accepted = self.link.accept(port, delivery, script.wanted, self.now);
+            assert_eq!(accepted, (!self.closed).then_some(id));
+        }
+        if self.closed {
+            record.end(false, NOT_TAKEN);
+        } else {
+            port.occupy(id, script, false);
+        }
+    }
+
+    pub fn poll_send(&mut self) {
+        for request in self.port.qp.complete() {
+            match request.owner {
+                Some(id) => self.port.place(id).requests -= 1,
+                None => self.port.audit.noop_completed(),
+            }
+            if request.is_reported() {
+                self.link.completed(request.owner, self.now);
+            }
+        }
+        self.changed();
+    }
+
+    /// Ends a batch of completions. `idle` says that no other is expected.
+    pub fn pump(&mut self, idle: bool, ledger: &mut [Record]) {
+        let free = self.port.free_slots();
+        self.take_finished(ledger);
+        self.link.pump(&mut self.port, self.now);
+        // A message that cannot be mapped finishes in the pump, and leaves room for the next.
+        while self.take_finished(ledger) {
+            self.link.pump(&mut self.port, self.now);
+        }
+        self.pump_due = false;
+        if idle {
+            self.link.pump_noop(&mut self.port, self.now);
+            self.noop_due = false;
+        }
+        let posted = self.port.free_slots() < free;
+        assert!(!(self.closed && posted), "a closed link posted");
+        self.port.end_batch();
+    }
+
+    /// Takes the transfers that have finished, and says whether there were any.
+    pub fn take_finished(&mut self, ledger: &mut [Record]) -> bool {
+        let mut any = false;
+        while let Some((id, outcome)) = self.link.next_finished() {
+            let place = self.port.vacate(id);
+            let region = place.key.and_then(|key| self.port.qp.regions.remove(&key));
+            if self.port.qp.stopped {
+                let sent_data = match (place.script.route, place.own) {
+                    (Route::Immediate, _) => outcome.is_ok(),
+                    (Route::Put, true) | (Route::Get, false) => matches!(outcome, Ok(1..)),
+                    _ => false,
+                };
+                let invalidations = u32::from(place.key.is_some());
+                let unconfirmed = sent_data && place.requests > invalidations;
+                assert!(!unconfirmed, "succeeded although its data was flushed");
+                let seen = &mut self.port.seen;
+                seen.note_if(matches!(outcome, Ok(1..)), State::SucceededInAbort);
+                if let Some(state) = abort_state(outcome) {
+                    seen.note(state);
+                }
+            } else {
+                assert_eq!(place.requests, 0, "finished with requests posted");
+                let exposed = region.as_ref().is_some_and(|region| region.valid);
+                assert!(!exposed, "finished with a live key");
+                let seen = &mut self.port.seen;
+                seen.note_if(self.closed, State::FinishedWhileClosing);
+            }
+            if let Ok(len @ 1..) = outcome {
+                self.check_sink(&place, region, len as usize);
+            }
+            ledger[place.script.tag].end(place.own, outcome);
+            any = true;
+        }
+        any
+    }
+
+    fn check_sink(&mut self, place: &Place, region: Option<Region>, len: usize) {
+        static UNTOUCHED: [u8; wire::MAX_PAYLOAD as usize] = [0; wire::MAX_PAYLOAD as usize];
+
+        let script = place.script;
+        let short = match (script.route, place.own) {
+            (Route::Put, false) => State::Truncated,
+            (Route::Get, true) => State::ShortReply,
+            _ => return,
+        };
+        let sink = region.expect("a sink without a region").bytes;
+        let (filled, rest) = sink.split_at(len);
+        assert!(filled == &script.data()[..len], "wrong bytes: {script:?}");
+        assert!(rest == &UNTOUCHED[..rest.len()], "overrun: {script:?}");
+        self.port.seen.note_if(len < script.len as usize, short);
+    }
+
+    /// Lets the keepalive interval pass.
+    pub fn keep_alive(&mut self) {
+        self.now += KEEPALIVE;
+        self.link.keep_alive(KEEPALIVE, self.now);
+        self.port.audit.keepalive_due = true;
+        self.changed();
+    }
+
+    pub fn close(&mut self, ledger: &mut [Record]) {
+        self.link.close();
+        self.closed = true;
+        for script in self.port.outbox.drain(..) {
+            ledger[script.tag].end(true, NOT_TAKEN);
+        }
+        self.late.append(&mut self.parked);
+    }
+
+    pub fn abort(&mut self, timed_out: bool, ledger: &mut [Record]) {
+        self.take_finished(ledger);
+        self.port.qp.stop();
+        self.link.abort(timed_out);
+        self.take_finished(ledger);
+    }
+
+    pub fn assert_nothing_waits(&self) {
+        assert_eq!(self.link.longest_wait(self.port.waiting()), None);
+        assert!(self.port.places.iter().all(Option::is_none));
+        assert!(self.port.qp.regions.is_empty());
+    }
+}
+
+fn abort_state(outcome: Outcome) -> Option<State> {
+    let failure = outcome.err()?;
+    let states = [
+        (Progress::Queued, State::AbortedQueued),
+        (Progress::Posted, State::AbortedPosted),
+        (Progress::Offered, State::AbortedOffered),
+        (Progress::Exposed, State::AbortedExposed),
+    ];
+    let found = states
+        .into_iter()
+        .find(|&(progress, _)| failure == Failure::aborted(progress, false));
+    found.map(|(_, state)| state)
+}

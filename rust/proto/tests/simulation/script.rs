@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The fate that is chosen for each message, and the record of how it ended.
+
+use fastrand::Rng;
+use proto::{
+    failure::{errno, Failure, Progress},
+    link::Outcome,
+    plan::Route,
+    wire::{LnetHeader, MAX_IMMEDIATE, MAX_PAYLOAD},
+};
+use std::sync::OnceLock;
+
+pub const ENOMEM: i32 = -12;
+/// The end of a message that a closed link never took.
+pub const NOT_TAKEN: Outcome = Err(Failure {
+    errno: errno::ENETDOWN,
+    health: proto::failure::Health::LocalDropped,
+});
+
+/// When the receiving LNet answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    AtOnce,
+    Late,
+    /// Not until the test says so.
+    Parked,
+}
+
+/// What goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    None,
+    /// The receiving LNet has no use for the message.
+    Discard,
+    /// The sender cannot map its message.
+    Admit,
+    /// The receiver of a PUT cannot map its sink.
+    Expose,
+    /// The writer cannot map its source.
+    Prepare,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Script {
+    /// The message's place in the ledger, which travels in its LNet header.
+    pub tag: usize,
+    pub route: Route,
+    /// The length of the payload, or of a GET's sink.
+    pub len: u32,
+    /// The bytes that the receiving LNet takes, or gives for a GET.
+    pub wanted: u32,
+    pub delay: Delay,
+    pub mishap: Mishap,
+}
+
+impl Script {
+    pub fn random(rng: &mut Rng, tag: usize, route: Route) -> Self {
+        let len = match (route, rng.u32(..200)) {
+            (Route::Immediate, 0..20) => 0,
+            (Route::Immediate, 20..40) => MAX_IMMEDIATE,
+            (Route::Immediate, _) => rng.u32(..MAX_IMMEDIATE),
+            (_, 0) => MAX_PAYLOAD,
+            _ => rng.u32(MAX_IMMEDIATE + 1..20_000),
+        };
+        let wanted = match rng.u32(..16) {
+            0 => 0,
+            1..4 => rng.u32(..=len),
+            4 if route == Route::Get => len + 1,
+            _ => len,
+        };
+        let mishap = match rng.u32(..24) {
+            0 | 1 => Mishap::Discard,
+            2 => Mishap::Admit,
+            3 => Mishap::Expose,
+            4 => Mishap::Prepare,
+            _ => Mishap::None,
+        };
+        Self {
+            tag,
+            route,
+            len,
+            wanted,
+            delay: [Delay::AtOnce, Delay::AtOnce, Delay::Late][rng.usize(..3)],
+            mishap,
+        }
+    }
+
+    pub fn header(&self) -> LnetHeader {
+        let (kind, len) = match self.route {
+            Route::Get => (2u32, 0),
+            _ => (1, self.len),
+        };
+        let mut header = [0; 72];
+        header[24..28].copy_from_slice(&kind.to_le_bytes());
+        header[28..32].copy_from_slice(&len.to_le_bytes());
+        header[32..40].copy_from_slice(&(self.tag as u64).to_le_bytes());
+        LnetHeader(header)
+    }
+
+    pub fn tag_of(header: &LnetHeader) -> usize {
+        u64::from_le_bytes(header.0[32..40].try_into().unwrap()) as usize
+    }
+
+    /// The source's bytes: noise, from an offset that tells neighbouring messages apart.
+    pub fn data(&self) -> &'static [u8] {
+        static NOISE: OnceLock<Vec<u8>> = OnceLock::new();
+        let noise = NOISE.get_or_init(|| {
+            let mut noise = vec![0; 2 * MAX_PAYLOAD as usize];
+            Rng::with_seed(1).fill(&mut noise);
+            noise
+        });
+        &noise[self.tag..][..self.len as usize]
+    }
+
+    /// The outcomes for the sender and the receiver on a connection that stays open.
+    fn expected(&self) -> (Outcome, Option<Outcome>) {
+        let (local, remote) = (|e| Err(Failure::local(e)), |e| Err(Failure::remote(e)));
+        let (sent, received) = match (self.route, self.mishap) {
+            (_, Mishap::Admit) => return (local(ENOMEM), None),
+            (Route::Immediate, _) | (Route::Put, Mishap::Discard) => (Ok(0), Ok(0)),
+            (Route::Get, Mishap::Discard) => (remote(errno::ENODATA), local(errno::ENODATA)),
+            _ if self.wanted == 0 => (Ok(0), Ok(0)),
+            _ if self.wanted > self.len => (remote(errno::EMSGSIZE), remote(errno::EMSGSIZE)),
+            (Route::Put, Mishap::Expose) | (Route::Get, Mishap::Prepare) => {
+                (remote(ENOMEM), local(ENOMEM))
+            }
+            (Route::Put, Mishap::Prepare) => (local(ENOMEM), remote(ENOMEM)),
+            _ => (Ok(self.wanted), Ok(self.wanted)),
+        };
+        (sent, Some(received))
+    }
+}
+
+#[derive(Debug)]
+pub struct Record {
+    pub script: Script,
+    /// The receiving LNet was given it.
+    pub delivered: bool,
+    pub sent: Option<Outcome>,
+    pub received: Option<Outcome>,
+}
+
+impl Record {
+    pub fn new(script: Script) -> Self {
+        Self {
+            script,
+            delivered: false,
+            sent: None,
+            received: None,
+        }
+    }
+
+    pub fn end(&mut self, at_sender: bool, outcome: Outcome) {
+        let place = if at_sender {
+            &mut self.sent
+        } else {
+            &mut self.received
+        };
+        assert_eq!(place.replace(outcome), None, "ended twice: {self:?}");
+    }
+
+    pub fn assert_as_scripted(&self) {
+        let (sent, received) = self.script.expected();
+        assert_eq!(
+            (self.sent, self.received),
+            (Some(sent), received),
+            "{self:?}"
+        );
+    }
+
+    /// Each end has the scripted outcome, or a failure that is true to what the other end saw.
+    pub fn assert_ended_by_close(&self, timed_out: bool) {
+        use Progress::{Exposed, Offered, Posted, Queued};
+
+        let aborted = |progress| Some(Err(Failure::aborted(progress, timed_out)));
+        let cut_short = |outcome| {
+            outcome == Some(NOT_TAKEN)
+                || [Queued, Posted, Offered, Exposed]
+                    .map(aborted)
+                    .contains(&outcome)
+        };
+        let (sent, received) = self.script.expected();
+        assert!(self.sent == Some(sent) || cut_short(self.sent), "{self:?}");
+        if self.delivered {
+            assert!(received.is_some(), "{self:?}");
+            assert!(
+                self.received == received || cut_short(self.received),
+                "{self:?}"
+            );
+        } else {
+            assert_eq!(self.received, None, "{self:?}");
+        }
+
+        // LNet may send these again, so their payload must not have arrived.
+        let resendable = self.sent == Some(NOT_TAKEN)
+            || self.sent == aborted(Queued)
+            || (self.sent == aborted(Offered) && !timed_out);
+        if resendable {
+            assert!(!matches!(self.received, Some(Ok(1..))), "{self:?}");
+        }
+    }
+}
