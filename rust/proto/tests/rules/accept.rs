@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The accepting side of the handshake.
+
+use crate::common::*;
+use proto::{
+    handshake::{Host, Objection, Request},
+    nid::Nid,
+    wire::{Body, Envelope, Malformed, Reason, Reject, Terms},
+};
+
+const INFINIBAND: Host = Host {
+    party: LOCAL,
+    depth: 32,
+    rejects_are_read: true,
+};
+const IWARP: Host = Host {
+    rejects_are_read: false,
+    ..INFINIBAND
+};
+
+fn connreq(depth: u16) -> Vec<u8> {
+    handshake(CONNREQ, depth, 256, 4096)
+}
+
+fn terms(depth: u16, fragments: u16) -> Terms {
+    Terms {
+        depth,
+        fragments,
+        message_size: 4096,
+    }
+}
+
+/// The answer of `host` when its device gives a queue pair of at most `fits`.
+fn answer(host: &Host, data: &[u8], fits: u16) -> Result<Terms, Objection> {
+    let request = Request::read(data, 1023, true)?;
+    request.judge(host)?;
+    let (envelope, Body::ConnAck(granted)) = request.grant(host, fits)? else {
+        panic!("granted with another message");
+    };
+    let expected = Envelope {
+        from: LOCAL,
+        to: PEER,
+        credits: 0,
+    };
+    assert_eq!(envelope, expected);
+    Ok(granted)
+}
+
+fn depth(asked: u16, limit: u16) -> Objection {
+    Objection::Depth { asked, limit }
+}
+
+#[test]
+fn terms_within_the_limits_are_echoed() {
+    for (depth, fragments, size) in [(3, 1, 4096), (8, 16, 1024), (8, 256, 4096), (32, 257, 4096)] {
+        let request = handshake(CONNREQ, depth, fragments, size);
+        for request in [request.clone(), patched(request, 40, &[0; 8])] {
+            let granted = answer(&INFINIBAND, &request, 255);
+            assert_eq!(granted, Ok(terms(depth, fragments)));
+        }
+    }
+}
+
+#[test]
+fn each_fault_of_a_request_has_its_objection_and_reason() {
+    use Objection::*;
+
+    let elsewhere = Nid(LOCAL.nid.0 + 7);
+    let other_net = Nid(PEER.nid.0 | (1 << 32));
+    let with = |offset, bytes: &[u8]| patched(connreq(8), offset, bytes);
+    let offer = |fragments, size| handshake(CONNREQ, 8, fragments, size);
+    #[rustfmt::skip]
+    let table = [
+        (connreq(8)[..55].to_vec(), Malformed(self::Malformed::Truncated), 3, "truncated"),
+        (with(4, &0x11u16.to_ne_bytes()), Malformed(self::Malformed::Version(0x11)), 3, "0x11"),
+        (with(6, &[CONNACK]), WrongKind, 3, "no part of a handshake"),
+        (with(32, &elsewhere.0.to_ne_bytes()), WrongReceiver(elsewhere), 3, "10.0.0.8@o2ib"),
+        (with(16, &other_net.0.to_ne_bytes()), WrongSender(other_net), 3, "10.0.0.2@o2ib1"),
+        (with(40, &[1; 8]), Stale, 5, "earlier start"),
+        (connreq(33), depth(33, 32), 7, "33, not 3 to 32"),
+        (connreq(2), depth(2, 32), 3, "2, not 3 to 32"),
+        (offer(258, 4096), Fragments(258), 6, "258"),
+        (offer(0, 4096), Fragments(0), 3, "limit of 0"),
+        (offer(256, 4097), MessageSize(4097), 3, "4097"),
+    ];
+    for (request, objection, reason, words) in table {
+        assert_eq!(answer(&INFINIBAND, &request, 255), Err(objection));
+        let expected = Reject {
+            version: 0x12,
+            reason: Reason(reason),
+            incarnation: LOCAL.incarnation,
+            terms: terms(32, 257),
+        };
+        assert_eq!(objection.reject(Some(&INFINIBAND)), expected);
+        assert_eq!(objection.is_negotiation(), reason != 3, "{objection:?}");
+        assert!(objection.to_string().contains(words), "{objection}");
+    }
+}
+
+#[test]
+fn only_require_privileged_port_refuses_a_high_port() {
+    let read = |port, required| Request::read(&connreq(8), port, required).err();
+    assert_eq!(read(1023, true), None);
+    assert_eq!(read(1024, false), None);
+    assert_eq!(read(1024, true), Some(Objection::Unprivileged(1024)));
+}
+
+#[test]
+fn a_reject_tells_nothing_of_an_ni_that_was_not_reached() {
+    for (objection, reason) in [
+        (Objection::Unprivileged(1024), 3),
+        (Objection::NoResources(-12), 2),
+    ] {
+        let reject = objection.reject(None);
+        assert_eq!((reject.reason, reject.incarnation), (Reason(reason), 0));
+        assert_eq!((reject.terms.depth, reject.terms.fragments), (0, 0));
+        assert!(!objection.is_negotiation());
+    }
+}
+
+#[test]
+fn a_depth_that_the_device_cannot_give_is_rejected_with_one_that_it_can() {
+    let objection = answer(&INFINIBAND, &connreq(32), 16).unwrap_err();
+    let reject = objection.reject(Some(&INFINIBAND));
+    assert_eq!((reject.reason, reject.terms.depth), (Reason(7), 16));
+}
+
+#[test]
+fn on_iwarp_a_depth_is_accepted_or_lowered_where_that_is_safe() {
+    for (asked, fits, expected) in [
+        (128, 128, Ok(128)),
+        (255, 255, Ok(255)),
+        (8, 4, Ok(4)),
+        (72, 36, Ok(36)),
+        (73, 72, Err(depth(73, 72))),
+        (256, 255, Err(depth(256, 255))),
+    ] {
+        let granted = answer(&IWARP, &connreq(asked), fits);
+        assert_eq!(granted.map(|terms| terms.depth), expected);
+    }
+}

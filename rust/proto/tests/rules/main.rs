@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rules that are functions of their arguments, held to tables.
+
+mod accept;
+#[path = "../common/mod.rs"]
+mod common;
+mod dial;
+mod failure;
+mod nid;
+mod phase;
+mod plan;
+mod sizing;
+mod tunables;

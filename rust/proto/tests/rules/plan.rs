@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Routes, and regions with pages of 4, 16 and 64 KiB.
+
+use proto::plan::{
+    fits_region, max_iov, region_page_shift, region_pages, worth_registering, Route,
+};
+
+const MIB: u32 = 1 << 20;
+
+/// `len` contiguous bytes from `offset`, as one fragment for each page.
+fn paged(mut offset: u32, mut len: u32, page: u32) -> Vec<(u32, u32)> {
+    let mut fragments = Vec::new();
+    while len > 0 {
+        let piece = len.min(page - offset);
+        fragments.push((offset, piece));
+        (offset, len) = (0, len - piece);
+    }
+    fragments
+}
+
+#[test]
+fn rdma_starts_above_3976_bytes() {
+    for (direct_get, bulk) in [(false, Route::Put), (true, Route::Get)] {
+        let routes = [0, 3976, 3977, MIB].map(|len| Route::choose(direct_get, len));
+        assert_eq!(routes, [Route::Immediate, Route::Immediate, bulk, bulk]);
+    }
+}
+
+#[test]
+fn a_region_holds_a_mebibyte_at_any_offset() {
+    for (shift, iov) in [(12, 256), (14, 64), (16, 16)] {
+        assert_eq!(max_iov(shift), iov);
+        assert_eq!(region_pages(shift, u32::MAX), iov + 1);
+        assert_eq!(region_pages(shift, 10), 10);
+        let page = 1 << shift;
+        for offset in [0, 8, page - 8] {
+            let vector = paged(offset, MIB, page);
+            assert!(fits_region(vector.clone(), shift, iov + 1));
+            assert_eq!(fits_region(vector, shift, iov), offset == 0);
+        }
+    }
+    assert_eq!([20, 21, 32].map(max_iov), [1; 3]);
+}
+
+#[test]
+fn fragments_must_meet_on_page_boundaries() {
+    for shift in [12, 14, 16] {
+        let page = 1 << shift;
+        for (vector, fits) in [
+            (vec![(100, 200)], true),
+            (vec![(8, page - 8), (0, page), (0, 1)], true),
+            (vec![(page + 8, 2 * page - 8), (3 * page, page)], true),
+            (vec![(0, page), (8, page - 8)], false),
+            (vec![(0, page - 1), (0, page)], false),
+            (vec![(0, page), (0, page / 2), (0, page)], false),
+            (vec![(0, 100), (100, 100)], false),
+            (vec![(0, 3 * page + 1)], false),
+            (vec![(8, u32::MAX)], false),
+        ] {
+            assert_eq!(fits_region(vector.clone(), shift, 3), fits, "{vector:?}");
+        }
+    }
+}
+
+#[test]
+fn small_fragments_in_large_pages_have_gaps() {
+    let vector = [(0, 4096); 256];
+    let fits = [12, 14, 16, 32].map(|shift| fits_region(vector, shift, 257));
+    assert_eq!(fits, [true, false, false, false]);
+}
+
+#[test]
+fn regions_use_the_hosts_pages_or_the_largest_smaller_ones() {
+    let (kib_4, kib_16, kib_64) = (1 << 12, 1 << 14, 1 << 16);
+    for (supported, shifts) in [
+        (!0xfff, [Some(12), Some(14), Some(16)]),
+        (kib_4, [Some(12); 3]),
+        (kib_4 | kib_16 | (1 << 21), [Some(12), Some(14), Some(14)]),
+        (kib_64, [None, None, Some(16)]),
+        (0, [None; 3]),
+    ] {
+        let chosen = [12, 14, 16].map(|host| region_page_shift(host, supported));
+        assert_eq!(chosen, shifts, "{supported:#x}");
+    }
+}
+
+#[test]
+fn a_source_is_gathered_while_four_writes_suffice() {
+    for sges in [1, 2, 30] {
+        assert!(!worth_registering(4 * sges, sges));
+        assert!(worth_registering(4 * sges + 1, sges));
+    }
+}
