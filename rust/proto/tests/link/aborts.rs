@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What LNet is told of a transfer at each point where its connection can end.
+
+use crate::{
+    bench::{Bench, LEN, THEIRS},
+    common::*,
+};
+use proto::{
+    failure::{Failure, Progress},
+    link::Outcome,
+    plan::Route,
+};
+
+/// Ends the connection after `steps`, with and without a timeout.
+#[track_caller]
+fn assert_abort(steps: impl Fn(&mut Bench), expected: impl Fn(bool) -> Outcome) {
+    for timed_out in [false, true] {
+        let mut bench = Bench::new();
+        steps(&mut bench);
+        bench.link.abort(timed_out);
+        assert_eq!(bench.finished(), [expected(timed_out)]);
+        bench.link.abort(timed_out);
+        assert_eq!(bench.finished(), []);
+    }
+}
+
+fn aborted(progress: Progress) -> impl Fn(bool) -> Outcome {
+    move |timed_out| Err(Failure::aborted(progress, timed_out))
+}
+
+#[test]
+fn a_send_that_did_not_complete_was_posted() {
+    for route in [Route::Immediate, Route::Put, Route::Get] {
+        assert_abort(|b| b.submit(route, LEN), aborted(Progress::Posted));
+    }
+    assert_abort(
+        |b| b.accept(get_req(THEIRS, &[(0, LEN)]), LEN),
+        aborted(Progress::Posted),
+    );
+}
+
+#[test]
+fn a_request_without_an_answer_was_offered_or_exposed() {
+    for (route, progress) in [
+        (Route::Put, Progress::Offered),
+        (Route::Get, Progress::Exposed),
+    ] {
+        let steps = |bench: &mut Bench| {
+            bench.submit(route, LEN);
+            bench.complete();
+        };
+        assert_abort(steps, aborted(progress));
+    }
+}
+
+#[test]
+fn an_answer_that_found_no_slot_was_queued() {
+    for request in [put_req(THEIRS, LEN), get_req(THEIRS, &[(0, LEN)])] {
+        let steps = |bench: &mut Bench| {
+            bench.port.free_slots = 0;
+            bench.accept(request.clone(), LEN);
+        };
+        assert_abort(steps, aborted(Progress::Queued));
+    }
+}
+
+#[test]
+fn a_completion_after_the_close_still_counts() {
+    let steps = |bench: &mut Bench| {
+        bench.submit(Route::Immediate, 0);
+        bench.link.close();
+        bench.complete();
+    };
+    assert_abort(steps, |_| Ok(0));
+}
+
+#[test]
+fn a_done_stands_although_this_ends_send_was_flushed() {
+    let get = |bench: &mut Bench| {
+        let done = ending(GET_DONE, bench.request(Route::Get, LEN), 100);
+        bench.receive(done).unwrap();
+    };
+    assert_abort(get, |_| Ok(100));
+
+    let put = |bench: &mut Bench| {
+        let done = ending(PUT_DONE, bench.expose(), LEN as i32);
+        bench.receive(done).unwrap();
+    };
+    assert_abort(put, |_| Ok(LEN));
+}
+
+/// The peer's LNet has seen the message, so a failure that invites a resend would show it twice.
+#[test]
+fn a_put_nak_stands_although_the_put_req_was_flushed() {
+    for (status, outcome) in [(-12, Err(Failure::remote(-12))), (0, Ok(0))] {
+        let steps = |bench: &mut Bench| {
+            let nak = ending(PUT_NAK, bench.request(Route::Put, LEN), status);
+            bench.receive(nak).unwrap();
+        };
+        assert_abort(steps, |_| outcome);
+    }
+}
+
+#[test]
+fn a_closed_link_leaves_held_requests_to_lnet() {
+    let mut bench = Bench::new();
+    let [accepted, declined] = [(); 2].map(|()| bench.receive(put_req(THEIRS, LEN)).unwrap());
+    bench.link.abort(false);
+
+    let Bench { link, port, .. } = &mut bench;
+    assert_eq!(link.accept(port, accepted.unwrap(), LEN, 0), None);
+    link.consume(port, declined.unwrap(), 0);
+    assert!(bench.receive(immediate(b"late")).unwrap().is_none());
+    assert_eq!(bench.drain(), []);
+    assert_eq!(bench.port.sent, []);
+    assert_eq!(bench.port.reposted, []);
+}

@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One link against a scripted peer, which does what a second link never would.
+
+mod aborts;
+mod bench;
+#[path = "../common/mod.rs"]
+mod common;
+mod fragments;
+mod timers;
+mod violations;
