@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A guest's kernel log, and the reports in it that fail a scenario.
+
+use anyhow::{bail, Result};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+/// What the kernel, LNet and `lst` print when something is broken.
+const REPORTS: &[&str] = &[
+    "WARNING:",
+    "BUG:",
+    "BUG ",
+    "Oops",
+    "Kernel panic",
+    "rust_kernel: panicked",
+    "Call Trace:",
+    "Call trace:",
+    "blocked for more than",
+    "detected stall",
+    "KASAN:",
+    "UBSAN:",
+    "list_add corruption",
+    "list_del corruption",
+    "suspected memory leak",
+    "Out of memory",
+    "KVM: entry failed",
+    "KVM internal error",
+    "LBUG",
+    "ASSERTION(",
+    "memory leaked",
+    "is corrupted",
+];
+
+fn is_report(line: &str) -> bool {
+    REPORTS.iter().any(|report| line.contains(report))
+}
+
+/// Follows the file that QEMU writes the console to.
+pub struct Console {
+    file: BufReader<File>,
+    partial: Vec<u8>,
+    lines: Vec<String>,
+    report: Option<String>,
+}
+
+impl Console {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self {
+            file: BufReader::new(File::open(path)?),
+            partial: Vec::new(),
+            lines: Vec::new(),
+            report: None,
+        })
+    }
+
+    /// Reads what is new, and fails if the guest has ever printed a report.
+    pub fn check(&mut self) -> Result<()> {
+        while self.file.read_until(b'\n', &mut self.partial)? > 0 && self.partial.ends_with(b"\n") {
+            let line = String::from_utf8_lossy(&self.partial).trim_end().to_owned();
+            self.partial.clear();
+            if self.report.is_none() && is_report(&line) {
+                self.report = Some(line.clone());
+            }
+            self.lines.push(line);
+        }
+        match &self.report {
+            Some(report) => bail!("the kernel reported: {report}"),
+            None => Ok(()),
+        }
+    }
+
+    /// The lines read since the last [`Console::forget`].
+    pub fn lines(&self) -> &[String] {
+        &self.lines
+    }
+
+    pub fn forget(&mut self) {
+        self.lines.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_report;
+
+    #[test]
+    fn reports_are_told_from_ordinary_errors() {
+        for line in [
+            "[ 3.1] WARNING: possible circular locking dependency detected",
+            "[ 3.1] BUG: KASAN: slab-use-after-free in f+0x10/0x20",
+            "[ 3.1] kernel BUG at lib/list_debug.c:29!",
+            "[ 3.1] INFO: task rmmod:81 blocked for more than 120 seconds.",
+            "[ 3.1] LNetError: 80:0:(api-ni.c:1:f()) LBUG",
+        ] {
+            assert!(is_report(line), "{line}");
+        }
+        for line in [
+            "[ 3.1] libcfs: loading out-of-tree module taints kernel.",
+            "[ 3.1] LNetError: 10.0.0.2@o2ib rejected: no listener at 987",
+        ] {
+            assert!(!is_report(line), "{line}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A guest's network card and RDMA device: set-up, faults and observation.
+
+use super::{Guest, Provider};
+use crate::wire::{self, Message};
+use anyhow::Result;
+use std::fs;
+use std::path::PathBuf;
+
+/// iproute2's tools go by their full paths, as BusyBox has lesser ones of the same names.
+const TC: &str = "/sbin/tc";
+const PORT: &str = "/sys/class/infiniband/*/ports/1";
+
+impl Guest {
+    /// Configures `eth0` and puts an RDMA device on it.
+    pub fn start_rdma(&self) -> Result<()> {
+        let (kind, modules): (_, &[_]) = match self.spec.provider {
+            Provider::Rxe => (
+                "rxe",
+                &[
+                    "net/ipv4/udp_tunnel.ko",
+                    "net/ipv6/ip6_udp_tunnel.ko",
+                    "drivers/infiniband/sw/rxe/rdma_rxe.ko",
+                ],
+            ),
+            Provider::Siw => ("siw", &["drivers/infiniband/sw/siw/siw.ko"]),
+        };
+        for module in modules {
+            self.insmod(&self.spec.kernel.join(module), "")?;
+        }
+        self.run(&format!(
+            "ip link set lo up
+            ip link set eth0 mtu 9000 up
+            ip address add {}/24 dev eth0
+            rdma link add {kind}0 type {kind} netdev eth0",
+            self.address
+        ))
+        .map(drop)
+    }
+
+    /// Applies netem options, such as `delay 100ms`, to what this guest sends.
+    pub fn impair(&self, netem: &str) -> Result<()> {
+        self.run(&format!("{TC} qdisc add dev eth0 root netem {netem}"))
+            .map(drop)
+    }
+
+    /// Undoes [`Guest::impair`].
+    pub fn repair(&self) -> Result<()> {
+        self.run(&format!("{TC} qdisc del dev eth0 root")).map(drop)
+    }
+
+    /// How many connection manager messages of a kind (`req`, `rej`, `dreq`) this guest has sent.
+    pub fn cm_sent(&self, kind: &str) -> Result<u64> {
+        self.read_number(&format!("{PORT}/cm_tx_msgs/{kind}"))
+    }
+
+    /// The numbers of queue pairs, regions, CM ids and the like that exist.
+    pub fn rdma_resources(&self) -> Result<String> {
+        Ok(self.run("rdma resource show")?.trim().to_owned())
+    }
+
+    /// Waits until another MiB has crossed the link.
+    pub fn wait_for_traffic(&self) -> Result<()> {
+        let bytes = |way| self.read_number(&format!("/sys/class/net/eth0/statistics/{way}_bytes"));
+        let total = || anyhow::Ok(bytes("rx")? + bytes("tx")?);
+        let goal = total()? + (1 << 20);
+        self.wait_until("data flowed", || Ok(total()? >= goal))
+    }
+
+    /// Returns the o2iblnd messages that cross the link, either way, while `action` runs.
+    pub fn record(&self, action: impl FnOnce() -> Result<()>) -> Result<Vec<Message>> {
+        self.qemu.borrow_mut().start_dump(&self.dump_path())?;
+        let result = action();
+        let stopped = self.qemu.borrow_mut().stop_dump();
+        result.and(stopped)?;
+        self.recorded()
+    }
+
+    /// Like [`Guest::record`], but goes on until a `wanted` message has crossed.
+    pub fn record_until(
+        &self,
+        action: impl FnOnce() -> Result<()>,
+        wanted: impl Fn(&Message) -> bool,
+    ) -> Result<Vec<Message>> {
+        self.record(|| {
+            action()?;
+            self.wait_until("the message crossed", || {
+                Ok(self.recorded()?.iter().any(&wanted))
+            })
+        })
+    }
+
+    /// The messages of the current or last recording.
+    pub fn recorded(&self) -> Result<Vec<Message>> {
+        wire::messages(&fs::read(self.dump_path())?)
+    }
+
+    fn dump_path(&self) -> PathBuf {
+        self.console_path.with_extension("pcap")
+    }
+}

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The QEMU process behind a guest.
+//!
+//! Every connection to it is an inherited socket pair, so nothing listens on the host and nothing
+//! is left to clean up.
+
+use super::{Arch, Spec};
+use anyhow::{bail, Context, Result};
+use rustix::io::{fcntl_setfd, Errno, FdFlags};
+use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};
+use serde_json::{json, Value};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::{net::UnixStream, process::CommandExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+/// The guest's first process: a shell that reads the command channel.
+const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs dev /dev; \
+    until [ -e /dev/vport*p1 ]; do /bin/busybox usleep 10000; done; set -- /dev/vport*p1; \
+    exec <>$1 >&0 2>&0; echo ready; exec /bin/busybox sh\"";
+
+const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
+    loglevel=5 printk.devkmsg=on kunit.enable=0 tsc=reliable panic=0";
+
+/// A running QEMU. It dies when dropped, and with the thread that started it.
+pub struct Qemu {
+    child: Child,
+    monitor: BufReader<UnixStream>,
+}
+
+/// The host's ends of a guest's ports.
+pub struct Ports {
+    pub commands: UnixStream,
+    pub terminal: UnixStream,
+}
+
+impl Qemu {
+    /// Starts a guest whose network card is on `wire` and whose console goes to the file `console`.
+    pub fn start(spec: &Spec, mac: u8, wire: UnixStream, console: &Path) -> Result<(Self, Ports)> {
+        let (commands, commands_end) = UnixStream::pair()?;
+        let (terminal, terminal_end) = UnixStream::pair()?;
+        let (monitor, monitor_end) = UnixStream::pair()?;
+
+        let mut command = machine(spec);
+        let mut option = |name: &str, value: &str| {
+            command.args([name, value]);
+        };
+        for (tag, path) in [("root", spec.root.as_path()), ("host", Path::new("/"))] {
+            let path = path.to_string_lossy().replace(',', ",,");
+            let access = "security_model=none,readonly=on,multidevs=remap";
+            option("-fsdev", &format!("local,id={tag},path={path},{access}"));
+            option(
+                "-device",
+                &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"),
+            );
+        }
+        for (id, end) in [
+            ("commands", &commands_end),
+            ("terminal", &terminal_end),
+            ("monitor", &monitor_end),
+        ] {
+            option(
+                "-chardev",
+                &format!("socket,id={id},fd={}", end.as_raw_fd()),
+            );
+        }
+        option("-mon", "chardev=monitor,mode=control");
+        option("-device", "virtio-serial-pci,max_ports=2");
+        option("-device", "virtconsole,chardev=terminal,nr=0");
+        option("-device", "virtserialport,chardev=commands,nr=1");
+        option(
+            "-netdev",
+            &format!("stream,id=wire,addr.type=fd,addr.str={}", wire.as_raw_fd()),
+        );
+        option(
+            "-device",
+            &format!("virtio-net-pci,netdev=wire,romfile=,mac=52:54:00:00:00:{mac:02x}"),
+        );
+
+        let log = File::create(console).with_context(|| format!("create {}", console.display()))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+
+        let inherited = [commands_end, terminal_end, monitor_end, wire];
+        let parent = getpid();
+        let prepare = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() != Some(parent) {
+                return Err(Errno::SRCH.into());
+            }
+            for socket in &inherited {
+                fcntl_setfd(socket, FdFlags::empty())?;
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` only makes system calls; it neither allocates nor takes a lock.
+        unsafe { command.pre_exec(prepare) };
+
+        monitor.set_read_timeout(Some(Duration::from_secs(60)))?;
+        let child = command
+            .spawn()
+            .with_context(|| format!("start {:?}", command.get_program()))?;
+        drop(command);
+
+        let mut qemu = Self {
+            child,
+            monitor: BufReader::new(monitor),
+        };
+        qemu.execute("qmp_capabilities", json!({}))
+            .with_context(|| format!("QEMU did not start: see {}", console.display()))?;
+        Ok((qemu, Ports { commands, terminal }))
+    }
+
+    /// Starts writing the packets that the guest sends and receives to a pcap file.
+    pub fn start_dump(&mut self, file: &Path) -> Result<()> {
+        let dump = json!({"qom-type": "filter-dump", "id": "dump", "netdev": "wire", "file": file});
+        self.execute("object-add", dump)
+    }
+
+    pub fn stop_dump(&mut self) -> Result<()> {
+        self.execute("object-del", json!({"id": "dump"}))
+    }
+
+    pub fn reset(&mut self) -> Result<()> {
+        self.execute("system_reset", json!({}))
+    }
+
+    /// Presses SysRq-W, which lists the blocked tasks on the console.
+    pub fn show_blocked_tasks(&mut self) -> Result<()> {
+        let keys = ["alt", "sysrq", "w"].map(|key| json!({"type": "qcode", "data": key}));
+        self.execute("send-key", json!({ "keys": keys }))
+    }
+
+    fn execute(&mut self, command: &str, arguments: Value) -> Result<()> {
+        let request = json!({"execute": command, "arguments": arguments}).to_string();
+        self.monitor.get_mut().write_all(request.as_bytes())?;
+        for line in (&mut self.monitor).lines() {
+            let answer: Value = serde_json::from_str(&line?)?;
+            if answer.get("return").is_some() {
+                return Ok(());
+            }
+            if let Some(error) = answer.get("error") {
+                bail!("QEMU refused {command}: {error}");
+            }
+        }
+        bail!("QEMU exited")
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        // These fail only if it is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The command for a machine with no devices but its serial console.
+fn machine(spec: &Spec) -> Command {
+    let (program, board, emulated_cpu, image, serial) = match spec.arch {
+        Arch::X86_64 => (
+            "qemu-system-x86_64",
+            "pc",
+            "qemu64,+rdrand",
+            "x86/boot/bzImage",
+            "ttyS0",
+        ),
+        Arch::Arm64 => (
+            "qemu-system-aarch64",
+            "virt",
+            "cortex-a72",
+            "arm64/boot/Image",
+            "ttyAMA0",
+        ),
+    };
+    let (accelerator, cpu) = if spec.kvm {
+        ("kvm", "host")
+    } else {
+        ("tcg", emulated_cpu)
+    };
+
+    let mut command = Command::new(program);
+    command
+        .args(["-nodefaults", "-no-user-config"])
+        .args(["-display", "none", "-serial", "stdio"])
+        .args(["-machine", board, "-accel", accelerator, "-cpu", cpu])
+        .args([
+            "-smp",
+            &spec.cpus.to_string(),
+            "-m",
+            &spec.memory.to_string(),
+        ])
+        .args([
+            "-append",
+            &format!("console={serial} {KERNEL_OPTIONS} {INIT}"),
+        ])
+        .arg("-kernel")
+        .arg(spec.kernel.join("arch").join(image));
+    command
+}

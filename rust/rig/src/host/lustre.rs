@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lustre's LNet as the host, through `lnetctl` and `lctl` in a built tree.
+
+use super::lst::Selftest;
+use super::{counter, parse_counters, Counters, Flow, Host, Nid};
+use crate::guest::{host_file, Guest};
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+/// The tree's tools and their libraries, without libtool's wrapper scripts.
+const TOOLS: [&str; 3] = [
+    "lnet/utils/.libs/lnetctl",
+    "lnet/utils/.libs/lst",
+    "lustre/utils/.libs/lctl",
+];
+const LIBRARIES: [&str; 2] = ["lnet/utils/lnetconfig/.libs", "lustre/utils/.libs"];
+
+pub struct Lustre<'a> {
+    tree: &'a Path,
+    selftest: Selftest<'a>,
+}
+
+impl<'a> Lustre<'a> {
+    pub const PING_PORTAL: u32 = 0;
+    /// Where `lst` sends bulk data and replies, but not requests.
+    pub const BULK_PORTAL: u32 = 52;
+
+    pub fn new(guests: &'a [Guest; 2], tree: &'a Path) -> Self {
+        Self {
+            tree,
+            selftest: Selftest::new(guests, tree.join("lnet/selftest/lnet_selftest.ko")),
+        }
+    }
+
+    pub fn c_driver(tree: &Path) -> PathBuf {
+        tree.join("lnet/klnds/in-kernel-o2iblnd/ko2iblnd.ko")
+    }
+
+    /// Makes LNet discard the PUTs and GETs that `peer` sends to a portal.
+    pub fn discard(guest: &Guest, peer: Nid, portal: u32) -> Result<()> {
+        let own = Nid::of(guest);
+        guest
+            .run(&format!(
+                "lctl net_drop_add -s {peer} -d {own} -r 1 -p {portal}"
+            ))
+            .map(drop)
+    }
+
+    pub fn stop_discarding(guest: &Guest) -> Result<()> {
+        guest.run("lctl net_drop_del -a").map(drop)
+    }
+
+    /// One of the counters of `lnetctl stats show`.
+    pub fn stat(guest: &Guest, key: &str) -> Result<u64> {
+        counter(&stats(guest)?, key)
+    }
+
+    /// Puts the tools on the guest's `PATH`.
+    fn install_tools(&self, guest: &Guest) -> Result<()> {
+        let libraries = LIBRARIES.map(|path| host_file(&self.tree.join(path)) + "/*.so.*");
+        let tools = TOOLS.map(|path| host_file(&self.tree.join(path)));
+        guest
+            .run(&format!(
+                "cp -d {} /run/lib; cp {} /run/bin",
+                libraries.join(" "),
+                tools.join(" ")
+            ))
+            .map(drop)
+    }
+}
+
+fn stats(guest: &Guest) -> Result<Counters> {
+    Ok(parse_counters(&guest.run("lnetctl stats show")?))
+}
+
+/// The NIDs in one of `lctl`'s lists.
+fn listed(guest: &Guest, list: &str) -> Result<Vec<String>> {
+    let text = guest.run(&format!("lctl --net o2ib {list}"))?;
+    let words = text.split_whitespace();
+    Ok(words
+        .filter(|word| word.contains("@o2ib"))
+        .map(str::to_owned)
+        .collect())
+}
+
+impl Host for Lustre<'_> {
+    fn load(&self, guest: &Guest) -> Result<()> {
+        // LNet stays loaded from one scenario to the next; unconfiguring it drops all its state.
+        if !guest.try_run("[ -d /sys/module/lnet ]")?.success {
+            self.install_tools(guest)?;
+            guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
+            guest.insmod(
+                &self.tree.join("lnet/libcfs/libcfs.ko"),
+                "libcfs_console_ratelimit=0",
+            )?;
+            guest.insmod(&self.tree.join("lnet/lnet/lnet.ko"), "")?;
+        }
+        guest.run("lnetctl lnet configure").map(drop)
+    }
+
+    fn unload(&self, guest: &Guest) -> Result<()> {
+        guest.run("lnetctl lnet unconfigure").map(drop)
+    }
+
+    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
+        guest
+            .run(&format!("lnetctl net add --net o2ib{net} --if {interface}"))
+            .map(drop)
+    }
+
+    fn net_del_command(&self, net: u32) -> String {
+        format!("lnetctl net del --net o2ib{net}")
+    }
+
+    fn peer_credits(&self, guest: &Guest) -> Result<u64> {
+        counter(
+            &parse_counters(&guest.run("lnetctl net show --net o2ib -v")?),
+            "peer_credits",
+        )
+    }
+
+    fn ping_command(&self, to: Nid, seconds: u32) -> String {
+        format!("lnetctl ping --timeout {seconds} {to}")
+    }
+
+    fn peers(&self, guest: &Guest) -> Result<Vec<String>> {
+        listed(guest, "peer_list")
+    }
+
+    fn connections(&self, guest: &Guest) -> Result<Vec<String>> {
+        listed(guest, "conn_list")
+    }
+
+    fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()> {
+        guest
+            .run(&format!("lctl --net o2ib disconnect {peer}"))
+            .map(drop)
+    }
+
+    fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()> {
+        guest
+            .run(&format!("lctl --net o2ib del_peer {peer}"))
+            .map(drop)
+    }
+
+    fn transfer(&self, flows: &[Flow<'_>]) -> Result<()> {
+        self.selftest.transfer(flows)
+    }
+
+    fn start_load(&self, flows: &[Flow<'_>]) -> Result<()> {
+        self.selftest.start_load(flows)
+    }
+
+    fn stop_traffic(&self) -> Result<()> {
+        self.selftest.stop()
+    }
+
+    fn hold(&self, guest: &Guest) -> Result<()> {
+        let own = Nid::of(guest);
+        guest
+            .run(&format!(
+                "lctl net_delay_add -s '*@o2ib' -d {own} -r 1 -l 3600 -m GET"
+            ))
+            .map(drop)
+    }
+
+    fn held(&self, guest: &Guest) -> Result<u64> {
+        counter(&parse_counters(&guest.run("lctl net_delay_list")?), "GET")
+    }
+
+    fn release(&self, guest: &Guest) -> Result<()> {
+        guest.run("lctl net_delay_del -a").map(drop)
+    }
+
+    fn errors(&self, guest: &Guest) -> Result<Counters> {
+        let mut stats = stats(guest)?;
+        counter(&stats, "errors")?;
+        let failures = [
+            "local_",
+            "remote_",
+            "network_",
+            "response_",
+            "resend_",
+            "drop_",
+            "errors",
+        ];
+        stats.retain(|key, _| failures.iter().any(|prefix| key.starts_with(prefix)));
+        Ok(stats)
+    }
+
+    fn timeouts(&self, guest: &Guest) -> Result<u64> {
+        let stats = stats(guest)?;
+        ["local", "remote", "network"]
+            .iter()
+            .map(|side| counter(&stats, &format!("{side}_timeout_count")))
+            .sum()
+    }
+}

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! minilnet as the host, through its files in debugfs.
+
+use super::{counter, parse_counters, Counters, Flow, Host, Nid, Op};
+use crate::guest::{run_together, Guest, Job};
+use anyhow::{ensure, Context, Result};
+use std::cell::RefCell;
+
+const DIRECTORY: &str = "/sys/kernel/debug/minilnet";
+/// A load runs while this file exists.
+const LOAD_FLAG: &str = "/run/load";
+
+pub struct Minilnet<'a> {
+    guests: &'a [Guest; 2],
+    build: &'static str,
+    loads: RefCell<Vec<Job<'a>>>,
+}
+
+impl<'a> Minilnet<'a> {
+    pub fn new(guests: &'a [Guest; 2], build: &'static str) -> Self {
+        Self {
+            guests,
+            build,
+            loads: RefCell::default(),
+        }
+    }
+
+    /// The shell command that gives minilnet a command.
+    pub fn command(text: &str) -> String {
+        format!("echo {text} >{DIRECTORY}/control")
+    }
+
+    pub fn stat(guest: &Guest, key: &str) -> Result<u64> {
+        counter(&stats(guest)?, key)
+    }
+}
+
+fn control(guest: &Guest, text: &str) -> Result<()> {
+    guest.run(&Minilnet::command(text)).map(drop)
+}
+
+fn stats(guest: &Guest) -> Result<Counters> {
+    Ok(parse_counters(
+        &guest.run(&format!("cat {DIRECTORY}/stats"))?,
+    ))
+}
+
+/// The values of `key` in the lines of `nets` that start with `kind`.
+fn listed(guest: &Guest, kind: &str, key: &str) -> Result<Vec<String>> {
+    let nets = guest.run(&format!("cat {DIRECTORY}/nets"))?;
+    Ok(nets
+        .lines()
+        .filter_map(|line| line.strip_prefix(kind)?.strip_prefix(' '))
+        .flat_map(str::split_whitespace)
+        .filter_map(|word| Some(word.strip_prefix(key)?.strip_prefix('=')?.to_owned()))
+        .collect())
+}
+
+fn flow_command(flow: &Flow<'_>, seconds: u32) -> String {
+    let transfer = flow.transfer;
+    let verb = match transfer.op {
+        Op::Put => "put",
+        Op::Get => "get",
+    };
+    Minilnet::command(&format!(
+        "{verb} to={} size={} count={} concurrency={} timeout={} {}",
+        Nid::of(flow.to),
+        transfer.size,
+        transfer.count(),
+        transfer.concurrency,
+        flow.from.seconds(seconds),
+        transfer.options
+    ))
+}
+
+impl Host for Minilnet<'_> {
+    fn load(&self, guest: &Guest) -> Result<()> {
+        let module = guest
+            .spec
+            .modules
+            .join(self.build)
+            .join("minilnet/minilnet.ko");
+        guest.insmod(&module, &format!("cpts={}", guest.spec.cpus))
+    }
+
+    fn unload(&self, guest: &Guest) -> Result<()> {
+        let stats = stats(guest)?;
+        for key in ["violations", "wrong_bytes", "messages_outstanding"] {
+            ensure!(
+                counter(&stats, key)? == 0,
+                "{}: {key} in {stats:?}",
+                guest.name
+            );
+        }
+        guest.run("rmmod minilnet").map(drop)
+    }
+
+    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
+        control(guest, &format!("net_add net={net} if={interface}"))
+    }
+
+    fn net_del_command(&self, net: u32) -> String {
+        let seconds = self.guests[0].seconds(30);
+        Self::command(&format!("net_del net={net} timeout={seconds}"))
+    }
+
+    fn peer_credits(&self, guest: &Guest) -> Result<u64> {
+        Ok(listed(guest, "ni", "peer_credits")?
+            .first()
+            .context("no NI")?
+            .parse()?)
+    }
+
+    fn ping_command(&self, to: Nid, seconds: u32) -> String {
+        Self::command(&format!("ping to={to} timeout={seconds}"))
+    }
+
+    fn peers(&self, guest: &Guest) -> Result<Vec<String>> {
+        listed(guest, "peer", "nid")
+    }
+
+    fn connections(&self, guest: &Guest) -> Result<Vec<String>> {
+        listed(guest, "conn", "nid")
+    }
+
+    fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()> {
+        control(guest, &format!("disconnect to={peer}"))
+    }
+
+    fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()> {
+        control(guest, &format!("del_peer to={peer}"))
+    }
+
+    fn transfer(&self, flows: &[Flow<'_>]) -> Result<()> {
+        let done = || -> Result<u64> {
+            self.guests
+                .iter()
+                .map(|guest| Self::stat(guest, "transfers_done"))
+                .sum()
+        };
+        let before = done()?;
+        run_together(flows.iter().map(|flow| (flow.from, flow_command(flow, 30))))?;
+        let ended = done()? - before;
+        let wanted: u64 = flows.iter().map(|flow| flow.transfer.count()).sum();
+        ensure!(ended == wanted, "{ended} transfers ended, not {wanted}");
+        Ok(())
+    }
+
+    fn start_load(&self, flows: &[Flow<'_>]) -> Result<()> {
+        for guest in self.guests {
+            guest.run(&format!(": >{LOAD_FLAG}"))?;
+            for flow in flows.iter().filter(|flow| flow.from.name == guest.name) {
+                let command = flow_command(flow, 2);
+                let repeat = format!("while [ -e {LOAD_FLAG} ]; do {command} || break; done");
+                self.loads.borrow_mut().push(guest.spawn(&repeat)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn stop_traffic(&self) -> Result<()> {
+        for guest in self.guests {
+            guest.run(&format!("rm -f {LOAD_FLAG}"))?;
+        }
+        self.loads
+            .take()
+            .into_iter()
+            .try_for_each(|job| job.finish().map(drop))
+    }
+
+    fn hold(&self, guest: &Guest) -> Result<()> {
+        control(guest, "hold")
+    }
+
+    fn held(&self, guest: &Guest) -> Result<u64> {
+        Self::stat(guest, "receives_held")
+    }
+
+    fn release(&self, guest: &Guest) -> Result<()> {
+        control(guest, "release")
+    }
+
+    fn errors(&self, guest: &Guest) -> Result<Counters> {
+        let stats = stats(guest)?;
+        [
+            "messages_failed",
+            "wrong_bytes",
+            "headers_refused",
+            "peer_down",
+            "violations",
+        ]
+        .into_iter()
+        .map(|key| Ok((key.to_owned(), counter(&stats, key)?)))
+        .collect()
+    }
+
+    fn timeouts(&self, guest: &Guest) -> Result<u64> {
+        let stats = stats(guest)?;
+        let local_remote_network = ["health_6", "health_9", "health_10"];
+        Ok(local_remote_network
+            .iter()
+            .filter_map(|key| stats.get(*key))
+            .sum())
+    }
+}

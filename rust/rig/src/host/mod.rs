@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a scenario can ask of the LNet that hosts the driver.
+
+mod lst;
+mod lustre;
+mod minilnet;
+
+pub use lustre::Lustre;
+pub use minilnet::Minilnet;
+
+use crate::guest::Guest;
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+
+pub const MIB: u32 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Nid {
+    pub address: Ipv4Addr,
+    pub net: u32,
+}
+
+impl Nid {
+    /// The guest's NID on net 0.
+    pub fn of(guest: &Guest) -> Self {
+        Self {
+            address: guest.address,
+            net: 0,
+        }
+    }
+}
+
+impl fmt::Display for Nid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.net {
+            0 => write!(f, "{}@o2ib", self.address),
+            net => write!(f, "{}@o2ib{net}", self.address),
+        }
+    }
+}
+
+/// The LNet operation that carries the data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Op {
+    Put,
+    Get,
+}
+
+/// A run of like PUTs or GETs, with verified contents.
+#[derive(Clone, Debug)]
+pub struct Transfer {
+    pub op: Op,
+    pub size: u32,
+    pub concurrency: u32,
+    /// How many times each of the concurrent streams repeats.
+    pub rounds: u32,
+    /// Further keys for minilnet's command.
+    pub options: String,
+}
+
+impl Transfer {
+    pub fn new(op: Op, size: u32) -> Self {
+        Self {
+            op,
+            size,
+            concurrency: 1,
+            rounds: 1,
+            options: String::new(),
+        }
+    }
+
+    pub fn repeat(self, concurrency: u32, rounds: u32) -> Self {
+        Self {
+            concurrency,
+            rounds,
+            ..self
+        }
+    }
+
+    pub fn with(self, options: impl Into<String>) -> Self {
+        Self {
+            options: options.into(),
+            ..self
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        u64::from(self.concurrency) * u64::from(self.rounds)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.count() * u64::from(self.size)
+    }
+}
+
+/// A transfer whose PUTs or GETs `from` sends to `to`.
+pub struct Flow<'a> {
+    pub from: &'a Guest,
+    pub to: &'a Guest,
+    pub transfer: &'a Transfer,
+}
+
+pub type Counters = BTreeMap<String, u64>;
+
+/// An LNet, on both guests. Methods without a net number mean net 0.
+pub trait Host {
+    fn load(&self, guest: &Guest) -> Result<()>;
+    /// Fails if the host has seen the driver misbehave.
+    fn unload(&self, guest: &Guest) -> Result<()>;
+
+    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()>;
+    fn net_del_command(&self, net: u32) -> String;
+    /// The value that the driver settled on.
+    fn peer_credits(&self, guest: &Guest) -> Result<u64>;
+
+    /// A shell command that succeeds if `to` answers within `seconds`.
+    fn ping_command(&self, to: Nid, seconds: u32) -> String;
+    /// The NIDs of the driver's peers.
+    fn peers(&self, guest: &Guest) -> Result<Vec<String>>;
+    /// The peer's NID for each of the driver's connections.
+    fn connections(&self, guest: &Guest) -> Result<Vec<String>>;
+    fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()>;
+    fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()>;
+
+    /// Runs the flows at once, and fails unless all of their messages arrived intact.
+    fn transfer(&self, flows: &[Flow<'_>]) -> Result<()>;
+    /// Repeats each flow until it fails, or until [`Host::stop_traffic`].
+    fn start_load(&self, flows: &[Flow<'_>]) -> Result<()>;
+    /// Stops everything that sends, so that a net can go away.
+    fn stop_traffic(&self) -> Result<()>;
+
+    /// Leaves requests that arrive from now on unanswered: at least every GET.
+    fn hold(&self, guest: &Guest) -> Result<()>;
+    fn held(&self, guest: &Guest) -> Result<u64>;
+    fn release(&self, guest: &Guest) -> Result<()>;
+
+    /// Every counter that only a failure moves.
+    fn errors(&self, guest: &Guest) -> Result<Counters>;
+    /// Messages that the driver ended with one of the health statuses for a timeout.
+    fn timeouts(&self, guest: &Guest) -> Result<u64>;
+}
+
+/// Collects the lines of the form `key: number`.
+fn parse_counters(text: &str) -> Counters {
+    text.lines()
+        .filter_map(|line| {
+            let (key, value) = line.split_once(':')?;
+            Some((key.trim().to_owned(), value.trim().parse().ok()?))
+        })
+        .collect()
+}
+
+/// A counter that must exist.
+pub fn counter(counters: &Counters, key: &str) -> Result<u64> {
+    let missing = || anyhow::anyhow!("no counter {key} in {counters:?}");
+    counters.get(key).copied().ok_or_else(missing)
+}

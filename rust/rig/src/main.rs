@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Boots pairs of QEMU guests and runs the driver in them. See `Documentation/testing.md`.
+
+mod bed;
+mod capture;
+mod demo;
+mod guest;
+mod host;
+mod node;
+mod pairing;
+mod scenarios;
+mod shell;
+mod suite;
+mod wire;
+
+use anyhow::{bail, Context, Result};
+use clap::{Parser, ValueEnum};
+use guest::{Arch, Provider, Spec};
+use node::Setup;
+use pairing::Pairing;
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Action {
+    /// Run scenarios
+    Test,
+    /// Print the scenarios' names
+    List,
+    /// Move verified data and show the driver's log
+    Demo,
+    /// Type in the guests
+    Shell,
+    /// Save one of each of the C driver's messages
+    Capture,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Accel {
+    /// KVM if a guest boots with it, else emulation
+    Auto,
+    Kvm,
+    Tcg,
+}
+
+/// Runs ko2iblnd in QEMU guests. scripts/rig.sh builds what it needs and supplies the paths.
+#[derive(Parser)]
+struct Options {
+    action: Action,
+    /// Select the scenarios whose names contain any of these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// Include the C driver against itself
+    #[arg(long)]
+    baseline: bool,
+    /// A Lustre tree that was built for the guests' kernel
+    #[arg(long)]
+    lustre: Option<PathBuf>,
+    /// Print the module builds that the action needs, and stop
+    #[arg(long)]
+    print_builds: bool,
+    /// Where logs and captures go
+    #[arg(long, default_value = "build")]
+    output: PathBuf,
+    /// Pairs of guests to run at once
+    #[arg(long, default_value = "2")]
+    jobs: NonZeroUsize,
+
+    /// The kernel's build directory
+    #[arg(long)]
+    kernel: Option<PathBuf>,
+    /// The directory that holds the module builds
+    #[arg(long)]
+    modules: Option<PathBuf>,
+    #[arg(long, default_value = "x86_64")]
+    arch: Arch,
+    /// The root file system, with /bin/busybox and iproute2
+    #[arg(long, default_value = "/")]
+    root: PathBuf,
+    #[arg(long, default_value = "rxe")]
+    provider: Provider,
+    #[arg(long, default_value = "auto")]
+    accel: Accel,
+    #[arg(long, default_value_t = 2)]
+    cpus: u32,
+    /// MiB for each guest
+    #[arg(long, default_value_t = 1024)]
+    memory: u32,
+    /// Multiply every time limit
+    #[arg(long, default_value_t = 1)]
+    patience: u32,
+    /// Print every guest command, its time and its output
+    #[arg(long)]
+    verbose: bool,
+
+    /// Guest b's, if it differs
+    #[arg(long)]
+    b_kernel: Option<PathBuf>,
+    /// Guest b's, if it differs
+    #[arg(long)]
+    b_modules: Option<PathBuf>,
+    /// Guest b's, if it differs
+    #[arg(long)]
+    b_arch: Option<Arch>,
+    /// Guest b's, if it differs
+    #[arg(long)]
+    b_root: Option<PathBuf>,
+}
+
+impl Options {
+    fn specs(&self, logs: &Path) -> Result<[Spec; 2]> {
+        let a = Spec {
+            arch: self.arch,
+            kernel: self.kernel.clone().context("--kernel is required")?,
+            root: self.root.clone(),
+            provider: self.provider,
+            modules: self.modules.clone().context("--modules is required")?,
+            cpus: self.cpus,
+            memory: self.memory,
+            kvm: false,
+            patience: self.patience,
+            verbose: self.verbose,
+        };
+        let b = Spec {
+            arch: self.b_arch.unwrap_or(a.arch),
+            kernel: self.b_kernel.as_ref().unwrap_or(&a.kernel).clone(),
+            root: self.b_root.as_ref().unwrap_or(&a.root).clone(),
+            modules: self.b_modules.as_ref().unwrap_or(&a.modules).clone(),
+            ..a.clone()
+        };
+
+        let mut specs = [a, b];
+        let native = specs.iter().find(|spec| spec.arch.is_native());
+        let kvm = match self.accel {
+            Accel::Auto => native.is_some_and(|spec| bed::kvm_works(spec, &logs.join("kvm"))),
+            accel => accel == Accel::Kvm,
+        };
+        eprintln!(
+            "==> Booting guests, {}",
+            if kvm { "with KVM" } else { "emulated" }
+        );
+        for spec in &mut specs {
+            spec.kvm = kvm && spec.arch.is_native();
+        }
+        Ok(specs)
+    }
+
+    fn list(&self) -> Result<()> {
+        for case in suite::select(&self.only, self.baseline, None)? {
+            println!("{}", case.name);
+        }
+        Ok(())
+    }
+
+    fn test(&self) -> Result<ExitCode> {
+        let cases = suite::select(&self.only, self.baseline, self.lustre.as_deref())?;
+        if self.print_builds {
+            let runnable = cases.iter().filter(|case| case.reason_to_skip().is_none());
+            print_builds(runnable.map(|case| case.setup));
+            return Ok(ExitCode::SUCCESS);
+        }
+        let logs = self.output.join("logs");
+        let passed = suite::run(&cases, &self.specs(&logs)?, self.jobs.get(), &logs);
+        Ok(if passed {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
+    }
+
+    /// Runs `body` on one pair of guests.
+    fn once(
+        &self,
+        title: &str,
+        body: impl FnOnce(&node::Node<'_>, &node::Node<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let pairing = match (self.action, &self.lustre) {
+            (Action::Capture, None) => bail!("capturing needs the C driver: set LUSTRE"),
+            (_, None) => Pairing::MINILNET,
+            (action, _) if action == Action::Capture || self.baseline => Pairing::BASELINE,
+            _ => Pairing::RUST_C,
+        };
+        let setup = Setup {
+            pairing,
+            hooks: false,
+            lustre: self.lustre.as_deref(),
+        };
+        if self.print_builds {
+            print_builds([setup].into_iter());
+            return Ok(());
+        }
+        let logs = self.output.join("logs").join(title);
+        let run = |specs| {
+            let guests = bed::boot(&specs, &logs)?;
+            match self.action {
+                // The user may leave the guests in any state.
+                Action::Shell => setup.run_without_teardown(&guests, title, body),
+                _ => setup.run(&guests, title, body),
+            }
+        };
+        run(self.specs(&logs)?)
+            .with_context(|| format!("{title} (console logs: {})", logs.display()))
+    }
+}
+
+fn print_builds<'a>(setups: impl Iterator<Item = Setup<'a>>) {
+    let builds: BTreeSet<_> = setups
+        .filter_map(|setup| setup.pairing.build(setup.hooks))
+        .collect();
+    for build in builds {
+        println!("{build}");
+    }
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let captures = options.output.join("captures");
+    let done = |()| ExitCode::SUCCESS;
+    let result = match options.action {
+        Action::Test => options.test(),
+        Action::List => options.list().map(done),
+        Action::Demo => options.once("demo", demo::run).map(done),
+        Action::Shell => options.once("shell", shell::run).map(done),
+        Action::Capture => options
+            .once("capture", |a, b| capture::run(a, b, &captures))
+            .map(done),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A guest with an LNet and a driver: what a scenario is written against.
+
+use crate::guest::{run_together, Guest};
+use crate::host::{Flow, Host, Lustre, Minilnet, Nid, Op, Transfer};
+use crate::pairing::{Driver, Lnet, Pairing};
+use anyhow::{ensure, Context, Result};
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::Duration;
+
+const RUST_DESCRIPTION: &[u8] = b"description=LNet RDMA network driver, in Rust\0";
+/// Starts the Rust driver's log lines. The C driver's start with "LNet".
+const RUST_PREFIX: &str = "] ko2iblnd: ";
+
+pub struct Node<'a> {
+    pub guest: &'a Guest,
+    pub host: &'a dyn Host,
+    pub driver: Driver,
+    module: PathBuf,
+    loaded: Cell<bool>,
+    nets: RefCell<Vec<u32>>,
+}
+
+/// What to load on a pair of guests.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub pairing: Pairing,
+    /// Use the Rust driver's build with test hooks.
+    pub hooks: bool,
+    pub lustre: Option<&'a Path>,
+}
+
+impl Setup<'_> {
+    /// Loads LNet, runs `body`, and checks that everything then comes down cleanly.
+    ///
+    /// After an error the guests are in no known state.
+    pub fn run(
+        self,
+        guests: &[Guest; 2],
+        title: &str,
+        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let result = self.run_without_teardown(guests, title, |a, b| {
+            let resources = [a.guest.rdma_resources()?, b.guest.rdma_resources()?];
+            body(a, b)?;
+            a.down_with(b)?;
+            a.finish(&resources[0])?;
+            b.finish(&resources[1])
+        });
+        if result.is_err() {
+            guests.iter().for_each(Guest::show_blocked_tasks);
+            // That, and the rest of any kernel report, is still on its way to the console.
+            sleep(Duration::from_secs(1));
+        }
+        result
+    }
+
+    pub fn run_without_teardown(
+        self,
+        guests: &[Guest; 2],
+        title: &str,
+        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let build = self.pairing.build(self.hooks).unwrap_or_default();
+        let tree = || self.lustre.context("this needs Lustre: set LUSTRE");
+        let host: Box<dyn Host> = match self.pairing.lnet {
+            Lnet::Mini => Box::new(Minilnet::new(guests, build)),
+            Lnet::Real => Box::new(Lustre::new(guests, tree()?)),
+        };
+
+        let mut nodes = Vec::new();
+        for (guest, driver) in guests.iter().zip(self.pairing.drivers) {
+            let module = match driver {
+                Driver::Rust => guest.spec.modules.join(build).join("ko2iblnd.ko"),
+                Driver::C => Lustre::c_driver(tree()?),
+            };
+            guest.begin_log(title)?;
+            host.load(guest)?;
+            nodes.push(Node::new(guest, &*host, driver, module)?);
+        }
+        body(&nodes[0], &nodes[1])
+    }
+}
+
+impl<'a> Node<'a> {
+    fn new(guest: &'a Guest, host: &'a dyn Host, driver: Driver, module: PathBuf) -> Result<Self> {
+        let path = module.display();
+        let bytes = fs::read(&module).with_context(|| format!("read {path}"))?;
+        let is_rust = bytes
+            .windows(RUST_DESCRIPTION.len())
+            .any(|text| text == RUST_DESCRIPTION);
+        ensure!(
+            is_rust == (driver == Driver::Rust),
+            "{path} is not the {driver:?} driver"
+        );
+        Ok(Self {
+            guest,
+            host,
+            driver,
+            module,
+            loaded: Cell::new(false),
+            nets: RefCell::default(),
+        })
+    }
+
+    pub fn nid(&self) -> Nid {
+        Nid::of(self.guest)
+    }
+
+    pub fn load_driver(&self, parameters: &str) -> Result<()> {
+        self.guest.insmod(&self.module, parameters)?;
+        self.loaded.set(true);
+        Ok(())
+    }
+
+    pub fn net_add(&self, net: u32) -> Result<()> {
+        self.host.net_add(self.guest, net, "eth0")?;
+        self.nets.borrow_mut().push(net);
+        Ok(())
+    }
+
+    pub fn net_del(&self, net: u32) -> Result<()> {
+        self.nets.borrow_mut().retain(|&other| other != net);
+        self.guest.run(&self.host.net_del_command(net)).map(drop)
+    }
+
+    /// Loads the driver with these module parameters, and starts net 0.
+    pub fn up(&self, parameters: &str) -> Result<()> {
+        self.load_driver(parameters)?;
+        self.net_add(0)
+    }
+
+    /// Deletes every net and unloads the driver.
+    pub fn down(&self) -> Result<()> {
+        self.guest.run(&self.take_down_command()).map(drop)
+    }
+
+    /// Stops all traffic, and takes this node and `peer` down at the same time.
+    pub fn down_with(&self, peer: &Node<'_>) -> Result<()> {
+        self.host.stop_traffic()?;
+        run_together([
+            (self.guest, self.take_down_command()),
+            (peer.guest, peer.take_down_command()),
+        ])
+    }
+
+    /// Loses all state without a word to the peer, and comes back with LNet and no driver.
+    pub fn crash(&self) -> Result<()> {
+        self.nets.take();
+        self.loaded.take();
+        self.guest.reset()?;
+        self.host.load(self.guest)
+    }
+
+    /// The command that undoes [`Node::up`], which the caller must run.
+    fn take_down_command(&self) -> String {
+        let nets = self.nets.take().into_iter();
+        let mut steps: Vec<_> = nets.map(|net| self.host.net_del_command(net)).collect();
+        if self.loaded.take() {
+            steps.push("rmmod ko2iblnd".to_owned());
+        }
+        steps.push("[ ! -e /sys/module/ko2iblnd ]".to_owned());
+        steps.join("; ")
+    }
+
+    /// Unloads LNet, and checks what is left and which driver it was that ran.
+    fn finish(&self, resources: &str) -> Result<()> {
+        self.host.unload(self.guest)?;
+        let (name, left) = (self.guest.name, self.guest.rdma_resources()?);
+        ensure!(
+            left == resources,
+            "{name}: RDMA resources went from {resources:?} to {left:?}"
+        );
+        ensure!(
+            self.rust_log()?.is_empty() == (self.driver == Driver::C),
+            "{name}: the kernel log is not that of the {:?} driver",
+            self.driver
+        );
+        Ok(())
+    }
+
+    /// What the Rust driver has logged in this scenario.
+    pub fn rust_log(&self) -> Result<Vec<String>> {
+        let mut log = self.guest.log()?;
+        log.retain(|line| line.contains(RUST_PREFIX) && !line.contains("taint"));
+        Ok(log)
+    }
+
+    pub fn ping_command(&self, to: Nid) -> String {
+        self.host.ping_command(to, self.guest.seconds(20))
+    }
+
+    pub fn ping(&self, peer: &Node<'_>) -> Result<()> {
+        self.guest.run(&self.ping_command(peer.nid())).map(drop)
+    }
+
+    /// Has this node and `peer` ping each other at the same time.
+    pub fn ping_each_other(&self, peer: &Node<'_>) -> Result<()> {
+        run_together([
+            (self.guest, self.ping_command(peer.nid())),
+            (peer.guest, peer.ping_command(self.nid())),
+        ])
+    }
+
+    /// Whether a ping that may well fail is answered.
+    pub fn reaches(&self, to: Nid) -> Result<bool> {
+        let command = self.host.ping_command(to, self.guest.seconds(2));
+        Ok(self.guest.try_run(&command)?.success)
+    }
+
+    /// Pings until it works, as the first after a fault may go to a dead connection.
+    pub fn reconnect(&self, peer: &Node<'_>) -> Result<()> {
+        self.guest
+            .wait_until("the peer answered again", || self.reaches(peer.nid()))
+    }
+
+    pub fn connections_to(&self, peer: &Node<'_>) -> Result<usize> {
+        let nid = peer.nid().to_string();
+        Ok(self
+            .host
+            .connections(self.guest)?
+            .iter()
+            .filter(|other| **other == nid)
+            .count())
+    }
+
+    pub fn wait_for_connections(&self, peer: &Node<'_>, count: usize) -> Result<()> {
+        let what = format!("it had {count} connections to {}", peer.guest.name);
+        self.guest
+            .wait_until(&what, || Ok(self.connections_to(peer)? == count))
+    }
+
+    pub fn disconnect(&self, peer: &Node<'_>) -> Result<()> {
+        self.host.disconnect(self.guest, peer.nid())
+    }
+
+    pub fn flow<'t>(&'t self, peer: &'t Node<'_>, transfer: &'t Transfer) -> Flow<'t> {
+        Flow {
+            from: self.guest,
+            to: peer.guest,
+            transfer,
+        }
+    }
+
+    /// Runs transfers to `peer` one after another. No error counter of either node may move.
+    pub fn transfer(&self, peer: &Node<'_>, transfers: &[Transfer]) -> Result<()> {
+        self.without_errors(peer, || {
+            transfers.iter().try_for_each(|transfer| {
+                let context = || format!("{transfer:?} from {}", self.guest.name);
+                self.host
+                    .transfer(&[self.flow(peer, transfer)])
+                    .with_context(context)
+            })
+        })
+    }
+
+    /// Runs transfers to and from `peer`, all at once. No error counter of either node may move.
+    pub fn exchange(&self, peer: &Node<'_>, transfers: &[Transfer]) -> Result<()> {
+        let both_ways = |transfer| [self.flow(peer, transfer), peer.flow(self, transfer)];
+        let flows: Vec<_> = transfers.iter().flat_map(both_ways).collect();
+        self.without_errors(peer, || self.host.transfer(&flows))
+    }
+
+    /// Shows that PUTs and GETs work by RDMA in both directions.
+    pub fn verify(&self, peer: &Node<'_>) -> Result<()> {
+        self.exchange(
+            peer,
+            &[Op::Put, Op::Get].map(|op| Transfer::new(op, 16384).repeat(4, 2)),
+        )
+    }
+
+    /// Starts an endless mix of small and bulk transfers to `peer`, and waits until it flows.
+    pub fn start_load(&self, peer: &Node<'_>) -> Result<()> {
+        let mix = [(Op::Put, 65536), (Op::Get, 65536), (Op::Put, 1024)]
+            .map(|(op, size)| Transfer::new(op, size).repeat(4, 16));
+        self.host
+            .start_load(&mix.each_ref().map(|transfer| self.flow(peer, transfer)))?;
+        self.guest.wait_for_traffic()
+    }
+
+    /// Fails if `action` moves an error counter of either node.
+    pub fn without_errors(
+        &self,
+        peer: &Node<'_>,
+        action: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let read = || anyhow::Ok([self.host.errors(self.guest)?, peer.host.errors(peer.guest)?]);
+        let before = read()?;
+        action()?;
+        for ((node, before), after) in [self.guest, peer.guest].iter().zip(before).zip(read()?) {
+            let moved: Vec<_> = after
+                .iter()
+                .filter(|&(key, n)| before.get(key) != Some(n))
+                .collect();
+            ensure!(
+                moved.is_empty(),
+                "{}: error counters moved to {moved:?}",
+                node.name
+            );
+        }
+        Ok(())
+    }
+}

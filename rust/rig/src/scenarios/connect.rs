@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making, refusing and closing connections.
+
+use super::{connect, Scenario, Scope};
+use crate::host::{Nid, Op, Transfer};
+use crate::node::Node;
+use crate::wire::Kind;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("ping", Scope::All, ping),
+    Scenario::new("connect-to-self", Scope::OneNode, to_self),
+    Scenario::new("connect-simultaneously", Scope::All, simultaneously),
+    Scenario::new("connect-no-listener", Scope::All, no_listener),
+    Scenario::new("connect-wrong-net", Scope::All, wrong_net),
+    Scenario::new("connect-with-more-credits", Scope::All, |a, b| {
+        unequal_credits(a, 32, b, 8)
+    }),
+    Scenario::new("connect-with-fewer-credits", Scope::All, |a, b| {
+        unequal_credits(a, 8, b, 32)
+    }),
+    Scenario::new("connect-four-per-peer", Scope::All, four_per_peer),
+    Scenario::new(
+        "disconnect-and-reconnect",
+        Scope::All,
+        disconnect_and_reconnect,
+    ),
+];
+
+fn ping(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    a.without_errors(b, || {
+        a.ping(b)?;
+        b.ping(a)
+    })?;
+    for (node, peer) in [(a, b), (b, a)] {
+        let expected = [peer.nid().to_string()];
+        let peers = node.host.peers(node.guest)?;
+        let connections = node.host.connections(node.guest)?;
+        ensure!(
+            peers == expected && connections == expected,
+            "{} lists peers {peers:?} and connections {connections:?}",
+            node.guest.name
+        );
+    }
+    Ok(())
+}
+
+fn to_self(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    a.without_errors(b, || a.ping(a))?;
+    ensure!(
+        a.connections_to(a)? > 0,
+        "the ping did not go through the driver"
+    );
+    a.transfer(
+        a,
+        &[Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 2)),
+    )
+}
+
+fn simultaneously(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    // With addresses resolved, each request leaves long before the other's arrives.
+    a.guest.run(&format!("ping -c 1 {}", b.guest.address))?;
+    for node in [a, b] {
+        node.guest.impair("delay 600ms")?;
+    }
+    let seen = a
+        .guest
+        .record(|| a.without_errors(b, || a.ping_each_other(b)))?;
+    for node in [a, b] {
+        node.guest.repair()?;
+        let asked = seen
+            .iter()
+            .any(|m| m.kind == Kind::ConnReq && m.from == node.guest.address);
+        ensure!(
+            asked,
+            "{} sent no request, so there was no race",
+            node.guest.name
+        );
+    }
+    a.verify(b)?;
+    let counts = (a.connections_to(b)?, b.connections_to(a)?);
+    ensure!(
+        matches!(counts, (1, 1) | (2, 2)),
+        "the nodes have {counts:?} connections"
+    );
+    Ok(())
+}
+
+fn no_listener(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    let (rejects, errors) = (b.guest.cm_sent("rej")?, a.host.errors(a.guest)?);
+    ensure!(!a.reaches(b.nid())?, "a node without a driver answered");
+    ensure!(b.guest.cm_sent("rej")? > rejects, "no request was rejected");
+    ensure!(
+        a.host.errors(a.guest)? != errors,
+        "the driver failed no message"
+    );
+
+    b.up("")?;
+    a.reconnect(b)
+}
+
+fn wrong_net(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const FATAL: u8 = 3;
+
+    a.load_driver("")?;
+    a.net_add(1)?;
+    b.up("")?;
+    let on_net_1 = Nid { net: 1, ..b.nid() };
+    let seen = b.guest.record(|| {
+        ensure!(
+            !a.reaches(on_net_1)?,
+            "b answered on a net that it is not on"
+        );
+        Ok(())
+    })?;
+    let reasons: Vec<_> = seen
+        .iter()
+        .filter_map(|message| message.reject_reason())
+        .collect();
+    ensure!(
+        reasons.first() == Some(&FATAL),
+        "b rejected with reasons {reasons:?}"
+    );
+    ensure!(
+        b.host.connections(b.guest)?.is_empty(),
+        "b kept a connection"
+    );
+
+    // Both of b's nets now share one address, and so one listener.
+    b.net_add(1)?;
+    a.guest
+        .wait_until("b answered on net 1", || a.reaches(on_net_1))
+}
+
+fn unequal_credits(a: &Node<'_>, of_a: u64, b: &Node<'_>, of_b: u64) -> Result<()> {
+    for (node, credits) in [(a, of_a), (b, of_b)] {
+        node.up(&format!("peer_credits={credits}"))?;
+        let shown = node.host.peer_credits(node.guest)?;
+        ensure!(shown == credits, "peer_credits is {shown}, not {credits}");
+    }
+    a.without_errors(b, || a.ping(b))?;
+    a.exchange(
+        b,
+        &[Op::Put, Op::Get].map(|op| Transfer::new(op, 8192).repeat(32, 2)),
+    )
+}
+
+fn four_per_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "conns_per_peer=4")?;
+    a.wait_for_connections(b, 4)?;
+    b.wait_for_connections(a, 4)?;
+    a.exchange(
+        b,
+        &[Op::Put, Op::Get].map(|op| Transfer::new(op, 8192).repeat(16, 2)),
+    )?;
+    ensure!(a.connections_to(b)? == 4, "the connections did not last");
+    Ok(())
+}
+
+fn disconnect_and_reconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let closed = || {
+        a.wait_for_connections(b, 0)?;
+        b.wait_for_connections(a, 0)
+    };
+    a.without_errors(b, || {
+        let requests = a.guest.cm_sent("dreq")?;
+        a.disconnect(b)?;
+        closed()?;
+        ensure!(
+            a.guest.cm_sent("dreq")? > requests,
+            "a sent no disconnect request"
+        );
+        b.ping(a)?;
+
+        a.host.del_peer(a.guest, b.nid())?;
+        closed()?;
+        ensure!(
+            a.host.peers(a.guest)?.is_empty(),
+            "a still lists its deleted peer"
+        );
+        a.ping(b)
+    })?;
+    a.verify(b)
+}

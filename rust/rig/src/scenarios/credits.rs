@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! NOOPs, as carriers of credits and as keepalives.
+
+use super::{connect, Scenario, Scope};
+use crate::host::{Lustre, Minilnet};
+use crate::node::Node;
+use crate::wire::{Kind, Message};
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("one-way-traffic", Scope::Minilnet, burst_of_acks),
+    Scenario::new("one-way-traffic", Scope::Lustre, unanswered_pings),
+    Scenario::new("keepalive", Scope::All, keepalive),
+];
+
+const CREDITS: u64 = 8;
+
+fn noops<'a>(seen: &'a [Message], node: &Node<'_>) -> impl Iterator<Item = &'a Message> {
+    let address = node.guest.address;
+    seen.iter()
+        .filter(move |message| message.kind == Kind::Noop && message.from == address)
+}
+
+fn expect_credits_in_noops(seen: &[Message], node: &Node<'_>) -> Result<()> {
+    let returned = noops(seen, node).any(|noop| noop.credits() > 0);
+    ensure!(returned, "{} returned no credit in a NOOP", node.guest.name);
+    Ok(())
+}
+
+/// b spends every credit on ACKs when a has nothing left to send, and then needs another.
+fn burst_of_acks(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for node in [a, b] {
+        node.up(&format!("keepalive=0 peer_credits={CREDITS}"))?;
+    }
+    b.host.hold(b.guest)?;
+    let puts = format!(
+        "put to={} size=8 count={CREDITS} concurrency={CREDITS}",
+        b.nid()
+    );
+    let puts = a.guest.spawn(&Minilnet::command(&puts))?;
+    b.guest
+        .wait_until("it held every PUT", || Ok(b.host.held(b.guest)? == CREDITS))?;
+    let seen = a.guest.record(|| {
+        b.host.release(b.guest)?;
+        puts.finish()?;
+        b.ping(a)
+    })?;
+    expect_credits_in_noops(&seen, a)
+}
+
+/// a sends twice as many messages as it has credits, and b's LNet answers none.
+fn unanswered_pings(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, &format!("keepalive=0 peer_credits={CREDITS}"))?;
+    Lustre::discard(b.guest, a.nid(), Lustre::PING_PORTAL)?;
+    let count = 2 * CREDITS;
+    let goal = Lustre::stat(b.guest, "drop_count")? + count;
+    let ping = a.host.ping_command(b.nid(), 1);
+    let seen = a.guest.record(|| {
+        a.guest
+            .run(&format!("for i in $(seq {count}); do {ping} & done; wait"))?;
+        b.guest.wait_until("every ping arrived", || {
+            Ok(Lustre::stat(b.guest, "drop_count")? >= goal)
+        })
+    })?;
+    Lustre::stop_discarding(b.guest)?;
+    expect_credits_in_noops(&seen, b)?;
+    a.ping(b)
+}
+
+/// On an idle connection a, with `keepalive=1`, sends NOOPs, and b, with 0, sends nothing.
+fn keepalive(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // The C driver looks at a connection four times in each timeout.
+    let timeout = a.guest.seconds(4);
+    a.up(&format!("keepalive=1 timeout={timeout}"))?;
+    b.up(&format!("keepalive=0 timeout={timeout}"))?;
+    a.ping(b)?;
+    let sent_two = || Ok(noops(&a.guest.recorded()?, a).count() >= 2);
+    let seen = a.guest.record(|| {
+        a.without_errors(b, || a.guest.wait_until("it sent two keepalives", sent_two))
+    })?;
+    ensure!(noops(&seen, b).count() == 0, "b sent a keepalive");
+    ensure!(a.connections_to(b)? == 1, "the idle connection closed");
+    Ok(())
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Losing the peer or the connection at a bad moment, and recovering.
+
+use super::{connect, Scenario, Scope};
+use crate::node::Node;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("peer-restart", Scope::All, peer_restart),
+    Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load),
+    Scenario::new(
+        "receives-held-past-disconnect",
+        Scope::All,
+        held_past_disconnect,
+    ),
+    Scenario::new("timeout-silent-peer", Scope::All, silent_peer),
+    Scenario::new("timeout-dead-link", Scope::All, dead_link),
+    Scenario::new("net-del-under-load", Scope::All, net_del_under_load),
+];
+
+fn short_timeout(node: &Node<'_>) -> String {
+    format!("timeout={}", node.guest.seconds(3))
+}
+
+/// Stops the load, and shows that the nodes work as before.
+fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.host.stop_traffic()?;
+    a.reconnect(b)?;
+    b.reconnect(a)?;
+    a.verify(b)
+}
+
+/// b goes away unheard and returns with a new incarnation, while a still has the old connection.
+fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    b.crash()?;
+    ensure!(a.connections_to(b)? == 1, "a noticed too soon");
+
+    b.up("")?;
+    b.ping(a)?;
+    a.ping(b)?;
+    a.wait_for_connections(b, 1)?;
+    a.verify(b)
+}
+
+fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    for (node, peer) in [(a, b), (b, a)] {
+        a.start_load(b)?;
+        let closes = node.guest.cm_sent("dreq")?;
+        node.disconnect(peer)?;
+        node.guest.wait_until("it closed the connection", || {
+            Ok(node.guest.cm_sent("dreq")? > closes)
+        })?;
+        a.reconnect(b)?;
+    }
+    recover(a, b)
+}
+
+fn held_past_disconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    a.start_load(b)?;
+    b.host.hold(b.guest)?;
+    b.guest
+        .wait_until("it held a receive", || Ok(b.host.held(b.guest)? > 0))?;
+
+    let errors = a.host.errors(a.guest)?;
+    b.disconnect(a)?;
+    a.guest.wait_until("its requests failed", || {
+        Ok(a.host.errors(a.guest)? != errors)
+    })?;
+    ensure!(b.host.held(b.guest)? > 0, "b let go of its receives");
+    b.host.release(b.guest)?;
+    recover(a, b)
+}
+
+/// b's adapter acknowledges everything, but its LNet answers nothing: only the driver can notice.
+fn silent_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up(&short_timeout(a))?;
+    b.up("")?;
+    a.start_load(b)?;
+    let (timeouts, closes) = (a.host.timeouts(a.guest)?, a.guest.cm_sent("dreq")?);
+    b.host.hold(b.guest)?;
+    a.guest.wait_until("a message timed out", || {
+        Ok(a.host.timeouts(a.guest)? > timeouts)
+    })?;
+    ensure!(a.guest.cm_sent("dreq")? > closes, "a kept the connection");
+    b.host.release(b.guest)?;
+    recover(a, b)
+}
+
+fn dead_link(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, &short_timeout(a))?;
+    let errors = a.host.errors(a.guest)?;
+    b.guest.impair("loss 100%")?;
+    ensure!(!a.reaches(b.nid())?, "b answered over a dead link");
+    a.wait_for_connections(b, 0)?;
+    a.guest.wait_until("the ping's message failed", || {
+        Ok(a.host.errors(a.guest)? != errors)
+    })?;
+    b.guest.repair()?;
+    recover(a, b)
+}
+
+fn net_del_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    a.start_load(b)?;
+    b.down()?;
+    a.wait_for_connections(b, 0)?;
+    b.up("")?;
+    recover(a, b)
+}

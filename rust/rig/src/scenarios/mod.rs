@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The scenarios. Each starts with LNet loaded on nodes a and b, and no driver.
+
+mod connect;
+mod credits;
+mod encoding;
+mod faults;
+mod lifecycle;
+mod transfer;
+
+use crate::node::Node;
+use crate::pairing::{Lnet, Pairing};
+use anyhow::Result;
+
+type Body = fn(&Node<'_>, &Node<'_>) -> Result<()>;
+
+/// The pairings that can express a scenario.
+#[derive(Clone, Copy)]
+enum Scope {
+    All,
+    /// Only minilnet can make its traffic.
+    Minilnet,
+    /// It uses fault rules that only Lustre's LNet has.
+    Lustre,
+    /// It is about one node, so mixing the drivers would show nothing new.
+    OneNode,
+    /// It needs the Rust driver on a node.
+    Rust,
+}
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub body: Body,
+    /// It needs the Rust driver's test hooks.
+    pub hooks: bool,
+    scope: Scope,
+}
+
+impl Scenario {
+    const fn new(name: &'static str, scope: Scope, body: Body) -> Self {
+        Self {
+            name,
+            body,
+            hooks: false,
+            scope,
+        }
+    }
+
+    const fn with_hooks(self) -> Self {
+        Self {
+            hooks: true,
+            ..self
+        }
+    }
+
+    pub fn suits(&self, pairing: Pairing) -> bool {
+        match self.scope {
+            Scope::All => true,
+            Scope::Minilnet => pairing.lnet == Lnet::Mini,
+            Scope::Lustre => pairing.lnet == Lnet::Real,
+            Scope::OneNode => pairing.drivers[0] == pairing.drivers[1],
+            Scope::Rust => pairing != Pairing::BASELINE,
+        }
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
+    [
+        connect::SCENARIOS,
+        transfer::SCENARIOS,
+        credits::SCENARIOS,
+        encoding::SCENARIOS,
+        faults::SCENARIOS,
+        lifecycle::SCENARIOS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+/// Brings up both nodes with the same module parameters, and has a connect to b.
+fn connect(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()> {
+    a.up(parameters)?;
+    b.up(parameters)?;
+    a.ping(b)
+}

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Moving data of every size and shape.
+
+use super::{connect, Scenario, Scope};
+use crate::host::{Lustre, Minilnet, Op, Transfer, MIB};
+use crate::node::Node;
+use crate::wire::Kind;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("put-sizes", Scope::All, |a, b| sizes(a, b, Op::Put)),
+    Scenario::new("get-sizes", Scope::All, |a, b| sizes(a, b, Op::Get)),
+    Scenario::new("two-way-load", Scope::All, two_way_load),
+    Scenario::new("odd-sizes", Scope::Minilnet, odd_sizes),
+    Scenario::new("odd-offsets", Scope::Minilnet, odd_offsets),
+    Scenario::new("gaps", Scope::Minilnet, gaps),
+    Scenario::new("truncated", Scope::Minilnet, truncated),
+    Scenario::new("indirect-get", Scope::Minilnet, indirect_get),
+    Scenario::new("unmatched", Scope::Minilnet, unmatched),
+    Scenario::new("unmatched", Scope::Lustre, discarded),
+];
+
+const OPS: [Op; 2] = [Op::Put, Op::Get];
+/// The largest payload that travels in the message itself.
+const IMMEDIATE: u32 = 3976;
+
+fn sizes(a: &Node<'_>, b: &Node<'_>, op: Op) -> Result<()> {
+    connect(a, b, "")?;
+    let mut transfers = Vec::new();
+    for size in [8, IMMEDIATE, 3984, 4096, 65536, MIB] {
+        let rounds = if size == MIB { 1 } else { 4 };
+        transfers.push(Transfer::new(op, size).repeat(1, 4 * rounds));
+        transfers.push(Transfer::new(op, size).repeat(32, rounds));
+    }
+    a.transfer(b, &transfers)
+}
+
+fn two_way_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let mix = OPS.map(|op| [1024, 65536].map(|size| Transfer::new(op, size).repeat(16, 4)));
+    a.exchange(b, mix.as_flattened())
+}
+
+/// A PUT and a GET of each size with each of the options.
+fn variants(sizes: &[u32], options: &[impl AsRef<str>]) -> Vec<Transfer> {
+    let mut transfers = Vec::new();
+    for &size in sizes {
+        for option in options {
+            transfers.extend(OPS.map(|op| Transfer::new(op, size).with(option.as_ref())));
+        }
+    }
+    transfers
+}
+
+fn odd_sizes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let mut transfers = Vec::new();
+    for transfer in variants(&[0, 1, IMMEDIATE + 1, 4097, 65535], &[""]) {
+        transfers.extend([transfer.clone().repeat(1, 4), transfer.repeat(32, 2)]);
+    }
+    a.transfer(b, &transfers)
+}
+
+fn odd_offsets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let options = [
+        "offset=1",
+        "remote_offset=4095",
+        "offset=4093 remote_offset=7",
+        "offset=333 skip=2 remote_offset=2049 remote_skip=3",
+    ];
+    a.transfer(
+        b,
+        &variants(&[1, IMMEDIATE, IMMEDIATE + 1, 65536, MIB], &options),
+    )
+}
+
+fn gaps(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let mut options = vec!["layout=gaps offset=5 skip=1 remote_layout=tiny".to_owned()];
+    for layout in ["gaps", "starts", "ends", "tiny"] {
+        options.extend([
+            format!("layout={layout}"),
+            format!("remote_layout={layout}"),
+        ]);
+    }
+    a.transfer(b, &variants(&[1000, 20001, MIB], &options))?;
+    let both = "layout=tiny remote_layout=gaps";
+    a.exchange(
+        b,
+        &OPS.map(|op| Transfer::new(op, 65536).repeat(16, 2).with(both)),
+    )
+}
+
+fn truncated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let mut transfers = variants(&[1000], &["limit=0", "limit=1", "limit=999"]);
+    let limits = [0, 1, IMMEDIATE, 4096, 12345, 65535].map(|limit| format!("limit={limit}"));
+    transfers.extend(variants(&[65536], &limits));
+    transfers.extend(variants(
+        &[65536],
+        &["limit=12345 layout=gaps remote_layout=tiny"],
+    ));
+    a.transfer(b, &transfers)
+}
+
+fn indirect_get(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let get = |size, options| Transfer::new(Op::Get, size).repeat(2, 2).with(options);
+    let mut transfers =
+        Vec::from([0, 1, IMMEDIATE, IMMEDIATE + 1, MIB].map(|n| get(n, "direct=0")));
+    transfers.push(get(65536, "direct=0 limit=12345"));
+    a.transfer(b, &transfers)?;
+    ensure!(
+        Minilnet::stat(a.guest, "rdma_replies")? == 0,
+        "a GET went as a GET_REQ"
+    );
+    ensure!(
+        Minilnet::stat(a.guest, "rdma_receives")? > 0,
+        "no REPLY came by RDMA"
+    );
+    Ok(())
+}
+
+/// More unmatched requests than there are credits leave the connection up and usable.
+fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let requests = a.guest.cm_sent("req")? + b.guest.cm_sent("req")?;
+    let mut count = 0;
+    for transfer in variants(&[0, 1000, 65536], &["unmatched=1"]) {
+        let transfer = transfer.repeat(8, 4);
+        a.host.transfer(&[a.flow(b, &transfer)])?;
+        count += transfer.count();
+    }
+    let discarded = Minilnet::stat(b.guest, "receives_discarded")?;
+    ensure!(
+        discarded == count,
+        "b discarded {discarded} of {count} requests"
+    );
+    a.verify(b)?;
+    ensure!(
+        a.guest.cm_sent("req")? + b.guest.cm_sent("req")? == requests,
+        "they reconnected"
+    );
+    Ok(())
+}
+
+/// The same under Lustre's LNet, where a drop rule stands in for the missing match.
+fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let requests = a.guest.cm_sent("req")? + b.guest.cm_sent("req")?;
+    Lustre::discard(b.guest, a.nid(), Lustre::BULK_PORTAL)?;
+    let errors = Lustre::stat(a.guest, "remote_error_count")?;
+    let transfers = OPS.map(|op| Transfer::new(op, 65536).repeat(16, 1));
+    let start = || {
+        a.host
+            .start_load(&transfers.each_ref().map(|t| a.flow(b, t)))
+    };
+    a.guest
+        .record_until(start, |message| message.kind == Kind::PutNak)?;
+    a.guest.wait_until("every GET failed, and no PUT", || {
+        Ok(Lustre::stat(a.guest, "remote_error_count")? == errors + 16)
+    })?;
+    Lustre::stop_discarding(b.guest)?;
+
+    a.host.stop_traffic()?;
+    a.verify(b)?;
+    ensure!(
+        a.guest.cm_sent("req")? + b.guest.cm_sent("req")? == requests,
+        "they reconnected"
+    );
+    Ok(())
+}
