@@ -34,3 +34,34 @@ use_cached_tools() {
 		export RUST_LIB_SRC=$library
 	fi
 }
+
+have() {
+	command -v "$1" >/dev/null
+}
+
+# Prints the counts of a stage of the tests, and fails if any test did.
+totals() {
+	echo "$1 passed, $2 failed, $3 skipped"
+	[ "$2" = 0 ]
+}
+
+passed=0
+failed=0
+
+# Runs a command as one test. Its output is shown only if it fails.
+check() {
+	local title=$1 transcript
+
+	shift
+	if transcript=$("$@" 2>&1); then
+		echo "ok       $title"
+		passed=$((passed + 1))
+	else
+		echo "FAILED   $title"
+		echo "    ${transcript//$'\n'/$'\n'    }"
+		failed=$((failed + 1))
+	fi
+}
+
+# Variables from our make's command line, O= above all, must not reach Kbuild's.
+unset MAKEFLAGS MAKELEVEL MAKEOVERRIDES MFLAGS

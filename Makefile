@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The commands. Kbuild describes the module, and scripts/ does the work.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+O ?= build
+
+export KDIR LUSTRE O
+
+define HELP
+make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel, and install nothing
+make demo                   Move verified data between two guests
+make test                   Run lint, host tests and guest scenarios
+make shell                  Type in two configured guests
+make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
+make scenarios              List the guest scenarios
+make kernel                 Build the guests' kernel and print its directory
+make capture LUSTRE=DIR     Record the C driver's messages in build/captures
+make clean                  Remove build/ and target/, and keep the cache
+make help                   Show this list
+
+LUSTRE=DIR    A Lustre tree built for the same kernel; without it, minilnet is LNet
+O=DIR         Where plain make puts ko2iblnd.ko (default: build)
+ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
+KERNEL=debug  Boot guests with KASAN and lockdep
+BASELINE=1    Also run Lustre's C driver against itself
+JOBS=N        Pairs of guests to run at once
+ACCEL=tcg     Emulate, without trying KVM
+V=1           Show every command that the guests run
+endef
+export HELP
+
+.PHONY: modules demo test shell lint scenarios kernel capture clean help
+.NOTPARALLEL:
+
+modules:
+	@scripts/build-module.sh
+
+demo shell capture:
+	@scripts/setup.sh
+	@scripts/rig.sh $@
+
+test:
+	@scripts/test.sh
+
+lint:
+	@scripts/setup.sh
+	@scripts/lint.sh
+
+scenarios:
+	@scripts/rig.sh list
+
+kernel:
+	@scripts/setup.sh
+	@scripts/guest-kernel.sh
+
+clean:
+	rm -rf build target
+
+help:
+	@echo "$$HELP"

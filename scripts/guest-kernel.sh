@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Prints the build directory of the guest kernel that KERNEL names, and builds
+# it first unless it is cached.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+case ${KERNEL:-default} in
+default) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
+debug) exec "$TOP/scripts/build-kernel.sh" x86_64 debug ;;
+*) die "KERNEL=$KERNEL is unknown: leave it out, or use KERNEL=debug." ;;
+esac

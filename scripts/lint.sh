@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Checks every source file. A warning is a failure.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+cd "$TOP"
+
+kernel=$(scripts/guest-kernel.sh)
+mapfile -t rust_files < <(find rust -name '*.rs')
+mapfile -t c_files < <(find include rust -name '*.[ch]')
+
+# usage: clippy_modules NAME [VARIABLE=VALUE...]
+clippy_modules() {
+	KDIR=$kernel LUSTRE='' O=build/lint/${kernel##*/}/$1 \
+		scripts/build-module.sh CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror "${@:2}"
+}
+
+check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
+check lint/shellcheck shellcheck -x scripts/*.sh .ci/run
+check lint/checkpatch "$kernel/source/scripts/checkpatch.pl" --no-tree --terse --show-types --file "${c_files[@]}"
+check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
+check lint/clippy-modules clippy_modules normal
+check lint/clippy-modules-with-hooks clippy_modules hooks TEST_HOOKS=1
+totals "$passed" "$failed" 0

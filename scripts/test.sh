@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Runs every stage of the tests, or only the scenarios that ONLY selects, and
+# ends with the sum of their counts.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+cd "$TOP"
+
+skipped=0
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+
+# Turns the counts that our scripts and Cargo print into three bare numbers.
+counts() {
+	sed -En -e 's/^([0-9]+) passed, ([0-9]+) failed, ([0-9]+) skipped$/\1 \2 \3/p' \
+		-e 's/^test result: .* ([0-9]+) passed; ([0-9]+) failed; ([0-9]+) ignored.*/\1 \2 \3/p' "$log"
+}
+
+# Runs a stage and adds its counts. One that fails without counting a failure,
+# as when its tests do not compile, is one failure.
+stage() {
+	local title=$1 status=0 before=$failed good bad unrun
+
+	shift
+	say "$title (at ${SECONDS}s)"
+	"$@" | tee "$log" | sed -Eu '/^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$/d' || status=$?
+	while read -r good bad unrun; do
+		passed=$((passed + good))
+		failed=$((failed + bad))
+		skipped=$((skipped + unrun))
+	done < <(counts)
+	if [ $status != 0 ] && [ $failed = "$before" ]; then
+		echo "FAILED   $title"
+		failed=$((failed + 1))
+	fi
+}
+
+prepare() {
+	scripts/setup.sh && scripts/guest-kernel.sh >/dev/null
+}
+
+stage "Set-up" prepare
+if [ $failed = 0 ]; then
+	if [ -z "${ONLY:-}" ]; then
+		stage "Lint" scripts/lint.sh
+		stage "Build tests" scripts/test-build.sh
+		stage "Host tests" cargo test --locked --workspace --no-fail-fast
+	fi
+	stage "Guest scenarios" scripts/rig.sh test
+fi
+say "Finished in ${SECONDS}s"
+totals "$passed" "$failed" "$skipped"
