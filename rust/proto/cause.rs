@@ -68,7 +68,10 @@ impl Cause {
     pub fn condemns_peer(&self) -> bool {
         let own = matches!(
             self,
-            Self::Restarted | Self::DeviceRemoved | Self::Local { .. }
+            Self::Restarted
+                | Self::DeviceRemoved
+                | Self::Local { .. }
+                | Self::Objected(Objection::NoResources(_))
         );
         !own && !self.is_routine()
     }
@@ -102,6 +105,7 @@ impl Cause {
             Self::Disconnected | Self::Restarted | Self::Completion { .. } => {
                 (errno::ECONNABORTED, Health::RemoteDropped)
             }
+            Self::Objected(Objection::NoResources(errno)) => (errno, Health::LocalDropped),
             Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteError),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
             Self::DeviceRemoved => (errno::ENETDOWN, Health::LocalDropped),

@@ -162,6 +162,11 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         }
     }
 
+    /// Whether [`Link::next_finished`] has anything.
+    pub fn has_finished(&self) -> bool {
+        self.finished.head.is_some()
+    }
+
     /// Takes a transfer that has ended. Each one comes out here exactly once, and the caller must
     /// empty the port's place for it before the link is used again.
     pub fn next_finished(&mut self) -> Option<(Id, Outcome)> {
@@ -201,6 +206,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
                 Stage::Concluded(outcome) if sink || outcome.is_err() || transfer.revoking => {
                     outcome
                 }
+                Stage::Concluded(Ok(0)) if transfer.role == Role::PutSource => Ok(0),
                 _ if transfer.posted > 0 => aborted(Progress::Posted),
                 Stage::Offered => aborted(Progress::Offered),
                 Stage::Exposed => aborted(Progress::Exposed),

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# LUSTRE=DIR	builds the glue to that Lustre tree; without it, minilnet.ko
+#		provides include/lnet_host.h
+# TEST_HOOKS=1	adds the module parameters that only tests use
+
+include $(src)/scripts/Makefile.bindgen
+
+obj-m := ko2iblnd.o
+
+# The crate takes its name from its object, and the module has that name too.
+ko2iblnd-y := rust/ko2iblnd.o
+ko2iblnd-y += rust/helpers/kernel.o rust/helpers/params.o rust/helpers/rdma.o
+
+ccflags-y := -I$(src)/include
+
+ifneq ($(LUSTRE),)
+lustre-objects := rust/helpers/lustre.o rust/helpers/lustre_config.o
+ko2iblnd-y += $(lustre-objects)
+
+# Lustre's headers stand in for some of the kernel's, so they must come first.
+$(addprefix $(obj)/,$(lustre-objects)): private NOSTDINC_FLAGS += \
+	-I$(LUSTRE)/lnet/include -I$(LUSTRE)/include/uapi -I$(LUSTRE)/include
+$(addprefix $(obj)/,$(lustre-objects)): private ccflags-y += \
+	-include $(LUSTRE)/config.h
+endif
+
+ifeq ($(TEST_HOOKS),1)
+ccflags-y += -DKO2IBLND_TEST_HOOKS
+rustflags-y += --cfg test_hooks
+endif
+
+targets += rust/bindings_generated.rs
+
+$(obj)/rust/bindings_generated.rs: $(src)/include/bindings.h \
+		$(src)/include/bindgen_parameters FORCE
+	$(call if_changed_dep,ko2iblnd_bindgen)
+
+$(obj)/rust/ko2iblnd.o: $(obj)/rust/bindings_generated.rs
+$(obj)/rust/ko2iblnd.o: private export KO2IBLND_BINDINGS = \
+	$(abspath $(obj)/rust/bindings_generated.rs)

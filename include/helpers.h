@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Inline functions and macros of the kernel's, as functions that Rust can call.
+ * Each helper_x() has the contract of x().
+ */
+#ifndef _KO2IBLND_HELPERS_H
+#define _KO2IBLND_HELPERS_H
+
+#include <linux/scatterlist.h>
+#include <linux/timer.h>
+#include <linux/workqueue.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+/* A per-CPU workqueue that makes progress during reclaim. */
+struct workqueue_struct *helper_alloc_workqueue(unsigned int number);
+void helper_init_work(struct work_struct *work, work_func_t func);
+void helper_timer_setup(struct timer_list *timer,
+			void (*func)(struct timer_list *));
+/* timer_reduce(), for a time from now. */
+void helper_timer_reduce(struct timer_list *timer, unsigned int msecs);
+/* The least CPU of @mask from @from on, or -1. */
+int helper_cpumask_next(int from, const struct cpumask *mask);
+unsigned int helper_memalloc_noio_save(void);
+void helper_memalloc_noio_restore(unsigned int flags);
+void helper_sg_set_page(struct scatterlist *sg, struct page *page,
+			unsigned int len, unsigned int offset);
+void helper_sg_mark_end(struct scatterlist *sg);
+void helper_sg_unmark_end(struct scatterlist *sg);
+
+bool helper_ib_device_try_get(struct ib_device *device);
+bool helper_rdma_protocol_iwarp(const struct ib_device *device, u32 port);
+bool helper_rdma_protocol_roce(const struct ib_device *device, u32 port);
+bool helper_rdma_core_cap_opa_port(struct ib_device *device, u32 port);
+struct ib_pd *helper_ib_alloc_pd(struct ib_device *device);
+struct ib_cq *helper_ib_create_cq(struct ib_device *device,
+				  ib_comp_handler handler, void *context,
+				  const struct ib_cq_init_attr *attr);
+struct rdma_cm_id *helper_rdma_create_id(struct net *net,
+					 rdma_cm_event_handler handler,
+					 void *context);
+enum ib_mtu helper_ib_mtu_int_to_enum(int mtu);
+int helper_ib_mtu_enum_to_int(enum ib_mtu mtu);
+
+int helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+			const struct ib_send_wr **bad);
+int helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
+			const struct ib_recv_wr **bad);
+int helper_ib_poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc);
+int helper_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
+
+u64 helper_ib_dma_map_single(struct ib_device *device, void *address,
+			     size_t size, enum dma_data_direction direction);
+int helper_ib_dma_mapping_error(struct ib_device *device, u64 address);
+void helper_ib_dma_unmap_single(struct ib_device *device, u64 address,
+				size_t size, enum dma_data_direction direction);
+void helper_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 address,
+				       size_t size,
+				       enum dma_data_direction direction);
+void helper_ib_dma_sync_single_for_device(struct ib_device *device, u64 address,
+					  size_t size,
+					  enum dma_data_direction direction);
+int helper_ib_dma_map_sg(struct ib_device *device, struct scatterlist *sg,
+			 int entries, enum dma_data_direction direction);
+void helper_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg,
+			    int entries, enum dma_data_direction direction);
+
+#endif /* _KO2IBLND_HELPERS_H */

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Wrappers for the core kernel's inline functions and macros. */
+
+#include <linux/sched/mm.h>
+
+#include "helpers.h"
+
+struct workqueue_struct *helper_alloc_workqueue(unsigned int number)
+{
+	return alloc_workqueue(KBUILD_MODNAME "/%u", WQ_MEM_RECLAIM | WQ_PERCPU,
+			       0, number);
+}
+
+void helper_init_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
+void helper_timer_setup(struct timer_list *timer,
+			void (*func)(struct timer_list *))
+{
+	timer_setup(timer, func, 0);
+}
+
+void helper_timer_reduce(struct timer_list *timer, unsigned int msecs)
+{
+	timer_reduce(timer, jiffies + msecs_to_jiffies(msecs));
+}
+
+int helper_cpumask_next(int from, const struct cpumask *mask)
+{
+	unsigned int cpu = find_next_bit(cpumask_bits(mask), nr_cpu_ids, from);
+
+	return cpu < nr_cpu_ids ? cpu : -1;
+}
+
+unsigned int helper_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void helper_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
+void helper_sg_set_page(struct scatterlist *sg, struct page *page,
+			unsigned int len, unsigned int offset)
+{
+	sg_set_page(sg, page, len, offset);
+}
+
+void helper_sg_mark_end(struct scatterlist *sg)
+{
+	sg_mark_end(sg);
+}
+
+void helper_sg_unmark_end(struct scatterlist *sg)
+{
+	sg_unmark_end(sg);
+}

@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+/* lnet_host.h on Lustre's LNet: registration, NIs and messages. */
+
+#include "lustre.h"
+
+static_assert(sizeof(struct lnet_hdr_nid4) == LNH_HEADER_SIZE);
+static_assert(sizeof(struct lnh_scratch) == sizeof(struct list_head));
+
+const struct lnh_ops *glue_ops;
+
+static struct lnet_msg *to_msg(struct lnh_msg *msg)
+{
+	return (struct lnet_msg *)msg;
+}
+
+static int glue_startup(struct lnet_ni *ni)
+{
+	return glue_ops->startup(glue_ops->driver, (struct lnh_ni *)ni,
+				 &ni->ni_data);
+}
+
+static void glue_shutdown(struct lnet_ni *ni)
+{
+	glue_ops->shutdown(ni->ni_data);
+	ni->ni_data = NULL;
+}
+
+static int glue_send(struct lnet_ni *ni, void *private, struct lnet_msg *msg)
+{
+	glue_ops->send(ni->ni_data, (struct lnh_msg *)msg);
+	return 0;
+}
+
+/* @to points into the message's own vector, which outlives the call. */
+static int glue_recv(struct lnet_ni *ni, void *token, struct lnet_msg *msg,
+		     int delayed, struct iov_iter *to, unsigned int offered)
+{
+	struct lnh_pages pages = {};
+
+	if (msg && iov_iter_count(to)) {
+		pages.vec = to->bvec;
+		pages.count = to->nr_segs;
+		pages.offset = to->iov_offset;
+		pages.len = iov_iter_count(to);
+		pages.gpu = lnet_md_is_gpu(msg->msg_md);
+	}
+	glue_ops->recv(token, (struct lnh_msg *)msg, &pages);
+	return 0;
+}
+
+static int glue_timeout(void)
+{
+	return glue_ops->timeout();
+}
+
+static const struct lnet_lnd glue_lnd = {
+	.lnd_type = O2IBLND,
+	.lnd_startup = glue_startup,
+	.lnd_shutdown = glue_shutdown,
+	.lnd_ctl = glue_ioctl,
+	.lnd_send = glue_send,
+	.lnd_recv = glue_recv,
+	.lnd_get_timeout = glue_timeout,
+	.lnd_tun_defaults = glue_defaults,
+	.lnd_nl_get = glue_show,
+	.lnd_nl_set = glue_store,
+	.lnd_keys = &glue_keys,
+};
+
+int lnh_setup(void)
+{
+	return libcfs_setup();
+}
+
+int lnh_register(const struct lnh_ops *ops)
+{
+	glue_ops = ops;
+	lnet_register_lnd(&glue_lnd);
+	return 0;
+}
+
+void lnh_unregister(void)
+{
+	lnet_unregister_lnd(&glue_lnd);
+}
+
+u32 lnh_default_timeout(void)
+{
+	return lnet_get_lnd_timeout();
+}
+
+u32 lnh_cpt_count(void)
+{
+	return cfs_cpt_number(lnet_cpt_table());
+}
+
+const struct cpumask *lnh_cpt_cpus(u32 cpt)
+{
+	return *cfs_cpt_cpumask(lnet_cpt_table(), cpt);
+}
+
+static int glue_take_interface(struct lnet_ni *ni, struct lnet_inetdev *dev)
+{
+	if (dev->li_size != sizeof(ni->ni_nid.nid_addr[0]))
+		return -EAFNOSUPPORT;
+
+	if (!ni->ni_interface || !ni->ni_interface[0]) {
+		int err = lnet_ni_add_interface(ni, dev->li_name);
+
+		if (err < 0)
+			return err;
+	}
+	ni->ni_nid.nid_size = 0;
+	ni->ni_nid.nid_addr[0] = (__force __be32)dev->li_ipaddr;
+	ni->ni_dev_cpt = dev->li_cpt;
+	return lnet_ni_set_default_cpts(ni);
+}
+
+int lnh_ni_bind(struct lnh_ni *handle, const char *fallback,
+		char name[IFNAMSIZ])
+{
+	struct lnet_ni *ni = to_ni(handle);
+	bool named = ni->ni_interface && ni->ni_interface[0];
+	bool by_fallback = !named && !nid_addr_is_set(&ni->ni_nid);
+	struct lnet_inetdev *devs = NULL;
+	int count, i = 0, err = -ENODEV;
+
+	strscpy(name, named ? ni->ni_interface : by_fallback ? fallback : "",
+		IFNAMSIZ);
+
+	count = lnet_inet_enumerate(&devs, ni->ni_net_ns,
+				    the_lnet.ln_nis_use_large_nids);
+	if (count < 0)
+		return count == -ENOENT ? -ENODEV : count;
+
+	if (by_fallback) {
+		while (i < count && strcmp(devs[i].li_name, fallback))
+			i++;
+	} else {
+		i = lnet_inet_select(ni, devs, count);
+	}
+	if (i >= 0 && i < count) {
+		strscpy(name, devs[i].li_name, IFNAMSIZ);
+		err = glue_take_interface(ni, &devs[i]);
+	}
+	kfree(devs);
+	return err;
+}
+
+u64 lnh_ni_nid(struct lnh_ni *ni)
+{
+	return lnet_nid_to_nid4(&to_ni(ni)->ni_nid);
+}
+
+struct net *lnh_ni_net(struct lnh_ni *ni)
+{
+	return to_ni(ni)->ni_net_ns;
+}
+
+bool lnh_ni_has_cpt(struct lnh_ni *handle, u32 cpt)
+{
+	struct lnet_ni *ni = to_ni(handle);
+
+	for (int i = 0; ni->ni_cpts && i < ni->ni_ncpts; i++)
+		if (ni->ni_cpts[i] == cpt)
+			return true;
+	return !ni->ni_cpts;
+}
+
+u32 lnh_ni_cpt_of(struct lnh_ni *ni, u64 nid)
+{
+	struct lnet_nid peer;
+
+	lnet_nid4_to_nid(nid, &peer);
+	return lnet_nid2cpt(&peer, to_ni(ni));
+}
+
+void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
+{
+	struct lnet_nid peer;
+
+	lnet_nid4_to_nid(nid, &peer);
+	lnet_notify(to_ni(ni), &peer, false, false, last_alive);
+}
+
+int lnh_parse(struct lnh_ni *ni, const u8 header[LNH_HEADER_SIZE], u64 from,
+	      void *token, bool rdma)
+{
+	struct lnet_nid hop;
+	struct lnet_hdr hdr;
+
+	lnet_nid4_to_nid(from, &hop);
+	lnet_hdr_from_nid4(&hdr, (const void *)header);
+	return lnet_parse(to_ni(ni), &hdr, &hop, token, rdma);
+}
+
+void lnh_msg_describe(struct lnh_msg *handle, struct lnh_send *send)
+{
+	struct lnet_msg *msg = to_msg(handle);
+	struct lnh_pages *pages = &send->pages;
+
+	send->target = lnet_nid_to_nid4(&msg->msg_target.nid);
+	send->direct_get = msg->msg_type == LNET_MSG_GET && !msg->msg_routing &&
+			   !msg->msg_target_is_router;
+	if (send->direct_get) {
+		pages->vec = msg->msg_md->md_kiov;
+		pages->count = msg->msg_md->md_niov;
+		pages->offset = 0;
+		pages->len = msg->msg_md->md_length;
+	} else {
+		pages->vec = msg->msg_kiov;
+		pages->count = msg->msg_niov;
+		pages->offset = msg->msg_offset;
+		pages->len = msg->msg_len;
+	}
+	pages->gpu = lnet_md_is_gpu(msg->msg_md);
+}
+
+void lnh_msg_header(struct lnh_msg *msg, u8 header[LNH_HEADER_SIZE])
+{
+	lnet_hdr_to_nid4(&to_msg(msg)->msg_hdr, (void *)header);
+}
+
+/* LNet queues a message on this only before a driver has it, and afterwards. */
+struct lnh_scratch *lnh_msg_scratch(struct lnh_msg *msg)
+{
+	return (struct lnh_scratch *)&to_msg(msg)->msg_list;
+}
+
+struct lnh_msg *lnh_msg_create_reply(struct lnh_ni *ni, struct lnh_msg *get)
+{
+	return (struct lnh_msg *)lnet_create_reply_msg(to_ni(ni), to_msg(get));
+}
+
+void lnh_msg_set_reply_len(struct lnh_ni *ni, struct lnh_msg *reply, u32 len)
+{
+	lnet_set_reply_msg_len(to_ni(ni), to_msg(reply), len);
+}
+
+void lnh_msg_finalize(struct lnh_msg *handle, int status, u32 health)
+{
+	struct lnet_msg *msg = to_msg(handle);
+
+	INIT_LIST_HEAD(&msg->msg_list);
+	msg->msg_health_status = health;
+	lnet_finalize(msg, status);
+}

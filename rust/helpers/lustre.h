@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the two halves of the glue to Lustre share. */
+#ifndef _KO2IBLND_LUSTRE_H
+#define _KO2IBLND_LUSTRE_H
+
+#define DEBUG_SUBSYSTEM S_LND
+
+#include <linux/libcfs/libcfs.h>
+#include <linux/lnet/lib-lnet.h>
+
+#include "lnet_host.h"
+
+static inline struct lnet_ni *to_ni(struct lnh_ni *ni)
+{
+	return (struct lnet_ni *)ni;
+}
+
+/* The registered driver. LNet's callbacks have no context to carry it. */
+extern const struct lnh_ops *glue_ops;
+
+extern const struct ln_key_list glue_keys;
+
+int glue_defaults(struct lnet_lnd_tunables *own,
+		  struct lnet_ioctl_config_lnd_cmn_tunables *common);
+int glue_show(int cmd, struct sk_buff *skb, int type, void *ni, bool backup);
+int glue_store(int cmd, struct nlattr *attr, int key, void *tunables);
+int glue_ioctl(struct lnet_ni *ni, unsigned int cmd, void *arg);
+
+#endif /* _KO2IBLND_LUSTRE_H */

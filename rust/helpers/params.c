@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The module parameters, with the names, types, defaults and modes that
+ * Lustre's driver gives them. Those that Rust declares do not show in sysfs.
+ */
+
+#include <linux/module.h>
+
+#include "params.h"
+
+struct ko2iblnd_params ko2iblnd_params = {
+	.service = 987,
+	.timeout = 50,
+	.conns_per_peer = 1,
+	.ntx = 512,
+	.credits = 256,
+	.peer_credits = 8,
+	.peer_timeout = 180,
+	.ipif_name = "ib0",
+	.retry_count = 5,
+	.rnr_retry_count = 6,
+	.keepalive = 100,
+	.map_on_demand = 1,
+	.fmr_pool_size = 512,
+	.fmr_flush_trigger = 384,
+	.fmr_cache = 1,
+	.use_privileged_port = 1,
+	.wrq_sge = 2,
+	.tos = -1,
+};
+
+#define PARAM(name, type, mode, text)					\
+	module_param_named(name, ko2iblnd_params.name, type, mode);	\
+	MODULE_PARM_DESC(name, text)
+
+PARAM(service, int, 0444, "RDMA CM port that every node listens on");
+PARAM(cksum, int, 0644, "Add a checksum to messages (not to RDMA data)");
+PARAM(timeout, int, 0644, "Seconds that a message may wait; 0 takes LNet's");
+PARAM(nscheds, int, 0444, "CPUs per partition that run connections; 0 is all");
+PARAM(conns_per_peer, uint, 0444, "Connections to open to each peer");
+PARAM(ntx, int, 0444, "Shown only: connections have their own descriptors");
+PARAM(credits, int, 0444, "Sends that LNet may have under way on an NI");
+PARAM(peer_credits, int, 0444, "Sends under way to one peer: the queue depth");
+PARAM(peer_credits_hiw, int, 0444, "Owed credits that are worth a NOOP");
+PARAM(peer_buffer_credits, int, 0444, "Router buffers that one peer may use");
+PARAM(peer_timeout, int, 0444, "Seconds of silence until LNet drops a peer");
+PARAM(ipif_name, charp, 0444, "Interface for a net that names none");
+PARAM(retry_count, int, 0644, "Retransmissions of an unacknowledged packet");
+PARAM(rnr_retry_count, int, 0644, "Retransmissions when no receive is ready");
+PARAM(keepalive, int, 0644, "Idle seconds until a NOOP is sent; 0 is never");
+PARAM(ib_mtu, int, 0444, "Path MTU in bytes, 256 to 4096; 0 takes the path's");
+PARAM(concurrent_sends, int, 0444, "Shown only: the queue depth sizes queues");
+PARAM(use_fastreg_gaps, int, 0444, "No effect: gaps go through bounce pages");
+PARAM(map_on_demand, int, 0444, "No effect");
+PARAM(fmr_pool_size, int, 0444, "Sizes an NI's reserve of memory regions");
+PARAM(fmr_flush_trigger, int, 0444, "Shown only");
+PARAM(fmr_cache, int, 0444, "Shown only");
+PARAM(dev_failover, int, 0444, "No effect");
+PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024");
+PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
+PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
+PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
+
+#ifdef KO2IBLND_TEST_HOOKS
+PARAM(test_swap_bytes, int, 0644, "Send in the other byte order");
+#endif

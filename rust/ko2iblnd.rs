@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! LNet's RDMA network driver.
+//!
+//! `Documentation/architecture.md` describes the layers.
+
+// A panic would take the node down.
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod lnd;
+mod lnet;
+mod proto;
+mod rdma;
+mod support;
+
+use kernel::prelude::*;
+
+module! {
+    type: Ko2iblnd,
+    name: "ko2iblnd",
+    description: "LNet RDMA network driver, in Rust",
+    license: "GPL",
+}
+
+struct Ko2iblnd {
+    _registration: lnet::Registration<lnd::Driver>,
+}
+
+impl kernel::Module for Ko2iblnd {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let host = lnet::Host::new()?;
+        let driver = lnd::Driver::new(&host)?;
+        // SAFETY: This is the only call, and the module's state is dropped when it is unloaded.
+        let _registration = unsafe { lnet::Registration::new(&host, module, driver) }?;
+        Ok(Self { _registration })
+    }
+}

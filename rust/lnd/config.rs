@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the module parameters and an NI's tunables mean for the driver.
+
+use crate::{
+    lnet::{self, Startup},
+    proto::{
+        tunables::{self, Given, Impossible, Tunables},
+        wire::{self, Body, Envelope, Order, Window},
+        Millis,
+    },
+    rdma::cm::Handshake,
+    support::{log::log, params},
+};
+use kernel::prelude::*;
+
+/// Scatter/gather entries to ask for, unless `wrq_sge` asks for more.
+const SGES: u32 = 8;
+
+/// What is fixed when an NI starts.
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    pub(super) tunables: Tunables,
+    pub(super) service: u16,
+    pub(super) mtu: Option<u32>,
+}
+
+fn module_values() -> Given {
+    Given {
+        peer_timeout: Some(params::peer_timeout().into()),
+        peer_credits: Some(params::peer_credits().into()),
+        peer_buffer_credits: Some(params::peer_buffer_credits().into()),
+        credits: Some(params::credits().into()),
+        tos: signed(params::tos()),
+        peer_credits_hiw: Some(params::peer_credits_hiw().into()),
+        concurrent_sends: Some(params::concurrent_sends().into()),
+        fmr_pool_size: Some(params::fmr_pool_size().into()),
+        fmr_flush_trigger: Some(params::fmr_flush_trigger().into()),
+        fmr_cache: Some(params::fmr_cache().into()),
+        ntx: Some(params::ntx().into()),
+        conns_per_peer: Some(params::conns_per_peer().into()),
+    }
+}
+
+fn signed(value: i32) -> Option<i64> {
+    (value != -1).then_some(value.into())
+}
+
+fn ni_values(given: &lnet::Tunables) -> Given {
+    let unsigned = |value: u32| (value != 0).then_some(value.into());
+    Given {
+        peer_timeout: signed(given.peer_timeout),
+        peer_credits: signed(given.peer_credits),
+        peer_buffer_credits: signed(given.peer_buffer_credits),
+        credits: signed(given.credits),
+        tos: signed(given.tos),
+        peer_credits_hiw: unsigned(given.peer_credits_hiw),
+        concurrent_sends: unsigned(given.concurrent_sends),
+        fmr_pool_size: unsigned(given.fmr_pool_size),
+        fmr_flush_trigger: unsigned(given.fmr_flush_trigger),
+        fmr_cache: unsigned(given.fmr_cache),
+        ntx: unsigned(given.ntx),
+        conns_per_peer: unsigned(given.conns_per_peer),
+    }
+}
+
+fn for_lnet(tunables: &Tunables) -> lnet::Tunables {
+    lnet::Tunables {
+        peer_timeout: tunables.peer_timeout,
+        peer_credits: tunables.peer_credits.into(),
+        peer_buffer_credits: tunables.peer_buffer_credits,
+        credits: tunables.credits,
+        tos: tunables.tos.map_or(-1, i32::from),
+        peer_credits_hiw: tunables.peer_credits_hiw.into(),
+        concurrent_sends: tunables.concurrent_sends.into(),
+        fmr_pool_size: tunables.fmr_pool_size,
+        fmr_flush_trigger: tunables.fmr_flush_trigger,
+        fmr_cache: tunables.fmr_cache,
+        ntx: tunables.ntx.into(),
+        conns_per_peer: tunables.conns_per_peer.into(),
+        timeout: timeout_seconds(),
+    }
+}
+
+impl Settings {
+    /// Completes and checks what the administrator gave, and tells LNet the result.
+    pub(super) fn resolve<I>(ni: &mut Startup<'_, I>) -> Result<Self> {
+        let settings = Self::from_given(&ni_values(&ni.tunables())).map_err(|impossible| {
+            log!(pr_err, "cannot start an NI: {impossible}");
+            EINVAL
+        })?;
+        ni.set_tunables(&for_lnet(&settings.tunables));
+        Ok(settings)
+    }
+
+    fn from_given(given: &Given) -> Result<Self, Impossible> {
+        Ok(Self {
+            service: tunables::service_port(params::service())?,
+            mtu: tunables::path_mtu(params::ib_mtu())?,
+            tunables: tunables::resolve(given, &module_values(), |clamp| log!(pr_warn, "{clamp}"))?,
+        })
+    }
+}
+
+/// Gives LNet the values that an administrator's are applied to.
+///
+/// The driver's own stay unset until the NI starts, because some follow `peer_credits`, which the
+/// administrator may yet change.
+pub(super) fn fill_defaults(to: &mut lnet::Tunables) {
+    let fill = |field: &mut i32, value| {
+        if *field == -1 {
+            *field = value;
+        }
+    };
+    fill(&mut to.peer_timeout, params::peer_timeout());
+    fill(&mut to.peer_credits, params::peer_credits());
+    fill(&mut to.peer_buffer_credits, params::peer_buffer_credits());
+    fill(&mut to.credits, params::credits());
+}
+
+pub(super) fn default_interface() -> &'static CStr {
+    params::ipif_name()
+}
+
+pub(super) fn cpus_per_partition() -> usize {
+    let limit = usize::try_from(params::nscheds()).ok();
+    limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+}
+
+fn positive(value: i32) -> Option<u32> {
+    u32::try_from(value).ok().filter(|&value| value > 0)
+}
+
+fn millis(seconds: u32) -> Millis {
+    Millis::from(seconds).saturating_mul(1000)
+}
+
+pub(super) fn timeout_seconds() -> u32 {
+    positive(params::timeout()).unwrap_or_else(|| lnet::default_timeout().max(1))
+}
+
+pub(super) fn timeout() -> Millis {
+    millis(timeout_seconds())
+}
+
+pub(super) fn keepalive() -> Option<Millis> {
+    positive(params::keepalive()).map(millis)
+}
+
+pub(super) fn sges() -> u32 {
+    params::wrq_sge().max(SGES)
+}
+
+pub(super) fn requires_privileged_port() -> bool {
+    params::require_privileged_port() != 0
+}
+
+pub(super) fn uses_privileged_port() -> bool {
+    params::use_privileged_port() != 0
+}
+
+/// The byte order to send in.
+fn order() -> Order {
+    #[cfg(test_hooks)]
+    if params::test_swap_bytes() != 0 {
+        return Order::Swapped;
+    }
+    Order::Native
+}
+
+/// Fills `buffer` with a message, whose payload, if it has one, is in place already.
+pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>) -> Result {
+    let order = order();
+    wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
+    if params::cksum() != 0 {
+        wire::seal(buffer, order).ok_or(EINVAL)?;
+    }
+    Ok(())
+}
+
+pub(super) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
+    let mut data = [0; wire::Reject::SIZE];
+    // The buffer's type makes it large enough.
+    let _ = reject.encode(&mut data, order());
+    data
+}
+
+/// The connection manager's parameters, around `data`.
+pub(super) fn handshake(data: &[u8]) -> Handshake<'_> {
+    let three_bits = |count: i32| count.clamp(0, 7) as u8;
+    Handshake {
+        data,
+        retries: three_bits(params::retry_count()),
+        rnr_retries: three_bits(params::rnr_retry_count()),
+    }
+}

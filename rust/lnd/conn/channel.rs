@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair and the LNet messages on it: the [`Port`] that a link drives.
+
+use super::{
+    super::{
+        config,
+        finish::{self, Remains},
+        pools::{Kit, Want},
+        report,
+    },
+    failed, Conn,
+};
+use crate::{
+    lnet::{Msg, Reply, SendQueue},
+    proto::{
+        cause::Cause,
+        failure::Failure,
+        link::{Id, Opening, Outcome, Port, Rx, Source, Waiting},
+        plan::{self, Route},
+        wire::{self, Body, Envelope, LnetHeader, Window},
+    },
+    rdma::{Direction, Mapping, QueuePair, RemoteRange},
+    support::{bounce::Staged, pages::Pages, ring::filled},
+};
+use core::task::Poll;
+use kernel::prelude::*;
+
+/// A request is tagged with its transfer, if it has one.
+pub(super) type Qp = QueuePair<Staged<Msg>, Option<Id>>;
+
+/// The messages of one transfer. While its pages are mapped, the queue pair has `msg`.
+#[derive(Default)]
+struct Place {
+    msg: Option<Msg>,
+    reply: Option<Reply>,
+}
+
+/// Room for the messages of a link's transfers.
+pub(super) struct Places(KVec<Place>);
+
+impl Places {
+    pub(super) fn new(count: u16) -> Result<Self> {
+        filled(count.into(), || Ok(Place::default())).map(Self)
+    }
+}
+
+pub(super) struct Channel {
+    pub(super) qp: Qp,
+    /// Messages that have no transfer yet.
+    pub(super) backlog: SendQueue,
+    places: Places,
+    /// Why the connection must end, until that has been passed on.
+    pub(super) fault: Option<Cause>,
+    /// The fault is a flush, and so gives way to a failure that explains it.
+    pub(super) only_flushed: bool,
+}
+
+impl Channel {
+    pub(super) fn new(qp: Qp, places: Places) -> Self {
+        Self {
+            qp,
+            backlog: SendQueue::default(),
+            places,
+            fault: None,
+            only_flushed: false,
+        }
+    }
+
+    fn place(&mut self, id: Id) -> Result<&mut Place> {
+        self.places.0.get_mut(usize::from(id.0)).ok_or(EINVAL)
+    }
+
+    /// Keeps the message of a transfer.
+    pub(super) fn keep(&mut self, id: Id, msg: Msg) {
+        if let Ok(place) = self.place(id) {
+            place.msg = Some(msg);
+        }
+    }
+
+    /// Takes what belongs to a transfer that has ended.
+    pub(super) fn remains(&mut self, id: Id, outcome: Outcome) -> Remains {
+        let Place { msg, mut reply } = self.place(id).map(core::mem::take).unwrap_or_default();
+        let lent = self.qp.is_lent(id.0);
+        let loan = self.qp.reclaim(id.0);
+        if lent && loan.is_none() {
+            // The device may still write the sink, so LNet must never hear of it again.
+            core::mem::forget(reply.take());
+        }
+        Remains {
+            outcome,
+            msg,
+            loan,
+            reply,
+        }
+    }
+
+    pub(super) fn check(&mut self, result: Result) {
+        if let Err(error) = result {
+            self.fault
+                .get_or_insert(failed("post a work request", error));
+        }
+    }
+
+    pub(super) fn waiting(&self) -> Option<Waiting> {
+        self.backlog.front().map(|(msg, since)| Waiting {
+            route: finish::route(msg),
+            since,
+        })
+    }
+}
+
+/// A channel, together with the connection that it belongs to.
+pub(super) struct Attached<'a> {
+    pub(super) channel: &'a mut Channel,
+    pub(super) conn: &'a Conn,
+}
+
+impl Attached<'_> {
+    fn take(&self, want: Want) -> Option<Kit> {
+        self.conn.pools().take(want, &self.conn.waiter)
+    }
+
+    fn needs_bounce(&self, msg: &Msg) -> bool {
+        msg.vector()
+            .is_ok_and(|vector| !self.conn.pools().shape.fits(vector))
+    }
+
+    fn unusable(&self, error: Error) -> Failure {
+        // A queue pair that refuses requests is the connection's failure, not this buffer's.
+        if !self.channel.qp.has_halted() {
+            report::unusable_buffer(&self.conn.net, self.conn.peer, error);
+        }
+        Failure::local(error.to_errno())
+    }
+
+    /// Maps the first `len` bytes of a transfer's message, lends them to the queue pair, and gives
+    /// the number of DMA segments. What is not used stays in `kit`.
+    fn lend(&mut self, id: Id, kit: &mut Kit, len: u32, direction: Direction) -> Result<u32> {
+        let msg = self.channel.place(id)?.msg.take().ok_or(EINVAL)?;
+        let Some(list) = kit.list.take() else {
+            self.channel.keep(id, msg);
+            return Err(EINVAL);
+        };
+        let staged = Staged::new(msg, kit.bounce.take());
+        let (error, staged, list) = match Mapping::new(list, staged, len, direction) {
+            Ok(mapping) => {
+                let segments = mapping.segments();
+                let Err(mapping) = self.channel.qp.lend(id.0, mapping) else {
+                    return Ok(segments);
+                };
+                let (staged, list) = mapping.unmap();
+                (EINVAL, staged, list)
+            }
+            Err(unmapped) => unmapped,
+        };
+        let (msg, bounce) = staged.into_parts();
+        self.channel.keep(id, msg);
+        (kit.list, kit.bounce) = (Some(list), bounce);
+        Err(error)
+    }
+
+    /// Registers a lent transfer with the region in `kit`, where it stays if that fails.
+    fn register(&mut self, id: Id, kit: &mut Kit) -> Result<Window> {
+        let region = kit.region.take().ok_or(ENOENT)?;
+        match self.channel.qp.register(id.0, region) {
+            Ok(RemoteRange { key, address, len }) => Ok(Window { key, address, len }),
+            Err((error, region)) => {
+                kit.region = Some(region);
+                Err(error)
+            }
+        }
+    }
+
+    fn open_sink(&mut self, id: Id, mut kit: Kit, len: u32) -> Result<Window, Failure> {
+        self.lend(id, &mut kit, len, Direction::FromDevice)
+            .and_then(|_| self.register(id, &mut kit))
+            .map_err(|error| {
+                self.conn.pools().put(kit);
+                self.unusable(error)
+            })
+    }
+
+    fn admit_get(
+        &mut self,
+        id: Id,
+        header: LnetHeader,
+        bounce: bool,
+    ) -> Poll<Result<Opening, Failure>> {
+        let Some(kit) = self.take(Want::GetSink { bounce }) else {
+            return Poll::Pending;
+        };
+        let get = self.channel.backlog.pop();
+        let (msg, reply) = get.map(|get| get.expect_reply(&self.conn.net.ni)).unzip();
+        let (len, reply) = (msg.as_ref().map_or(0, Msg::len), reply.flatten());
+        let answerable = reply.is_some();
+        if let Ok(place) = self.channel.place(id) {
+            *place = Place { msg, reply };
+        }
+        Poll::Ready(if answerable {
+            self.open_sink(id, kit, len)
+                .map(|sink| Opening::Get(header, sink))
+        } else {
+            self.conn.pools().put(kit);
+            Err(Failure::local(EIO.to_errno()))
+        })
+    }
+}
+
+impl Port for Attached<'_> {
+    fn free_slots(&self) -> u32 {
+        self.channel.qp.free_slots()
+    }
+
+    fn waiting(&self) -> Option<Waiting> {
+        self.channel.waiting()
+    }
+
+    fn admit(&mut self, id: Id) -> Poll<Result<Opening, Failure>> {
+        let Some((front, _)) = self.channel.backlog.front() else {
+            return Poll::Pending;
+        };
+        let header = LnetHeader(front.header());
+        let opening = match finish::route(front) {
+            Route::Get => return self.admit_get(id, header, self.needs_bounce(front.msg())),
+            Route::Put => Opening::Put(header),
+            Route::Immediate if self.channel.qp.has_buffer(Body::Immediate(header).size()) => {
+                Opening::Immediate(header)
+            }
+            // A send completion will bring a buffer back.
+            Route::Immediate => return Poll::Pending,
+        };
+        if let Some(msg) = self.channel.backlog.pop() {
+            self.channel.keep(id, msg.into_msg());
+        }
+        Poll::Ready(Ok(opening))
+    }
+
+    fn expose(&mut self, id: Id) -> Poll<Result<Window, Failure>> {
+        let place = self.channel.places.0.get(usize::from(id.0));
+        let Some(msg) = place.and_then(|place| place.msg.as_ref()) else {
+            return Poll::Ready(Err(self.unusable(EINVAL)));
+        };
+        let (len, bounce) = (msg.len(), self.needs_bounce(msg));
+        match self.take(Want::PutSink { bounce }) {
+            Some(kit) => Poll::Ready(self.open_sink(id, kit, len)),
+            None => Poll::Pending,
+        }
+    }
+
+    fn prepare(&mut self, id: Id, len: u32) -> Poll<Result<Source, Failure>> {
+        let Some(mut kit) = self.take(Want::Source) else {
+            return Poll::Pending;
+        };
+        let pools = self.conn.pools();
+        let place = self.channel.place(id).ok();
+        let vector = place.and_then(|place| place.msg.as_ref()?.vector().ok());
+        let seamless = vector.is_some_and(|vector| pools.shape.fits(vector.prefix(len)));
+
+        let source = self
+            .lend(id, &mut kit, len, Direction::ToDevice)
+            .map(|segments| {
+                if seamless && plan::worth_registering(segments, self.channel.qp.sges()) {
+                    kit.region = pools.spare_region();
+                }
+                // Without a region, or with one that will not cover it, it is gathered.
+                self.register(id, &mut kit)
+                    .map_or(Source::Gathered, |_| Source::Registered)
+            });
+        if kit.list.is_some() || kit.region.is_some() {
+            pools.put(kit);
+        }
+        Poll::Ready(source.map_err(|error| self.unusable(error)))
+    }
+
+    fn write(&mut self, id: Id, Window { key, address, len }: Window) -> u32 {
+        let written = self
+            .channel
+            .qp
+            .write(id.0, RemoteRange { key, address, len });
+        self.channel.check(written.map(drop));
+        written.unwrap_or(0)
+    }
+
+    fn send(&mut self, id: Option<Id>, envelope: &Envelope, body: &Body<Window>) {
+        let Channel { qp, places, .. } = &mut *self.channel;
+        // A source's pages wait for its DONE, and must not wait for the next transfer's too.
+        let prompt = matches!(body, Body::PutDone(_) | Body::GetDone(_));
+        let result = qp.send(body.size(), id, prompt, |buffer| {
+            if let Body::Immediate(_) = body {
+                let place = id.and_then(|id| places.0.get(usize::from(id.0)));
+                let msg = place.and_then(|place| place.msg.as_ref()).ok_or(EINVAL)?;
+                msg.read(wire::payload_mut(buffer).ok_or(EINVAL)?)?;
+            }
+            config::encode(buffer, envelope, body)
+        });
+        self.channel.check(result);
+    }
+
+    fn revoke(&mut self, id: Id) {
+        let result = self.channel.qp.invalidate(id.0, Some(id));
+        self.channel.check(result);
+    }
+
+    fn received(&self, rx: Rx) -> &[u8] {
+        self.channel.qp.received(rx).unwrap_or_default()
+    }
+
+    fn repost(&mut self, rx: Rx) {
+        self.channel.qp.repost(rx);
+    }
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Working through a connection's completions, and the upcalls that they lead to.
+
+use super::{
+    super::{finish::Remains, report},
+    Conn, Receipt, State,
+};
+use crate::{
+    proto::{
+        cause::Cause,
+        link::{Delivery, Violation},
+        wire::LnetHeader,
+        Millis,
+    },
+    rdma::{Completion, Transport},
+    support::{clock, errno::ESHUTDOWN},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// What must be done without the connection's lock.
+enum Step {
+    Parse(LnetHeader, Delivery, KBox<Option<Receipt>>),
+    Finish(Remains),
+    /// Nothing is left, and the next completion will wake the task.
+    Idle,
+    /// The budget is used up.
+    Yield,
+}
+
+impl State {
+    /// Handles one completion, and gives the header that it brought for LNet.
+    fn complete(
+        &mut self,
+        conn: &Conn,
+        completion: Completion<Option<crate::proto::link::Id>>,
+        now: Millis,
+    ) -> Option<(LnetHeader, Delivery)> {
+        if matches!(completion, Completion::Sent(_) | Completion::Received(_)) {
+            self.last_alive = now;
+        }
+        let (link, mut port) = self.open(conn)?;
+        let cause = match completion {
+            Completion::Sent(id) => {
+                link.completed(id, now);
+                return None;
+            }
+            Completion::Stray => {
+                report::stray_completion(&conn.net, conn.peer);
+                return None;
+            }
+            Completion::Received(rx) => match link.receive(&mut port, rx, now) {
+                Ok(delivery) => return delivery,
+                Err(violation) => Cause::Violation(violation),
+            },
+            // A flush says only that something else went wrong. On iWARP it is how a disconnect
+            // first shows.
+            Completion::Failed { flushed: true, .. } if port.channel.fault.is_some() => {
+                return None
+            }
+            Completion::Failed { flushed: true, .. }
+                if conn.net.domain.capabilities().transport == Transport::Iwarp =>
+            {
+                Cause::Disconnected
+            }
+            Completion::Failed {
+                receive,
+                flushed,
+                status,
+            } => {
+                let request = if receive { "receive" } else { "send" };
+                if !flushed && core::mem::take(&mut port.channel.only_flushed) {
+                    port.channel.fault = None;
+                }
+                port.channel.only_flushed = flushed;
+                Cause::Completion { request, status }
+            }
+        };
+        link.close();
+        port.channel.fault.get_or_insert(cause);
+        None
+    }
+
+    /// Goes on until an upcall is due. `batches` is how many more may be polled.
+    fn advance(&mut self, conn: &Conn, batches: &mut u32) -> Step {
+        let now = clock::now();
+        self.polling = true;
+        loop {
+            let Some(channel) = &mut self.channel else {
+                self.polling = false;
+                return Step::Idle;
+            };
+            if let Some((id, outcome)) = self.link.as_mut().and_then(|link| link.next_finished()) {
+                return Step::Finish(channel.remains(id, outcome));
+            }
+            if let Some(completion) = channel.qp.next() {
+                let Some((header, delivery)) = self.complete(conn, completion, now) else {
+                    continue;
+                };
+                match self.tokens.pop() {
+                    Some(token) => return Step::Parse(header, delivery, token),
+                    None => conn.abort(Cause::Violation(Violation::Overdraft)),
+                }
+                continue;
+            }
+
+            // The batch is through. If no other follows, nothing else will carry the credits.
+            let spent = *batches == 0;
+            *batches = batches.saturating_sub(1);
+            self.polling = !spent && channel.qp.poll();
+            self.post(conn, now);
+            if !self.polling {
+                if let Some(fault) = self
+                    .channel
+                    .as_mut()
+                    .and_then(|channel| channel.fault.take())
+                {
+                    conn.abort(fault);
+                }
+                return if spent { Step::Yield } else { Step::Idle };
+            }
+        }
+    }
+}
+
+impl Conn {
+    /// Handles up to `batches` of completions, and says whether there may be more.
+    pub(super) fn serve(this: &Arc<Self>, mut batches: u32) -> bool {
+        loop {
+            let step = this.state.lock().advance(this, &mut batches);
+            match step {
+                Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
+                Step::Finish(remains) => remains.finish(&this.net, this.pools()),
+                Step::Idle => return false,
+                Step::Yield => return true,
+            }
+        }
+    }
+
+    fn parse(
+        this: &Arc<Self>,
+        header: &LnetHeader,
+        delivery: Delivery,
+        mut token: KBox<Option<Receipt>>,
+    ) {
+        let rdma = delivery.transfer().is_some();
+        *token = Some(Receipt {
+            conn: this.clone(),
+            delivery,
+        });
+        if let Err((error, token)) = this.net.ni.parse(&header.0, this.peer.0, token, rdma) {
+            if let Some(link) = &mut this.state.lock().link {
+                link.close();
+            }
+            this.abort(if error == ESHUTDOWN {
+                Cause::Requested
+            } else {
+                Cause::Violation(Violation::Header(error.to_errno()))
+            });
+            Self::answer(token, None);
+        }
+    }
+}

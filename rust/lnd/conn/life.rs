@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's task: it carries out what [`Phase::on`] decides.
+
+use super::{
+    super::{config, finish, net::Net, peers::Partition, report},
+    inbox::Inbox,
+    Conn,
+};
+use crate::{
+    proto::{
+        cause::Cause,
+        failure::{Failure, Progress},
+        handshake::{self, Dial, Request},
+        nid::Nid,
+        phase::{Action, Event, Phase},
+        Millis,
+    },
+    rdma::cm,
+    support::{
+        clock,
+        task::{Actor, Cpu, Flow, Starter},
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// Batches of completions before the other connections on the CPU get a turn.
+const BUDGET: u32 = 4;
+/// Enough batches for all that the deepest connection can have outstanding.
+const WHOLE_QUEUE: u32 = 256;
+/// The time for the device to give everything back.
+const DRAIN_TIME: Millis = 30_000;
+
+/// Which end of the handshake a connection is.
+#[derive(Clone, Copy)]
+pub(in super::super) enum Role {
+    Dial(Dial),
+    Accept(Request),
+}
+
+/// What only the task touches.
+pub(super) struct Life {
+    pub(super) role: Role,
+    /// The CM id, until the queue pair takes it.
+    pub(super) id: Option<cm::Id>,
+    pub(super) cpu: Option<Cpu>,
+    /// The greatest depth that is worth trying, and later the one that the queue pair has.
+    pub(super) depth: u16,
+    phase: Phase,
+    /// When the phase began, and when it needs attention.
+    since: Millis,
+    deadline: Millis,
+    timed_out: bool,
+    // Dropped last, because that may let the NI's shutdown return.
+    pub(super) conn: Arc<Conn>,
+}
+
+/// A connection whose task has yet to start.
+pub(in super::super) struct Unborn {
+    life: KBox<Life>,
+    starter: Starter,
+}
+
+impl Unborn {
+    /// `depth` is what the device could give this peer before, if that was too little.
+    pub(in super::super) fn new(
+        net: &Arc<Net>,
+        partition: &Arc<Partition>,
+        peer: Nid,
+        role: Role,
+        depth: Option<u16>,
+    ) -> Result<Self> {
+        let cpu = partition.next_cpu();
+        let (task, starter) = partition.spawner.task(cpu)?;
+        let inbox = Inbox::new(task, net.settings.mtu)?;
+        let (phase, pause, asked) = match role {
+            Role::Dial(dial) => (Phase::Pausing, dial.pause, dial.depth),
+            Role::Accept(request) => (Phase::Requested, 0, request.terms.depth),
+        };
+        let now = clock::now();
+        let life = Life {
+            role,
+            id: None,
+            cpu,
+            depth: depth.map_or(asked, |depth| depth.min(asked)),
+            phase,
+            since: now,
+            deadline: now.saturating_add(pause),
+            timed_out: false,
+            conn: Conn::new(net, partition, peer, inbox)?,
+        };
+        let life = KBox::new(life, GFP_KERNEL)?;
+        Ok(Self { life, starter })
+    }
+
+    pub(in super::super) fn conn(&self) -> &Arc<Conn> {
+        &self.life.conn
+    }
+
+    pub(in super::super) fn start(self) {
+        self.starter.start(self.life);
+    }
+
+    /// Starts the accepting end of `request`.
+    pub(in super::super) fn start_with(mut self, request: cm::Request<'_>) {
+        let inbox = self.life.conn.inbox.clone();
+        inbox.set_mtu(request.mtu());
+        self.life.id = Some(request.adopt(inbox));
+        self.start();
+    }
+}
+
+impl Life {
+    fn handle(&mut self, event: Event) {
+        let before = self.phase;
+        let (phase, action) = before.on(event);
+        if phase != before {
+            self.enter(phase);
+        }
+        if let Err(cause) = self.perform(action, before, &event) {
+            // The phase was never reached.
+            self.phase = before;
+            self.handle(Event::Abort(cause));
+        }
+    }
+
+    fn perform(&mut self, action: Action, before: Phase, event: &Event) -> Result<(), Cause> {
+        match action {
+            Action::None => {}
+            Action::Note => report::out_of_place(&self.conn.net, self.conn.peer, before, event),
+            Action::ResolveAddress => self.resolve_address()?,
+            Action::ResolveRoute => self.resolve_route()?,
+            Action::Connect => self.connect()?,
+            Action::Accept => self.accept()?,
+            Action::Open => self.open(false)?,
+            Action::OpenEarly => self.open(true)?,
+            Action::Close(cause) => self.close(before, &cause),
+            Action::Release => self.release(),
+            Action::Abandon => {
+                report::undrained(&self.conn.net, self.conn.peer);
+                self.release();
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        let time = match phase {
+            // The connection manager has that long itself, and its verdict is the more exact.
+            Phase::Addressing | Phase::Routing => handshake::RESOLVE_TIME.saturating_mul(2),
+            Phase::Connecting | Phase::Accepting => handshake::answer_time(config::timeout()),
+            Phase::Draining => DRAIN_TIME,
+            Phase::Pausing | Phase::Requested | Phase::Open | Phase::Closed => 0,
+        };
+        self.phase = phase;
+        self.since = clock::now();
+        self.deadline = self.since.saturating_add(time);
+    }
+
+    fn close(&mut self, from: Phase, cause: &Cause) {
+        let conn = &self.conn;
+        self.timed_out = cause.is_timeout();
+        let parting = Partition::leave(&conn.partition, conn, &self.role, cause);
+
+        let mut state = conn.state.lock();
+        state.closing = true;
+        if let Some(link) = &mut state.link {
+            link.close();
+        }
+        if let Some(channel) = &mut state.channel {
+            channel.qp.stop();
+        }
+        let last_alive = state.last_alive;
+        drop(state);
+
+        if !parting.replaced {
+            report::ended(&conn.net, conn.peer, from, cause);
+        }
+        // A request that came to nothing says little about the node that it named.
+        let tried = from == Phase::Open || matches!(self.role, Role::Dial(_));
+        if tried && parting.was_last && cause.condemns_peer() {
+            conn.net.ni.peer_down(conn.peer.0, last_alive / 1000);
+        }
+        finish::all_unsent(&conn.net, parting.stranded, cause.unconnected());
+    }
+
+    /// Ends every message that is left, and frees the queue pair.
+    fn release(&mut self) {
+        let conn = &self.conn;
+        if let Some(link) = &mut conn.state.lock().link {
+            link.abort(self.timed_out);
+        }
+        Conn::serve(conn, 0);
+
+        let mut state = conn.state.lock();
+        state.link = None;
+        let Some(channel) = state.channel.take() else {
+            return;
+        };
+        state.received = Some(channel.qp.into_received());
+        drop(state);
+        let failure = Failure::aborted(Progress::Queued, self.timed_out);
+        finish::all_unsent(&conn.net, channel.backlog, failure);
+    }
+
+    /// Closes an open connection on which something has waited too long, or keeps it alive.
+    fn check_clocks(&mut self, now: Millis) {
+        let timeout = config::timeout();
+        // Looking this often covers every wait that begins meanwhile, and a changed parameter.
+        self.deadline = now.saturating_add(timeout / 4);
+
+        let mut state = self.conn.state.lock();
+        let Some((link, port)) = state.open(&self.conn) else {
+            return;
+        };
+        if let Some((wait, since)) = link.longest_wait(port.channel.waiting()) {
+            let waited = now.saturating_sub(since);
+            if waited >= timeout {
+                return self.conn.abort(Cause::Stalled(wait, waited));
+            }
+            self.deadline = self.deadline.min(since.saturating_add(timeout));
+        }
+        if let Some(interval) = config::keepalive() {
+            self.deadline = self.deadline.min(link.keep_alive(interval, now));
+            state.post(&self.conn, now);
+        }
+    }
+
+    /// Opens a connection whose first message has overtaken the connection manager.
+    fn look_for_traffic(&mut self) {
+        let mut state = self.conn.state.lock();
+        let qp = state.channel.as_mut().map(|channel| &mut channel.qp);
+        let traffic = qp.is_some_and(|qp| qp.poll() && qp.has_traffic());
+        drop(state);
+        if traffic {
+            self.handle(Event::Traffic);
+        }
+    }
+
+    fn is_drained(&self) -> bool {
+        let state = self.conn.state.lock();
+        state
+            .channel
+            .as_ref()
+            .map_or(true, |channel| channel.qp.is_drained())
+    }
+}
+
+impl Actor for Life {
+    fn run(&mut self) -> Flow {
+        while let Some(event) = self.conn.inbox.take() {
+            // The peer takes what it sent before it disconnected for delivered.
+            if (self.phase, event) == (Phase::Open, Event::Disconnected) {
+                Conn::serve(&self.conn, WHOLE_QUEUE);
+            }
+            self.handle(event);
+        }
+        if self.phase == Phase::Accepting {
+            self.look_for_traffic();
+        }
+
+        let served = matches!(self.phase, Phase::Open | Phase::Draining);
+        let busy = served && Conn::serve(&self.conn, BUDGET);
+        let now = clock::now();
+        match self.phase {
+            Phase::Draining if busy => {}
+            Phase::Draining if self.is_drained() => self.handle(Event::Drained),
+            Phase::Closed => {}
+            _ if now < self.deadline => {}
+            Phase::Open => self.check_clocks(now),
+            _ => {
+                self.handle(Event::Expired(now.saturating_sub(self.since)));
+                return Flow::Again;
+            }
+        }
+        match self.phase {
+            Phase::Closed => Flow::Done,
+            _ if busy => Flow::Again,
+            _ => Flow::Until(self.deadline),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection.
+//!
+//! Each has a task of its own, which takes it through its phases, polls its completions and makes
+//! all of its upcalls; a slow one holds up no other connection. LNet's threads post directly, under
+//! the connection's lock.
+
+mod channel;
+mod completions;
+mod inbox;
+mod life;
+mod setup;
+
+pub(super) use life::{Role, Unborn};
+
+use super::{
+    finish,
+    net::Net,
+    peers::Partition,
+    pools::{Pools, Waiter},
+};
+use crate::{
+    lnet::{Msg, Outgoing, SendQueue},
+    proto::{
+        cause::Cause,
+        failure::{Failure, Progress},
+        link::{self, Delivery, Outcome, Transfer},
+        nid::Nid,
+        wire, Millis,
+    },
+    rdma::Receives,
+    support::{clock, pages::Pages},
+};
+use channel::{Attached, Channel};
+use inbox::Inbox;
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
+
+type Link = link::Link<KVec<Transfer>>;
+
+fn failed(step: &'static str, error: Error) -> Cause {
+    let errno = error.to_errno();
+    Cause::Local { step, errno }
+}
+
+/// What LNet holds for a message that it has parsed and not yet answered.
+pub(crate) struct Receipt {
+    conn: Arc<Conn>,
+    delivery: Delivery,
+}
+
+#[derive(Default)]
+struct State {
+    /// From the handshake until the connection is released.
+    channel: Option<Channel>,
+    /// From when it opens until it is released.
+    link: Option<Link>,
+    /// After that, the messages that LNet still holds.
+    received: Option<Receives>,
+    /// An empty receipt for each credit that the peer has.
+    tokens: KVec<KBox<Option<Receipt>>>,
+    /// It has left its peer, and takes no more messages.
+    closing: bool,
+    /// The task is between two completions, and will post when it is through.
+    polling: bool,
+    /// When a request last succeeded.
+    last_alive: Millis,
+}
+
+impl State {
+    fn open<'a>(&'a mut self, conn: &'a Conn) -> Option<(&'a mut Link, Attached<'a>)> {
+        let channel = self.channel.as_mut()?;
+        Some((self.link.as_mut()?, Attached { channel, conn }))
+    }
+
+    /// Posts what can be posted.
+    fn post(&mut self, conn: &Conn, now: Millis) {
+        let (closing, polling) = (self.closing, self.polling);
+        let Some((link, mut port)) = self.open(conn).filter(|_| !closing) else {
+            return;
+        };
+        link.pump(&mut port, now);
+        if !polling {
+            link.pump_noop(&mut port, now);
+        }
+        let flushed = port.channel.qp.flush();
+        port.channel.check(flushed);
+        if !polling && (port.channel.fault.is_some() || link.has_finished()) {
+            conn.inbox.task.wake();
+        }
+    }
+
+    /// Copies the wanted part of an IMMEDIATE's payload.
+    fn copy_payload(&self, delivery: &Delivery, msg: &mut Msg) -> Outcome {
+        let received = match &self.channel {
+            Some(channel) => channel.qp.received(delivery.rx()),
+            None => self
+                .received
+                .as_ref()
+                .and_then(|kept| kept.get(delivery.rx())),
+        };
+        let payload = received.and_then(|received| wire::payload(received, msg.len()));
+        let copied = payload
+            .ok_or(EFAULT)
+            .and_then(|payload| msg.write(0, payload));
+        copied
+            .map(|()| 0)
+            .map_err(|error| Failure::local(error.to_errno()))
+    }
+}
+
+#[pin_data]
+pub(super) struct Conn {
+    #[pin]
+    state: Mutex<State>,
+    pub(super) peer: Nid,
+    inbox: Arc<Inbox>,
+    waiter: Arc<Waiter>,
+    partition: Arc<Partition>,
+    // Dropped last, because that may let the NI's shutdown return.
+    pub(super) net: Arc<Net>,
+}
+
+impl Conn {
+    fn new(
+        net: &Arc<Net>,
+        partition: &Arc<Partition>,
+        peer: Nid,
+        inbox: Arc<Inbox>,
+    ) -> Result<Arc<Self>> {
+        let waiter = Waiter::new(inbox.task.clone())?;
+        let conn = pin_init!(Self {
+            state <- new_mutex!(State::default()),
+            peer,
+            inbox,
+            waiter,
+            partition: partition.clone(),
+            net: net.clone(),
+        });
+        Arc::pin_init(conn, GFP_KERNEL)
+    }
+
+    fn pools(&self) -> &Pools {
+        &self.partition.pools
+    }
+
+    /// The path MTU, or 0 if there is none.
+    pub(super) fn mtu(&self) -> u32 {
+        self.inbox.mtu()
+    }
+
+    /// Has the connection's task close it.
+    pub(super) fn abort(&self, cause: Cause) {
+        self.inbox.abort(cause);
+    }
+
+    /// Sends a message, or gives it back if the connection is closing.
+    pub(super) fn send(&self, msg: Outgoing) -> Result<(), Outgoing> {
+        let now = clock::now();
+        let mut state = self.state.lock();
+        match &mut *state {
+            State {
+                channel: Some(channel),
+                closing: false,
+                ..
+            } => channel.backlog.push(msg, now),
+            _ => return Err(msg),
+        }
+        state.post(self, now);
+        Ok(())
+    }
+
+    /// Takes over the messages that waited for the connection to open. Their time starts again.
+    pub(super) fn adopt(&self, waiting: &mut SendQueue) {
+        if let Some(channel) = &mut self.state.lock().channel {
+            channel.backlog.append(waiting, clock::now());
+        }
+    }
+
+    /// Acts on LNet's answer to a header: `msg` has the buffer for its data, if LNet wants that.
+    pub(super) fn answer(mut token: KBox<Option<Receipt>>, mut msg: Option<Msg>) {
+        let Some(Receipt { conn, delivery }) = token.take() else {
+            return;
+        };
+        let now = clock::now();
+        let mut state = conn.state.lock();
+        // It came from there, so there is room.
+        let _ = state.tokens.push_within_capacity(token);
+
+        let immediate = delivery.transfer().is_none();
+        let outcome = match &mut msg {
+            Some(msg) if immediate => state.copy_payload(&delivery, msg),
+            // This stands only if the link does not take the message.
+            _ => Err(Failure::aborted(Progress::Offered, false)),
+        };
+        if let Some((link, mut port)) = state.open(&conn) {
+            match msg.as_ref().filter(|_| !immediate).map(Msg::len) {
+                Some(len) => {
+                    let id = link.accept(&mut port, delivery, len, now);
+                    if let Some((id, msg)) = id.and_then(|id| Some((id, msg.take()?))) {
+                        port.channel.keep(id, msg);
+                    }
+                }
+                None => link.consume(&mut port, delivery, now),
+            }
+        }
+        if !state.polling {
+            state.post(&conn, now);
+        }
+        drop(state);
+
+        if let Some(msg) = msg {
+            msg.finalize(finish::status(outcome));
+        }
+    }
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps that bring a connection up.
+
+use super::{
+    super::{config, report},
+    channel::{Channel, Places, Qp},
+    failed,
+    life::{Life, Role},
+    Link,
+};
+use crate::{
+    proto::{
+        cause::Cause,
+        credits,
+        handshake::{self, Agreement, Objection},
+        link::{self, Transfer},
+        sizing::{QueueLimits, Shape},
+        wire::{self, Body, Envelope, Window},
+    },
+    rdma::{cm, QpConfig},
+    support::{
+        clock,
+        errno::{EADDRINUSE, EADDRNOTAVAIL},
+        ring::filled,
+        task::Cpu,
+    },
+};
+use core::{net::SocketAddrV4, ops::Range};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+/// The privileged ports to connect from. Those below are well known.
+const PORTS: Range<u32> = 512..1024;
+
+/// Binds to a free privileged port.
+///
+/// Each search starts at another port, because on iWARP two connections to one peer cannot share one.
+fn bind_privileged(id: &mut cm::Id, mut address: SocketAddrV4) -> Result {
+    static TURN: Atomic<u32> = Atomic::new(0);
+
+    id.share_port()?;
+    let start = TURN.fetch_add(1, Relaxed).checked_rem(PORTS.len() as u32);
+    for port in PORTS
+        .rev()
+        .cycle()
+        .skip(start.unwrap_or(0) as usize)
+        .take(PORTS.len())
+    {
+        address.set_port(port as u16);
+        match id.bind(address) {
+            Err(error) if error == EADDRINUSE || error == EADDRNOTAVAIL => {}
+            bound => return bound,
+        }
+    }
+    Err(EADDRINUSE.into())
+}
+
+impl Life {
+    pub(super) fn resolve_address(&mut self) -> Result<(), Cause> {
+        let net = &self.conn.net;
+        let id = cm::Id::new(net.ni.namespace(), self.conn.inbox.clone());
+        let id = self
+            .id
+            .insert(id.map_err(|error| failed("create a CM id", error))?);
+        if let Some(tos) = net.settings.tunables.tos {
+            id.set_type_of_service(tos);
+        }
+
+        let local = SocketAddrV4::new(net.nid().address(), 0);
+        let bound = if config::uses_privileged_port() {
+            bind_privileged(id, local)
+        } else {
+            id.bind(local)
+        };
+        bound.map_err(|error| failed("bind to its own address", error))?;
+
+        let peer = SocketAddrV4::new(self.conn.peer.address(), net.settings.service);
+        id.resolve_address(peer, handshake::RESOLVE_TIME)
+            .map_err(|error| Cause::NoAddress(error.to_errno()))
+    }
+
+    pub(super) fn resolve_route(&mut self) -> Result<(), Cause> {
+        let id = self.id.as_mut().ok_or(EINVAL);
+        id.and_then(|id| id.resolve_route(handshake::RESOLVE_TIME))
+            .map_err(|error| Cause::NoRoute(error.to_errno()))
+    }
+
+    fn try_queue_pair(&mut self, shape: &Shape) -> Result<Qp> {
+        let config = QpConfig {
+            send_slots: shape.send_slots(),
+            sges: shape.sges,
+            receives: shape.receives(),
+            message_size: wire::MESSAGE_SIZE,
+            large_buffers: shape.depth,
+            small_size: wire::CONTROL_SIZE.next_multiple_of(64),
+            loans: link::table_size(shape.depth),
+            vector: self.cpu.map_or(0, Cpu::number),
+            task: &self.conn.inbox.task,
+        };
+        let id = self.id.take().ok_or(EINVAL)?;
+        Qp::new(id, &self.conn.net.domain, &config).map_err(|(error, id)| {
+            self.id = Some(id);
+            error
+        })
+    }
+
+    /// Makes the deepest queue pair, up to `self.depth`, that the device will give.
+    fn create_channel(&mut self) -> Result {
+        let device = self.conn.net.domain.capabilities();
+        let limits = QueueLimits {
+            requests: device.requests,
+            sges: device.sges,
+            completions: device.completions,
+        };
+        let places = Places::new(link::table_size(self.depth))?;
+        let mut shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(EINVAL)?;
+        let mut refusal = None;
+        let qp = loop {
+            match self.try_queue_pair(&shape) {
+                Err(error) if error == ENOMEM || error == EINVAL => {
+                    shape = shape.shrink().ok_or(error)?;
+                    refusal = Some(error);
+                }
+                result => break result?,
+            }
+        };
+
+        let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
+        conn.state.lock().channel = Some(Channel::new(qp, places));
+        if shape.depth < asked && conn.partition.remember_depth(conn.peer, shape.depth) {
+            report::depth_lowered(&conn.net, conn.peer, asked, shape.depth, refusal);
+        }
+        Ok(())
+    }
+
+    /// Sends this end's half of the handshake with `verb`.
+    fn shake(
+        &self,
+        (envelope, body): (Envelope, Body<Window>),
+        verb: fn(&mut Qp, &cm::Handshake<'_>) -> Result,
+    ) -> Result {
+        let mut data = [0; wire::HANDSHAKE_SIZE];
+        config::encode(&mut data, &envelope, &body)?;
+        let mut state = self.conn.state.lock();
+        let channel = state.channel.as_mut().ok_or(EINVAL)?;
+        verb(&mut channel.qp, &config::handshake(&data))
+    }
+
+    pub(super) fn connect(&mut self) -> Result<(), Cause> {
+        self.create_channel()
+            .map_err(|error| failed("create a queue pair", error))?;
+        let Role::Dial(dial) = &mut self.role else {
+            return Ok(());
+        };
+        dial.depth = self.depth;
+        let request = dial.request(self.conn.net.host.party, self.conn.peer);
+        self.shake(request, Qp::connect)
+            .map_err(|error| failed("send a connection request", error))
+    }
+
+    pub(super) fn accept(&mut self) -> Result<(), Cause> {
+        let (Role::Accept(request), host) = (self.role, self.conn.net.host) else {
+            return Ok(());
+        };
+        let granted = self
+            .create_channel()
+            .map_err(|error| Objection::NoResources(error.to_errno()))
+            .and_then(|()| request.grant(&host, self.depth));
+        let objection = match granted {
+            Ok(answer) => {
+                let sent = self.shake(answer, Qp::accept);
+                return sent.map_err(|error| failed("accept a connection", error));
+            }
+            Err(objection) => objection,
+        };
+
+        let data = config::encode_reject(&objection.reject(Some(&host)));
+        let mut state = self.conn.state.lock();
+        let with_qp = state.channel.as_mut().map(|channel| channel.qp.id());
+        if let Some(id) = with_qp.or(self.id.as_mut()) {
+            // If this fails, destroying the id sends a reject without data.
+            let _ = id.reject(&data);
+        }
+        Err(Cause::Objected(objection))
+    }
+
+    /// Starts carrying messages. `early` says that the connection manager does not know yet.
+    pub(super) fn open(&mut self, early: bool) -> Result<(), Cause> {
+        let conn = &self.conn;
+        let local = conn.net.host.party;
+        let Agreement { peer, depth } = match self.role {
+            Role::Dial(dial) => dial
+                .confirm(conn.inbox.answer().bytes(), local, conn.peer)
+                .map_err(Cause::Objected)?,
+            Role::Accept(request) => Agreement {
+                peer: request.from,
+                depth: self.depth,
+            },
+        };
+
+        let no_memory = |error| failed("allocate a connection's tables", error);
+        let table = filled(link::table_size(depth).into(), || Ok(Transfer::default()));
+        let tokens = filled(depth.into(), || Ok(KBox::new(None, GFP_KERNEL)?));
+        let tunables = &conn.net.settings.tunables;
+        let mark = credits::return_mark(depth, tunables.peer_credits, tunables.peer_credits_hiw);
+        let now = clock::now();
+        let link = Link::new(local, peer, depth, mark, table.map_err(no_memory)?, now);
+
+        let mut state = conn.state.lock();
+        state.tokens = tokens.map_err(no_memory)?;
+        state.link = Some(link);
+        state.last_alive = now;
+        if let Some(channel) = state.channel.as_mut().filter(|_| early) {
+            channel.qp.id().notify_established();
+        }
+        drop(state);
+        conn.partition.opened(conn, peer.incarnation);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Giving messages back to LNet. Nothing here may be called with a lock held.
+
+use super::{
+    net::Net,
+    pools::{Kit, Pools},
+};
+use crate::{
+    lnet::{Msg, Outgoing, Reply, SendQueue, Status},
+    proto::{failure::Failure, link::Outcome, plan::Route},
+    rdma::Returned,
+    support::bounce::Staged,
+};
+use kernel::prelude::*;
+
+pub(super) fn route(msg: &Outgoing) -> Route {
+    Route::choose(msg.is_direct_get(), msg.msg().len())
+}
+
+pub(super) fn status(outcome: Outcome) -> Status {
+    match outcome {
+        Ok(_) => Status::OK,
+        Err(Failure { errno, health }) => Status::failed(Error::from_errno(errno), health as u32),
+    }
+}
+
+fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, outcome: Outcome) {
+    if let Some(msg) = msg {
+        msg.finalize(status(outcome));
+    }
+    if let Some(reply) = reply {
+        reply.finalize(&net.ni, status(outcome), outcome.unwrap_or(0));
+    }
+}
+
+/// Fails a message that never became a transfer.
+pub(super) fn unsent(net: &Net, msg: Outgoing, failure: Failure) {
+    // The sender of a large GET waits for its reply to end too.
+    let (msg, reply) = match route(&msg) {
+        Route::Get => msg.expect_reply(&net.ni),
+        Route::Immediate | Route::Put => (msg.into_msg(), None),
+    };
+    finalize(net, Some(msg), reply, Err(failure));
+}
+
+pub(super) fn all_unsent(net: &Net, mut queue: SendQueue, failure: Failure) {
+    while let Some(msg) = queue.pop() {
+        unsent(net, msg, failure);
+    }
+}
+
+/// What is left of a transfer that has ended.
+pub(super) struct Remains {
+    pub(super) outcome: Outcome,
+    /// Its message, unless it had none or that is in the loan.
+    pub(super) msg: Option<Msg>,
+    pub(super) loan: Option<Returned<Staged<Msg>>>,
+    pub(super) reply: Option<Reply>,
+}
+
+impl Remains {
+    /// Unmaps the pages, returns what came from `pools`, and finalizes the messages.
+    pub(super) fn finish(self, net: &Net, pools: &Pools) {
+        let Self {
+            mut outcome,
+            mut msg,
+            loan,
+            reply,
+        } = self;
+        if let Some(loan) = loan {
+            let (mut staged, list) = loan.mapping.unmap();
+            if let Err(error) = staged.commit(outcome.unwrap_or(0)) {
+                outcome = Err(Failure::local(error.to_errno()));
+            }
+            let (lent, bounce) = staged.into_parts();
+            msg = Some(lent);
+            pools.put(Kit {
+                list: Some(list),
+                region: loan.region,
+                bounce,
+            });
+            if loan.region_lost {
+                pools.region_lost();
+            }
+        }
+        finalize(net, msg, reply, outcome);
+    }
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's lines in the kernel log.
+
+use super::net::Net;
+use crate::{
+    proto::{
+        cause::Cause,
+        handshake::Objection,
+        nid::Nid,
+        phase::{Event, Phase},
+        plan,
+    },
+    support::{
+        errno::{EADDRINUSE, EADDRNOTAVAIL, EAFNOSUPPORT, EOPNOTSUPP},
+        log::{log, warn_limited, RateLimit},
+    },
+};
+use core::{fmt::Display, net::SocketAddrV4};
+use kernel::{page::PAGE_SHIFT, prelude::*};
+
+pub(super) fn started(net: &Net, interface: &dyn Display) {
+    let (device, capabilities) = (net.domain.device(), net.domain.capabilities());
+    log!(
+        pr_info,
+        "{}: up on {interface}, {device} ({}), queue depth {}, LNET_MAX_IOV {}",
+        net.nid(),
+        capabilities.transport,
+        net.host.depth,
+        plan::max_iov(PAGE_SHIFT as u32),
+    );
+}
+
+pub(super) fn stopped(net: &Net) {
+    log!(pr_info, "{}: down", net.nid());
+}
+
+pub(super) fn no_interface(interface: &dyn Display, error: Error) {
+    if error == EAFNOSUPPORT {
+        log!(
+            pr_err,
+            "cannot start on \"{interface}\": its address is IPv6, and o2ib NIDs are IPv4"
+        );
+    } else if error == ENODEV {
+        log!(
+            pr_err,
+            "cannot start on \"{interface}\": no such interface is up with an IPv4 address"
+        );
+    } else {
+        log!(pr_err, "cannot start on \"{interface}\": {error:?}");
+    }
+}
+
+pub(super) fn not_started(interface: &dyn Display, service: u16, error: Error) {
+    if error == ENODEV || error == EADDRNOTAVAIL {
+        log!(
+            pr_err,
+            "cannot start on \"{interface}\": it has no RDMA device; check `rdma link`"
+        );
+    } else if error == EADDRINUSE {
+        log!(
+            pr_err,
+            "cannot start on \"{interface}\": port {service} is taken; check `service`"
+        );
+    } else if error != EOPNOTSUPP {
+        log!(pr_err, "cannot start on \"{interface}\": {error:?}");
+    }
+}
+
+pub(super) fn cannot_register(device: &dyn Display) {
+    log!(
+        pr_err,
+        "cannot use {device}: it has no fast memory registration for this page size"
+    );
+}
+
+pub(super) fn device_removal(net: &Net) {
+    let device = net.domain.device();
+    log!(
+        pr_warn,
+        "{}: the removal of {device} waits until this net is deleted",
+        net.nid()
+    );
+}
+
+pub(super) fn refused(source: SocketAddrV4, objection: &Objection) {
+    if !objection.is_negotiation() {
+        warn_limited!("refused a connection from {}: {objection}", source.ip());
+    }
+}
+
+/// Says why a connection ended, or why an attempt in `phase` did, unless that is routine.
+pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
+    // A flood of one kind must not hide another.
+    static REFUSED: RateLimit = RateLimit::new();
+    static VIOLATION: RateLimit = RateLimit::new();
+    static STALLED: RateLimit = RateLimit::new();
+    static FAILED: RateLimit = RateLimit::new();
+    static LOCAL: RateLimit = RateLimit::new();
+    static OTHER: RateLimit = RateLimit::new();
+
+    let limit = match cause {
+        Cause::Refused(_) => &REFUSED,
+        Cause::Violation(_) | Cause::Objected(_) => &VIOLATION,
+        Cause::Stalled(..) => &STALLED,
+        Cause::Completion { .. } => &FAILED,
+        Cause::Local { .. } | Cause::DeviceRemoved => &LOCAL,
+        _ => &OTHER,
+    };
+    let (local, port) = (net.nid(), net.settings.service);
+    match phase {
+        _ if *cause == Cause::Requested => {}
+        Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => limit.warn(
+            format_args!("{local}: cannot connect to {peer} on port {port}: {cause}"),
+        ),
+        _ if cause.is_routine() => {}
+        Phase::Requested | Phase::Accepting => {
+            limit.warn(format_args!("{local}: cannot accept {peer}: {cause}"))
+        }
+        Phase::Open | Phase::Draining | Phase::Closed => limit.warn(format_args!(
+            "{local}: closed a connection to {peer}: {cause}"
+        )),
+    }
+}
+
+/// `refusal` is the device's answer to a larger queue pair, if its limits allowed asking.
+pub(super) fn depth_lowered(net: &Net, peer: Nid, from: u16, to: u16, refusal: Option<Error>) {
+    let (local, device) = (net.nid(), net.domain.device());
+    let say = |why: &dyn Display| {
+        warn_limited!("{local}: queue depth for {peer} lowered from {from} to {to}: {why}")
+    };
+    match refusal {
+        Some(error) => say(&format_args!(
+            "{device} refused a larger queue pair: {error:?}"
+        )),
+        None => say(&format_args!("the limits of {device} allow no more")),
+    }
+}
+
+pub(super) fn out_of_place(net: &Net, peer: Nid, phase: Phase, event: &Event) {
+    warn_limited!(
+        "{}: ignored {event:?} on a connection to {peer} that is {phase:?}",
+        net.nid()
+    );
+}
+
+pub(super) fn stray_completion(net: &Net, peer: Nid) {
+    let device = net.domain.device();
+    warn_limited!(
+        "{}: ignored a completion of {device} for {peer} that matches no request",
+        net.nid()
+    );
+}
+
+pub(super) fn undrained(net: &Net, peer: Nid) {
+    let device = net.domain.device();
+    log!(
+        pr_err,
+        "{}: {device} did not give back the buffers of a connection to {peer}; \
+         they are leaked, and the device needs a reset",
+        net.nid()
+    );
+}
+
+pub(super) fn unusable_buffer(net: &Net, peer: Nid, error: Error) {
+    if error == EOPNOTSUPP {
+        warn_limited!(
+            "{}: failed a transfer with {peer}: GPU memory is not supported",
+            net.nid()
+        );
+    } else {
+        warn_limited!(
+            "{}: failed a transfer with {peer}: its buffer cannot be mapped: {error:?}",
+            net.nid()
+        );
+    }
+}
+
+pub(super) fn pool_stunted(what: &str, error: Error) {
+    warn_limited!("cannot allocate more {what}, so transfers may wait: {error:?}");
+}

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Registering a driver, and LNet's calls into it.
+
+use super::{strays, Host, Msg, Outgoing, Startup, Tunables};
+use crate::support::{
+    bindings, noio,
+    tether::{self, Anchor},
+};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    error::{from_result, to_result},
+    prelude::*,
+    sync::Arc,
+    types::ScopeGuard,
+};
+
+/// A line of `lctl peer_list` or `lctl conn_list`.
+pub(crate) type Entry = bindings::lnh_entry;
+
+/// An LNet network driver.
+pub(crate) trait Lnd: Send + Sync + Sized + 'static {
+    /// The driver's state for one NI.
+    type Interface: Interface;
+
+    /// Starts an NI.
+    fn startup(&self, ni: Startup<'_, Self::Interface>) -> Result<Arc<Self::Interface>>;
+
+    /// Begins to stop an NI. LNet then waits until its [`Ni`](super::Ni) has been dropped.
+    fn shutdown(&self, interface: &Arc<Self::Interface>);
+
+    /// The driver's timeout in seconds. Must not sleep.
+    fn timeout() -> u32;
+
+    /// Fills in the module's values for a new NI. Must not sleep.
+    fn defaults(tunables: &mut Tunables);
+}
+
+/// One NI of a driver. Its methods may sleep; [`Interface::send`] and [`Interface::recv`] run
+/// under [`noio::scope`].
+pub(crate) trait Interface: Send + Sync + Sized + 'static {
+    /// What the driver attaches to a header that it parses.
+    type Token: Send;
+
+    /// Sends a message.
+    fn send(this: &Arc<Self>, msg: Outgoing);
+
+    /// Answers a header that was parsed with `token`. Without a message, it is discarded.
+    fn recv(token: KBox<Self::Token>, msg: Option<Msg>);
+
+    /// A peer, with the number of its connections.
+    fn peer_at(&self, index: usize) -> Option<Entry>;
+
+    /// A connection, with its path MTU.
+    fn conn_at(&self, index: usize) -> Option<Entry>;
+
+    /// Closes the connections to `nid`, or to all if it is all ones. With `forget`, it also ends
+    /// attempts to connect.
+    fn disconnect(&self, nid: u64, forget: bool) -> Result;
+}
+
+struct Registered<T> {
+    ops: bindings::lnh_ops,
+    driver: T,
+    module: &'static ThisModule,
+}
+
+/// What LNet keeps for a running NI.
+struct Running<T: Lnd> {
+    // Dropped in this order.
+    interface: Arc<T::Interface>,
+    _anchor: Anchor,
+    registered: NonNull<Registered<T>>,
+}
+
+/// A driver that LNet knows. The module is pinned while any NI is up, so if the module owns this,
+/// it is dropped with every NI down.
+///
+/// # Invariants
+///
+/// `registered` comes from a box that this value owns, and is registered with the host.
+pub(crate) struct Registration<T: Lnd> {
+    registered: NonNull<Registered<T>>,
+    _owns: PhantomData<T>,
+}
+
+// SAFETY: `T` is `Send`, and any thread may unregister.
+unsafe impl<T: Lnd> Send for Registration<T> {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl<T: Lnd> Sync for Registration<T> {}
+
+impl<T: Lnd> Registration<T> {
+    /// Registers `driver`.
+    ///
+    /// # Safety
+    ///
+    /// A module may call this once, and must drop the result when it is unloaded and no sooner.
+    pub(crate) unsafe fn new(_host: &Host, module: &'static ThisModule, driver: T) -> Result<Self> {
+        let ops = bindings::lnh_ops {
+            driver: core::ptr::null_mut(),
+            startup: Some(Self::startup),
+            shutdown: Some(Self::shutdown),
+            send: Some(Self::send),
+            recv: Some(Self::recv),
+            timeout: Some(Self::timeout),
+            defaults: Some(Self::defaults),
+            peer_at: Some(Self::peer_at),
+            conn_at: Some(Self::conn_at),
+            disconnect: Some(Self::disconnect),
+        };
+        let boxed = KBox::new(
+            Registered {
+                ops,
+                driver,
+                module,
+            },
+            GFP_KERNEL,
+        )?;
+        let registered = NonNull::from(KBox::leak(boxed));
+        let raw = registered.as_ptr();
+
+        // SAFETY: This runs once, before there can be a message.
+        unsafe { strays::init() };
+        // SAFETY: The box is not shared yet, and stays valid until `drop` has unregistered it.
+        let result = to_result(unsafe {
+            (*raw).ops.driver = raw.cast();
+            bindings::lnh_register(&raw const (*raw).ops)
+        });
+        if let Err(error) = result {
+            // SAFETY: The host did not take the box.
+            drop(unsafe { KBox::from_raw(raw) });
+            return Err(error);
+        }
+        // INVARIANT: It has just been registered.
+        Ok(Self {
+            registered,
+            _owns: PhantomData,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `data` must be what [`Self::startup`] stored, and the NI must stay up during this call.
+    unsafe fn interface(data: *mut c_void) -> Arc<T::Interface> {
+        // A borrow would not do: finalizing a message can let the NI shut down under its sender.
+        // SAFETY: By the contract, `data` is a live `Running`.
+        unsafe { (*data.cast::<Running<T>>()).interface.clone() }
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.startup`.
+    unsafe extern "C" fn startup(
+        driver: *mut c_void,
+        ni: *mut bindings::lnh_ni,
+        data: *mut *mut c_void,
+    ) -> c_int {
+        from_result(|| {
+            let registered = NonNull::new(driver.cast::<Registered<T>>()).ok_or(EINVAL)?;
+            // SAFETY: The host passes `ops.driver`, and is not unregistered during the call.
+            let Registered { driver, module, .. } = unsafe { registered.as_ref() };
+            // SAFETY: The module is this one.
+            if !unsafe { kernel::bindings::try_module_get(module.as_ptr()) } {
+                return Err(ENODEV);
+            }
+            // SAFETY: This gives up the reference just taken.
+            let pin = ScopeGuard::new(|| unsafe { kernel::bindings::module_put(module.as_ptr()) });
+
+            let ni = NonNull::new(ni).ok_or(EINVAL)?;
+            let running = KBox::new_uninit(GFP_KERNEL)?;
+            let (anchor, tether) = tether::pair()?;
+            // SAFETY: The NI is starting until this function returns. It is freed only after the
+            // anchor has been dropped, here on failure and otherwise in `shutdown`.
+            let interface = driver.startup(unsafe { Startup::new(&ni, tether) })?;
+            let running = running.write(Running {
+                interface,
+                _anchor: anchor,
+                registered,
+            });
+            // SAFETY: The host passes a place for one pointer.
+            unsafe { data.write(KBox::into_raw(running).cast()) };
+            pin.dismiss();
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.shutdown`.
+    unsafe extern "C" fn shutdown(data: *mut c_void) {
+        // SAFETY: `data` is the box from `startup`, and no other callback will use it.
+        let running = unsafe { KBox::from_raw(data.cast::<Running<T>>()) };
+        // SAFETY: The NI still pins the module, so the registration has not been dropped.
+        let Registered { driver, module, .. } = unsafe { running.registered.as_ref() };
+        driver.shutdown(&running.interface);
+        drop(running);
+        // SAFETY: `startup` took this reference. The host's unregistering waits for this call.
+        unsafe { kernel::bindings::module_put(module.as_ptr()) };
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.send`.
+    unsafe extern "C" fn send(data: *mut c_void, msg: *mut bindings::lnh_msg) {
+        // SAFETY: The message keeps its NI up.
+        let interface = unsafe { Self::interface(data) };
+        if let Some(msg) = NonNull::new(msg) {
+            // SAFETY: The host hands over a message to send.
+            let msg = unsafe { Outgoing::from_raw(msg) };
+            noio::scope(|| T::Interface::send(&interface, msg));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.recv`.
+    unsafe extern "C" fn recv(
+        token: *mut c_void,
+        msg: *mut bindings::lnh_msg,
+        pages: *const bindings::lnh_pages,
+    ) {
+        // SAFETY: The host returns, once, a box that `Ni::<T::Interface>::parse` gave it.
+        let token = unsafe { KBox::from_raw(token.cast()) };
+        // SAFETY: The host hands over the message, and describes its pages.
+        let msg = NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages) });
+        noio::scope(|| T::Interface::recv(token, msg));
+    }
+
+    extern "C" fn timeout() -> u32 {
+        T::timeout()
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.defaults`.
+    unsafe extern "C" fn defaults(tunables: *mut Tunables) {
+        // SAFETY: The host lends an initialized structure.
+        T::defaults(unsafe { &mut *tunables });
+    }
+
+    /// # Safety
+    ///
+    /// `to` must be valid for writing.
+    unsafe fn report(entry: Option<Entry>, to: *mut Entry) -> c_int {
+        entry.map_or(ENOENT.to_errno(), |entry| {
+            // SAFETY: The caller vouches for `to`.
+            unsafe { to.write(entry) };
+            0
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.peer_at`.
+    unsafe extern "C" fn peer_at(data: *mut c_void, index: u32, to: *mut Entry) -> c_int {
+        // SAFETY: The host keeps the NI up, and passes a place for an entry.
+        unsafe { Self::report(Self::interface(data).peer_at(index as usize), to) }
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.conn_at`.
+    unsafe extern "C" fn conn_at(data: *mut c_void, index: u32, to: *mut Entry) -> c_int {
+        // SAFETY: The host keeps the NI up, and passes a place for an entry.
+        unsafe { Self::report(Self::interface(data).conn_at(index as usize), to) }
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.disconnect`.
+    unsafe extern "C" fn disconnect(data: *mut c_void, nid: u64, forget: bool) -> c_int {
+        // SAFETY: The host keeps the NI up.
+        let interface = unsafe { Self::interface(data) };
+        from_result(|| interface.disconnect(nid, forget).map(|()| 0))
+    }
+}
+
+impl<T: Lnd> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: The driver is registered, and the module is being unloaded, so no NI is up.
+        unsafe { bindings::lnh_unregister() };
+        strays::flush();
+        // SAFETY: The box is ours, and the host no longer knows it.
+        drop(unsafe { KBox::from_raw(self.registered.as_ptr()) });
+    }
+}

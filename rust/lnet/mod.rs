@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! LNet, as a network driver sees it.
+//!
+//! C header: `include/lnet_host.h`
+
+mod driver;
+mod msg;
+mod ni;
+mod queue;
+mod strays;
+
+pub(crate) use driver::{Entry, Interface, Lnd, Registration};
+pub(crate) use msg::{Msg, Outgoing, Reply, Status};
+pub(crate) use ni::{Ni, Startup, Tunables};
+pub(crate) use queue::SendQueue;
+
+use crate::support::{bindings, task::Cpu};
+use kernel::{error::to_result, prelude::*};
+
+/// An LNet header in wire form.
+pub(crate) type Header = [u8; bindings::LNH_HEADER_SIZE as usize];
+
+/// Proof that LNet is ready for a driver.
+pub(crate) struct Host(());
+
+impl Host {
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: This has no preconditions.
+        to_result(unsafe { bindings::lnh_setup() }).map(Self)
+    }
+
+    /// The number of CPU partitions.
+    pub(crate) fn partitions(&self) -> u32 {
+        // SAFETY: The host is set up.
+        unsafe { bindings::lnh_cpt_count() }
+    }
+
+    /// The CPUs of a partition, which may be none.
+    pub(crate) fn cpus(&self, partition: u32) -> Result<KVec<Cpu>> {
+        if partition >= self.partitions() {
+            return Err(EINVAL);
+        }
+        // SAFETY: The partition exists, so it has a mask of possible CPUs that never goes away.
+        unsafe { Cpu::list(bindings::lnh_cpt_cpus(partition)) }
+    }
+}
+
+/// LNet's own timeout for drivers, in seconds.
+pub(crate) fn default_timeout() -> u32 {
+    // SAFETY: This only reads a variable of the host's.
+    unsafe { bindings::lnh_default_timeout() }
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Messages, each of which is finalized exactly once.
+
+use super::{strays, Header, Ni};
+use crate::support::{
+    bindings,
+    errno::EOPNOTSUPP,
+    pages::{Pages, Vector},
+};
+use core::{mem::ManuallyDrop, ptr::NonNull};
+use kernel::prelude::*;
+
+/// How a message ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Status {
+    errno: c_int,
+    health: u32,
+}
+
+impl Status {
+    pub(crate) const OK: Self = Self {
+        errno: 0,
+        health: 0,
+    };
+
+    /// A failure, with one of LNet's ten health statuses for failures.
+    pub(crate) fn failed(error: Error, health: u32) -> Self {
+        Self {
+            errno: error.to_errno(),
+            health: health.clamp(1, 10),
+        }
+    }
+}
+
+/// A message that the driver owns, with its buffer.
+///
+/// It must be finalized. Dropping it is a bug, which is logged and fails the message later.
+///
+/// # Invariants
+///
+/// The driver owns `raw`, and `pages` is the host's description of its buffer.
+pub(crate) struct Msg {
+    raw: NonNull<bindings::lnh_msg>,
+    pages: bindings::lnh_pages,
+}
+
+// SAFETY: Any thread may use and finalize a message.
+unsafe impl Send for Msg {}
+
+impl Msg {
+    /// # Safety
+    ///
+    /// The invariants must hold, and nothing else may stand for the message.
+    pub(super) unsafe fn from_raw(
+        raw: NonNull<bindings::lnh_msg>,
+        pages: bindings::lnh_pages,
+    ) -> Self {
+        Self { raw, pages }
+    }
+
+    fn into_raw(self) -> NonNull<bindings::lnh_msg> {
+        ManuallyDrop::new(self).raw
+    }
+
+    /// The length of the buffer.
+    pub(crate) fn len(&self) -> u32 {
+        self.pages.len
+    }
+
+    /// Gives the message and its buffer back to LNet.
+    ///
+    /// This sleeps and may call into the driver again, so the caller must hold no lock.
+    pub(crate) fn finalize(self, status: Status) {
+        let raw = self.into_raw();
+        // SAFETY: The message was ours, and is consumed.
+        unsafe { bindings::lnh_msg_finalize(raw.as_ptr(), status.errno, status.health) };
+    }
+}
+
+// SAFETY: The host keeps the vector's pages, whose entries cross no page boundary, for the driver
+// until the message is finalized, and that takes this value or drops it.
+unsafe impl Pages for Msg {
+    fn vector(&self) -> Result<Vector<'_>> {
+        let bindings::lnh_pages {
+            vec,
+            count,
+            offset,
+            len,
+            gpu,
+        } = self.pages;
+        if len == 0 || vec.is_null() {
+            return Ok(Vector::new(&[], 0, len));
+        }
+        if gpu {
+            return Err(EOPNOTSUPP.into());
+        }
+        // SAFETY: The host keeps `count` entries valid and unchanged until the finalize.
+        let entries = unsafe { core::slice::from_raw_parts(vec, count as usize) };
+        Ok(Vector::new(entries, offset, len))
+    }
+}
+
+impl Drop for Msg {
+    fn drop(&mut self) {
+        // SAFETY: The message is ours, and is not used again.
+        unsafe { strays::adopt(self.raw) };
+    }
+}
+
+/// A message to send.
+///
+/// # Invariants
+///
+/// The message came through `lnh_ops.send`, and the other fields are the host's description of it.
+pub(crate) struct Outgoing {
+    msg: Msg,
+    target: u64,
+    direct_get: bool,
+}
+
+impl Outgoing {
+    /// # Safety
+    ///
+    /// The driver must own `raw` through `lnh_ops.send`, and nothing else may stand for it.
+    pub(super) unsafe fn from_raw(raw: NonNull<bindings::lnh_msg>) -> Self {
+        let mut send = bindings::lnh_send::default();
+        // SAFETY: The caller vouches for the message, and `send` is valid for writing.
+        unsafe { bindings::lnh_msg_describe(raw.as_ptr(), &mut send) };
+        // INVARIANT: All of this is the host's description.
+        Self {
+            msg: Msg {
+                raw,
+                pages: send.pages,
+            },
+            target: send.target,
+            direct_get: send.direct_get,
+        }
+    }
+
+    pub(super) fn into_raw(self) -> NonNull<bindings::lnh_msg> {
+        self.msg.into_raw()
+    }
+
+    /// The NID of the next hop.
+    pub(crate) fn target(&self) -> u64 {
+        self.target
+    }
+
+    /// Whether this is a GET whose next hop is its destination. Its buffer is then the sink.
+    pub(crate) fn is_direct_get(&self) -> bool {
+        self.direct_get
+    }
+
+    pub(crate) fn header(&self) -> Header {
+        let mut header = [0; size_of::<Header>()];
+        // SAFETY: The message came through `send`, and `header` has the full size.
+        unsafe { bindings::lnh_msg_header(self.msg.raw.as_ptr(), header.as_mut_ptr()) };
+        header
+    }
+
+    pub(crate) fn msg(&self) -> &Msg {
+        &self.msg
+    }
+
+    pub(crate) fn into_msg(self) -> Msg {
+        self.msg
+    }
+
+    /// Turns a direct GET into one whose reply comes by RDMA.
+    ///
+    /// There is no [`Reply`] for any other message, or if LNet cannot make one.
+    pub(crate) fn expect_reply<I>(self, ni: &Ni<I>) -> (Msg, Option<Reply>) {
+        let create = || {
+            // SAFETY: The NI is valid, and the message is a direct GET that has no reply yet.
+            let raw = unsafe { bindings::lnh_msg_create_reply(ni.as_raw(), self.msg.raw.as_ptr()) };
+            // INVARIANT: The host gives us the reply, and an empty buffer is true of any message.
+            Some(Reply {
+                msg: Msg {
+                    raw: NonNull::new(raw)?,
+                    pages: bindings::lnh_pages::default(),
+                },
+                room: self.msg.len(),
+            })
+        };
+        let reply = self.direct_get.then(create).flatten();
+        (self.msg, reply)
+    }
+}
+
+/// Stands for the reply to a GET whose data comes by RDMA. It is finalized after that GET.
+///
+/// # Invariants
+///
+/// `msg` comes from `lnh_msg_create_reply`, for a sink of `room` bytes.
+pub(crate) struct Reply {
+    msg: Msg,
+    room: u32,
+}
+
+impl Reply {
+    /// Like [`Msg::finalize`], for a reply of `len` bytes.
+    pub(crate) fn finalize<I>(self, ni: &Ni<I>, status: Status, len: u32) {
+        let raw = self.msg.raw.as_ptr();
+        // SAFETY: The NI is valid, the message is a reply, and the length is within its sink.
+        unsafe { bindings::lnh_msg_set_reply_len(ni.as_raw(), raw, len.min(self.room)) };
+        self.msg.finalize(status);
+    }
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network interfaces.
+
+use super::{Header, Interface};
+use crate::support::{bindings, log::Name, namespace::Namespace, tether::Tether};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{error::to_result, prelude::*};
+
+/// An NI's tunables. Unset is -1 in the signed fields and 0 in the others.
+pub(crate) type Tunables = bindings::lnh_tunables;
+
+/// The name of a network interface.
+pub(crate) type InterfaceName = Name<{ kernel::bindings::IFNAMSIZ as usize }>;
+
+/// An NI that is being started by the driver that has `I` for its NIs.
+///
+/// # Invariants
+///
+/// The NI is inside `lnh_ops.startup` for `'a`, and stays valid while the tether exists.
+pub(crate) struct Startup<'a, I> {
+    raw: &'a NonNull<bindings::lnh_ni>,
+    tether: Tether,
+    _driver: PhantomData<fn(I) -> I>,
+}
+
+impl<'a, I> Startup<'a, I> {
+    /// # Safety
+    ///
+    /// The invariants must hold, and `I` must belong to the registered driver.
+    pub(super) unsafe fn new(raw: &'a NonNull<bindings::lnh_ni>, tether: Tether) -> Self {
+        Self {
+            raw,
+            tether,
+            _driver: PhantomData,
+        }
+    }
+
+    /// The tunables that the administrator gave.
+    pub(crate) fn tunables(&self) -> Tunables {
+        let mut tunables = Tunables::default();
+        // SAFETY: The NI is starting, and `tunables` is valid for writing.
+        unsafe { bindings::lnh_ni_get_tunables(self.raw.as_ptr(), &mut tunables) };
+        tunables
+    }
+
+    /// Tells LNet the tunables in force.
+    pub(crate) fn set_tunables(&mut self, tunables: &Tunables) {
+        // SAFETY: The NI is starting.
+        unsafe { bindings::lnh_ni_set_tunables(self.raw.as_ptr(), tunables) };
+    }
+
+    /// Gives the NI the address of its interface, which is `fallback` if it names none.
+    ///
+    /// Also gives the interface's name, even on failure.
+    pub(crate) fn bind(self, fallback: &CStr) -> (InterfaceName, Result<Ni<I>>) {
+        let mut name: InterfaceName = Name(Default::default());
+        // SAFETY: The NI is starting, `fallback` is a C string, and `name` has `IFNAMSIZ` bytes.
+        let result = to_result(unsafe {
+            bindings::lnh_ni_bind(
+                self.raw.as_ptr(),
+                fallback.as_char_ptr(),
+                name.0.as_mut_ptr(),
+            )
+        });
+        // INVARIANT: The NI is bound, and the tether moves along.
+        let ni = result.map(|()| Ni {
+            raw: *self.raw,
+            tether: self.tether,
+            _driver: PhantomData,
+        });
+        (name, ni)
+    }
+}
+
+/// An NI of the driver that has `I` for its NIs. Its shutdown waits until this is dropped.
+///
+/// # Invariants
+///
+/// The NI is bound, and stays valid while the tether exists.
+pub(crate) struct Ni<I> {
+    raw: NonNull<bindings::lnh_ni>,
+    tether: Tether,
+    _driver: PhantomData<fn(I) -> I>,
+}
+
+// SAFETY: The host takes calls for an NI from any thread.
+unsafe impl<I> Send for Ni<I> {}
+// SAFETY: It takes them from several threads at once.
+unsafe impl<I> Sync for Ni<I> {}
+
+impl<I> Ni<I> {
+    pub(super) fn as_raw(&self) -> *mut bindings::lnh_ni {
+        self.raw.as_ptr()
+    }
+
+    /// Something else for the NI's shutdown to wait for.
+    pub(crate) fn tether(&self) -> Tether {
+        self.tether.clone()
+    }
+
+    pub(crate) fn nid(&self) -> u64 {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_nid(self.as_raw()) }
+    }
+
+    pub(crate) fn namespace(&self) -> &Namespace {
+        // SAFETY: The NI is valid, and holds a reference to its namespace.
+        unsafe { Namespace::from_raw(bindings::lnh_ni_net(self.as_raw())) }
+    }
+
+    pub(crate) fn has_partition(&self, partition: u32) -> bool {
+        // SAFETY: The NI is valid and bound, and any number may be asked for.
+        unsafe { bindings::lnh_ni_has_cpt(self.as_raw(), partition) }
+    }
+
+    /// The one of the NI's partitions that `nid` belongs to.
+    pub(crate) fn partition_of(&self, nid: u64) -> u32 {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_cpt_of(self.as_raw(), nid) }
+    }
+
+    /// The live value of that tunable, which may be 0.
+    pub(crate) fn conns_per_peer(&self) -> u32 {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_conns_per_peer(self.as_raw()) }
+    }
+
+    /// Reports a dead peer, which was last heard at `last_alive` monotonic seconds.
+    pub(crate) fn peer_down(&self, nid: u64, last_alive: u64) {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_peer_down(self.as_raw(), nid, last_alive as i64) };
+    }
+}
+
+impl<I: Interface> Ni<I> {
+    /// Hands LNet a header from the hop `from`. `rdma` says that the data moves by RDMA.
+    ///
+    /// On success, `token` comes back through [`Interface::recv`], during this call or later. LNet
+    /// may also send from here, so the caller must hold no lock.
+    pub(crate) fn parse(
+        &self,
+        header: &Header,
+        from: u64,
+        token: KBox<I::Token>,
+        rdma: bool,
+    ) -> Result<(), (Error, KBox<I::Token>)> {
+        let token = KBox::into_raw(token);
+        // SAFETY: The NI is valid and bound, and the header has its full size. The driver's `recv`
+        // expects a box of this type.
+        let result = to_result(unsafe {
+            bindings::lnh_parse(self.as_raw(), header.as_ptr(), from, token.cast(), rdma)
+        });
+        // SAFETY: After an error the host does not use the token.
+        result.map_err(|error| (error, unsafe { KBox::from_raw(token) }))
+    }
+}

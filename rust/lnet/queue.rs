@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue of messages that lives in the messages.
+
+use super::Outgoing;
+use crate::support::bindings::{self, lnh_msg, lnh_scratch};
+use core::ptr::NonNull;
+
+/// Messages that wait to be sent, each with the time when it began to. Queueing never allocates.
+///
+/// # Invariants
+///
+/// `rest` gives the ends of a list of messages that this value owns as it would an [`Outgoing`],
+/// linked through their scratch areas. It is empty unless there is a `front`.
+#[derive(Default)]
+pub(crate) struct SendQueue {
+    front: Option<(Outgoing, u64)>,
+    rest: Option<(NonNull<lnh_msg>, NonNull<lnh_msg>)>,
+}
+
+// SAFETY: The pointers stand for `Outgoing` values, which are `Send`.
+unsafe impl Send for SendQueue {}
+
+impl SendQueue {
+    pub(crate) fn front(&self) -> Option<(&Outgoing, u64)> {
+        self.front.as_ref().map(|(msg, since)| (msg, *since))
+    }
+
+    pub(crate) fn push(&mut self, msg: Outgoing, since: u64) {
+        if self.front.is_none() {
+            self.front = Some((msg, since));
+            return;
+        }
+        let raw = msg.into_raw();
+        let scratch = lnh_scratch {
+            next: core::ptr::null_mut(),
+            word: since as usize,
+        };
+        // SAFETY: The message is ours, and so is its scratch area.
+        unsafe { bindings::lnh_msg_scratch(raw.as_ptr()).write(scratch) };
+        self.rest = Some(match self.rest {
+            Some((first, last)) => {
+                // SAFETY: By the invariants, the same is true of the last message.
+                unsafe { (*bindings::lnh_msg_scratch(last.as_ptr())).next = raw.as_ptr() };
+                (first, raw)
+            }
+            None => (raw, raw),
+        });
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Outgoing> {
+        let (msg, _) = self.front.take()?;
+        if let Some((first, last)) = self.rest {
+            // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
+            let scratch = unsafe { bindings::lnh_msg_scratch(first.as_ptr()).read() };
+            self.rest = NonNull::new(scratch.next).map(|next| (next, last));
+            // SAFETY: It was an `Outgoing`, and has just left the list.
+            self.front = Some((unsafe { Outgoing::from_raw(first) }, scratch.word as u64));
+        }
+        Some(msg)
+    }
+
+    /// Moves all of `other` to the back, as if it had been queued at `since`.
+    pub(crate) fn append(&mut self, other: &mut Self, since: u64) {
+        while let Some(msg) = other.pop() {
+            self.push(msg, since);
+        }
+    }
+}
+
+impl Drop for SendQueue {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}

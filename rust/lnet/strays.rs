@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Messages that were dropped instead of finalized.
+//!
+//! A lost message would block its NI's shutdown for ever. It cannot be finalized where it is
+//! dropped, because that sleeps and re-enters the driver, so a work item does it.
+
+use crate::support::{
+    bindings::{self, lnh_msg},
+    task::ANY_CPU,
+};
+use core::ptr::NonNull;
+use kernel::{
+    bindings::work_struct,
+    prelude::*,
+    sync::atomic::{Acquire, Atomic, Relaxed, Release},
+    types::Opaque,
+};
+
+/// LNet's health status for a local error that is not worth a resend.
+const LOCAL_ERROR: u32 = 5;
+
+struct Work(Opaque<work_struct>);
+
+// SAFETY: A work item may be queued and flushed from several threads at once.
+unsafe impl Sync for Work {}
+
+static WORK: Work = Work(Opaque::uninit());
+
+/// The address of the last stray, whose scratch area leads to the one before.
+static LAST: Atomic<usize> = Atomic::new(0);
+
+extern "C" fn finalize_all(_: *mut work_struct) {
+    let mut next = LAST.xchg(0, Acquire) as *mut lnh_msg;
+    while let Some(msg) = NonNull::new(next) {
+        // SAFETY: The exchange made the list ours. `adopt` linked it, of messages that the driver
+        // owns, and each is finalized after its link has been read.
+        unsafe {
+            next = (*bindings::lnh_msg_scratch(msg.as_ptr())).next;
+            bindings::lnh_msg_finalize(msg.as_ptr(), EIO.to_errno(), LOCAL_ERROR);
+        }
+    }
+}
+
+/// # Safety
+///
+/// This must be called once, before the other functions here.
+pub(super) unsafe fn init() {
+    // SAFETY: Nothing else uses the work item yet.
+    unsafe { bindings::helper_init_work(WORK.0.get(), Some(finalize_all)) };
+}
+
+/// Fails a message later, without allocating or sleeping.
+///
+/// # Safety
+///
+/// The caller must own `msg`, and gives it up.
+pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
+    kernel::warn_on!(true);
+    let mut last = LAST.load(Relaxed);
+    loop {
+        // SAFETY: The message is not published yet, so its scratch area is the caller's.
+        unsafe { (*bindings::lnh_msg_scratch(msg.as_ptr())).next = last as *mut lnh_msg };
+        match LAST.cmpxchg(last, msg.as_ptr() as usize, Release) {
+            Ok(_) => break,
+            Err(current) => last = current,
+        }
+    }
+    // SAFETY: There is a message, so `init` has run. The system's workqueue always exists.
+    unsafe {
+        kernel::bindings::queue_work_on(ANY_CPU, kernel::bindings::system_long_wq, WORK.0.get())
+    };
+}
+
+/// Waits for the work item, whose code is about to be unloaded.
+pub(super) fn flush() {
+    // SAFETY: Only a registration calls this, and it has run `init`.
+    unsafe { kernel::bindings::flush_work(WORK.0.get()) };
+}

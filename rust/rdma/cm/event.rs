@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The events of a connection's CM id.
+
+use crate::support::{bindings, errno::ECONNREFUSED};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+/// Takes the events of an [`Id`](super::Id).
+pub(crate) trait Handler: Send + Sync + 'static {
+    /// It may sleep, but that delays other connections. It may run before the call that caused the
+    /// event has returned.
+    fn event(&self, event: Event<'_>);
+}
+
+/// Why the other end turned a handshake down.
+pub(crate) enum Rejection<'a> {
+    /// Nothing listens on the port.
+    NoListener,
+    /// Its connection manager still knew a connection of this queue pair.
+    Stale,
+    /// The listener's owner did, with this private data.
+    Consumer(&'a [u8]),
+    /// Any other status of the transport's.
+    Other(i32),
+}
+
+/// The path of an id whose handler is running.
+///
+/// # Invariants
+///
+/// `record` is null or the id's path record, which nothing else uses for `'a`.
+pub(crate) struct Route<'a> {
+    record: *mut bindings::sa_path_rec,
+    _handler: PhantomData<&'a mut ()>,
+}
+
+impl Route<'_> {
+    /// # Safety
+    ///
+    /// `id` must be in its handler for the lifetime, with a route that has just been resolved or
+    /// has come with a request.
+    pub(super) unsafe fn of(id: *mut bindings::rdma_cm_id) -> Self {
+        Self {
+            // SAFETY: The caller vouches for the id.
+            record: unsafe { (*id).route.path_rec },
+            _handler: PhantomData,
+        }
+    }
+
+    /// The MTU in bytes, or 0 on iWARP, which has no such path.
+    pub(crate) fn mtu(&self) -> u32 {
+        // SAFETY: By the invariants the record is null or valid. Any value may be converted.
+        let mtu = unsafe {
+            let record = self.record.as_ref();
+            record.map(|record| bindings::helper_ib_mtu_enum_to_int(record.mtu.into()))
+        };
+        mtu.and_then(|mtu| mtu.try_into().ok()).unwrap_or(0)
+    }
+
+    pub(crate) fn set_mtu(&mut self, bytes: u32) {
+        // SAFETY: By the invariants the record is null or ours. Any value may be converted.
+        unsafe {
+            if let Some(record) = self.record.as_mut() {
+                record.mtu = bindings::helper_ib_mtu_int_to_enum(bytes as c_int) as u8;
+            }
+        }
+    }
+}
+
+/// Something that happened to an id. A status is a negative errno or the transport's own.
+pub(crate) enum Event<'a> {
+    AddressResolved,
+    AddressError(i32),
+    RouteResolved(Route<'a>),
+    RouteError(i32),
+    /// The handshake is complete. On the requesting side this has the answer's private data, which
+    /// the transport may have padded.
+    Established(&'a [u8]),
+    /// The handshake broke off.
+    Unreachable(i32),
+    Rejected(Rejection<'a>),
+    Disconnected,
+    /// The device's removal waits for the id to be dropped.
+    DeviceRemoval,
+    /// Any other event.
+    Other,
+}
+
+/// The private data of a connection event.
+///
+/// # Safety
+///
+/// `event` must be one of a connected port space, in its handler.
+pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
+    // SAFETY: Such an event uses `conn` or leaves the union zeroed, and its data, if it has any, is
+    // valid during the handler.
+    unsafe {
+        let conn = &event.param.conn;
+        if conn.private_data.is_null() {
+            return &[];
+        }
+        core::slice::from_raw_parts(conn.private_data.cast(), conn.private_data_len.into())
+    }
+}
+
+fn rejection(status: i32, data: &[u8]) -> Rejection<'_> {
+    // InfiniBand's reasons are positive. iWARP has an errno, and only its data tells a listener's
+    // reject from a closed port.
+    match u32::try_from(status) {
+        Ok(bindings::IB_CM_REJ_INVALID_SERVICE_ID) => Rejection::NoListener,
+        Ok(bindings::IB_CM_REJ_STALE_CONN) => Rejection::Stale,
+        Ok(bindings::IB_CM_REJ_CONSUMER_DEFINED) => Rejection::Consumer(data),
+        Err(_) if !data.is_empty() => Rejection::Consumer(data),
+        Err(_) if status == ECONNREFUSED.to_errno() => Rejection::NoListener,
+        _ => Rejection::Other(status),
+    }
+}
+
+/// # Safety
+///
+/// Only the connection manager may call this, for an id whose context points to an `H`.
+pub(super) unsafe extern "C" fn dispatch<H: Handler>(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: The id and the event are valid during the call, and the id's owner keeps the context
+    // alive until the id is destroyed.
+    let (handler, event) = unsafe { (&*(*id).context.cast::<H>(), &*event) };
+    // SAFETY: This is the handler, and ids are made for `RDMA_PS_TCP`.
+    let (data, status) = (unsafe { private_data(event) }, event.status);
+    handler.event(match event.event {
+        bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddressResolved,
+        bindings::RDMA_CM_EVENT_ADDR_ERROR => Event::AddressError(status),
+        // SAFETY: This is the handler, and the route has just been resolved.
+        bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved(unsafe { Route::of(id) }),
+        bindings::RDMA_CM_EVENT_ROUTE_ERROR => Event::RouteError(status),
+        bindings::RDMA_CM_EVENT_ESTABLISHED => Event::Established(data),
+        bindings::RDMA_CM_EVENT_CONNECT_ERROR | bindings::RDMA_CM_EVENT_UNREACHABLE => {
+            Event::Unreachable(status)
+        }
+        bindings::RDMA_CM_EVENT_REJECTED => Event::Rejected(rejection(status, data)),
+        bindings::RDMA_CM_EVENT_DISCONNECTED => Event::Disconnected,
+        bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Event::DeviceRemoval,
+        _ => Event::Other,
+    });
+    // Anything else would have the connection manager destroy the id under its owner.
+    0
+}

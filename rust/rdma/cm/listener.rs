@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Listening for connection requests.
+
+use super::{
+    super::Device,
+    event::{self, Handler, Route},
+    Id,
+};
+use crate::support::{bindings, errno::ECONNREFUSED, namespace::Namespace, noio};
+use core::{
+    net::{Ipv4Addr, SocketAddrV4},
+    ptr::NonNull,
+};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+/// Requests that iWARP may queue for the handler.
+const BACKLOG: c_int = 1024;
+
+/// Takes the events of a [`Listener`]. Its methods may sleep, but that delays other connections.
+pub(crate) trait Acceptor: Send + Sync + 'static {
+    /// Handles a request, under [`noio::scope`]. One that is not adopted is turned down.
+    fn request(&self, request: Request<'_>);
+
+    /// The device's removal waits for the listener to be dropped.
+    fn device_removal(&self);
+}
+
+/// A connection request whose handler is running.
+///
+/// # Invariants
+///
+/// `id` is the request's new id, which the connection manager destroys unless `adopted` is set.
+pub(crate) struct Request<'a> {
+    id: NonNull<bindings::rdma_cm_id>,
+    data: &'a [u8],
+    adopted: &'a mut bool,
+}
+
+impl Request<'_> {
+    /// The private data, which the transport may have padded.
+    pub(crate) fn data(&self) -> &[u8] {
+        self.data
+    }
+
+    /// Where the request comes from.
+    pub(crate) fn source(&self) -> SocketAddrV4 {
+        // SAFETY: The id is valid. Its listener has an IPv4 address, so the peer has one too, and
+        // the storage has room for any.
+        let address = unsafe {
+            let storage = &raw const (*self.id.as_ptr()).route.addr.dst_addr;
+            storage.cast::<bindings::sockaddr_in>().read()
+        };
+        let ip = Ipv4Addr::from(u32::from_be(address.sin_addr.s_addr));
+        SocketAddrV4::new(ip, u16::from_be(address.sin_port))
+    }
+
+    /// The MTU of the path that the requester chose, as [`Route::mtu`] gives it.
+    pub(crate) fn mtu(&self) -> u32 {
+        // SAFETY: This is the request's handler.
+        unsafe { Route::of(self.id.as_ptr()) }.mtu()
+    }
+
+    /// Turns the request down with private data.
+    pub(crate) fn reject(self, data: &[u8]) -> Result {
+        // SAFETY: The id is valid.
+        unsafe { super::reject(self.id.as_ptr(), data) }
+    }
+
+    /// Takes over the request's id, and sends its further events to `handler`.
+    ///
+    /// The id must leave this thread: dropping or accepting it here would deadlock.
+    pub(crate) fn adopt<H: Handler>(self, handler: Arc<H>) -> Id {
+        let raw = self.id.as_ptr();
+        // SAFETY: The id's handler lock is held, so no event is reading these. The function and
+        // the context go together.
+        unsafe {
+            (*raw).context = Arc::as_ptr(&handler).cast_mut().cast();
+            (*raw).event_handler = Some(event::dispatch::<H>);
+        }
+        *self.adopted = true;
+        // INVARIANT: The connection manager now leaves the id to us.
+        Id {
+            raw: self.id,
+            _context: handler,
+        }
+    }
+}
+
+/// An id that listens. No call to its [`Acceptor`] runs after it has been dropped, which sleeps.
+pub(crate) struct Listener {
+    _id: Id,
+}
+
+impl Listener {
+    /// Listens on `address`, and gives the port of the device that has it.
+    pub(crate) fn new<A: Acceptor>(
+        namespace: &Namespace,
+        address: SocketAddrV4,
+        acceptor: Arc<A>,
+    ) -> Result<(Self, Device)> {
+        // SAFETY: The function expects an `A`.
+        let mut id = unsafe { Id::with_function(namespace, Some(dispatch::<A>), acceptor) }?;
+        id.bind(address)?;
+        let device = id.device().ok_or(ENODEV)?;
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_listen(id.as_raw(), BACKLOG) })?;
+        Ok((Self { _id: id }, device))
+    }
+}
+
+/// # Safety
+///
+/// Only the connection manager may call this, for a listener whose context points to an `A` or for
+/// a new id that has inherited that context.
+unsafe extern "C" fn dispatch<A: Acceptor>(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: The id and the event are valid during the call. A request is handled under its
+    // listener's handler lock too, so the listener and its context are still there.
+    let (acceptor, event) = unsafe { (&*(*id).context.cast::<A>(), &*event) };
+    match (event.event, NonNull::new(id)) {
+        (bindings::RDMA_CM_EVENT_CONNECT_REQUEST, Some(id)) => {
+            let mut adopted = false;
+            // INVARIANT: The result below follows `adopted`.
+            let request = Request {
+                id,
+                // SAFETY: This is the handler, and ids are made for `RDMA_PS_TCP`.
+                data: unsafe { event::private_data(event) },
+                adopted: &mut adopted,
+            };
+            noio::scope(|| acceptor.request(request));
+            if !adopted {
+                return ECONNREFUSED.to_errno();
+            }
+        }
+        (bindings::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => acceptor.device_removal(),
+        _ => {}
+    }
+    0
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA connection manager, for IPv4.
+
+mod event;
+mod listener;
+
+pub(crate) use event::{Event, Handler, Rejection};
+pub(crate) use listener::{Acceptor, Listener, Request};
+
+use super::Device;
+use crate::support::{bindings, namespace::Namespace};
+use core::{net::SocketAddrV4, ptr::NonNull};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::Arc,
+};
+
+fn sockaddr(address: SocketAddrV4) -> bindings::sockaddr_in {
+    bindings::sockaddr_in {
+        sin_family: kernel::bindings::AF_INET as u16,
+        sin_port: address.port().to_be(),
+        sin_addr: bindings::in_addr {
+            s_addr: u32::from(*address.ip()).to_be(),
+        },
+        ..Default::default()
+    }
+}
+
+/// What either end sends with its half of the handshake.
+pub(crate) struct Handshake<'a> {
+    /// Private data for the other end.
+    pub(crate) data: &'a [u8],
+    /// Retransmissions of an unacknowledged packet; at most 7 count.
+    pub(crate) retries: u8,
+    /// Retransmissions that the other end makes when no receive is ready; 7 is for ever.
+    pub(crate) rnr_retries: u8,
+}
+
+impl Handshake<'_> {
+    /// The parameters for a connection without RDMA READ. They point to `self.data`.
+    fn raw(&self) -> Result<bindings::rdma_conn_param> {
+        Ok(bindings::rdma_conn_param {
+            private_data: self.data.as_ptr().cast(),
+            private_data_len: self.data.len().try_into()?,
+            flow_control: 1,
+            retry_count: self.retries,
+            rnr_retry_count: self.rnr_retries,
+            ..Default::default()
+        })
+    }
+}
+
+/// A CM id. Dropping it sleeps until its handler has returned, so the handler must not do that,
+/// nor wait for a lock that is held meanwhile.
+///
+/// # Invariants
+///
+/// `raw` is an id that this value owns, whose context points into `_context`.
+pub(crate) struct Id {
+    raw: NonNull<bindings::rdma_cm_id>,
+    _context: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: Any thread may use and destroy an id.
+unsafe impl Send for Id {}
+
+impl Id {
+    /// Makes an id whose events go to `handler`.
+    pub(crate) fn new<H: Handler>(namespace: &Namespace, handler: Arc<H>) -> Result<Self> {
+        // SAFETY: The function expects an `H`.
+        unsafe { Self::with_function(namespace, Some(event::dispatch::<H>), handler) }
+    }
+
+    /// # Safety
+    ///
+    /// `function` must be sound for an id whose context points to a `C`.
+    unsafe fn with_function<C: Send + Sync + 'static>(
+        namespace: &Namespace,
+        function: bindings::rdma_cm_event_handler,
+        context: Arc<C>,
+    ) -> Result<Self> {
+        let pointer = Arc::as_ptr(&context).cast_mut().cast();
+        // SAFETY: The namespace is valid, and the caller vouches for the function.
+        let raw = from_err_ptr(unsafe {
+            bindings::helper_rdma_create_id(namespace.as_raw(), function, pointer)
+        })?;
+        // INVARIANT: The id is new.
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            _context: context,
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::rdma_cm_id {
+        self.raw.as_ptr()
+    }
+
+    /// Lets other ids that do not listen bind to the same port.
+    pub(crate) fn share_port(&mut self) -> Result {
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_set_reuseaddr(self.as_raw(), 1) })
+    }
+
+    pub(crate) fn set_type_of_service(&mut self, tos: u8) {
+        // SAFETY: The id is valid.
+        unsafe { bindings::rdma_set_service_type(self.as_raw(), tos.into()) };
+    }
+
+    /// Binds to a local address, and so to the device that has it. It may be tried again.
+    pub(crate) fn bind(&mut self, address: SocketAddrV4) -> Result {
+        let mut address = sockaddr(address);
+        // SAFETY: The id is valid, and the address is complete for its family.
+        to_result(unsafe { bindings::rdma_bind_addr(self.as_raw(), (&raw mut address).cast()) })
+    }
+
+    /// Starts to resolve the peer's address, from the one that the id is bound to.
+    pub(crate) fn resolve_address(&mut self, peer: SocketAddrV4, timeout_ms: u64) -> Result {
+        let (none, peer) = (core::ptr::null_mut(), sockaddr(peer));
+        // SAFETY: The id is valid, and the address is complete for its family.
+        to_result(unsafe {
+            bindings::rdma_resolve_addr(
+                self.as_raw(),
+                none,
+                (&raw const peer).cast(),
+                timeout_ms as usize,
+            )
+        })
+    }
+
+    /// Starts to resolve the route, after [`Event::AddressResolved`].
+    pub(crate) fn resolve_route(&mut self, timeout_ms: u64) -> Result {
+        // SAFETY: The id is valid, and the call checks its state.
+        to_result(unsafe { bindings::rdma_resolve_route(self.as_raw(), timeout_ms as usize) })
+    }
+
+    /// Turns down the request that this id came with.
+    pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
+        // SAFETY: The id is valid.
+        unsafe { reject(self.as_raw(), data) }
+    }
+
+    /// The port that the id is bound to, unless it has none or that is going away.
+    fn device(&self) -> Option<Device> {
+        let raw = self.as_raw();
+        // SAFETY: The id is valid, and keeps its device until it is destroyed. Only `Listener`
+        // calls this, whose binding is complete and never changes.
+        unsafe { Device::get((*raw).device, (*raw).port_num) }
+    }
+
+    /// Sends a request. The id must have a queue pair.
+    pub(super) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
+        let mut param = handshake.raw()?;
+        // SAFETY: The id is valid, and the private data outlives the call, which copies it.
+        to_result(unsafe { bindings::rdma_connect(self.as_raw(), &mut param) })
+    }
+
+    /// Grants the request that this id came with. The id must have a queue pair.
+    pub(super) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
+        let mut param = handshake.raw()?;
+        // SAFETY: As in `connect`. Outside a handler, the call needs the handler's lock.
+        to_result(unsafe {
+            bindings::rdma_lock_handler(self.as_raw());
+            let status = bindings::rdma_accept(self.as_raw(), &mut param);
+            bindings::rdma_unlock_handler(self.as_raw());
+            status
+        })
+    }
+
+    /// Tells the connection manager that data has arrived, in case its last packet did not.
+    pub(crate) fn notify_established(&mut self) {
+        // SAFETY: The id is valid. The call fails harmlessly if the packet did arrive.
+        unsafe { bindings::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
+    }
+
+    pub(super) fn disconnect(&mut self) {
+        // SAFETY: The id is valid. The call fails harmlessly if it is not connected.
+        unsafe { bindings::rdma_disconnect(self.as_raw()) };
+    }
+}
+
+/// # Safety
+///
+/// `id` must be valid.
+unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) -> Result {
+    let (len, reason) = (
+        data.len().try_into()?,
+        bindings::IB_CM_REJ_CONSUMER_DEFINED as u8,
+    );
+    // SAFETY: The caller vouches for the id, and the call copies the data.
+    to_result(unsafe { bindings::rdma_reject(id, data.as_ptr().cast(), len, reason) })
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: The id is ours. A queue pair owns its id, and is destroyed before it. No event
+        // follows, so the context may go next.
+        unsafe { bindings::rdma_destroy_id(self.as_raw()) };
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues that wake a task, which polls them in batches.
+
+use super::Domain;
+use crate::support::{bindings, ring::filled, task::Task};
+use core::ptr::NonNull;
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+
+const BATCH: usize = 16;
+
+/// The fields of a work completion that are valid even if it failed, and a receive's length.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) id: u64,
+    pub(super) status: bindings::ib_wc_status,
+    pub(super) len: u32,
+}
+
+/// # Invariants
+///
+/// `raw` is a completion queue that this value owns, and its context points to `_task`.
+pub(super) struct CompletionQueue {
+    raw: NonNull<bindings::ib_cq>,
+    batch: KVec<bindings::ib_wc>,
+    /// The part of `batch` that is still to be taken.
+    pending: core::ops::Range<usize>,
+    /// The last poll emptied the queue.
+    emptied: bool,
+    _task: Arc<Task>,
+    _domain: Arc<Domain>,
+}
+
+// SAFETY: Any thread may poll and destroy a completion queue, and `ib_wc`'s pointers are not used.
+unsafe impl Send for CompletionQueue {}
+
+impl CompletionQueue {
+    /// Makes a queue of at least `entries`. It wakes `task` once [`Self::arm`] has been called.
+    pub(super) fn new(
+        domain: &Arc<Domain>,
+        entries: u32,
+        vector: u32,
+        task: &Task,
+    ) -> Result<Self> {
+        let task = Arc::new(task.clone(), GFP_KERNEL)?;
+        let batch = filled(BATCH, || Ok(bindings::ib_wc::default()))?;
+        let vectors = domain.capabilities().completion_vectors;
+        let attr = bindings::ib_cq_init_attr {
+            cqe: entries,
+            comp_vector: vector.checked_rem(vectors).unwrap_or(0),
+            flags: 0,
+        };
+        let context = Arc::as_ptr(&task).cast_mut().cast();
+        // SAFETY: The device is valid, and the context is what the handler expects.
+        let raw = from_err_ptr(unsafe {
+            bindings::helper_ib_create_cq(
+                domain.device().as_raw(),
+                Some(Self::event),
+                context,
+                &attr,
+            )
+        })?;
+        // INVARIANT: The queue is new.
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            batch,
+            pending: 0..0,
+            emptied: false,
+            _task: task,
+            _domain: domain.clone(),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the RDMA core may call this, for a queue made by [`Self::new`].
+    unsafe extern "C" fn event(_: *mut bindings::ib_cq, context: *mut c_void) {
+        // SAFETY: The context is a `Task` that outlives the queue and its events.
+        unsafe { &*context.cast::<Task>() }.wake();
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_cq {
+        self.raw.as_ptr()
+    }
+
+    /// The entries that the device granted.
+    pub(super) fn capacity(&self) -> u32 {
+        // SAFETY: The queue is valid, and is never resized.
+        unsafe { (*self.as_raw()).cqe }.try_into().unwrap_or(0)
+    }
+
+    /// The rest of the current batch.
+    pub(super) fn peek(&self) -> impl Iterator<Item = Entry> + '_ {
+        self.pending.clone().filter_map(|index| self.entry(index))
+    }
+
+    fn entry(&self, index: usize) -> Option<Entry> {
+        self.batch.get(index).map(|wc| Entry {
+            // SAFETY: Both members of the union are initialized by either one.
+            id: unsafe { wc.__bindgen_anon_1.wr_id },
+            status: wc.status,
+            len: wc.byte_len,
+        })
+    }
+
+    /// Takes the next entry of the current batch.
+    pub(super) fn take(&mut self) -> Option<Entry> {
+        let index = self.pending.next()?;
+        self.entry(index)
+    }
+
+    /// Gets another batch if the current one is used up. If there is none, the task will be woken
+    /// by the next completion.
+    pub(super) fn refill(&mut self) -> bool {
+        while self.pending.is_empty() {
+            // A short batch emptied the queue, which saves the poll that would find nothing.
+            if core::mem::take(&mut self.emptied) && !self.arm() {
+                return false;
+            }
+            let batch = self.batch.as_mut_ptr();
+            // SAFETY: The queue is valid, and `batch` has room for `BATCH` entries.
+            let polled =
+                unsafe { bindings::helper_ib_poll_cq(self.as_raw(), BATCH as c_int, batch) };
+            let Ok(polled) = usize::try_from(polled) else {
+                return false;
+            };
+            self.pending = 0..polled;
+            self.emptied = polled < BATCH;
+        }
+        true
+    }
+
+    /// Asks for an event, and says whether the queue must be polled before waiting for it.
+    fn arm(&mut self) -> bool {
+        let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
+        // SAFETY: The queue is valid.
+        unsafe { bindings::helper_ib_req_notify_cq(self.as_raw(), flags) > 0 }
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: The queue is ours, and its queue pair was destroyed first. No event follows.
+        unsafe { bindings::ib_destroy_cq_user(self.as_raw(), core::ptr::null_mut()) };
+    }
+}

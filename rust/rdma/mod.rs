@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA verbs and the RDMA connection manager, for reliable connections.
+//!
+//! Memory that a device may touch belongs to a [`QueuePair`] from the moment it is posted until the
+//! completion that frees it, so no safe caller can reach it in between.
+//!
+//! C headers: `include/rdma/ib_verbs.h`, `include/rdma/rdma_cm.h`
+
+mod buffer;
+pub(crate) mod cm;
+mod cq;
+mod device;
+mod mapping;
+mod qp;
+mod region;
+
+pub(crate) use device::{Capabilities, Device, Domain, Transport};
+pub(crate) use mapping::{Direction, Mapping, ScatterList};
+pub(crate) use qp::{Completion, QpConfig, QueuePair, Receives, RemoteRange, Returned};
+pub(crate) use region::Region;
+
+use kernel::prelude::*;
+
+/// Turns one of the RDMA core's names for a code into a string.
+///
+/// # Safety
+///
+/// `name` must be a C string that lives as long as the RDMA core.
+unsafe fn core_name(name: *const c_char) -> &'static str {
+    // SAFETY: The caller vouches for the string, and this module pins the core.
+    unsafe { CStr::from_char_ptr(name) }.to_str().unwrap_or("?")
+}

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mappings that are lent to a queue pair, and the requests that use them.
+
+use super::{
+    super::{Direction, Mapping, Region},
+    batch::Request,
+    QueuePair,
+};
+use crate::support::{bindings, ring::filled};
+use kernel::{prelude::*, sync::Arc};
+
+/// Memory that the other end of a connection may write.
+#[derive(Clone, Copy)]
+pub(crate) struct RemoteRange {
+    pub(crate) key: u32,
+    pub(crate) address: u64,
+    pub(crate) len: u32,
+}
+
+struct Registration {
+    region: Region,
+    /// The request after its invalidation, once that has been asked for.
+    invalidated: Option<u64>,
+}
+
+struct Loan<P> {
+    mapping: Mapping<P>,
+    registration: Option<Registration>,
+    /// The bytes that WRITEs have taken.
+    written: u32,
+    /// The request after the last one that uses the mapping or the region.
+    busy_until: u64,
+}
+
+/// A loan that neither the device nor the peer can reach any more.
+pub(crate) struct Returned<P> {
+    pub(crate) mapping: Mapping<P>,
+    /// Its region, unless there was none or it had to be destroyed.
+    pub(crate) region: Option<Region>,
+    /// The region was destroyed, because its invalidation did not succeed.
+    pub(crate) region_lost: bool,
+}
+
+/// The places for loans. Those still in them at the end are leaked.
+pub(super) struct Loans<P>(KVec<Option<Loan<P>>>);
+
+impl<P> Loans<P> {
+    pub(super) fn new(places: u16) -> Result<Self> {
+        filled(places.into(), || Ok(None)).map(Self)
+    }
+
+    fn get(&mut self, place: u16) -> Result<&mut Loan<P>> {
+        let loan = self.0.get_mut(usize::from(place)).and_then(Option::as_mut);
+        loan.ok_or(ENOENT)
+    }
+}
+
+impl<P> Drop for Loans<P> {
+    fn drop(&mut self) {
+        for place in &mut self.0 {
+            core::mem::forget(place.take());
+        }
+    }
+}
+
+impl<P, T> QueuePair<P, T> {
+    /// Puts a mapping of this queue pair's domain in a free place, or gives it back.
+    pub(crate) fn lend(&mut self, place: u16, mapping: Mapping<P>) -> Result<(), Mapping<P>> {
+        match self.loans.0.get_mut(usize::from(place)) {
+            Some(free @ None) if Arc::ptr_eq(mapping.domain(), &self.domain) => {
+                *free = Some(Loan {
+                    mapping,
+                    registration: None,
+                    written: 0,
+                    busy_until: 0,
+                });
+                Ok(())
+            }
+            _ => Err(mapping),
+        }
+    }
+
+    /// Whether a loan is in `place`.
+    pub(crate) fn is_lent(&mut self, place: u16) -> bool {
+        self.loans.get(place).is_ok()
+    }
+
+    /// Registers a loan with `region`, in one slot, or gives the region back.
+    ///
+    /// The peer may write the result if the mapping is [`Direction::FromDevice`], and has no access
+    /// otherwise.
+    pub(crate) fn register(
+        &mut self,
+        place: u16,
+        mut region: Region,
+    ) -> Result<RemoteRange, (Error, Region)> {
+        let mut queue = || {
+            self.make_room()?;
+            let loan = self.loans.get(place)?;
+            if loan.registration.is_some() || !Arc::ptr_eq(region.domain(), &self.domain) {
+                return Err(EINVAL);
+            }
+            region.cover(&loan.mapping)?;
+            let (address, _, key) = region.address_and_keys();
+            let access = match loan.mapping.direction() {
+                Some(Direction::FromDevice) => {
+                    bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
+                }
+                _ => 0,
+            };
+            let request = Request::Register {
+                region: region.as_raw(),
+                key,
+                access,
+            };
+            loan.busy_until = self.sends.push(request, None, false)?;
+            let len = loan.mapping.len();
+            Ok(RemoteRange { key, address, len })
+        };
+        match (queue(), self.loans.get(place)) {
+            (Ok(range), Ok(loan)) => {
+                loan.registration = Some(Registration {
+                    region,
+                    invalidated: None,
+                });
+                Ok(range)
+            }
+            (Err(error), _) | (_, Err(error)) => Err((error, region)),
+        }
+    }
+
+    /// Writes a loan's next bytes to the start of `target`, as many as one request can carry, and
+    /// says how many.
+    pub(crate) fn write(&mut self, place: u16, target: RemoteRange) -> Result<u32> {
+        self.make_room()?;
+        let loan = self.loans.get(place)?;
+        let wanted = target
+            .len
+            .min(loan.mapping.len().wrapping_sub(loan.written));
+        if loan.mapping.direction() != Some(Direction::ToDevice) || wanted == 0 {
+            return Err(EINVAL);
+        }
+
+        let batch = &mut self.sends.batch;
+        let mut left = wanted;
+        if let Some(Registration { region, .. }) = &loan.registration {
+            let (start, lkey, _) = region.address_and_keys();
+            let addr = start.wrapping_add(loan.written.into());
+            batch.gather(bindings::ib_sge {
+                addr,
+                length: wanted,
+                lkey,
+            });
+            left = 0;
+        }
+        while batch.can_gather() {
+            let Some((addr, length)) = loan.mapping.gather(left) else {
+                break;
+            };
+            let lkey = self.domain.dma_key();
+            batch.gather(bindings::ib_sge { addr, length, lkey });
+            left = left.wrapping_sub(length);
+        }
+
+        let RemoteRange { key, address, .. } = target;
+        let len = wanted.wrapping_sub(left);
+        loan.written = loan.written.wrapping_add(len);
+        loan.busy_until = self
+            .sends
+            .push(Request::Write { address, key }, None, false)?;
+        Ok(len)
+    }
+
+    /// Invalidates a loan's region in one slot. No WRITE from it may be outstanding.
+    pub(crate) fn invalidate(&mut self, place: u16, tag: T) -> Result {
+        self.make_room()?;
+        let loan = self.loans.get(place)?;
+        let Some(
+            registration @ Registration {
+                invalidated: None, ..
+            },
+        ) = &mut loan.registration
+        else {
+            return Err(EINVAL);
+        };
+        let (_, _, key) = registration.region.address_and_keys();
+        loan.busy_until = self
+            .sends
+            .push(Request::Invalidate { key }, Some(tag), true)?;
+        registration.invalidated = Some(loan.busy_until);
+        Ok(())
+    }
+
+    /// Takes back a loan, unless a request may still use it.
+    ///
+    /// A region that has not been invalidated is destroyed first, which sleeps. If even that fails,
+    /// the loan is leaked.
+    pub(crate) fn reclaim(&mut self, place: u16) -> Option<Returned<P>> {
+        let finished = self.halted.is_some() && self.sends.is_idle();
+        let slot = self.loans.0.get_mut(usize::from(place))?;
+        if !finished && !self.sends.has_completed(slot.as_ref()?.busy_until) {
+            return None;
+        }
+        let Loan {
+            mapping,
+            registration,
+            ..
+        } = slot.take()?;
+
+        let (region, region_lost) = match registration {
+            None => (None, false),
+            Some(Registration {
+                region,
+                invalidated: Some(end),
+            }) if self.sends.has_succeeded(end) => (Some(region), false),
+            Some(Registration { region, .. }) => {
+                if region.deregister().is_err() {
+                    core::mem::forget(mapping);
+                    return None;
+                }
+                (None, true)
+            }
+        };
+        Some(Returned {
+            mapping,
+            region,
+            region_lost,
+        })
+    }
+}

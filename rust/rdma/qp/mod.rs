@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs of reliable connections.
+
+mod batch;
+mod loan;
+mod receive;
+mod send;
+
+pub(crate) use loan::{RemoteRange, Returned};
+pub(crate) use receive::Receives;
+
+use super::{
+    cm::{Handshake, Id},
+    core_name,
+    cq::CompletionQueue,
+    Domain,
+};
+use crate::support::{bindings, task::Task};
+use core::ptr::NonNull;
+use kernel::{error::to_result, prelude::*, sync::Arc};
+use loan::Loans;
+use send::Sends;
+
+/// Set in the id of a receive, whose other bits are its buffer's number. A send's id counts up.
+const RECEIVE_ID: u64 = 1 << 63;
+
+/// What to make a queue pair with.
+pub(crate) struct QpConfig<'a> {
+    /// The size of the send queue, of which one slot is kept for draining.
+    pub(crate) send_slots: u32,
+    /// Scatter/gather entries in a WRITE.
+    pub(crate) sges: u32,
+    /// Receive buffers, all of which are posted at once.
+    pub(crate) receives: u16,
+    /// The size of a receive buffer, and of a large send buffer.
+    pub(crate) message_size: usize,
+    /// The number of large send buffers.
+    pub(crate) large_buffers: u16,
+    /// The size of the small send buffers, of which there is one for each slot.
+    pub(crate) small_size: usize,
+    /// The places for mappings that are lent to the queue pair.
+    pub(crate) loans: u16,
+    /// The completion vector, modulo the device's number of them.
+    pub(crate) vector: u32,
+    /// What to wake when there are completions.
+    pub(crate) task: &'a Task,
+}
+
+/// Something that a queue pair has finished.
+pub(crate) enum Completion<T> {
+    /// The request that was posted with this tag succeeded.
+    Sent(T),
+    /// A message has arrived in this buffer.
+    Received(u16),
+    /// A request failed, and with it the connection.
+    Failed {
+        receive: bool,
+        /// It failed only because the connection already had.
+        flushed: bool,
+        status: &'static str,
+    },
+    /// The device reported a request that was not outstanding.
+    Stray,
+}
+
+/// # Invariants
+///
+/// `raw` is the queue pair of `id`, which this value owns, and completes on `cq`.
+struct Hardware {
+    raw: NonNull<bindings::ib_qp>,
+    // Dropped in this order, after the queue pair.
+    cq: CompletionQueue,
+    id: Id,
+}
+
+// SAFETY: Any thread may use and destroy a queue pair.
+unsafe impl Send for Hardware {}
+
+impl Drop for Hardware {
+    fn drop(&mut self) {
+        // SAFETY: The id is valid and has a queue pair, which is ours.
+        unsafe { bindings::rdma_destroy_qp(self.id.as_raw()) };
+    }
+}
+
+/// A queue pair with its CM id, its completion queue and its buffers.
+///
+/// `P` owns the pages of a lent mapping, and `T` tags a request. Requests gather in a batch, which
+/// goes to the device when it is full and on [`QueuePair::flush`].
+///
+/// Dropping it sleeps. Whatever the device has not given back by then is leaked: call
+/// [`QueuePair::stop`] and poll until [`QueuePair::is_drained`].
+pub(crate) struct QueuePair<P, T> {
+    // Dropped in this order.
+    hardware: Hardware,
+    sends: Sends<T>,
+    receives: Receives,
+    loans: Loans<P>,
+    domain: Arc<Domain>,
+    /// Why nothing more is posted.
+    halted: Option<Error>,
+}
+
+impl<P, T> QueuePair<P, T> {
+    /// Makes a queue pair for `id`, which must have a route, or gives the id back.
+    pub(crate) fn new(
+        id: Id,
+        domain: &Arc<Domain>,
+        config: &QpConfig<'_>,
+    ) -> Result<Self, (Error, Id)> {
+        match Self::create(&id, domain, config) {
+            // INVARIANT: `create` made the queue pair on this id and completion queue.
+            Ok((raw, cq, sends, receives, loans)) => Ok(Self {
+                hardware: Hardware { raw, cq, id },
+                sends,
+                receives,
+                loans,
+                domain: domain.clone(),
+                halted: None,
+            }),
+            Err(error) => Err((error, id)),
+        }
+    }
+
+    #[expect(clippy::type_complexity)]
+    fn create(
+        id: &Id,
+        domain: &Arc<Domain>,
+        config: &QpConfig<'_>,
+    ) -> Result<(
+        NonNull<bindings::ib_qp>,
+        CompletionQueue,
+        Sends<T>,
+        Receives,
+        Loans<P>,
+    )> {
+        let receive_slots = u32::from(config.receives);
+        let entries = config.send_slots.checked_add(receive_slots).ok_or(EINVAL)?;
+        let cq = CompletionQueue::new(domain, entries, config.vector, config.task)?;
+        let mut attr = bindings::ib_qp_init_attr {
+            send_cq: cq.as_raw(),
+            recv_cq: cq.as_raw(),
+            cap: bindings::ib_qp_cap {
+                max_send_wr: config.send_slots,
+                max_recv_wr: receive_slots,
+                max_send_sge: config.sges,
+                max_recv_sge: 1,
+                ..Default::default()
+            },
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
+        // because one would own it, and the call checks that it is on the domain's device.
+        let raw = unsafe {
+            to_result(bindings::rdma_create_qp(
+                id.as_raw(),
+                domain.as_raw(),
+                &mut attr,
+            ))?;
+            (*id.as_raw()).qp
+        };
+        // SAFETY: The id has a queue pair now, on which nothing has been posted.
+        let undo =
+            kernel::types::ScopeGuard::new(|| unsafe { bindings::rdma_destroy_qp(id.as_raw()) });
+
+        // A flush completes every slot, so the completion queue bounds what is usable.
+        let slots = attr
+            .cap
+            .max_send_wr
+            .min(cq.capacity().saturating_sub(receive_slots));
+        let sges = attr.cap.max_send_sge.min(config.sges);
+        let sends = Sends::new(domain, config, slots, sges)?;
+        let receives = Receives::new(domain, config)?;
+        let loans = Loans::new(config.loans)?;
+        let raw = NonNull::new(raw).ok_or(EINVAL)?;
+        undo.dismiss();
+        Ok((raw, cq, sends, receives, loans))
+    }
+
+    pub(crate) fn id(&mut self) -> &mut Id {
+        &mut self.hardware.id
+    }
+
+    /// Posts the receives and sends a connection request.
+    pub(crate) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
+        self.flush()?;
+        self.hardware.id.connect(handshake)
+    }
+
+    /// Posts the receives and grants the id's request.
+    pub(crate) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
+        self.flush()?;
+        self.hardware.id.accept(handshake)
+    }
+
+    /// The message in a buffer, from [`Completion::Received`] until it is posted again.
+    pub(crate) fn received(&self, buffer: u16) -> Option<&[u8]> {
+        self.receives.get(buffer)
+    }
+
+    /// Posts a receive buffer again, before any send that follows.
+    pub(crate) fn repost(&mut self, buffer: u16) {
+        self.receives.requeue(buffer);
+    }
+
+    /// Gives the device the batch. After a failure, which is final, nothing more is posted.
+    pub(crate) fn flush(&mut self) -> Result {
+        if let Some(error) = self.halted {
+            return Err(error);
+        }
+        let qp = self.hardware.raw;
+        // SAFETY: Both queues were made for this queue pair, which has not halted.
+        let result = unsafe { self.receives.post(qp).and_then(|()| self.sends.post(qp)) };
+        self.halted = result.err();
+        result
+    }
+
+    /// Gets a batch of completions for [`QueuePair::next`], unless one is left. If there is none,
+    /// the task will be woken by the next.
+    pub(crate) fn poll(&mut self) -> bool {
+        self.hardware.cq.refill()
+    }
+
+    /// Whether the batch from [`QueuePair::poll`] shows that the connection has worked.
+    pub(crate) fn has_traffic(&self) -> bool {
+        let mut batch = self.hardware.cq.peek();
+        batch.any(|entry| entry.status == bindings::IB_WC_SUCCESS)
+    }
+
+    /// Takes the next completion of the batch.
+    pub(crate) fn next(&mut self) -> Option<Completion<T>> {
+        loop {
+            if let Some(tag) = self.sends.retire() {
+                return Some(Completion::Sent(tag));
+            }
+            let entry = self.hardware.cq.take()?;
+            let (receive, ok) = (
+                entry.id & RECEIVE_ID != 0,
+                entry.status == bindings::IB_WC_SUCCESS,
+            );
+            let buffer = entry.id as u16;
+            let known = if receive {
+                self.receives.complete(buffer, ok.then_some(entry.len))
+            } else {
+                self.sends.complete(entry.id, ok)
+            };
+            return Some(match (known, ok, receive) {
+                (false, ..) => Completion::Stray,
+                (true, true, false) => continue,
+                (true, true, true) => Completion::Received(buffer),
+                (true, false, _) => Completion::Failed {
+                    receive,
+                    flushed: entry.status == bindings::IB_WC_WR_FLUSH_ERR,
+                    // SAFETY: The core has a static name for any status.
+                    status: unsafe { core_name(bindings::ib_wc_status_msg(entry.status)) },
+                },
+            });
+        }
+    }
+
+    /// Disconnects, and has the device give back everything that is posted.
+    pub(crate) fn stop(&mut self) {
+        self.halted.get_or_insert(EPIPE);
+        self.hardware.id.disconnect();
+
+        // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
+        let qp = self.hardware.raw;
+        let mut attr = bindings::ib_qp_attr {
+            qp_state: bindings::IB_QPS_ERR,
+            ..Default::default()
+        };
+        // SAFETY: The queue pair is valid. If this fails, the drain never ends and nothing is freed.
+        unsafe { bindings::ib_modify_qp(qp.as_ptr(), &mut attr, bindings::IB_QP_STATE as c_int) };
+        // SAFETY: The queue was made for this queue pair, which has halted.
+        unsafe { self.sends.post_drain_marker(qp) };
+    }
+
+    /// Whether a post has failed or the queue pair was stopped.
+    pub(crate) fn has_halted(&self) -> bool {
+        self.halted.is_some()
+    }
+
+    /// Whether the device has given back everything that was posted.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.sends.is_idle() && self.receives.is_idle()
+    }
+
+    /// Destroys the queue pair, and keeps the messages that were received and not posted again.
+    pub(crate) fn into_received(self) -> Receives {
+        let Self {
+            hardware,
+            mut receives,
+            ..
+        } = self;
+        drop(hardware);
+        receives.keep_messages();
+        receives
+    }
+}

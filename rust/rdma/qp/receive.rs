@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive queue and its buffers.
+
+use super::{
+    super::{buffer::Buffer, Direction, Domain},
+    QpConfig, RECEIVE_ID,
+};
+use crate::support::{
+    bindings,
+    ring::{filled, Ring},
+};
+use core::ptr::NonNull;
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+/// Receives posted in one call.
+const CHAIN: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Holds nothing, and the device does not have it.
+    Empty,
+    /// The device may write it.
+    Posted,
+    /// Holds a message of this length, and it is the CPU's turn.
+    Filled(usize),
+}
+
+struct Slot {
+    buffer: Option<Buffer>,
+    state: State,
+}
+
+/// The receive buffers of a queue pair.
+///
+/// # Invariants
+///
+/// Each slot's state is true of its buffer, and `posted` counts those that are [`State::Posted`].
+/// `queued` names only slots that are [`State::Empty`], each once.
+pub(crate) struct Receives {
+    slots: KVec<Slot>,
+    queued: Ring<u16>,
+    posted: usize,
+}
+
+impl Receives {
+    pub(super) fn new(domain: &Arc<Domain>, config: &QpConfig<'_>) -> Result<Self> {
+        let slots = filled(config.receives.into(), || {
+            Ok(Slot {
+                buffer: Some(Buffer::new(
+                    domain,
+                    config.message_size,
+                    Direction::FromDevice,
+                )?),
+                state: State::Empty,
+            })
+        })?;
+        let mut queued = Ring::new(slots.len())?;
+        for number in 0..config.receives {
+            queued.push(number).map_err(|_| EINVAL)?;
+        }
+        Ok(Self {
+            slots,
+            queued,
+            posted: 0,
+        })
+    }
+
+    /// The message in a buffer, if it holds one.
+    pub(crate) fn get(&self, number: u16) -> Option<&[u8]> {
+        let slot = self.slots.get(usize::from(number))?;
+        let State::Filled(len) = slot.state else {
+            return None;
+        };
+        // SAFETY: In that state it is the CPU's turn.
+        unsafe { slot.buffer.as_ref()?.bytes() }.get(..len)
+    }
+
+    pub(super) fn requeue(&mut self, number: u16) {
+        if let Some(Slot {
+            state: state @ State::Filled(_),
+            ..
+        }) = self.slots.get_mut(usize::from(number))
+        {
+            *state = State::Empty;
+            // The ring has room for every slot.
+            let _ = self.queued.push(number);
+        }
+    }
+
+    /// Posts the queued buffers.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be the valid queue pair that these buffers were made for.
+    pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
+        while self.queued.len() > 0 {
+            let mut chain = [(bindings::ib_recv_wr::default(), bindings::ib_sge::default()); CHAIN];
+            let mut first: *mut bindings::ib_recv_wr = core::ptr::null_mut();
+            for (request, sge) in &mut chain {
+                let Some(number) = self.queued.pop() else {
+                    break;
+                };
+                let slot = self.slots.get_mut(usize::from(number)).ok_or(EINVAL)?;
+                let buffer = slot.buffer.as_mut().ok_or(EINVAL)?;
+                *sge = buffer.give_to_device(buffer.size());
+                request.__bindgen_anon_1.wr_id = RECEIVE_ID | u64::from(number);
+                request.sg_list = sge;
+                request.num_sge = 1;
+                request.next = first;
+                first = request;
+                slot.state = State::Posted;
+                self.posted = self.posted.wrapping_add(1);
+            }
+
+            let mut refused = first.cast_const();
+            // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
+            // posted and so stay the device's.
+            let result = to_result(unsafe {
+                bindings::helper_ib_post_recv(qp.as_ptr(), first, &mut refused)
+            });
+            if result.is_err() {
+                // SAFETY: `refused` is in the chain, as is every link that follows it. None of
+                // those requests will complete.
+                while let Some(request) = unsafe { refused.as_ref() } {
+                    // SAFETY: The id was stored above.
+                    self.complete(unsafe { request.__bindgen_anon_1.wr_id } as u16, None);
+                    refused = request.next;
+                }
+                return result;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the device is done with a buffer, in which it has put a message of `len` or none.
+    /// Says whether it had the buffer.
+    pub(super) fn complete(&mut self, number: u16, len: Option<u32>) -> bool {
+        let Some(Slot {
+            buffer: Some(buffer),
+            state: state @ State::Posted,
+        }) = self.slots.get_mut(usize::from(number))
+        else {
+            return false;
+        };
+        *state = len.map_or(State::Empty, |len| {
+            // SAFETY: The buffer's one request has completed.
+            unsafe { buffer.take_from_device(len as usize) };
+            State::Filled(len as usize)
+        });
+        self.posted = self.posted.wrapping_sub(1);
+        true
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.posted == 0
+    }
+
+    /// Frees the buffers that hold no message and that the device does not have.
+    pub(super) fn keep_messages(&mut self) {
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.state == State::Empty)
+        {
+            slot.buffer = None;
+        }
+    }
+}
+
+impl Drop for Receives {
+    fn drop(&mut self) {
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.state == State::Posted)
+        {
+            core::mem::forget(slot.buffer.take());
+        }
+    }
+}

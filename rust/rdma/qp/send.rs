@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue: its slots, its buffers, and which requests have completed.
+
+use super::{
+    super::{buffer::Buffer, Direction, Domain},
+    batch::{Batch, Request},
+    QpConfig, QueuePair,
+};
+use crate::support::{
+    bindings,
+    ring::{filled, Ring},
+};
+use core::ptr::NonNull;
+use kernel::{prelude::*, sync::Arc};
+
+/// What a request holds until it has completed.
+struct Record<T> {
+    tag: Option<T>,
+    buffer: Option<Buffer>,
+}
+
+/// Requests are numbered in order, and a completion covers all requests up to its own.
+///
+/// # Invariants
+///
+/// - `retired <= completed <= posted <= queued`, and `succeeded <= completed`.
+/// - The device has requests `completed..posted`. `batch` holds `posted..queued`, unless the queue
+///   pair has halted; they are then never posted.
+/// - `records` belongs to requests `retired..queued`.
+/// - No request uses a buffer in `small` or `large`.
+pub(super) struct Sends<T> {
+    records: Ring<Record<T>>,
+    pub(super) batch: Batch,
+    small: KVec<Buffer>,
+    large: KVec<Buffer>,
+    small_size: usize,
+    retired: u64,
+    succeeded: u64,
+    completed: u64,
+    posted: u64,
+    queued: u64,
+    /// A post was cut short, so the last request that the device has may not be signalled.
+    needs_marker: bool,
+}
+
+impl<T> Sends<T> {
+    pub(super) fn new(
+        domain: &Arc<Domain>,
+        config: &QpConfig<'_>,
+        slots: u32,
+        sges: u32,
+    ) -> Result<Self> {
+        if slots < config.send_slots || sges == 0 {
+            return Err(EINVAL);
+        }
+        let usable = |slots: u32| slots.saturating_sub(1) as usize;
+        let buffers =
+            |count, size| filled(count, || Buffer::new(domain, size, Direction::ToDevice));
+        Ok(Self {
+            records: Ring::new(usable(slots))?,
+            batch: Batch::new(sges as usize)?,
+            small: buffers(usable(config.send_slots), config.small_size)?,
+            large: buffers(config.large_buffers.into(), config.message_size)?,
+            small_size: config.small_size,
+            retired: 0,
+            succeeded: 0,
+            completed: 0,
+            posted: 0,
+            queued: 0,
+            needs_marker: false,
+        })
+    }
+
+    fn free_slots(&self) -> usize {
+        self.records.capacity().saturating_sub(self.records.len())
+    }
+
+    fn shelf(&mut self, size: usize) -> &mut KVec<Buffer> {
+        if size <= self.small_size {
+            &mut self.small
+        } else {
+            &mut self.large
+        }
+    }
+
+    /// Adds a request to the batch, after [`QueuePair::make_room`], and gives the number that the
+    /// next one will have.
+    pub(super) fn push(
+        &mut self,
+        request: Request,
+        tag: Option<T>,
+        signalled: bool,
+    ) -> Result<u64> {
+        self.record(request, Record { tag, buffer: None }, signalled)
+    }
+
+    fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
+        self.records.push(record).map_err(|_| ENOSPC)?;
+        self.batch.push(self.queued, request, signalled)?;
+        self.queued = self.queued.wrapping_add(1);
+        Ok(self.queued)
+    }
+
+    /// Posts the batch.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be the valid queue pair that this queue was made for, and must not have halted.
+    pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
+        // SAFETY: The records and the queue pair's loans keep all that the requests name.
+        let (taken, result) = unsafe { self.batch.post(qp) };
+        self.posted = self.posted.wrapping_add(taken as u64);
+        self.needs_marker = result.is_err() && taken > 0;
+        result
+    }
+
+    /// Drops the batch, and sees to it that the device's last request brings a completion.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be the valid queue pair that this queue was made for, and must have halted.
+    pub(super) unsafe fn post_drain_marker(&mut self, qp: NonNull<bindings::ib_qp>) {
+        self.batch.clear();
+        // It repeats the number of that request, so it completes nothing that was never posted.
+        let (id, marker) = (
+            self.posted.wrapping_sub(1),
+            Request::Write { address: 0, key: 0 },
+        );
+        if core::mem::take(&mut self.needs_marker) && self.batch.push(id, marker, true).is_ok() {
+            // SAFETY: An empty WRITE names no memory, and one slot is kept for it.
+            let _ = unsafe { self.batch.post(qp) };
+        }
+    }
+
+    /// Notes the completion of request `id`, and says whether the device had it.
+    pub(super) fn complete(&mut self, id: u64, ok: bool) -> bool {
+        if !(self.completed..self.posted).contains(&id) {
+            // The drain marker may follow a flush of the request whose number it has.
+            return !ok && id.wrapping_add(1) == self.posted;
+        }
+        // After a failure, nothing counts as a success.
+        if ok && self.succeeded == self.completed {
+            self.succeeded = id.wrapping_add(1);
+        }
+        self.completed = id.wrapping_add(1);
+        true
+    }
+
+    /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
+    pub(super) fn retire(&mut self) -> Option<T> {
+        while self.retired < self.completed {
+            let Record { tag, buffer } = self.records.pop()?;
+            self.retired = self.retired.wrapping_add(1);
+            if let Some(buffer) = buffer {
+                // It came off this shelf, so there is room.
+                let _ = self.shelf(buffer.size()).push_within_capacity(buffer);
+            }
+            if tag.is_some() && self.has_succeeded(self.retired) {
+                return tag;
+            }
+        }
+        None
+    }
+
+    /// Whether all requests below `end` succeeded.
+    pub(super) fn has_succeeded(&self, end: u64) -> bool {
+        end <= self.succeeded
+    }
+
+    /// Whether all requests below `end` have completed.
+    pub(super) fn has_completed(&self, end: u64) -> bool {
+        end <= self.completed
+    }
+
+    /// Whether the device has no request.
+    pub(super) fn is_idle(&self) -> bool {
+        self.completed == self.posted
+    }
+}
+
+impl<T> Drop for Sends<T> {
+    fn drop(&mut self) {
+        if !self.is_idle() {
+            while let Some(record) = self.records.pop() {
+                core::mem::forget(record.buffer);
+            }
+        }
+    }
+}
+
+impl<P, T> QueuePair<P, T> {
+    /// The requests that may still be made, even if all are sends of small messages.
+    pub(crate) fn free_slots(&self) -> u32 {
+        self.sends.free_slots().min(self.sends.small.len()) as u32
+    }
+
+    /// Whether there is a buffer for sending `size` bytes.
+    pub(crate) fn has_buffer(&mut self, size: usize) -> bool {
+        !self.sends.shelf(size).is_empty()
+    }
+
+    /// The scatter/gather entries that a WRITE may have.
+    pub(crate) fn sges(&self) -> u32 {
+        self.sends.batch.width() as u32
+    }
+
+    /// Makes sure that the send queue and the batch can take one more request.
+    pub(super) fn make_room(&mut self) -> Result {
+        if self.halted.is_some() || self.sends.batch.is_full() {
+            self.flush()?;
+        }
+        (self.sends.free_slots() > 0).then_some(()).ok_or(ENOSPC)
+    }
+
+    /// Sends the `size` bytes that `fill` writes.
+    ///
+    /// With `prompt`, its completion does not wait for later requests of the batch.
+    pub(crate) fn send(
+        &mut self,
+        size: usize,
+        tag: T,
+        prompt: bool,
+        fill: impl FnOnce(&mut [u8]) -> Result,
+    ) -> Result {
+        self.make_room()?;
+        let shelf = self.sends.shelf(size);
+        let buffer = shelf.last_mut().ok_or(ENOSPC)?;
+        // SAFETY: No request uses a buffer on a shelf, so the CPU may take its turn.
+        let bytes = unsafe {
+            buffer.take_from_device(size);
+            buffer.bytes_mut()
+        };
+        fill(bytes.get_mut(..size).ok_or(EINVAL)?)?;
+        let sge = buffer.give_to_device(size);
+        let record = Record {
+            tag: Some(tag),
+            buffer: shelf.pop(),
+        };
+        self.sends.batch.gather(sge);
+        self.sends.record(Request::Send, record, prompt).map(drop)
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whole pages that stand in for a buffer which a device cannot be given.
+
+use super::{
+    pages::{Pages, Vector},
+    ring::filled,
+};
+use kernel::{
+    bindings::{self, bio_vec},
+    page::{Page, PAGE_SIZE},
+    prelude::*,
+};
+
+/// Bounce pages.
+///
+/// # Invariants
+///
+/// `entries` describes the whole of each of `pages`, in order.
+pub(crate) struct Bounce {
+    pages: KVec<Page>,
+    entries: KVec<bio_vec>,
+}
+
+// SAFETY: `entries` only points to `pages`, which are `Send`.
+unsafe impl Send for Bounce {}
+
+impl Bounce {
+    /// Allocates room for `len` bytes.
+    pub(crate) fn new(len: u32) -> Result<Self> {
+        let count = (len as usize).div_ceil(PAGE_SIZE);
+        let pages = filled(count, || Ok(Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?))?;
+        let mut next = pages.iter();
+        let entries = filled(count, || {
+            Ok(bio_vec {
+                bv_page: next.next().ok_or(EINVAL)?.as_ptr(),
+                bv_len: PAGE_SIZE as u32,
+                bv_offset: 0,
+            })
+        })?;
+        // INVARIANT: Each entry was made from its page.
+        Ok(Self { pages, entries })
+    }
+
+    /// Calls `visit` with the position and the contents of each page of the first `len` bytes.
+    fn each_page(&mut self, len: u32, mut visit: impl FnMut(u32, &mut [u8]) -> Result) -> Result {
+        let starts = (0..len).step_by(PAGE_SIZE);
+        for (page, at) in self.pages.iter().zip(starts) {
+            let len = (len.wrapping_sub(at) as usize).min(PAGE_SIZE);
+            // SAFETY: The page is ours.
+            let address = unsafe { bindings::kmap_local_page(page.as_ptr()) };
+            // SAFETY: The mapping covers `len` bytes, which were zeroed at allocation. With
+            // `&mut self`, no device has them.
+            let result = visit(at, unsafe {
+                core::slice::from_raw_parts_mut(address.cast(), len)
+            });
+            // SAFETY: This is the last mapping made, and the slice is gone.
+            unsafe { bindings::kunmap_local(address) };
+            result?;
+        }
+        Ok(())
+    }
+}
+
+/// A buffer as a device sees it: itself, or bounce pages in its place.
+pub(crate) struct Staged<P> {
+    buffer: P,
+    bounce: Option<(Bounce, u32)>,
+}
+
+impl<P: Pages> Staged<P> {
+    /// Stages `buffer` in `bounce`, if given, which is zeroed so that no earlier use shows through.
+    pub(crate) fn new(buffer: P, bounce: Option<Bounce>) -> Self {
+        let len = buffer.vector().map_or(0, |vector| vector.len());
+        let bounce = bounce.map(|mut bounce| {
+            // Nothing in the closure fails.
+            let _ = bounce.each_page(len, |_, page| {
+                page.fill(0);
+                Ok(())
+            });
+            (bounce, len)
+        });
+        Self { buffer, bounce }
+    }
+
+    /// Copies the first `len` bytes from the bounce pages, if there are any, to the buffer.
+    pub(crate) fn commit(&mut self, len: u32) -> Result {
+        match &mut self.bounce {
+            Some((bounce, _)) => bounce.each_page(len, |at, page| self.buffer.write(at, page)),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn into_parts(self) -> (P, Option<Bounce>) {
+        (self.buffer, self.bounce.map(|(bounce, _)| bounce))
+    }
+}
+
+// SAFETY: The vector is either `P`'s, or by the invariant of `Bounce` whole pages that this value
+// owns and touches only when it is borrowed mutably.
+unsafe impl<P: Pages> Pages for Staged<P> {
+    fn vector(&self) -> Result<Vector<'_>> {
+        match &self.bounce {
+            Some((bounce, len)) => Ok(Vector::new(&bounce.entries, 0, *len)),
+            None => self.buffer.vector(),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Clocks.
+
+use kernel::bindings;
+
+/// Converts to units of which there are `PER_SECOND` in a second.
+fn scale<const PER_SECOND: u64>(time: bindings::timespec64) -> u64 {
+    let fraction = (time.tv_nsec as u64).saturating_mul(PER_SECOND) / 1_000_000_000;
+    (time.tv_sec as u64)
+        .saturating_mul(PER_SECOND)
+        .saturating_add(fraction)
+}
+
+/// Milliseconds on the monotonic clock, as of the last tick. It costs no hardware access.
+pub(crate) fn now() -> u64 {
+    let mut time = bindings::timespec64::default();
+    // SAFETY: `time` is valid for writing.
+    unsafe { bindings::ktime_get_coarse_ts64(&mut time) };
+    scale::<1000>(time)
+}
+
+/// Microseconds on the wall clock.
+pub(crate) fn wall_micros() -> u64 {
+    let mut time = bindings::timespec64::default();
+    // SAFETY: `time` is valid for writing.
+    unsafe { bindings::ktime_get_real_ts64(&mut time) };
+    scale::<1_000_000>(time)
+}

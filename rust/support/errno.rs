@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Error codes that the `kernel` crate does not name.
+
+use kernel::{bindings, prelude::*};
+
+/// An error code, as a positive number.
+#[derive(Clone, Copy)]
+pub(crate) struct Code(u32);
+
+pub(crate) const EADDRINUSE: Code = Code(bindings::EADDRINUSE);
+pub(crate) const EADDRNOTAVAIL: Code = Code(bindings::EADDRNOTAVAIL);
+pub(crate) const EAFNOSUPPORT: Code = Code(bindings::EAFNOSUPPORT);
+pub(crate) const ECONNREFUSED: Code = Code(bindings::ECONNREFUSED);
+pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);
+pub(crate) const EOPNOTSUPP: Code = Code(bindings::EOPNOTSUPP);
+pub(crate) const ESHUTDOWN: Code = Code(bindings::ESHUTDOWN);
+
+impl Code {
+    /// The negative errno.
+    pub(crate) fn to_errno(self) -> c_int {
+        (self.0 as c_int).wrapping_neg()
+    }
+}
+
+impl From<Code> for Error {
+    fn from(code: Code) -> Self {
+        Self::from_errno(code.to_errno())
+    }
+}
+
+impl PartialEq<Code> for Error {
+    fn eq(&self, code: &Code) -> bool {
+        self.to_errno() == code.to_errno()
+    }
+}

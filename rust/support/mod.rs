@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the `kernel` crate lacks, or changes between releases.
+
+pub(crate) mod bindings;
+pub(crate) mod bounce;
+pub(crate) mod clock;
+pub(crate) mod errno;
+pub(crate) mod log;
+pub(crate) mod namespace;
+pub(crate) mod noio;
+pub(crate) mod pages;
+pub(crate) mod params;
+pub(crate) mod ring;
+pub(crate) mod task;
+pub(crate) mod tether;

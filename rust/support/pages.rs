@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Buffers that are vectors of page fragments.
+
+use core::ptr::NonNull;
+use kernel::{
+    bindings::{bio_vec, page},
+    page::BorrowedPage,
+    prelude::*,
+};
+
+/// A run of bytes within one page.
+#[derive(Clone, Copy)]
+pub(crate) struct Fragment {
+    pub(crate) page: NonNull<page>,
+    pub(crate) offset: u32,
+    pub(crate) len: u32,
+}
+
+/// A range of bytes in a vector of fragments.
+#[derive(Clone, Copy)]
+pub(crate) struct Vector<'a> {
+    entries: &'a [bio_vec],
+    skip: u32,
+    len: u32,
+}
+
+impl<'a> Vector<'a> {
+    /// The `len` bytes that follow the first `skip` of `entries`.
+    pub(crate) fn new(entries: &'a [bio_vec], skip: u32, len: u32) -> Self {
+        Self { entries, skip, len }
+    }
+
+    /// The first `len` bytes at most.
+    pub(crate) fn prefix(self, len: u32) -> Self {
+        Self {
+            len: self.len.min(len),
+            ..self
+        }
+    }
+
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// The fragments, none of them empty. They add up to less than [`Vector::len`] if the entries
+    /// run out.
+    pub(crate) fn fragments(self) -> impl Iterator<Item = Fragment> + 'a {
+        let Self {
+            mut skip, mut len, ..
+        } = self;
+        let mut entries = self.entries.iter();
+        core::iter::from_fn(move || loop {
+            let entry = entries.next().filter(|_| len > 0)?;
+            let skipped = skip.min(entry.bv_len);
+            let taken = entry.bv_len.wrapping_sub(skipped).min(len);
+            skip = skip.wrapping_sub(skipped);
+            len = len.wrapping_sub(taken);
+            if taken > 0 {
+                return Some(Fragment {
+                    page: NonNull::new(entry.bv_page)?,
+                    offset: entry.bv_offset.checked_add(skipped)?,
+                    len: taken,
+                });
+            }
+        })
+    }
+}
+
+/// The owner of a buffer in ordinary memory.
+///
+/// # Safety
+///
+/// Every fragment of what [`Pages::vector`] gives must lie in one valid page. Until the value is
+/// dropped or borrowed mutably, even if it is moved or forgotten, those pages must stay allocated
+/// and nobody but its owner may write the fragments, nor read those that the owner writes.
+pub(crate) unsafe trait Pages {
+    /// The buffer, or an error if the CPU and the ordinary DMA calls must not touch it.
+    fn vector(&self) -> Result<Vector<'_>>;
+
+    /// Fills `to` from the start of the buffer.
+    fn read(&self, mut to: &mut [u8]) -> Result {
+        for fragment in self.vector()?.prefix(to.len().try_into()?).fragments() {
+            let (part, rest) = to.split_at_mut(to.len().min(fragment.len as usize));
+            // SAFETY: By the trait's contract the page is valid and nobody writes the fragment.
+            // `part` is valid for its length.
+            unsafe {
+                let page = BorrowedPage::from_raw(fragment.page);
+                page.read_raw(part.as_mut_ptr(), fragment.offset as usize, part.len())?;
+            }
+            to = rest;
+        }
+        to.is_empty().then_some(()).ok_or(EFAULT)
+    }
+
+    /// Copies `from` into the buffer, from byte `at` on.
+    fn write(&mut self, at: u32, mut from: &[u8]) -> Result {
+        let whole = self.vector()?;
+        let range = Vector {
+            skip: whole.skip.checked_add(at).ok_or(EFAULT)?,
+            len: whole.len.checked_sub(at).ok_or(EFAULT)?,
+            ..whole
+        };
+        for fragment in range.prefix(from.len().try_into()?).fragments() {
+            let (part, rest) = from.split_at(from.len().min(fragment.len as usize));
+            // SAFETY: By the trait's contract the page is valid, and `&mut self` makes the fragment
+            // ours alone. `part` is valid for its length.
+            unsafe {
+                let page = BorrowedPage::from_raw(fragment.page);
+                page.write_raw(part.as_ptr(), fragment.offset as usize, part.len())?;
+            }
+            from = rest;
+        }
+        from.is_empty().then_some(()).ok_or(EFAULT)
+    }
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Collections of a fixed size, which never allocate after they are made.
+
+use kernel::prelude::*;
+
+/// Makes a vector of `len` elements.
+pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVec<T>> {
+    let mut vec = KVec::with_capacity(len, GFP_KERNEL)?;
+    for _ in 0..len {
+        vec.push(make()?, GFP_KERNEL)?;
+    }
+    Ok(vec)
+}
+
+/// A first-in, first-out queue.
+pub(crate) struct Ring<T> {
+    places: KVec<Option<T>>,
+    first: usize,
+    len: usize,
+}
+
+impl<T> Ring<T> {
+    pub(crate) fn new(capacity: usize) -> Result<Self> {
+        Ok(Self {
+            places: filled(capacity, || Ok(None))?,
+            first: 0,
+            len: 0,
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Where the element is that has `position` others before it.
+    fn index(&self, position: usize) -> usize {
+        let index = self.first.wrapping_add(position);
+        index.checked_sub(self.capacity()).unwrap_or(index)
+    }
+
+    /// Adds an element at the back, or returns it if the ring is full.
+    pub(crate) fn push(&mut self, element: T) -> Result<(), T> {
+        let index = self.index(self.len);
+        match self.places.get_mut(index) {
+            Some(place @ None) => *place = Some(element),
+            _ => return Err(element),
+        }
+        self.len = self.len.wrapping_add(1);
+        Ok(())
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        let element = self.places.get_mut(self.first)?.take()?;
+        self.first = self.index(1);
+        self.len = self.len.wrapping_sub(1);
+        Some(element)
+    }
+}
