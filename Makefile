@@ -25,6 +25,7 @@ ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
 KERNEL=debug  Boot guests with KASAN and lockdep
 BASELINE=1    Also run Lustre's C driver against itself
 JOBS=N        Pairs of guests to run at once
+CPUS=N        CPUs in each guest
 ACCEL=tcg     Emulate, without trying KVM
 V=1           Show every command that the guests run
 endef

@@ -39,7 +39,11 @@ modules=$TOP/build/guest/${kernel##*/}
 options+=(--kernel "$kernel" --modules "$modules" --output "$TOP/build")
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 [ "${V:-0}" = 0 ] || options+=(--verbose)
-[ "${KERNEL:-}" != debug ] || options+=(--cpus 4 --memory 3072 --patience 10)
+if [ "${KERNEL:-}" = debug ]; then
+	options+=(--memory 3072 --patience 10)
+	CPUS=${CPUS:-4}
+fi
+options+=(${CPUS:+--cpus "$CPUS"})
 
 variants=$(rig "$@" "${options[@]}" --print-builds)
 for variant in $variants; do

@@ -84,8 +84,9 @@ struct Options {
     provider: Provider,
     #[arg(long, default_value = "auto")]
     accel: Accel,
-    #[arg(long, default_value_t = 2)]
-    cpus: u32,
+    /// CPUs for each guest [default: 2 with KVM, else 1]
+    #[arg(long)]
+    cpus: Option<u32>,
     /// MiB for each guest
     #[arg(long, default_value_t = 1024)]
     memory: u32,
@@ -118,7 +119,7 @@ impl Options {
             root: self.root.clone(),
             provider: self.provider,
             modules: self.modules.clone().context("--modules is required")?,
-            cpus: self.cpus,
+            cpus: 1,
             memory: self.memory,
             kvm: false,
             patience: self.patience,
@@ -144,6 +145,7 @@ impl Options {
         );
         for spec in &mut specs {
             spec.kvm = kvm && spec.arch.is_native();
+            spec.cpus = self.cpus.unwrap_or(if spec.kvm { 2 } else { 1 });
         }
         Ok(specs)
     }

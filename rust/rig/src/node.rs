@@ -167,9 +167,9 @@ impl<'a> Node<'a> {
         steps.join("; ")
     }
 
-    /// Unloads LNet, and checks what is left and which driver it was that ran.
+    /// Checks what the driver left behind, and which driver it was that ran.
     fn finish(&self, resources: &str) -> Result<()> {
-        self.host.unload(self.guest)?;
+        self.host.finish(self.guest)?;
         let (name, left) = (self.guest.name, self.guest.rdma_resources()?);
         ensure!(
             left == resources,

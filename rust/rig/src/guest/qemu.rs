@@ -24,7 +24,7 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
     exec <>$1 >&0 2>&0; echo ready; exec /bin/busybox sh\"";
 
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
-    loglevel=5 printk.devkmsg=on kunit.enable=0 tsc=reliable panic=0";
+    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {
@@ -161,6 +161,27 @@ impl Drop for Qemu {
     }
 }
 
+/// Tells an x86 guest the rate of its time stamp counter, which is the host's own. On a busy host the
+/// guest's calibration can be out by a factor of three, and all its timeouts with it.
+fn clock_option() -> String {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::time::Instant;
+
+        // SAFETY: Every x86-64 processor has RDTSC, which touches no memory.
+        let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+        let mut rates = [(); 5].map(|()| {
+            let (start, first) = (Instant::now(), ticks());
+            std::thread::sleep(Duration::from_millis(10));
+            u128::from(ticks().wrapping_sub(first)) * 1_000_000 / start.elapsed().as_nanos()
+        });
+        rates.sort_unstable();
+        format!("tsc=reliable tsc_early_khz={}", rates[2])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    String::new()
+}
+
 /// The command for a machine with no devices but its serial console.
 fn machine(spec: &Spec) -> Command {
     let (program, board, emulated_cpu, image, serial) = match spec.arch {
@@ -185,6 +206,8 @@ fn machine(spec: &Spec) -> Command {
         ("tcg", emulated_cpu)
     };
 
+    let clock = clock_option();
+
     let mut command = Command::new(program);
     command
         .args(["-nodefaults", "-no-user-config"])
@@ -198,7 +221,7 @@ fn machine(spec: &Spec) -> Command {
         ])
         .args([
             "-append",
-            &format!("console={serial} {KERNEL_OPTIONS} {INIT}"),
+            &format!("console={serial} {KERNEL_OPTIONS} {clock} {INIT}"),
         ])
         .arg("-kernel")
         .arg(spec.kernel.join("arch").join(image));

@@ -6,14 +6,17 @@
 //! So the node that sends a flow is the server. Guest a is always the console.
 
 use super::{counter, parse_counters, Flow, Nid, Op};
-use crate::guest::{host_file, run_together, Guest};
+use crate::guest::{run_together, Guest};
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+/// Slows the queries, which take CPU time from the batch.
+const POLL: Duration = Duration::from_millis(150);
 
 pub struct Selftest<'a> {
     guests: &'a [Guest; 2],
-    module: PathBuf,
     in_session: Cell<bool>,
     batches: Cell<u32>,
     /// The batches that run without end.
@@ -21,6 +24,7 @@ pub struct Selftest<'a> {
 }
 
 /// How many PUTs and GETs an NI has sent.
+#[derive(Debug)]
 struct Sent {
     puts: u64,
     gets: u64,
@@ -42,10 +46,9 @@ impl Sent {
 }
 
 impl<'a> Selftest<'a> {
-    pub fn new(guests: &'a [Guest; 2], module: PathBuf) -> Self {
+    pub fn new(guests: &'a [Guest; 2]) -> Self {
         Self {
             guests,
-            module,
             in_session: Cell::new(false),
             batches: Cell::new(0),
             loads: RefCell::default(),
@@ -58,58 +61,67 @@ impl<'a> Selftest<'a> {
         let before = [Sent::read(a)?, Sent::read(b)?];
 
         self.lst(&format!("lst run {batch}"))?;
+        let query = format!("lst query --timeout {} {batch}", a.seconds(30));
         let mut requests = 1;
         a.wait_until("the lst batch ended", || {
             requests += 1;
-            Ok(self
-                .lst(&format!("lst query {batch}"))?
-                .contains("is stopped"))
+            sleep(POLL);
+            Ok(self.lst(&query)?.contains("is stopped"))
         })?;
         let after = [Sent::read(a)?, Sent::read(b)?];
 
-        let errors = self.lst("lst show_error a b")?;
+        let errors = self.lst("lst show_error --session a b")?;
         ensure!(
             errors.matches("Total 0 error nodes").count() == 2,
             "lst reports: {errors}"
         );
 
-        // A batch that did nothing also stops without errors, so count the messages. Each RPC is a
-        // PUT from either node, and so is each of the console's requests to a client on b.
-        let mut rpcs: u64 = flows.iter().map(|flow| flow.transfer.count()).sum();
-        if flows.iter().any(|flow| flow.to.name == b.name) {
-            rpcs += requests;
-        }
+        // A batch that did nothing also stops without errors, so count the messages.
         for ((guest, before), after) in self.guests.iter().zip(before).zip(after) {
-            let bulk = |op| -> u64 {
-                let own = flows
-                    .iter()
-                    .filter(|f| f.from.name == guest.name && f.transfer.op == op);
-                own.map(|flow| flow.transfer.count()).sum()
+            let sent = Sent {
+                puts: after.puts - before.puts,
+                gets: after.gets - before.gets,
             };
-            let (puts, gets) = (after.puts - before.puts, after.gets - before.gets);
-            let (least_puts, least_gets) = (rpcs + bulk(Op::Put), bulk(Op::Get));
+            let due = self.due(guest, flows, requests);
             ensure!(
-                puts >= least_puts && gets >= least_gets,
-                "{} sent {puts} PUTs and {gets} GETs, not {least_puts} and {least_gets}",
+                sent.puts >= due.puts && sent.gets >= due.gets,
+                "{}: {sent:?}, but the RPCs need {due:?}",
                 guest.name
             );
         }
         Ok(())
     }
 
+    /// What `guest` must send for the flows, and for `requests` from the console to their clients.
+    fn due(&self, guest: &Guest, flows: &[Flow<'_>], requests: u64) -> Sent {
+        let is = |other: &Guest| u64::from(other.name == guest.name);
+        let mut due = Sent { puts: 0, gets: 0 };
+        // An RPC is one PUT from either end.
+        for Flow { from, to, transfer } in flows {
+            due.puts += transfer.count() * (is(from) + is(to));
+            match transfer.op {
+                Op::Put => due.puts += transfer.count() * is(from),
+                Op::Get => due.gets += transfer.count() * is(from),
+            }
+        }
+        for client in self.guests {
+            if flows.iter().any(|flow| flow.to.name == client.name) {
+                due.puts += requests * (is(&self.guests[0]) + is(client));
+            }
+        }
+        due
+    }
+
     pub fn start_load(&self, flows: &[Flow<'_>]) -> Result<()> {
         let batch = self.add_batch(flows, true)?;
         // A lost request holds up the console until it expires.
-        let seconds = self.guests[0].seconds(2);
-        self.run_on_both(&format!(
-            "echo {seconds} >/sys/module/lnet_selftest/parameters/rpc_timeout"
-        ))?;
+        self.set_rpc_timeout(3)?;
         self.lst(&format!("lst run {batch}"))?;
         self.loads.borrow_mut().push(batch);
         Ok(())
     }
 
-    /// Stops the loads, ends the session, and unloads the module to zero its error counts.
+    /// Stops the loads and ends the session.
     pub fn stop(&self) -> Result<()> {
         // lnet_selftest deadlocks on a node whose session ends while a batch is active.
         let console = &self.guests[0];
@@ -122,7 +134,6 @@ impl<'a> Selftest<'a> {
         }
         if self.in_session.take() {
             self.lst("lst end_session")?;
-            self.run_on_both("rmmod lnet_selftest")?;
         }
         Ok(())
     }
@@ -132,10 +143,7 @@ impl<'a> Selftest<'a> {
         if self.in_session.replace(true) {
             return Ok(());
         }
-        let module = host_file(&self.module);
-        self.run_on_both(&format!(
-            "insmod {module} brw_srv_workitems=256 ping_srv_workitems=256"
-        ))?;
+        self.set_rpc_timeout(40)?;
         self.lst("lst new_session --timeout 3600 rig")?;
         for guest in self.guests {
             self.lst(&format!("lst add_group {} {}", guest.name, Nid::of(guest)))?;
@@ -171,8 +179,10 @@ impl<'a> Selftest<'a> {
         Ok(batch)
     }
 
-    fn run_on_both(&self, command: &str) -> Result<()> {
-        run_together(self.guests.iter().map(|guest| (guest, command.to_owned())))
+    fn set_rpc_timeout(&self, seconds: u32) -> Result<()> {
+        let file = "/sys/module/lnet_selftest/parameters/rpc_timeout";
+        let set = |guest: &Guest| format!("echo {} >{file}", guest.seconds(seconds));
+        run_together(self.guests.iter().map(|guest| (guest, set(guest))))
     }
 
     fn lst(&self, command: &str) -> Result<String> {

@@ -5,7 +5,7 @@
 use super::lst::Selftest;
 use super::{counter, parse_counters, Counters, Flow, Host, Nid};
 use crate::guest::{host_file, Guest};
-use anyhow::Result;
+use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
 
 /// The tree's tools and their libraries, without libtool's wrapper scripts.
@@ -22,14 +22,15 @@ pub struct Lustre<'a> {
 }
 
 impl<'a> Lustre<'a> {
-    pub const PING_PORTAL: u32 = 0;
+    /// Where `lst` sends the requests of its tests.
+    pub const REQUEST_PORTAL: u32 = 50;
     /// Where `lst` sends bulk data and replies, but not requests.
     pub const BULK_PORTAL: u32 = 52;
 
     pub fn new(guests: &'a [Guest; 2], tree: &'a Path) -> Self {
         Self {
             tree,
-            selftest: Selftest::new(guests, tree.join("lnet/selftest/lnet_selftest.ko")),
+            selftest: Selftest::new(guests),
         }
     }
 
@@ -85,22 +86,32 @@ fn listed(guest: &Guest, list: &str) -> Result<Vec<String>> {
 }
 
 impl Host for Lustre<'_> {
+    /// LNet and its selftest take seconds to load, so they stay from one scenario to the next.
+    /// Deleting a net drops its peers, and ending a session its error counts.
     fn load(&self, guest: &Guest) -> Result<()> {
-        // LNet stays loaded from one scenario to the next; unconfiguring it drops all its state.
-        if !guest.try_run("[ -d /sys/module/lnet ]")?.success {
-            self.install_tools(guest)?;
-            guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
-            guest.insmod(
-                &self.tree.join("lnet/libcfs/libcfs.ko"),
-                "libcfs_console_ratelimit=0",
-            )?;
-            guest.insmod(&self.tree.join("lnet/lnet/lnet.ko"), "")?;
+        if guest.try_run("[ -d /sys/module/lnet ]")?.success {
+            return Ok(());
         }
-        guest.run("lnetctl lnet configure").map(drop)
+        self.install_tools(guest)?;
+        guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
+        let insmod = |module, parameters| guest.insmod(&self.tree.join(module), parameters);
+        insmod("lnet/libcfs/libcfs.ko", "libcfs_console_ratelimit=0")?;
+        insmod("lnet/lnet/lnet.ko", "")?;
+        guest.run("lnetctl lnet configure")?;
+        insmod(
+            "lnet/selftest/lnet_selftest.ko",
+            "brw_srv_workitems=256 ping_srv_workitems=256",
+        )
     }
 
-    fn unload(&self, guest: &Guest) -> Result<()> {
-        guest.run("lnetctl lnet unconfigure").map(drop)
+    fn finish(&self, guest: &Guest) -> Result<()> {
+        let users = guest.run("ls /sys/module/lnet/holders")?;
+        ensure!(
+            users.trim() == "lnet_selftest",
+            "{}: LNet is still used by {users}",
+            guest.name
+        );
+        Ok(())
     }
 
     fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
@@ -166,7 +177,12 @@ impl Host for Lustre<'_> {
     }
 
     fn held(&self, guest: &Guest) -> Result<u64> {
-        counter(&parse_counters(&guest.run("lctl net_delay_list")?), "GET")
+        // lctl's exit status is not 0 even when this works.
+        let rules = guest.try_run("lctl net_delay_list")?.text;
+        let count = rules
+            .split(", ")
+            .find_map(|field| field.strip_prefix("GET ")?.parse().ok());
+        count.with_context(|| format!("no count of GETs in {rules:?}"))
     }
 
     fn release(&self, guest: &Guest) -> Result<()> {

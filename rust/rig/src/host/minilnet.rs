@@ -81,10 +81,10 @@ impl Host for Minilnet<'_> {
             .modules
             .join(self.build)
             .join("minilnet/minilnet.ko");
-        guest.insmod(&module, &format!("cpts={}", guest.spec.cpus))
+        guest.insmod(&module, "cpts=2")
     }
 
-    fn unload(&self, guest: &Guest) -> Result<()> {
+    fn finish(&self, guest: &Guest) -> Result<()> {
         let stats = stats(guest)?;
         for key in ["violations", "wrong_bytes", "messages_outstanding"] {
             ensure!(

@@ -108,8 +108,8 @@ pub type Counters = BTreeMap<String, u64>;
 /// An LNet, on both guests. Methods without a net number mean net 0.
 pub trait Host {
     fn load(&self, guest: &Guest) -> Result<()>;
-    /// Fails if the host has seen the driver misbehave.
-    fn unload(&self, guest: &Guest) -> Result<()>;
+    /// Ends a scenario once the driver is gone, and fails if the host has seen it misbehave.
+    fn finish(&self, guest: &Guest) -> Result<()>;
 
     fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()>;
     fn net_del_command(&self, net: u32) -> String;

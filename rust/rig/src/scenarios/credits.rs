@@ -3,14 +3,14 @@
 //! NOOPs, as carriers of credits and as keepalives.
 
 use super::{connect, Scenario, Scope};
-use crate::host::{Lustre, Minilnet};
+use crate::host::{Lustre, Minilnet, Op, Transfer};
 use crate::node::Node;
 use crate::wire::{Kind, Message};
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("one-way-traffic", Scope::Minilnet, burst_of_acks),
-    Scenario::new("one-way-traffic", Scope::Lustre, unanswered_pings),
+    Scenario::new("one-way-traffic", Scope::Lustre, unanswered_requests),
     Scenario::new("keepalive", Scope::All, keepalive),
 ];
 
@@ -49,23 +49,21 @@ fn burst_of_acks(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_credits_in_noops(&seen, a)
 }
 
-/// a sends twice as many messages as it has credits, and b's LNet answers none.
-fn unanswered_pings(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+/// a sends four times as many requests as it has credits, and b's LNet answers none.
+fn unanswered_requests(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, &format!("keepalive=0 peer_credits={CREDITS}"))?;
-    Lustre::discard(b.guest, a.nid(), Lustre::PING_PORTAL)?;
-    let count = 2 * CREDITS;
-    let goal = Lustre::stat(b.guest, "drop_count")? + count;
-    let ping = a.host.ping_command(b.nid(), 1);
+    Lustre::discard(b.guest, a.nid(), Lustre::REQUEST_PORTAL)?;
+    let transfer = Transfer::new(Op::Put, 8).repeat(4 * CREDITS as u32, 1);
+    let goal = Lustre::stat(b.guest, "drop_count")? + transfer.count();
     let seen = a.guest.record(|| {
-        a.guest
-            .run(&format!("for i in $(seq {count}); do {ping} & done; wait"))?;
-        b.guest.wait_until("every ping arrived", || {
+        // In lst, the node that is to receive the data asks for it.
+        a.host.start_load(&[b.flow(a, &transfer)])?;
+        b.guest.wait_until("every request arrived", || {
             Ok(Lustre::stat(b.guest, "drop_count")? >= goal)
         })
     })?;
     Lustre::stop_discarding(b.guest)?;
-    expect_credits_in_noops(&seen, b)?;
-    a.ping(b)
+    expect_credits_in_noops(&seen, b)
 }
 
 /// On an idle connection a, with `keepalive=1`, sends NOOPs, and b, with 0, sends nothing.

@@ -53,9 +53,9 @@ fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         node.guest.wait_until("it closed the connection", || {
             Ok(node.guest.cm_sent("dreq")? > closes)
         })?;
-        a.reconnect(b)?;
+        recover(a, b)?;
     }
-    recover(a, b)
+    Ok(())
 }
 
 fn held_past_disconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

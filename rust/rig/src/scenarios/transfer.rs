@@ -126,7 +126,7 @@ fn indirect_get(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// More unmatched requests than there are credits leave the connection up and usable.
 fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
-    let requests = a.guest.cm_sent("req")? + b.guest.cm_sent("req")?;
+    let closes = a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")?;
     let mut count = 0;
     for transfer in variants(&[0, 1000, 65536], &["unmatched=1"]) {
         let transfer = transfer.repeat(8, 4);
@@ -140,8 +140,8 @@ fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     );
     a.verify(b)?;
     ensure!(
-        a.guest.cm_sent("req")? + b.guest.cm_sent("req")? == requests,
-        "they reconnected"
+        a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")? == closes,
+        "a connection was closed"
     );
     Ok(())
 }
@@ -149,7 +149,7 @@ fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// The same under Lustre's LNet, where a drop rule stands in for the missing match.
 fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
-    let requests = a.guest.cm_sent("req")? + b.guest.cm_sent("req")?;
+    let closes = a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")?;
     Lustre::discard(b.guest, a.nid(), Lustre::BULK_PORTAL)?;
     let errors = Lustre::stat(a.guest, "remote_error_count")?;
     let transfers = OPS.map(|op| Transfer::new(op, 65536).repeat(16, 1));
@@ -167,8 +167,8 @@ fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;
     a.verify(b)?;
     ensure!(
-        a.guest.cm_sent("req")? + b.guest.cm_sent("req")? == requests,
-        "they reconnected"
+        a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")? == closes,
+        "a connection was closed"
     );
     Ok(())
 }
