@@ -5,6 +5,7 @@
 #
 # usage: build-kernel.sh FRAGMENT...   (names from scripts/kernel-config)
 #
+# The first fragment's name starts with the architecture.
 # LINUX_SRC names a source tree to use in place of the download.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -43,7 +44,7 @@ fetch_source() {
 }
 
 kmake() {
-	make -C "$source" O="$build" LLVM="-$LLVM_VERSION" "$@"
+	make -C "$source" O="$build" ARCH="$arch" LLVM="-$LLVM_VERSION" "$@"
 }
 
 configure() {
@@ -69,6 +70,7 @@ show_progress() {
 	done
 }
 
+arch=${1%%-*}
 fragments=()
 for name in common "$@"; do
 	fragments+=("$TOP/scripts/kernel-config/$name.config")

@@ -10,5 +10,6 @@ set -euo pipefail
 case ${KERNEL:-default} in
 default) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
 debug) exec "$TOP/scripts/build-kernel.sh" x86_64 debug ;;
+64k) exec "$TOP/scripts/build-kernel.sh" arm64-64k ;;
 *) die "KERNEL=$KERNEL is unknown: leave it out, or use KERNEL=debug." ;;
 esac
