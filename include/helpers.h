@@ -7,6 +7,7 @@
 #define _KO2IBLND_HELPERS_H
 
 #include <linux/scatterlist.h>
+#include <linux/seq_file.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
 #include <rdma/ib_verbs.h>
@@ -28,10 +29,22 @@ void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 void helper_sg_mark_end(struct scatterlist *sg);
 void helper_sg_unmark_end(struct scatterlist *sg);
 
+/* A read-only file that pins this module while it is open. */
+struct helper_debugfs_file {
+	void (*show)(const struct helper_debugfs_file *file,
+		     struct seq_file *out);
+};
+
+struct dentry *helper_debugfs_create_dir(const char *name);
+void helper_debugfs_create_file(const char *name, struct dentry *parent,
+				const struct helper_debugfs_file *file);
+void helper_debugfs_remove(struct dentry *dentry);
+
 bool helper_ib_device_try_get(struct ib_device *device);
 bool helper_rdma_protocol_iwarp(const struct ib_device *device, u32 port);
 bool helper_rdma_protocol_roce(const struct ib_device *device, u32 port);
-bool helper_rdma_core_cap_opa_port(struct ib_device *device, u32 port);
+size_t helper_rdma_max_mad_size(const struct ib_device *device, u32 port);
+int helper_ibdev_to_node(struct ib_device *device);
 struct ib_pd *helper_ib_alloc_pd(struct ib_device *device);
 struct ib_cq *helper_ib_create_cq(struct ib_device *device,
 				  ib_comp_handler handler, void *context,

@@ -31,8 +31,15 @@ struct ko2iblnd_params {
 	int use_privileged_port;
 	unsigned int wrq_sge;
 	int tos;
+	char *mr_policy;
 #ifdef KO2IBLND_TEST_HOOKS
 	int test_swap_bytes;
+	int test_stale_key;
+	unsigned int test_fmr_fragments;
+	char *test_profile;
+	int test_dma;
+	unsigned int test_qp_limit;
+	int test_region_limit;
 #endif
 };
 

@@ -35,7 +35,9 @@ struct Ko2iblnd {
 impl kernel::Module for Ko2iblnd {
     fn init(module: &'static ThisModule) -> Result<Self> {
         let host = lnet::Host::new()?;
-        let driver = lnd::Driver::new(&host)?;
+        // SAFETY: With `mr_policy=fmr` the administrator vouches for the peers, as the manual says.
+        let stale_keys = lnd::wants_fmr()?.then(|| unsafe { rdma::StaleKeys::permit() });
+        let driver = lnd::Driver::new(&host, stale_keys)?;
         // SAFETY: This is the only call, and the module's state is dropped when it is unloaded.
         let _registration = unsafe { lnet::Registration::new(&host, module, driver) }?;
         Ok(Self { _registration })

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Wrappers for the core kernel's inline functions and macros. */
 
+#include <linux/debugfs.h>
 #include <linux/sched/mm.h>
 
 #include "helpers.h"
@@ -58,4 +59,29 @@ void helper_sg_mark_end(struct scatterlist *sg)
 void helper_sg_unmark_end(struct scatterlist *sg)
 {
 	sg_unmark_end(sg);
+}
+
+static int helper_file_show(struct seq_file *out, void *unused)
+{
+	const struct helper_debugfs_file *file = out->private;
+
+	file->show(file, out);
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(helper_file);
+
+struct dentry *helper_debugfs_create_dir(const char *name)
+{
+	return debugfs_create_dir(name, NULL);
+}
+
+void helper_debugfs_create_file(const char *name, struct dentry *parent,
+				const struct helper_debugfs_file *file)
+{
+	debugfs_create_file(name, 0444, parent, (void *)file, &helper_file_fops);
+}
+
+void helper_debugfs_remove(struct dentry *dentry)
+{
+	debugfs_remove(dentry);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The module parameters, with the names, types, defaults and modes that
- * Lustre's driver gives them. Those that Rust declares do not show in sysfs.
+ * The module parameters. Up to tos, they have the names, types, defaults and
+ * modes of Lustre's driver. Those that Rust declares do not show in sysfs.
  */
 
 #include <linux/module.h>
@@ -27,6 +27,10 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.use_privileged_port = 1,
 	.wrq_sge = 2,
 	.tos = -1,
+	.mr_policy = "fastreg",
+#ifdef KO2IBLND_TEST_HOOKS
+	.test_profile = "",
+#endif
 };
 
 #define PARAM(name, type, mode, text)					\
@@ -50,17 +54,24 @@ PARAM(rnr_retry_count, int, 0644, "Retransmissions when no receive is ready");
 PARAM(keepalive, int, 0644, "Idle seconds until a NOOP is sent; 0 is never");
 PARAM(ib_mtu, int, 0444, "Path MTU in bytes, 256 to 4096; 0 takes the path's");
 PARAM(concurrent_sends, int, 0444, "Shown only: the queue depth sizes queues");
-PARAM(use_fastreg_gaps, int, 0444, "No effect: gaps go through bounce pages");
+PARAM(use_fastreg_gaps, int, 0444, "1: use SG_GAPS regions, not bounce pages");
 PARAM(map_on_demand, int, 0444, "No effect");
 PARAM(fmr_pool_size, int, 0444, "Sizes an NI's reserve of memory regions");
-PARAM(fmr_flush_trigger, int, 0444, "Shown only");
-PARAM(fmr_cache, int, 0444, "Shown only");
+PARAM(fmr_flush_trigger, int, 0444, "mr_policy=fmr: dirty regions per flush");
+PARAM(fmr_cache, int, 0444, "mr_policy=fmr: reuse a region of the same pages");
 PARAM(dev_failover, int, 0444, "No effect");
 PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024");
 PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
 PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
 PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
+PARAM(mr_policy, charp, 0444, "Revoke keys at once (fastreg) or later (fmr)");
 
 #ifdef KO2IBLND_TEST_HOOKS
 PARAM(test_swap_bytes, int, 0644, "Send in the other byte order");
+PARAM(test_stale_key, int, 0644, "Write to the previous transfer's sink");
+PARAM(test_fmr_fragments, uint, 0444, "Describe sinks zero-based, in pieces");
+PARAM(test_profile, charp, 0444, "Impose the limits of mlx4, mlx5 or hfi1");
+PARAM(test_dma, int, 0444, "1: check DMA through copies; 2: merge segments too");
+PARAM(test_qp_limit, uint, 0644, "Refuse a queue pair of more work requests");
+PARAM(test_region_limit, int, 0644, "Refuse more memory regions than this");
 #endif

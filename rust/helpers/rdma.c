@@ -18,9 +18,14 @@ bool helper_rdma_protocol_roce(const struct ib_device *device, u32 port)
 	return rdma_protocol_roce(device, port);
 }
 
-bool helper_rdma_core_cap_opa_port(struct ib_device *device, u32 port)
+size_t helper_rdma_max_mad_size(const struct ib_device *device, u32 port)
 {
-	return rdma_core_cap_opa_port(device, port);
+	return rdma_max_mad_size(device, port);
+}
+
+int helper_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
 }
 
 struct ib_pd *helper_ib_alloc_pd(struct ib_device *device)

@@ -118,6 +118,26 @@ pub(super) fn fill_defaults(to: &mut lnet::Tunables) {
     fill(&mut to.credits, params::credits());
 }
 
+/// Reads `mr_policy`.
+pub(crate) fn wants_fmr() -> Result<bool> {
+    match params::mr_policy().to_bytes() {
+        b"fastreg" => Ok(false),
+        b"fmr" => Ok(true),
+        other => {
+            let other = other.escape_ascii();
+            log!(
+                pr_err,
+                "mr_policy is \"{other}\", but must be fastreg or fmr"
+            );
+            Err(EINVAL)
+        }
+    }
+}
+
+pub(super) fn wants_gap_regions() -> bool {
+    params::use_fastreg_gaps() == 1
+}
+
 pub(super) fn default_interface() -> &'static CStr {
     params::ipif_name()
 }

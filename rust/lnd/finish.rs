@@ -9,7 +9,7 @@ use super::{
 use crate::{
     lnet::{Msg, Outgoing, Reply, SendQueue, Status},
     proto::{failure::Failure, link::Outcome, plan::Route},
-    rdma::Returned,
+    rdma::{Fate, Returned},
     support::bounce::Staged,
 };
 use kernel::prelude::*;
@@ -75,14 +75,17 @@ impl Remains {
             }
             let (lent, bounce) = staged.into_parts();
             msg = Some(lent);
-            pools.put(Kit {
+            let mut kit = Kit {
                 list: Some(list),
-                region: loan.region,
+                region: None,
                 bounce,
-            });
-            if loan.region_lost {
-                pools.region_lost();
+            };
+            match loan.region {
+                Fate::Invalidated(region) => kit.region = Some(region),
+                Fate::Destroyed => pools.regions_lost(1),
+                Fate::Unregistered | Fate::Dirty => {}
             }
+            pools.put(kit);
         }
         finalize(net, msg, reply, outcome);
     }

@@ -15,7 +15,7 @@ use crate::{
     },
     support::namespace::NamespaceId,
 };
-use core::net::SocketAddrV4;
+use core::{fmt, net::SocketAddrV4};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
@@ -69,6 +69,9 @@ struct Entry {
     domain: Arc<Domain>,
     _listener: Listener,
 }
+
+/// Calls its argument for each of some nets.
+type Nets<'a> = &'a dyn Fn(&mut dyn FnMut(&Net) -> fmt::Result) -> fmt::Result;
 
 /// All of the module's listeners.
 #[pin_data]
@@ -143,6 +146,32 @@ impl Gates {
                 .retain(|other| !Arc::ptr_eq(other, net));
         }
         Self::drop_unused(&mut entries);
+    }
+
+    /// Calls `visit` for each domain, with its nets.
+    pub(super) fn each_domain(
+        &self,
+        mut visit: impl FnMut(&Domain, Nets<'_>) -> fmt::Result,
+    ) -> fmt::Result {
+        let entries = self.entries.lock();
+        for entry in entries.iter() {
+            let sharing = || {
+                entries
+                    .iter()
+                    .filter(|other| Arc::ptr_eq(&other.domain, &entry.domain))
+            };
+            if sharing()
+                .next()
+                .is_some_and(|first| core::ptr::eq(first, entry))
+            {
+                visit(&entry.domain, &|each| {
+                    sharing().try_for_each(|entry| {
+                        entry.gate.nets.lock().iter().try_for_each(|net| each(net))
+                    })
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn drop_unused(entries: &mut KVec<Entry>) {

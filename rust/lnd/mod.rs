@@ -11,15 +11,23 @@ mod config;
 mod conn;
 mod finish;
 mod gate;
+#[cfg(test_hooks)]
+mod hooks;
+mod keeper;
 mod net;
 mod peers;
 mod pools;
 mod report;
 mod shelf;
+mod status;
+
+pub(crate) use config::wants_fmr;
 
 use crate::{
     lnet::{self, Lnd, Startup},
+    rdma::StaleKeys,
     support::{
+        debugfs::Directory,
         ring::filled,
         task::{Cpu, Workers},
     },
@@ -36,12 +44,15 @@ struct Crew {
 
 /// The module's state.
 pub(crate) struct Driver {
-    gates: Pin<KBox<Gates>>,
+    _status: Directory<Gates>,
+    gates: Arc<Gates>,
+    /// Present under `mr_policy=fmr`.
+    stale_keys: Option<StaleKeys>,
     crews: KVec<Crew>,
 }
 
 impl Driver {
-    pub(crate) fn new(host: &lnet::Host) -> Result<Self> {
+    pub(crate) fn new(host: &lnet::Host, stale_keys: Option<StaleKeys>) -> Result<Self> {
         let mut numbers = 0..host.partitions();
         let crews = filled(numbers.len(), || {
             let number = numbers.next().ok_or(EINVAL)?;
@@ -50,8 +61,13 @@ impl Driver {
             let workers = Workers::new(number)?;
             Ok(Crew { workers, cpus })
         })?;
-        let gates = KBox::pin_init(Gates::new(), GFP_KERNEL)?;
-        Ok(Self { gates, crews })
+        let gates = Arc::pin_init(Gates::new(), GFP_KERNEL)?;
+        Ok(Self {
+            _status: status::publish(&gates)?,
+            gates,
+            stale_keys,
+            crews,
+        })
     }
 }
 
@@ -63,7 +79,7 @@ impl Lnd for Driver {
         let (interface, ni) = ni.bind(config::default_interface());
         let ni = ni.inspect_err(|&error| report::no_interface(&interface, error))?;
         let net = self.gates.open(ni, settings.service, |ni, domain| {
-            Net::new(ni, domain, settings, &self.crews)
+            Net::new(ni, domain, settings, self.stale_keys, &self.crews)
         });
         net.inspect(|net| report::started(net, &interface))
             .inspect_err(|&error| report::not_started(&interface, settings.service, error))

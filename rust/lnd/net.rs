@@ -3,11 +3,11 @@
 //! One NI, and LNet's calls for it.
 
 use super::{
-    config::Settings,
+    config::{self, Settings},
     conn::{Conn, Receipt},
     finish,
     peers::{Partition, Way},
-    pools::RegionShape,
+    pools::{PoolConfig, Pools},
     report, Crew,
 };
 use crate::{
@@ -16,17 +16,21 @@ use crate::{
         failure::Failure,
         handshake::{self, Host, Objection},
         nid::Nid,
+        regions::{self, Policy, RegionLimits, RegionShape},
         wire::Party,
     },
-    rdma::{cm::Request, Domain, Transport},
+    rdma::{cm::Request, Domain, StaleKeys, Transport},
     support::{clock, errno::EOPNOTSUPP, pages::Pages},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
 
 /// A running NI. Every connection holds a reference, so the NI's shutdown outlasts them all.
 pub(crate) struct Net {
     pub(super) host: Host,
     pub(super) settings: Settings,
+    pub(super) regions: PoolConfig,
+    /// Present under [`Policy::Fmr`].
+    pub(super) stale_keys: Option<StaleKeys>,
     /// By partition number, for those that the NI has.
     partitions: KVec<Option<Arc<Partition>>>,
     pub(super) domain: Arc<Domain>,
@@ -34,28 +38,51 @@ pub(crate) struct Net {
     pub(super) ni: Ni<Self>,
 }
 
+/// The regions to use on a device.
+fn region_shape(domain: &Domain) -> Result<RegionShape> {
+    let device = domain.capabilities();
+    let limits = RegionLimits {
+        fast: device.fast_registration,
+        gaps: device.gap_registration,
+        page_sizes: device.page_sizes,
+        entries: device.region_pages,
+    };
+    let want_gaps = config::wants_gap_regions();
+    let shape = RegionShape::choose(&limits, PAGE_SHIFT as u32, want_gaps).map_err(|unfit| {
+        report::unfit_device(domain.device(), unfit);
+        EOPNOTSUPP
+    })?;
+    if want_gaps {
+        report::gap_regions(domain.device(), shape.gaps);
+    }
+    Ok(shape)
+}
+
 impl Net {
     pub(super) fn new(
         ni: Ni<Self>,
         domain: Arc<Domain>,
         settings: Settings,
+        stale_keys: Option<StaleKeys>,
         crews: &[Crew],
     ) -> Result<Arc<Self>> {
-        let Some(shape) = RegionShape::for_device(domain.capabilities()) else {
-            report::cannot_register(domain.device());
-            return Err(EOPNOTSUPP.into());
-        };
+        let shape = region_shape(&domain)?;
         let numbered = || crews.iter().zip(0..);
         let count = numbered()
             .filter(|&(_, number)| ni.has_partition(number))
             .count();
-        let pool_size = (settings.tunables.fmr_pool_size as usize)
-            .checked_div(count)
-            .ok_or(EINVAL)?;
+        let tunables = &settings.tunables;
+        let regions = PoolConfig {
+            shape,
+            reserve: regions::reserve(tunables.fmr_pool_size, count),
+            policy: stale_keys.map_or(Policy::FastReg, |_| {
+                Policy::fmr(tunables.fmr_flush_trigger, tunables.fmr_cache, count)
+            }),
+        };
 
         let mut partitions = KVec::with_capacity(crews.len(), GFP_KERNEL)?;
         for (crew, number) in numbered() {
-            let make = || Partition::new(crew, &domain, shape, pool_size, ni.tether());
+            let make = || Partition::new(crew, &domain, regions, ni.tether());
             partitions.push(ni.has_partition(number).then(make).transpose()?, GFP_KERNEL)?;
         }
         let host = Host {
@@ -69,6 +96,8 @@ impl Net {
         let net = Self {
             host,
             settings,
+            regions,
+            stale_keys,
             partitions,
             domain,
             ni,
@@ -82,6 +111,12 @@ impl Net {
 
     fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
         self.partitions.iter().flatten()
+    }
+
+    /// The pools of each partition, with its number.
+    pub(super) fn pools(&self) -> impl Iterator<Item = (usize, &Pools)> {
+        let numbered = self.partitions.iter().enumerate();
+        numbered.filter_map(|(number, partition)| Some((number, &*partition.as_ref()?.pools)))
     }
 
     fn partition_of(&self, peer: Nid) -> Result<&Arc<Partition>> {

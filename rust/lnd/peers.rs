@@ -6,8 +6,9 @@ use super::{
     config,
     conn::{Conn, Role, Unborn},
     finish,
+    keeper::KeptPools,
     net::Net,
-    pools::{OwnedPools, Pools, RegionShape},
+    pools::PoolConfig,
     Crew,
 };
 use crate::{
@@ -176,7 +177,7 @@ pub(super) struct Parting {
 pub(super) struct Partition {
     #[pin]
     table: Mutex<Table>,
-    pub(super) pools: OwnedPools,
+    pub(super) pools: KeptPools,
     pub(super) spawner: Spawner,
     cpus: KVec<Cpu>,
     next_cpu: Atomic<usize>,
@@ -186,8 +187,7 @@ impl Partition {
     pub(super) fn new(
         crew: &Crew,
         domain: &Arc<Domain>,
-        shape: RegionShape,
-        pool_size: usize,
+        regions: PoolConfig,
         tether: Tether,
     ) -> Result<Arc<Self>> {
         let table = Table {
@@ -197,7 +197,7 @@ impl Partition {
         let mut cpus = KVec::new();
         cpus.extend_from_slice(&crew.cpus, GFP_KERNEL)?;
         let spawner = crew.workers.spawner();
-        let pools = Pools::start(&spawner, domain, shape, pool_size, tether)?;
+        let pools = KeptPools::new(&spawner, domain, regions, tether)?;
         let partition = pin_init!(Self {
             table <- new_mutex!(table),
             pools,

@@ -1,63 +1,69 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A partition's scatter lists, memory regions and bounce pages, and the task that sizes them.
+//! A partition's scatter lists, memory regions and bounce pages.
 //!
 //! The data path only takes and returns. A connection that finds too little waits to be woken.
 
-use super::{report, shelf::Shelf};
+use super::shelf::Shelf;
 use crate::{
-    proto::{plan, wire::MAX_PAYLOAD, Millis},
-    rdma::{Capabilities, Domain, Region, ScatterList},
-    support::{
-        bounce::Bounce,
-        clock,
-        pages::Vector,
-        ring::Ring,
-        task::{Actor, Flow, Spawner, Task},
-        tether::Tether,
+    proto::{
+        plan,
+        regions::{self, Policy, RegionShape},
+        wire::MAX_PAYLOAD,
     },
+    rdma::{Domain, Region, RegionConfig, ScatterList},
+    support::{bounce::Bounce, pages::Vector, task::Task, tether::Tether},
 };
+use core::fmt;
 use kernel::{
     list::{
         impl_list_arc_safe, impl_list_item, AtomicTracker, List, ListArc, ListLinks, TryNewListArc,
     },
-    page::PAGE_SHIFT,
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
 };
 
-/// The reserve is this fraction of `fmr_pool_size`, within these bounds.
-const RESERVE_DIVISOR: usize = 16;
-const MIN_RESERVE: usize = 8;
-const MAX_RESERVE: usize = 1024;
-/// Items that nobody needed for this long are freed.
-const IDLE_TIME: Millis = 5000;
-/// The wait after a failed allocation.
-const RETRY_TIME: Millis = 100;
-
-/// The regions that suit a device.
+/// What the pools of an NI's partitions are like.
 #[derive(Clone, Copy)]
-pub(super) struct RegionShape {
-    page_shift: u32,
-    pages: u32,
+pub(super) struct PoolConfig {
+    pub(super) shape: RegionShape,
+    pub(super) policy: Policy,
+    pub(super) reserve: usize,
 }
 
-impl RegionShape {
-    /// There are none if it cannot register the largest payload.
-    pub(super) fn for_device(device: &Capabilities) -> Option<Self> {
-        let page_shift = plan::region_page_shift(PAGE_SHIFT as u32, device.page_sizes)?;
-        let pages = plan::region_pages(page_shift, device.region_pages);
-        (device.fast_registration && pages >= plan::max_iov(page_shift))
-            .then_some(Self { page_shift, pages })
-    }
-
+impl PoolConfig {
     /// Whether one region can cover `vector` and nothing else.
     pub(super) fn fits(&self, vector: Vector<'_>) -> bool {
-        let fragments = vector
-            .fragments()
-            .map(|fragment| (fragment.offset, fragment.len));
-        plan::fits_region(fragments, self.page_shift, self.pages)
+        self.shape.fits(
+            vector
+                .fragments()
+                .map(|fragment| (fragment.offset, fragment.len)),
+        )
     }
+
+    pub(super) fn new_region(&self, domain: &Arc<Domain>) -> Result<Region> {
+        let config = RegionConfig {
+            gaps: self.shape.gaps,
+            page_shift: self.shape.page_shift,
+            entries: self.shape.entries,
+            memory: match self.policy {
+                Policy::Fmr { cache: true, .. } => self.shape.entries as usize,
+                _ => 0,
+            },
+        };
+        Region::new(domain, &config)
+    }
+}
+
+pub(super) fn new_list(domain: &Arc<Domain>) -> Result<ScatterList> {
+    ScatterList::new(domain, plan::MAX_VECTOR)
+}
+
+pub(super) fn new_bounce() -> Result<Bounce> {
+    Bounce::new(MAX_PAYLOAD)
 }
 
 /// What a transfer takes from the pools.
@@ -79,7 +85,7 @@ pub(super) enum Want {
     GetSink { bounce: bool },
 }
 
-/// A connection's place in the queue for the pools.
+/// A connection's place in a [`Waiters`].
 #[pin_data]
 pub(super) struct Waiter {
     task: Task,
@@ -107,89 +113,127 @@ impl Waiter {
     }
 }
 
-struct Stock {
-    lists: Shelf<ScatterList>,
-    regions: Shelf<Region>,
-    bounces: Shelf<Bounce>,
-    waiters: List<Waiter>,
-    retired: bool,
+/// Connections to wake. Joining never allocates.
+pub(super) struct Waiters(List<Waiter>);
+
+impl Waiters {
+    fn join(&mut self, waiter: &Arc<Waiter>) {
+        // It has no second reference for lists if it has joined already.
+        if let Ok(waiter) = ListArc::try_from_arc(waiter.clone()) {
+            self.0.push_back(waiter);
+        }
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        while let Some(waiter) = self.0.pop_front() {
+            waiter.task.wake();
+        }
+    }
+}
+
+pub(super) struct Stock {
+    pub(super) lists: Shelf<ScatterList>,
+    pub(super) regions: Shelf<Region>,
+    pub(super) bounces: Shelf<Bounce>,
+    /// The connections that found too little.
+    pub(super) waiters: Waiters,
+    /// The regions that connections keep valid, and those connections.
+    dirty: usize,
+    holders: Waiters,
+    pub(super) retired: bool,
 }
 
 impl Stock {
     fn is_low(&self) -> bool {
         self.lists.is_low() || self.regions.is_low() || self.bounces.is_low()
     }
-
-    fn wake_waiters(&mut self) {
-        while let Some(waiter) = self.waiters.pop_front() {
-            waiter.task.wake();
-        }
-    }
 }
+
+/// What is counted for debugfs.
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    Registrations,
+    Invalidations,
+    CacheHits,
+    /// Times that the flush trigger was reached. Connections watch this one.
+    TriggeredFlushes,
+    TimedFlushes,
+    GatheredSources,
+    BouncedSinks,
+    Waits,
+}
+
+const COUNT_NAMES: [&str; 8] = [
+    "registrations",
+    "invalidations",
+    "cache_hits",
+    "triggered_flushes",
+    "timed_flushes",
+    "gathered_sources",
+    "bounced_sinks",
+    "waits",
+];
 
 #[pin_data]
 pub(super) struct Pools {
     #[pin]
-    stock: Mutex<Stock>,
-    pub(super) shape: RegionShape,
-    /// The idle items that one rank of [`Want`] leaves for the next.
-    margin: usize,
-    keeper: Task,
-    domain: Arc<Domain>,
+    pub(super) stock: Mutex<Stock>,
+    pub(super) config: PoolConfig,
+    counts: [Atomic<u64>; COUNT_NAMES.len()],
+    pub(super) keeper: Task,
+    pub(super) domain: Arc<Domain>,
     // Dropped last, so the NI's shutdown waits until all of this is freed.
     _tether: Tether,
 }
 
-fn new_list(domain: &Arc<Domain>) -> Result<ScatterList> {
-    ScatterList::new(domain, plan::MAX_VECTOR)
-}
-
-fn new_region(domain: &Arc<Domain>, shape: RegionShape) -> Result<Region> {
-    Region::new(domain, shape.page_shift, shape.pages)
-}
-
-fn new_bounce() -> Result<Bounce> {
-    Bounce::new(MAX_PAYLOAD)
-}
-
 impl Pools {
-    /// Makes pools with their reserves, and starts the task that keeps them.
-    pub(super) fn start(
-        spawner: &Spawner,
+    /// Makes pools with their reserves. `keeper` is woken when they should grow.
+    pub(super) fn new(
         domain: &Arc<Domain>,
-        shape: RegionShape,
-        size: usize,
+        config: PoolConfig,
+        keeper: Task,
         tether: Tether,
-    ) -> Result<OwnedPools> {
-        let reserve = (size / RESERVE_DIVISOR).clamp(MIN_RESERVE, MAX_RESERVE);
+    ) -> Result<Arc<Self>> {
         let stock = Stock {
-            lists: Shelf::new(reserve, || new_list(domain))?,
-            regions: Shelf::new(reserve, || new_region(domain, shape))?,
+            lists: Shelf::new(config.reserve, || new_list(domain))?,
+            regions: Shelf::new(config.reserve, || config.new_region(domain))?,
             bounces: Shelf::new(1, new_bounce)?,
-            waiters: List::new(),
+            waiters: Waiters(List::new()),
+            dirty: 0,
+            holders: Waiters(List::new()),
             retired: false,
         };
-        let (keeper, starter) = spawner.task(None)?;
         let pools = pin_init!(Self {
             stock <- new_mutex!(stock),
-            shape,
-            margin: reserve / 8,
+            config,
+            counts: COUNT_NAMES.map(|_| Atomic::new(0)),
             keeper,
             domain: domain.clone(),
             _tether: tether,
         });
-        let pools = Arc::pin_init(pools, GFP_KERNEL)?;
-        let keeper = Keeper {
-            pools: pools.clone(),
-            next_trim: 0,
-        };
-        starter.start(KBox::new(keeper, GFP_KERNEL)?);
-        Ok(OwnedPools(pools))
+        Arc::pin_init(pools, GFP_KERNEL)
+    }
+
+    pub(super) fn count(&self, count: Count) {
+        if let Some(count) = self.counts.get(count as usize) {
+            count.add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn read(&self, count: Count) -> u64 {
+        self.counts
+            .get(count as usize)
+            .map_or(0, |count| count.load(Relaxed))
+    }
+
+    /// The idle items that so many ranks of [`Want`] are left.
+    fn margin(&self, ranks: usize) -> usize {
+        regions::margin(self.config.reserve).saturating_mul(ranks)
     }
 
     /// Takes a whole kit, or has `waiter` woken when there may be one.
     pub(super) fn take(&self, want: Want, waiter: &Arc<Waiter>) -> Option<Kit> {
-        let (one, two) = (self.margin, self.margin.saturating_mul(2));
+        let (one, two) = (self.margin(1), self.margin(2));
         let (keep_lists, keep_regions, bounce) = match want {
             Want::Source => (0, None, false),
             Want::PutSink { bounce } => (one, Some(0), bounce),
@@ -206,10 +250,8 @@ impl Pools {
             bounce: bounce.then(|| stock.bounces.take()).flatten(),
         });
         if !available {
-            // It has no second reference for lists if it is waiting already.
-            if let Ok(waiter) = ListArc::try_from_arc(waiter.clone()) {
-                stock.waiters.push_back(waiter);
-            }
+            stock.waiters.join(waiter);
+            self.count(Count::Waits);
         }
         if stock.is_low() {
             self.keeper.wake();
@@ -220,7 +262,7 @@ impl Pools {
     /// Takes a region for a source, which can do without, if no sink will miss it.
     pub(super) fn spare_region(&self) -> Option<Region> {
         let mut stock = self.stock.lock();
-        let offered = stock.regions.offers(self.margin.saturating_mul(2));
+        let offered = stock.regions.offers(self.margin(2));
         let region = offered.then(|| stock.regions.take()).flatten();
         if stock.is_low() {
             self.keeper.wake();
@@ -233,116 +275,48 @@ impl Pools {
         stock.lists.put(kit.list);
         stock.regions.put(kit.region);
         stock.bounces.put(kit.bounce);
-        stock.wake_waiters();
+        stock.waiters.wake_all();
     }
 
-    /// Notes that a region had to be destroyed.
-    pub(super) fn region_lost(&self) {
-        self.stock.lock().regions.forget();
+    /// Notes that regions were destroyed.
+    pub(super) fn regions_lost(&self, count: usize) {
+        self.stock.lock().regions.forget(count);
         self.keeper.wake();
     }
-}
 
-/// Pools whose task ends, and frees them, when this is dropped.
-pub(super) struct OwnedPools(Arc<Pools>);
+    /// Notes that `holder` keeps one more dirty region. At the trigger, all holders are woken.
+    pub(super) fn region_dirtied(&self, holder: &Arc<Waiter>) {
+        let mut stock = self.stock.lock();
+        stock.dirty = stock.dirty.saturating_add(1);
+        stock.holders.join(holder);
+        if self.config.policy.starts_flush(stock.dirty) {
+            self.count(Count::TriggeredFlushes);
+            stock.holders.wake_all();
+        }
+    }
 
-impl core::ops::Deref for OwnedPools {
-    type Target = Pools;
-
-    fn deref(&self) -> &Pools {
-        &self.0
+    /// Notes that dirty regions were reused, invalidated or destroyed.
+    pub(super) fn regions_cleaned(&self, count: usize) {
+        let mut stock = self.stock.lock();
+        stock.dirty = stock.dirty.saturating_sub(count);
     }
 }
 
-impl Drop for OwnedPools {
-    fn drop(&mut self) {
-        self.stock.lock().retired = true;
-        self.keeper.wake();
-    }
-}
-
-/// Allocates and frees for the pools, without their lock.
-struct Keeper {
-    pools: Arc<Pools>,
-    next_trim: Millis,
-}
-
-type Pick<T> = fn(&mut Stock) -> &mut Shelf<T>;
-
-impl Keeper {
-    /// Adds one item to a shelf that is short, and says whether it did.
-    fn grow<T>(&self, shelf: Pick<T>, what: &str, make: impl Fn() -> Result<T>) -> Result<bool> {
-        let room = {
-            let mut stock = self.pools.stock.lock();
-            let shelf = shelf(&mut stock);
-            if !shelf.is_short() {
-                return Ok(false);
-            }
-            shelf.room_needed()
-        };
-        let made = room
-            .map(Ring::new)
-            .transpose()
-            .and_then(|ring| Ok((ring, make()?)));
-        let (ring, item) = made.inspect_err(|&error| report::pool_stunted(what, error))?;
-
-        let mut stock = self.pools.stock.lock();
-        if let Some(ring) = ring {
-            shelf(&mut stock).move_to(ring);
+impl fmt::Display for Pools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "  policy: {}", self.config.policy.name())?;
+        writeln!(f, "  page_shift: {}", self.config.shape.page_shift)?;
+        writeln!(f, "  reserve: {}", self.config.reserve)?;
+        let stock = self.stock.lock();
+        for (name, (total, idle)) in [
+            ("regions", stock.regions.census()),
+            ("lists", stock.lists.census()),
+            ("bounces", stock.bounces.census()),
+        ] {
+            writeln!(f, "  {name}: {total}\n  idle_{name}: {idle}")?;
         }
-        shelf(&mut stock).add(item);
-        stock.wake_waiters();
-        Ok(true)
-    }
-
-    fn trim<T>(&self, shelf: Pick<T>) {
-        let surplus = shelf(&mut self.pools.stock.lock()).surplus();
-        for _ in 0..surplus {
-            let item = shelf(&mut self.pools.stock.lock()).discard();
-            drop(item);
-        }
-    }
-}
-
-impl Actor for Keeper {
-    fn run(&mut self) -> Flow {
-        let Pools { domain, shape, .. } = &*self.pools;
-        if self.pools.stock.lock().retired {
-            return Flow::Done;
-        }
-
-        let grown = [
-            self.grow(
-                |stock| &mut stock.lists,
-                "scatter lists",
-                || new_list(domain),
-            ),
-            self.grow(
-                |stock| &mut stock.regions,
-                "memory regions",
-                || new_region(domain, *shape),
-            ),
-            self.grow(|stock| &mut stock.bounces, "bounce pages", new_bounce),
-        ];
-        let now = clock::now();
-        if grown.contains(&Ok(true)) {
-            return Flow::Again;
-        }
-        if grown.iter().any(Result::is_err) {
-            return Flow::Until(now.saturating_add(RETRY_TIME));
-        }
-
-        if now >= self.next_trim {
-            self.next_trim = now.saturating_add(IDLE_TIME);
-            self.trim(|stock| &mut stock.lists);
-            self.trim(|stock| &mut stock.regions);
-            self.trim(|stock| &mut stock.bounces);
-        }
-        let stock = self.pools.stock.lock();
-        if stock.lists.has_grown() || stock.regions.has_grown() || stock.bounces.has_grown() {
-            Flow::Until(self.next_trim)
-        } else {
-            Flow::Idle
-        }
+        writeln!(f, "  dirty_regions: {}", stock.dirty)?;
+        let mut counts = COUNT_NAMES.iter().zip(&self.counts);
+        counts.try_for_each(|(name, count)| writeln!(f, "  {name}: {}", count.load(Relaxed)))
     }
 }

@@ -10,6 +10,7 @@ use crate::{
         nid::Nid,
         phase::{Event, Phase},
         plan,
+        regions::Unfit,
     },
     support::{
         errno::{EADDRINUSE, EADDRNOTAVAIL, EAFNOSUPPORT, EOPNOTSUPP},
@@ -17,15 +18,28 @@ use crate::{
     },
 };
 use core::{fmt::Display, net::SocketAddrV4};
-use kernel::{page::PAGE_SHIFT, prelude::*};
+use kernel::{
+    page::PAGE_SHIFT,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 pub(super) fn started(net: &Net, interface: &dyn Display) {
-    let (device, capabilities) = (net.domain.device(), net.domain.capabilities());
+    let (device, limits) = (net.domain.device(), net.domain.capabilities());
+    let shape = net.regions.shape;
     log!(
         pr_info,
-        "{}: up on {interface}, {device} ({}), queue depth {}, LNET_MAX_IOV {}",
+        "{}: up on {interface}, {device} ({}); {} regions{} of {} pages of {} KiB; \
+         limits {} WRs, {} SGEs, {} CQEs; queue depth {}; LNET_MAX_IOV {}",
         net.nid(),
-        capabilities.transport,
+        limits.transport,
+        net.regions.policy.name(),
+        if shape.gaps { " with gaps" } else { "" },
+        shape.entries,
+        (1u64 << shape.page_shift) / 1024,
+        limits.requests,
+        limits.sges,
+        limits.completions,
         net.host.depth,
         plan::max_iov(PAGE_SHIFT as u32),
     );
@@ -67,11 +81,26 @@ pub(super) fn not_started(interface: &dyn Display, service: u16, error: Error) {
     }
 }
 
-pub(super) fn cannot_register(device: &dyn Display) {
-    log!(
-        pr_err,
-        "cannot use {device}: it has no fast memory registration for this page size"
-    );
+pub(super) fn unfit_device(device: &dyn Display, unfit: Unfit) {
+    log!(pr_err, "cannot use {device}: {unfit}");
+}
+
+/// Says, once for either answer, whether `use_fastreg_gaps` is `granted`.
+pub(super) fn gap_regions(device: &dyn Display, granted: bool) {
+    static COST: Atomic<bool> = Atomic::new(false);
+    static ABSENT: Atomic<bool> = Atomic::new(false);
+
+    if granted && !COST.xchg(true, Relaxed) {
+        log!(
+            pr_warn,
+            "use_fastreg_gaps: {device} uses SG_GAPS regions, which slow every transfer"
+        );
+    } else if !granted && !ABSENT.xchg(true, Relaxed) {
+        log!(
+            pr_warn,
+            "use_fastreg_gaps: {device} has no SG_GAPS regions, so gaps use bounce pages"
+        );
+    }
 }
 
 pub(super) fn device_removal(net: &Net) {
@@ -104,7 +133,7 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
         Cause::Violation(_) | Cause::Objected(_) => &VIOLATION,
         Cause::Stalled(..) => &STALLED,
         Cause::Completion { .. } => &FAILED,
-        Cause::Local { .. } | Cause::DeviceRemoved => &LOCAL,
+        Cause::Local { .. } | Cause::NoQueuePair(_) | Cause::DeviceRemoved => &LOCAL,
         _ => &OTHER,
     };
     let (local, port) = (net.nid(), net.settings.service);

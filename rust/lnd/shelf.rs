@@ -50,13 +50,18 @@ impl<T> Shelf<T> {
 
     pub(super) fn put(&mut self, item: Option<T>) {
         if item.is_some_and(|item| self.idle.push(item).is_err()) {
-            self.forget();
+            self.forget(1);
         }
     }
 
-    /// Notes that an item which was taken will not come back.
-    pub(super) fn forget(&mut self) {
-        self.total = self.total.saturating_sub(1);
+    /// Notes that items which were taken will not come back.
+    pub(super) fn forget(&mut self, count: usize) {
+        self.total = self.total.saturating_sub(count);
+    }
+
+    /// The items that exist, and those of them that are idle.
+    pub(super) fn census(&self) -> (usize, usize) {
+        (self.total, self.idle.len())
     }
 
     /// Whether it is time to start growing.
@@ -103,7 +108,7 @@ impl<T> Shelf<T> {
         if self.idle.len() <= self.reserve {
             return None;
         }
-        self.forget();
+        self.forget(1);
         self.take()
     }
 }

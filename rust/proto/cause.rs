@@ -6,6 +6,7 @@ use super::{
     failure::{errno, Failure, Health},
     handshake::{Objection, Refusal},
     link::{Violation, Wait},
+    sizing::MIN_DEPTH,
     wire::{Reason, Reject},
     Millis,
 };
@@ -45,6 +46,8 @@ pub enum Cause {
         /// Its status, in the RDMA core's words.
         status: &'static str,
     },
+    /// The device gave no queue pair, however small, and its last answer was this errno.
+    NoQueuePair(i32),
     /// A call into the kernel failed.
     Local {
         /// What was being done.
@@ -70,6 +73,7 @@ impl Cause {
             self,
             Self::Restarted
                 | Self::DeviceRemoved
+                | Self::NoQueuePair(_)
                 | Self::Local { .. }
                 | Self::Objected(Objection::NoResources(_))
         );
@@ -109,7 +113,7 @@ impl Cause {
             Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteError),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
             Self::DeviceRemoved => (errno::ENETDOWN, Health::LocalDropped),
-            Self::Local { errno, .. } => (errno, Health::LocalDropped),
+            Self::NoQueuePair(errno) | Self::Local { errno, .. } => (errno, Health::LocalDropped),
         };
         Failure::new(errno, health)
     }
@@ -153,6 +157,11 @@ impl fmt::Display for Cause {
             Self::Completion { request, status } => {
                 write!(f, "a {request} failed with \"{status}\"; {PATH}")
             }
+            Self::NoQueuePair(errno) => write!(
+                f,
+                "the device refuses a queue pair even of depth {MIN_DEPTH} (error {errno}); \
+                 check its limits and free memory"
+            ),
             Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno})"),
         }
     }

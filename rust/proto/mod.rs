@@ -24,6 +24,7 @@ pub mod link;
 pub mod nid;
 pub mod phase;
 pub mod plan;
+pub mod regions;
 pub mod sizing;
 pub mod tunables;
 pub mod wire;

@@ -2,6 +2,8 @@
 
 //! The size of a connection's queues.
 
+use super::wire::CONTROL_SIZE;
+
 /// The least queue depth. With less, the C driver sends NOOPs without end.
 pub const MIN_DEPTH: u16 = 3;
 /// The greatest queue depth: a message has one byte for credits.
@@ -31,6 +33,8 @@ pub struct Shape {
     pub depth: u16,
     /// Scatter/gather entries in a send request.
     pub sges: u32,
+    /// Bytes that a send request may carry itself.
+    pub inline: u32,
     slots_per_credit: u32,
 }
 
@@ -55,10 +59,18 @@ impl Shape {
                 [SLOTS_PER_CREDIT, MIN_SLOTS_PER_CREDIT].map(|slots_per_credit| Self {
                     depth,
                     sges,
+                    inline: 0,
                     slots_per_credit,
                 })
             })
             .find(|shape| shape.within(limits))
+    }
+
+    /// Asks for inline sends too. No device states its limit for those, so iWARP, where it is low,
+    /// is asked for what a NOOP or a DONE takes, and the others for any message without a payload.
+    pub fn with_inline(self, iwarp: bool) -> Self {
+        let inline = if iwarp { 64 } else { CONTROL_SIZE as u32 };
+        Self { inline, ..self }
     }
 
     fn within(&self, limits: &QueueLimits) -> bool {
@@ -72,7 +84,9 @@ impl Shape {
     ///
     /// What the peer cannot see goes first; then the depth is halved.
     pub fn shrink(self) -> Option<Self> {
-        if self.slots_per_credit > MIN_SLOTS_PER_CREDIT {
+        if self.inline > 0 {
+            Some(Self { inline: 0, ..self })
+        } else if self.slots_per_credit > MIN_SLOTS_PER_CREDIT {
             Some(Self {
                 slots_per_credit: MIN_SLOTS_PER_CREDIT,
                 ..self

@@ -19,23 +19,21 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    /// Allocates a buffer of zeros, which the device has.
+    /// Allocates a buffer of zeros, with which it is the CPU's turn.
     pub(super) fn new(domain: &Arc<Domain>, size: usize, direction: Direction) -> Result<Self> {
         let mut bytes = KVec::from_elem(0, size, GFP_KERNEL)?;
-        let device = domain.device().as_raw();
-        // SAFETY: The device is valid, and the memory comes from `kmalloc`.
-        let address = unsafe {
-            let cpu = bytes.as_mut_ptr().cast();
-            let address = bindings::helper_ib_dma_map_single(device, cpu, size, direction.raw());
-            (bindings::helper_ib_dma_mapping_error(device, address) == 0).then_some(address)
-        };
+        // SAFETY: The memory comes from `kmalloc`, and is unmapped before it is freed.
+        let address = unsafe { domain.map(bytes.as_mut_ptr(), size, direction) }?;
         // INVARIANT: It has just been mapped.
-        Ok(Self {
-            address: address.ok_or(ENOMEM)?,
+        let mut buffer = Self {
             bytes,
+            address,
             direction,
             domain: domain.clone(),
-        })
+        };
+        // SAFETY: No request knows the buffer yet.
+        unsafe { buffer.take_from_device(size) };
+        Ok(buffer)
     }
 
     pub(super) fn size(&self) -> usize {
@@ -48,33 +46,35 @@ impl Buffer {
     ///
     /// No request that uses the buffer may be outstanding.
     pub(super) unsafe fn take_from_device(&mut self, len: usize) {
-        let (device, len) = (self.domain.device().as_raw(), len.min(self.size()));
-        // SAFETY: The range is part of the mapping, by the invariants.
-        unsafe {
-            bindings::helper_ib_dma_sync_single_for_cpu(
-                device,
-                self.address,
-                len,
-                self.direction.raw(),
-            )
-        };
+        let len = len.min(self.size());
+        // SAFETY: The range starts the mapping, and the caller vouches that it is not in use.
+        unsafe { self.domain.sync_for_cpu(self.address, len, self.direction) };
     }
 
     /// Makes it the device's turn with the first `len` bytes, and describes them for a request.
-    pub(super) fn give_to_device(&mut self, len: usize) -> bindings::ib_sge {
-        let (device, len) = (self.domain.device().as_raw(), len.min(self.size()));
-        // SAFETY: The range is part of the mapping, by the invariants.
+    ///
+    /// # Safety
+    ///
+    /// No request that uses the buffer may be outstanding.
+    pub(super) unsafe fn give_to_device(&mut self, len: usize) -> bindings::ib_sge {
+        let len = len.min(self.size());
+        // SAFETY: The range starts the mapping, and the caller vouches that it is not in use.
         unsafe {
-            bindings::helper_ib_dma_sync_single_for_device(
-                device,
-                self.address,
-                len,
-                self.direction.raw(),
-            )
+            self.domain
+                .sync_for_device(self.address, len, self.direction)
         };
         bindings::ib_sge {
             addr: self.address,
             length: len as u32,
+            lkey: self.domain.dma_key(),
+        }
+    }
+
+    /// Describes the first `len` bytes for an inline send, which the CPU copies when it is posted.
+    pub(super) fn inline(&self, len: usize) -> bindings::ib_sge {
+        bindings::ib_sge {
+            addr: self.bytes.as_ptr() as u64,
+            length: len.min(self.size()) as u32,
             lkey: self.domain.dma_key(),
         }
     }
@@ -100,15 +100,7 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let device = self.domain.device().as_raw();
         // SAFETY: This is the mapping of the invariants. A queue leaks the buffers that are posted.
-        unsafe {
-            bindings::helper_ib_dma_unmap_single(
-                device,
-                self.address,
-                self.size(),
-                self.direction.raw(),
-            )
-        };
+        unsafe { self.domain.unmap(self.address, self.size(), self.direction) };
     }
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Devices, their capabilities, and protection domains.
+//! Devices and protection domains.
 
+use super::{Capabilities, Transport};
 use crate::support::{bindings, log::Name};
 use core::{fmt, ptr::NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
@@ -20,45 +21,6 @@ pub(crate) struct Device {
 unsafe impl Send for Device {}
 // SAFETY: Several may call verbs at once.
 unsafe impl Sync for Device {}
-
-/// The kind of fabric behind a port.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transport {
-    InfiniBand,
-    OmniPath,
-    Roce,
-    Iwarp,
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::OmniPath => "Omni-Path",
-            Self::Roce => "RoCE",
-            Self::Iwarp => "iWARP",
-        })
-    }
-}
-
-/// What a port can do.
-#[derive(Clone, Copy)]
-pub(crate) struct Capabilities {
-    pub(crate) transport: Transport,
-    /// Whether it has fast registration.
-    pub(crate) fast_registration: bool,
-    /// A bit for each page size that a region may have.
-    pub(crate) page_sizes: u64,
-    /// Pages in one region.
-    pub(crate) region_pages: u32,
-    /// Work requests in one queue.
-    pub(crate) requests: u32,
-    /// Scatter/gather entries in one send request.
-    pub(crate) sges: u32,
-    /// Entries in one completion queue.
-    pub(crate) completions: u32,
-    pub(crate) completion_vectors: u32,
-}
 
 impl Device {
     /// Takes a reference to a device, unless it is being unregistered.
@@ -81,21 +43,22 @@ impl Device {
         let (raw, port) = (self.as_raw(), self.port);
         // SAFETY: The device is registered and has this port. What is read here does not change
         // while it is.
-        let (attr, vectors, transport) = unsafe {
-            let transport = if bindings::helper_rdma_protocol_iwarp(raw, port) {
-                Transport::Iwarp
-            } else if bindings::helper_rdma_protocol_roce(raw, port) {
-                Transport::Roce
-            } else if bindings::helper_rdma_core_cap_opa_port(raw, port) {
-                Transport::OmniPath
-            } else {
-                Transport::InfiniBand
-            };
-            (&(*raw).attrs, (*raw).num_comp_vectors, transport)
+        let (attr, vectors, node, iwarp, roce, mad_size) = unsafe {
+            (
+                &(*raw).attrs,
+                (*raw).num_comp_vectors,
+                bindings::helper_ibdev_to_node(raw),
+                bindings::helper_rdma_protocol_iwarp(raw, port),
+                bindings::helper_rdma_protocol_roce(raw, port),
+                bindings::helper_rdma_max_mad_size(raw, port) as u32,
+            )
         };
         let count = |value: c_int| u32::try_from(value).unwrap_or(0);
         Capabilities {
-            transport,
+            transport: Transport::of(iwarp, roce, mad_size),
+            mad_size,
+            node,
+            gap_registration: attr.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
             fast_registration: attr.device_cap_flags
                 & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64
                 != 0,
@@ -139,6 +102,8 @@ pub(crate) struct Domain {
     raw: NonNull<bindings::ib_pd>,
     device: Device,
     capabilities: Capabilities,
+    #[cfg(test_hooks)]
+    checker: Option<Pin<KBox<super::check::Checker>>>,
 }
 
 // SAFETY: Any thread may use and free a domain.
@@ -148,12 +113,24 @@ unsafe impl Sync for Domain {}
 
 impl Domain {
     pub(crate) fn new(device: Device) -> Result<Arc<Self>> {
+        let capabilities = device.query();
+        #[cfg(test_hooks)]
+        let (capabilities, checker) = {
+            // SAFETY: The device is registered, and the field never changes while it is.
+            let software = unsafe { (*device.as_raw()).dma_device.is_null() };
+            (
+                super::check::lower(capabilities)?,
+                super::check::Checker::new(software)?,
+            )
+        };
         // SAFETY: The device is registered.
         let raw = from_err_ptr(unsafe { bindings::helper_ib_alloc_pd(device.as_raw()) })?;
         // INVARIANT: The domain is new.
         let domain = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            capabilities: device.query(),
+            capabilities,
+            #[cfg(test_hooks)]
+            checker,
             device,
         };
         Ok(Arc::new(domain, GFP_KERNEL)?)
@@ -169,6 +146,11 @@ impl Domain {
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_pd {
         self.raw.as_ptr()
+    }
+
+    #[cfg(test_hooks)]
+    pub(crate) fn checker(&self) -> Option<&super::check::Checker> {
+        self.checker.as_deref()
     }
 
     /// The local key for any DMA address.

@@ -2,31 +2,15 @@
 
 //! Mapping somebody's pages for a device.
 
-use super::Domain;
+use super::{Direction, Domain};
 use crate::support::{bindings, errno::EMSGSIZE, pages::Pages};
 use core::ptr::NonNull;
 use kernel::{
-    bindings::{dma_data_direction, scatterlist, sg_table},
+    bindings::{scatterlist, sg_table},
     error::to_result,
     prelude::*,
     sync::Arc,
 };
-
-/// Which way data moves.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Direction {
-    ToDevice,
-    FromDevice,
-}
-
-impl Direction {
-    pub(super) fn raw(self) -> dma_data_direction {
-        match self {
-            Self::ToDevice => kernel::bindings::dma_data_direction_DMA_TO_DEVICE,
-            Self::FromDevice => kernel::bindings::dma_data_direction_DMA_FROM_DEVICE,
-        }
-    }
-}
 
 struct Mapped {
     /// The entries that were filled. The DMA layer wants this count back.
@@ -99,28 +83,22 @@ impl ScatterList {
     /// Maps the first `len` bytes of `pages`, and gives the number of DMA segments.
     fn map(&mut self, pages: &impl Pages, len: u32, direction: Direction) -> Result<u32> {
         let (entries, last) = self.fill(pages, len)?;
-        let device = self.domain.device().as_raw();
-        // SAFETY: The device is valid, and so are the first `entries` entries, up to `last`.
+        // SAFETY: The first `entries` entries are filled, up to `last`. A `Mapping` keeps their
+        // pages until it has unmapped them.
         let segments = unsafe {
             bindings::helper_sg_mark_end(last.as_ptr());
-            bindings::helper_ib_dma_map_sg(device, self.table.sgl, entries, direction.raw())
+            self.domain.map_list(self.table.sgl, entries, direction)?
         };
-        if segments <= 0 {
-            return Err(ENOMEM);
-        }
         // INVARIANT: They have just been mapped.
         self.mapped = Some(Mapped { entries, direction });
-        Ok(segments.unsigned_abs())
+        Ok(segments)
     }
 
     fn unmap(&mut self) {
         if let Some(Mapped { entries, direction }) = self.mapped.take() {
-            let device = self.domain.device().as_raw();
             // SAFETY: This is the mapping of the invariants. A queue pair keeps or leaks a
-            // `Mapping` for as long as the device may use it.
-            unsafe {
-                bindings::helper_ib_dma_unmap_sg(device, self.table.sgl, entries, direction.raw())
-            };
+            // `Mapping` for as long as a request may use it.
+            unsafe { self.domain.unmap_list(self.table.sgl, entries, direction) };
         }
     }
 }
@@ -144,13 +122,45 @@ pub(crate) struct Mapping<P> {
     pages: P,
     len: u32,
     segments: u32,
-    /// Where [`Mapping::gather`] goes on.
-    segment: *mut scatterlist,
-    segments_left: u32,
-    consumed: u32,
+    /// Where [`Mapping::gather`] goes on: in this segment, and then in those that follow it.
+    rest: (u64, u32),
+    next: Walk,
 }
 
-// SAFETY: `segment` points into `list`, which is `Send`.
+/// A position in a mapped list.
+///
+/// # Invariants
+///
+/// `left` mapped segments start at `segment`.
+#[derive(Clone, Copy)]
+struct Walk {
+    segment: *mut scatterlist,
+    left: u32,
+}
+
+impl Walk {
+    /// The DMA address and length of the next segment.
+    ///
+    /// # Safety
+    ///
+    /// The list must still be mapped.
+    unsafe fn step(&mut self) -> Option<(u64, u32)> {
+        self.left = self.left.checked_sub(1)?;
+        let segment = self.segment;
+        // SAFETY: By the invariant `segment` is mapped, and so is the next one if any are left.
+        unsafe {
+            if self.left > 0 {
+                self.segment = kernel::bindings::sg_next(segment);
+            }
+            Some((
+                kernel::bindings::sg_dma_address(segment),
+                kernel::bindings::sg_dma_len(segment),
+            ))
+        }
+    }
+}
+
+// SAFETY: `next` points into `list`, which is `Send`.
 unsafe impl<P: Send> Send for Mapping<P> {}
 
 impl<P: Pages> Mapping<P> {
@@ -164,9 +174,11 @@ impl<P: Pages> Mapping<P> {
         match list.map(&pages, len, direction) {
             // INVARIANT: `map` has checked the length.
             Ok(segments) => Ok(Self {
-                segment: list.table.sgl,
-                segments_left: segments,
-                consumed: 0,
+                rest: (0, 0),
+                next: Walk {
+                    segment: list.table.sgl,
+                    left: segments,
+                },
                 list,
                 pages,
                 len,
@@ -204,29 +216,28 @@ impl<P> Mapping<P> {
         self.list.table.sgl
     }
 
+    /// The DMA address and length of every segment.
+    pub(super) fn each_segment(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+        let mut walk = Walk {
+            segment: self.first_segment(),
+            left: self.segments,
+        };
+        // SAFETY: The borrow keeps the list mapped.
+        core::iter::from_fn(move || unsafe { walk.step() })
+    }
+
     /// The DMA address and length of the next bytes, at most `most`, that lie in one segment.
     pub(super) fn gather(&mut self, most: u32) -> Option<(u64, u32)> {
-        if self.segments_left == 0 || most == 0 {
+        if most == 0 {
             return None;
         }
-        // SAFETY: `segment` is one of the mapped segments, since some are left.
-        let (address, len) = unsafe {
-            (
-                kernel::bindings::sg_dma_address(self.segment),
-                kernel::bindings::sg_dma_len(self.segment),
-            )
-        };
-        let start = address.wrapping_add(self.consumed.into());
-        let taken = len.saturating_sub(self.consumed).min(most);
-        self.consumed = self.consumed.wrapping_add(taken);
-        if self.consumed >= len {
-            self.consumed = 0;
-            self.segments_left = self.segments_left.wrapping_sub(1);
-            if self.segments_left > 0 {
-                // SAFETY: Another mapped segment follows this one.
-                self.segment = unsafe { kernel::bindings::sg_next(self.segment) };
-            }
+        if self.rest.1 == 0 {
+            // SAFETY: The list is mapped, by the invariant.
+            self.rest = unsafe { self.next.step() }?;
         }
-        Some((start, taken))
+        let (address, len) = self.rest;
+        let taken = len.min(most);
+        self.rest = (address.wrapping_add(taken.into()), len.wrapping_sub(taken));
+        Some((address, taken))
     }
 }

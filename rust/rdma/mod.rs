@@ -8,17 +8,25 @@
 //! C headers: `include/rdma/ib_verbs.h`, `include/rdma/rdma_cm.h`
 
 mod buffer;
+mod capabilities;
+#[cfg(test_hooks)]
+mod check;
 pub(crate) mod cm;
 mod cq;
 mod device;
+mod dma;
 mod mapping;
 mod qp;
 mod region;
 
-pub(crate) use device::{Capabilities, Device, Domain, Transport};
-pub(crate) use mapping::{Direction, Mapping, ScatterList};
-pub(crate) use qp::{Completion, QpConfig, QueuePair, Receives, RemoteRange, Returned};
-pub(crate) use region::Region;
+pub(crate) use capabilities::{Capabilities, Transport};
+pub(crate) use device::{Device, Domain};
+pub(crate) use dma::Direction;
+pub(crate) use mapping::{Mapping, ScatterList};
+pub(crate) use qp::{
+    Completion, Fate, QpConfig, QueuePair, Receives, RemoteRange, Returned, StaleKeys,
+};
+pub(crate) use region::{Region, RegionConfig};
 
 use kernel::prelude::*;
 

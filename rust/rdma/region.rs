@@ -2,14 +2,27 @@
 
 //! Memory regions for fast registration.
 
-use super::{Domain, Mapping};
+use super::{Direction, Domain, Mapping};
 use crate::support::bindings;
-use core::{mem::ManuallyDrop, ptr::NonNull};
+use core::ptr::NonNull;
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
     sync::Arc,
 };
+
+/// What to make a region with.
+#[derive(Clone, Copy)]
+pub(crate) struct RegionConfig {
+    /// It takes segments of any alignment, one to an entry. The device must support that.
+    pub(crate) gaps: bool,
+    /// The shift of its page size.
+    pub(crate) page_shift: u32,
+    /// Its pages, or with `gaps` its segments.
+    pub(crate) entries: u32,
+    /// How many DMA segments it remembers, so that it can be recognized for reuse.
+    pub(crate) memory: usize,
+}
 
 /// A memory region. Outside a [`QueuePair`](super::QueuePair) its key opens nothing.
 ///
@@ -17,34 +30,50 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `raw` is a region of `domain` that this value owns.
+/// `raw` is a region of `domain` that this value owns, or null once that is destroyed. With a
+/// `direction`, `segments` is all that the region was last pointed at.
 pub(crate) struct Region {
-    raw: NonNull<bindings::ib_mr>,
+    raw: *mut bindings::ib_mr,
     page_size: u32,
+    direction: Option<Direction>,
+    /// It never grows.
+    segments: KVec<(u64, u32)>,
     domain: Arc<Domain>,
+    #[cfg(test_hooks)]
+    _ticket: super::check::RegionTicket,
 }
 
 // SAFETY: Any thread may use and deregister a region.
 unsafe impl Send for Region {}
 
 impl Region {
-    /// Allocates a region for up to `pages` pages of `1 << page_shift` bytes.
-    pub(crate) fn new(domain: &Arc<Domain>, page_shift: u32, pages: u32) -> Result<Self> {
-        let page_size = 1u32.checked_shl(page_shift).ok_or(EINVAL)?;
+    pub(crate) fn new(domain: &Arc<Domain>, config: &RegionConfig) -> Result<Self> {
+        #[cfg(test_hooks)]
+        let _ticket = super::check::RegionTicket::new(domain.capabilities(), config.entries)?;
+        let page_size = 1u32.checked_shl(config.page_shift).ok_or(EINVAL)?;
+        let segments = KVec::with_capacity(config.memory, GFP_KERNEL)?;
+        let kind = if config.gaps {
+            bindings::IB_MR_TYPE_SG_GAPS
+        } else {
+            bindings::IB_MR_TYPE_MEM_REG
+        };
         // SAFETY: The domain is valid.
-        let raw = from_err_ptr(unsafe {
-            bindings::ib_alloc_mr(domain.as_raw(), bindings::IB_MR_TYPE_MEM_REG, pages)
-        })?;
+        let raw =
+            from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, config.entries) })?;
         // INVARIANT: The region is new.
         Ok(Self {
-            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            raw: NonNull::new(raw).ok_or(ENOMEM)?.as_ptr(),
             page_size,
+            direction: None,
+            segments,
             domain: domain.clone(),
+            #[cfg(test_hooks)]
+            _ticket,
         })
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_mr {
-        self.raw.as_ptr()
+        self.raw
     }
 
     pub(super) fn domain(&self) -> &Arc<Domain> {
@@ -54,6 +83,7 @@ impl Region {
     /// Points the region at all of `mapping` under a new key, ready to be registered.
     pub(super) fn cover<P>(&mut self, mapping: &Mapping<P>) -> Result {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
+        self.direction = None;
         // SAFETY: The region is ours and not registered, and the list has that many mapped
         // segments. Only the address and length are read, which that call sets.
         let (covered, len) = unsafe {
@@ -74,7 +104,27 @@ impl Region {
             (*raw).lkey = (*raw).lkey & !0xff | variant;
             (*raw).rkey = (*raw).rkey & !0xff | variant;
         }
+        #[cfg(test_hooks)]
+        // SAFETY: The owner may choose any address with the same offset in its page.
+        unsafe {
+            (*raw).iova = super::check::region_address((*raw).iova, self.page_size);
+        }
+
+        self.segments.clear();
+        if mapping
+            .each_segment()
+            .all(|segment| self.segments.push_within_capacity(segment).is_ok())
+        {
+            self.direction = mapping.direction();
+        }
         Ok(())
+    }
+
+    /// Whether the region is known to point at just the DMA addresses of `mapping`, for the same use.
+    pub(super) fn covers<P>(&self, mapping: &Mapping<P>) -> bool {
+        self.direction
+            .is_some_and(|direction| mapping.direction() == Some(direction))
+            && mapping.each_segment().eq(self.segments.iter().copied())
     }
 
     /// The address of the first byte, and the local and remote keys.
@@ -86,19 +136,25 @@ impl Region {
 
     /// Destroys the region, which revokes its key whatever state it is in. If that fails, the key
     /// may still be valid.
-    pub(super) fn deregister(self) -> Result {
-        let this = ManuallyDrop::new(self);
-        // SAFETY: The region is ours, and is not used again.
-        to_result(unsafe { bindings::ib_dereg_mr_user(this.as_raw(), core::ptr::null_mut()) })?;
-        // SAFETY: `this` is never dropped, so the reference is moved out just once.
-        drop(unsafe { core::ptr::read(&this.domain) });
-        Ok(())
+    pub(super) fn deregister(mut self) -> Result {
+        self.destroy()
+    }
+
+    fn destroy(&mut self) -> Result {
+        let raw = core::mem::replace(&mut self.raw, core::ptr::null_mut());
+        if raw.is_null() {
+            return Ok(());
+        }
+        // SAFETY: The region is ours, and is not used again. A queue pair keeps or leaks one that a
+        // request uses.
+        to_result(unsafe { bindings::ib_dereg_mr_user(raw, core::ptr::null_mut()) })
+            // The domain cannot be freed while it has a region.
+            .inspect_err(|_| core::mem::forget(self.domain.clone()))
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: The region is ours. A queue pair keeps or leaks one that a request uses.
-        unsafe { bindings::ib_dereg_mr_user(self.as_raw(), core::ptr::null_mut()) };
+        let _ = self.destroy();
     }
 }

@@ -22,8 +22,8 @@
 
 use kernel::{
     bindings::{
-        bio_vec, cpumask, dma_data_direction, net, page, scatterlist, timer_list, work_struct,
-        workqueue_struct,
+        bio_vec, cpumask, dentry, dma_data_direction, net, page, scatterlist, seq_file, timer_list,
+        work_struct, workqueue_struct,
     },
     ffi,
 };

@@ -33,6 +33,7 @@ readers! {
     keepalive: i32,
     ib_mtu: i32,
     concurrent_sends: i32,
+    use_fastreg_gaps: i32,
     fmr_pool_size: i32,
     fmr_flush_trigger: i32,
     fmr_cache: i32,
@@ -42,10 +43,32 @@ readers! {
     tos: i32,
     #[cfg(test_hooks)]
     test_swap_bytes: i32,
+    #[cfg(test_hooks)]
+    test_stale_key: i32,
+    #[cfg(test_hooks)]
+    test_fmr_fragments: u32,
+    #[cfg(test_hooks)]
+    test_dma: i32,
+    #[cfg(test_hooks)]
+    test_qp_limit: u32,
+    #[cfg(test_hooks)]
+    test_region_limit: i32,
 }
 
-pub(crate) fn ipif_name() -> &'static CStr {
-    // SAFETY: The parameter is read-only, so it is a C string that is set before the module starts
-    // and freed after it has ended.
-    unsafe { CStr::from_char_ptr(ko2iblnd_params.ipif_name) }
+macro_rules! string_readers {
+    ($($(#[$attribute:meta])* $name:ident,)+) => {$(
+        $(#[$attribute])*
+        pub(crate) fn $name() -> &'static CStr {
+            // SAFETY: The parameter is read-only, so it is a C string that is set before the module
+            // starts and freed after it has ended.
+            unsafe { CStr::from_char_ptr(ko2iblnd_params.$name) }
+        }
+    )+};
+}
+
+string_readers! {
+    ipif_name,
+    mr_policy,
+    #[cfg(test_hooks)]
+    test_profile,
 }

@@ -54,6 +54,10 @@ impl<T> Ring<T> {
         Ok(())
     }
 
+    pub(crate) fn front(&self) -> Option<&T> {
+        self.places.get(self.first)?.as_ref()
+    }
+
     pub(crate) fn pop(&mut self) -> Option<T> {
         let element = self.places.get_mut(self.first)?.take()?;
         self.first = self.index(1);

@@ -2,14 +2,18 @@
 
 //! A queue pair and the LNet messages on it: the [`Port`] that a link drives.
 
+#[cfg(test_hooks)]
+use super::super::hooks;
 use super::{
     super::{
         config,
         finish::{self, Remains},
-        pools::{Kit, Want},
+        pools::{Count, Kit, Want},
         report,
     },
-    failed, Conn,
+    failed,
+    flush::Flush,
+    Conn,
 };
 use crate::{
     lnet::{Msg, Reply, SendQueue},
@@ -20,7 +24,7 @@ use crate::{
         plan::{self, Route},
         wire::{self, Body, Envelope, LnetHeader, Window},
     },
-    rdma::{Direction, Mapping, QueuePair, RemoteRange},
+    rdma::{Direction, Fate, Mapping, QueuePair, RemoteRange},
     support::{bounce::Staged, pages::Pages, ring::filled},
 };
 use core::task::Poll;
@@ -34,6 +38,8 @@ pub(super) type Qp = QueuePair<Staged<Msg>, Option<Id>>;
 struct Place {
     msg: Option<Msg>,
     reply: Option<Reply>,
+    /// Its sink is staged in bounce pages.
+    bounced: bool,
 }
 
 /// Room for the messages of a link's transfers.
@@ -50,6 +56,7 @@ pub(super) struct Channel {
     /// Messages that have no transfer yet.
     pub(super) backlog: SendQueue,
     places: Places,
+    pub(super) flush: Flush,
     /// Why the connection must end, until that has been passed on.
     pub(super) fault: Option<Cause>,
     /// The fault is a flush, and so gives way to a failure that explains it.
@@ -62,6 +69,7 @@ impl Channel {
             qp,
             backlog: SendQueue::default(),
             places,
+            flush: Flush::default(),
             fault: None,
             only_flushed: false,
         }
@@ -79,10 +87,22 @@ impl Channel {
     }
 
     /// Takes what belongs to a transfer that has ended.
-    pub(super) fn remains(&mut self, id: Id, outcome: Outcome) -> Remains {
-        let Place { msg, mut reply } = self.place(id).map(core::mem::take).unwrap_or_default();
+    pub(super) fn remains(&mut self, conn: &Conn, id: Id, outcome: Outcome) -> Remains {
+        let Place {
+            msg,
+            mut reply,
+            bounced,
+        } = self.place(id).map(core::mem::take).unwrap_or_default();
         let lent = self.qp.is_lent(id.0);
-        let loan = self.qp.reclaim(id.0);
+        let loan = self
+            .qp
+            .reclaim(id.0, conn.net.stale_keys.filter(|_| !bounced));
+        if loan
+            .as_ref()
+            .is_some_and(|loan| matches!(loan.region, Fate::Dirty))
+        {
+            self.flush.note_dirty(conn);
+        }
         if lent && loan.is_none() {
             // The device may still write the sink, so LNet must never hear of it again.
             core::mem::forget(reply.take());
@@ -123,7 +143,7 @@ impl Attached<'_> {
 
     fn needs_bounce(&self, msg: &Msg) -> bool {
         msg.vector()
-            .is_ok_and(|vector| !self.conn.pools().shape.fits(vector))
+            .is_ok_and(|vector| !self.conn.pools().config.fits(vector))
     }
 
     fn unusable(&self, error: Error) -> Failure {
@@ -161,10 +181,13 @@ impl Attached<'_> {
     }
 
     /// Registers a lent transfer with the region in `kit`, where it stays if that fails.
-    fn register(&mut self, id: Id, kit: &mut Kit) -> Result<Window> {
+    fn register(&mut self, id: Id, kit: &mut Kit) -> Result<RemoteRange> {
         let region = kit.region.take().ok_or(ENOENT)?;
         match self.channel.qp.register(id.0, region) {
-            Ok(RemoteRange { key, address, len }) => Ok(Window { key, address, len }),
+            Ok(range) => {
+                self.conn.pools().count(Count::Registrations);
+                Ok(range)
+            }
             Err((error, region)) => {
                 kit.region = Some(region);
                 Err(error)
@@ -172,13 +195,35 @@ impl Attached<'_> {
         }
     }
 
+    /// Gives a lent transfer a dirty region that fits it, if there is one.
+    fn reuse(&mut self, id: Id) -> Option<RemoteRange> {
+        let range = self.channel.qp.reuse(id.0)?;
+        self.conn.pools().count(Count::CacheHits);
+        self.conn.pools().regions_cleaned(1);
+        Some(range)
+    }
+
+    fn give_back(&self, kit: Kit) {
+        if kit.list.is_some() || kit.region.is_some() || kit.bounce.is_some() {
+            self.conn.pools().put(kit);
+        }
+    }
+
     fn open_sink(&mut self, id: Id, mut kit: Kit, len: u32) -> Result<Window, Failure> {
-        self.lend(id, &mut kit, len, Direction::FromDevice)
-            .and_then(|_| self.register(id, &mut kit))
-            .map_err(|error| {
-                self.conn.pools().put(kit);
-                self.unusable(error)
-            })
+        if let (Some(_), Ok(place)) = (&kit.bounce, self.channel.place(id)) {
+            place.bounced = true;
+            self.conn.pools().count(Count::BouncedSinks);
+        }
+        let range = self
+            .lend(id, &mut kit, len, Direction::FromDevice)
+            .and_then(|_| {
+                self.reuse(id)
+                    .map_or_else(|| self.register(id, &mut kit), Ok)
+            });
+        self.give_back(kit);
+        range
+            .map(|RemoteRange { key, address, len }| Window { key, address, len })
+            .map_err(|error| self.unusable(error))
     }
 
     fn admit_get(
@@ -195,7 +240,7 @@ impl Attached<'_> {
         let (len, reply) = (msg.as_ref().map_or(0, Msg::len), reply.flatten());
         let answerable = reply.is_some();
         if let Ok(place) = self.channel.place(id) {
-            *place = Place { msg, reply };
+            (place.msg, place.reply) = (msg, reply);
         }
         Poll::Ready(if answerable {
             self.open_sink(id, kit, len)
@@ -255,25 +300,36 @@ impl Port for Attached<'_> {
         let pools = self.conn.pools();
         let place = self.channel.place(id).ok();
         let vector = place.and_then(|place| place.msg.as_ref()?.vector().ok());
-        let seamless = vector.is_some_and(|vector| pools.shape.fits(vector.prefix(len)));
+        let seamless = vector.is_some_and(|vector| pools.config.fits(vector.prefix(len)));
 
-        let source = self
-            .lend(id, &mut kit, len, Direction::ToDevice)
-            .map(|segments| {
-                if seamless && plan::worth_registering(segments, self.channel.qp.sges()) {
+        let lent = self.lend(id, &mut kit, len, Direction::ToDevice);
+        let source = lent.map(|segments| {
+            let registered = seamless
+                && plan::worth_registering(segments, self.channel.qp.sges())
+                && (self.reuse(id).is_some() || {
                     kit.region = pools.spare_region();
-                }
-                // Without a region, or with one that will not cover it, it is gathered.
-                self.register(id, &mut kit)
-                    .map_or(Source::Gathered, |_| Source::Registered)
-            });
-        if kit.list.is_some() || kit.region.is_some() {
-            pools.put(kit);
-        }
+                    self.register(id, &mut kit).is_ok()
+                });
+            if registered {
+                return Source::Registered;
+            }
+            pools.count(Count::GatheredSources);
+            Source::Gathered
+        });
+        self.give_back(kit);
         Poll::Ready(source.map_err(|error| self.unusable(error)))
     }
 
-    fn write(&mut self, id: Id, Window { key, address, len }: Window) -> u32 {
+    fn must_revoke(&self, id: Id) -> bool {
+        // Bounce pages are copied from, and go to other peers next, so their key never stays.
+        let place = self.channel.places.0.get(usize::from(id.0));
+        self.conn.net.stale_keys.is_none() || place.is_some_and(|place| place.bounced)
+    }
+
+    fn write(&mut self, id: Id, target: Window) -> u32 {
+        #[cfg(test_hooks)]
+        let target = hooks::redirect(target);
+        let Window { key, address, len } = target;
         let written = self
             .channel
             .qp
@@ -284,6 +340,19 @@ impl Port for Attached<'_> {
 
     fn send(&mut self, id: Option<Id>, envelope: &Envelope, body: &Body<Window>) {
         let Channel { qp, places, .. } = &mut *self.channel;
+        #[cfg(test_hooks)]
+        if let Some(split) = hooks::Split::of(body) {
+            let result = qp.send(
+                body.size().saturating_add(split.growth()),
+                id,
+                false,
+                |buffer| {
+                    config::encode(buffer, envelope, body).and_then(|()| split.rewrite(buffer))
+                },
+            );
+            return self.channel.check(result);
+        }
+
         // A source's pages wait for its DONE, and must not wait for the next transfer's too.
         let prompt = matches!(body, Body::PutDone(_) | Body::GetDone(_));
         let result = qp.send(body.size(), id, prompt, |buffer| {
@@ -298,6 +367,7 @@ impl Port for Attached<'_> {
     }
 
     fn revoke(&mut self, id: Id) {
+        self.conn.pools().count(Count::Invalidations);
         let result = self.channel.qp.invalidate(id.0, Some(id));
         self.channel.check(result);
     }

@@ -19,6 +19,7 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 
 /// What must be done without the connection's lock.
+#[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]
 enum Step {
     Parse(LnetHeader, Delivery, KBox<Option<Receipt>>),
     Finish(Remains),
@@ -91,7 +92,7 @@ impl State {
                 return Step::Idle;
             };
             if let Some((id, outcome)) = self.link.as_mut().and_then(|link| link.next_finished()) {
-                return Step::Finish(channel.remains(id, outcome));
+                return Step::Finish(channel.remains(conn, id, outcome));
             }
             if let Some(completion) = channel.qp.next() {
                 let Some((header, delivery)) = self.complete(conn, completion, now) else {

@@ -194,9 +194,10 @@ impl Life {
 
         let mut state = conn.state.lock();
         state.link = None;
-        let Some(channel) = state.channel.take() else {
+        let Some(mut channel) = state.channel.take() else {
             return;
         };
+        channel.destroy_regions(conn);
         state.received = Some(channel.qp.into_received());
         drop(state);
         let failure = Failure::aborted(Progress::Queued, self.timed_out);
@@ -235,6 +236,11 @@ impl Life {
         if traffic {
             self.handle(Event::Traffic);
         }
+    }
+
+    fn flush_deadline(&self) -> Option<Millis> {
+        self.conn.net.stale_keys?;
+        self.conn.state.lock().channel.as_ref()?.flush.deadline()
     }
 
     fn is_drained(&self) -> bool {
@@ -276,6 +282,10 @@ impl Actor for Life {
         match self.phase {
             Phase::Closed => Flow::Done,
             _ if busy => Flow::Again,
+            Phase::Open => Flow::Until(
+                self.flush_deadline()
+                    .map_or(self.deadline, |flush| flush.min(self.deadline)),
+            ),
             _ => Flow::Until(self.deadline),
         }
     }

@@ -8,6 +8,7 @@
 
 mod channel;
 mod completions;
+mod flush;
 mod inbox;
 mod life;
 mod setup;
@@ -82,6 +83,7 @@ impl State {
         let Some((link, mut port)) = self.open(conn).filter(|_| !closing) else {
             return;
         };
+        port.channel.tend_regions(conn, now);
         link.pump(&mut port, now);
         if !polling {
             link.pump_noop(&mut port, now);
@@ -118,7 +120,9 @@ pub(super) struct Conn {
     state: Mutex<State>,
     pub(super) peer: Nid,
     inbox: Arc<Inbox>,
+    /// Its places among those who wait for the pools, and those who hold dirty regions.
     waiter: Arc<Waiter>,
+    holder: Arc<Waiter>,
     partition: Arc<Partition>,
     // Dropped last, because that may let the NI's shutdown return.
     pub(super) net: Arc<Net>,
@@ -132,11 +136,13 @@ impl Conn {
         inbox: Arc<Inbox>,
     ) -> Result<Arc<Self>> {
         let waiter = Waiter::new(inbox.task.clone())?;
+        let holder = Waiter::new(inbox.task.clone())?;
         let conn = pin_init!(Self {
             state <- new_mutex!(State::default()),
             peer,
             inbox,
             waiter,
+            holder,
             partition: partition.clone(),
             net: net.clone(),
         });

@@ -15,10 +15,11 @@ use crate::{
         credits,
         handshake::{self, Agreement, Objection},
         link::{self, Transfer},
+        regions::Policy,
         sizing::{QueueLimits, Shape},
         wire::{self, Body, Envelope, Window},
     },
-    rdma::{cm, QpConfig},
+    rdma::{cm, QpConfig, Transport},
     support::{
         clock,
         errno::{EADDRINUSE, EADDRNOTAVAIL},
@@ -92,13 +93,30 @@ impl Life {
         let config = QpConfig {
             send_slots: shape.send_slots(),
             sges: shape.sges,
+            inline: shape.inline,
             receives: shape.receives(),
             message_size: wire::MESSAGE_SIZE,
             large_buffers: shape.depth,
             small_size: wire::CONTROL_SIZE.next_multiple_of(64),
             loans: link::table_size(shape.depth),
+            dirty: match self.conn.net.regions.policy {
+                Policy::FastReg => 0,
+                // Transfers go on ending while a flush waits for slots.
+                Policy::Fmr { trigger, .. } => {
+                    trigger.saturating_add(link::table_size(shape.depth).into())
+                }
+            },
             vector: self.cpu.map_or(0, Cpu::number),
             task: &self.conn.inbox.task,
+        };
+        #[cfg(test_hooks)]
+        let config = QpConfig {
+            small_size: if super::super::hooks::Split::is_on() {
+                config.message_size
+            } else {
+                config.small_size
+            },
+            ..config
         };
         let id = self.id.take().ok_or(EINVAL)?;
         Qp::new(id, &self.conn.net.domain, &config).map_err(|(error, id)| {
@@ -116,7 +134,8 @@ impl Life {
             completions: device.completions,
         };
         let places = Places::new(link::table_size(self.depth))?;
-        let mut shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(EINVAL)?;
+        let shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(EINVAL)?;
+        let mut shape = shape.with_inline(device.transport == Transport::Iwarp);
         let mut refusal = None;
         let qp = loop {
             match self.try_queue_pair(&shape) {
@@ -151,7 +170,7 @@ impl Life {
 
     pub(super) fn connect(&mut self) -> Result<(), Cause> {
         self.create_channel()
-            .map_err(|error| failed("create a queue pair", error))?;
+            .map_err(|error| Cause::NoQueuePair(error.to_errno()))?;
         let Role::Dial(dial) = &mut self.role else {
             return Ok(());
         };
@@ -165,16 +184,21 @@ impl Life {
         let (Role::Accept(request), host) = (self.role, self.conn.net.host) else {
             return Ok(());
         };
-        let granted = self
-            .create_channel()
-            .map_err(|error| Objection::NoResources(error.to_errno()))
-            .and_then(|()| request.grant(&host, self.depth));
-        let objection = match granted {
+        let granted = match self.create_channel() {
+            Ok(()) => request
+                .grant(&host, self.depth)
+                .map_err(|objection| (objection, Cause::Objected(objection))),
+            Err(error) => {
+                let errno = error.to_errno();
+                Err((Objection::NoResources(errno), Cause::NoQueuePair(errno)))
+            }
+        };
+        let (objection, cause) = match granted {
             Ok(answer) => {
                 let sent = self.shake(answer, Qp::accept);
                 return sent.map_err(|error| failed("accept a connection", error));
             }
-            Err(objection) => objection,
+            Err(refusal) => refusal,
         };
 
         let data = config::encode_reject(&objection.reject(Some(&host)));
@@ -184,7 +208,7 @@ impl Life {
             // If this fails, destroying the id sends a reject without data.
             let _ = id.reject(&data);
         }
-        Err(Cause::Objected(objection))
+        Err(cause)
     }
 
     /// Starts carrying messages. `early` says that the connection manager does not know yet.

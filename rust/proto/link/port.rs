@@ -70,6 +70,12 @@ pub trait Port {
     /// Makes the first `len` bytes of a source ready to be written, which may take one slot.
     fn prepare(&mut self, id: Id, len: u32) -> Poll<Result<Source, Failure>>;
 
+    /// Whether the region that a transfer has just been given must be invalidated before the
+    /// transfer ends. If not, the port does that later.
+    fn must_revoke(&self, _: Id) -> bool {
+        true
+    }
+
     /// Writes the source's next bytes to the start of `target` in one slot, and says how many.
     fn write(&mut self, id: Id, target: Window) -> u32;
 

@@ -123,7 +123,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
                 let sink = self.table.cookie(id);
                 let transfer = self.table.get_mut(id)?;
                 transfer.stage = Stage::Exposed;
-                transfer.registered = true;
+                transfer.registered = port.must_revoke(id);
                 let body = Body::PutAck {
                     source: transfer.cookie,
                     sink,
@@ -170,7 +170,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             Ok(Opening::Get(header, sink)) => {
                 transfer.stage = Stage::Exposed;
                 transfer.len = sink.len;
-                transfer.registered = true;
+                transfer.registered = port.must_revoke(id);
                 Body::GetReq(header, cookie, sink)
             }
             Err(failure) => {
@@ -195,7 +195,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             None if transfer.len == 0 => Ok(0),
             None => match ready(port.prepare(id, transfer.len))? {
                 Ok(source) => {
-                    transfer.registered = source == Source::Registered;
+                    transfer.registered = source == Source::Registered && port.must_revoke(id);
                     self.cursor = Some(Cursor::new(sink, transfer.len));
                     return Some(());
                 }

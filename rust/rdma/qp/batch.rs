@@ -11,7 +11,9 @@ const REQUESTS: usize = 16;
 /// A send request, without its scatter/gather entries.
 #[derive(Clone, Copy)]
 pub(super) enum Request {
-    Send,
+    Send {
+        inline: bool,
+    },
     Write {
         address: u64,
         key: u32,
@@ -92,7 +94,10 @@ impl Batch {
         };
         wr.__bindgen_anon_1.wr_id = id;
         let raw = match request {
-            Request::Send => {
+            Request::Send { inline } => {
+                if inline {
+                    wr.send_flags |= bindings::IB_SEND_INLINE as c_int;
+                }
                 wr.opcode = bindings::IB_WR_SEND;
                 Raw { common: wr }
             }
@@ -130,6 +135,21 @@ impl Batch {
             .map_err(|_| ENOSPC)?;
         self.open = 0;
         Ok(())
+    }
+
+    /// The entries that the device will read, as opposed to those that are copied inline.
+    #[cfg(test_hooks)]
+    pub(super) fn sources(&self) -> impl Iterator<Item = &ib_sge> {
+        let inline = self.requests.iter().flat_map(|request| {
+            // SAFETY: Every request starts with the common part.
+            let wr = unsafe { &request.common };
+            let inline = wr.send_flags & bindings::IB_SEND_INLINE as c_int != 0;
+            core::iter::repeat(inline).take(wr.num_sge as usize)
+        });
+        self.sges
+            .iter()
+            .zip(inline)
+            .filter_map(|(sge, inline)| (!inline).then_some(sge))
     }
 
     pub(super) fn clear(&mut self) {

@@ -5,7 +5,7 @@
 use super::{
     super::{Direction, Mapping, Region},
     batch::Request,
-    QueuePair,
+    QueuePair, StaleKeys,
 };
 use crate::support::{bindings, ring::filled};
 use kernel::{prelude::*, sync::Arc};
@@ -33,13 +33,34 @@ struct Loan<P> {
     busy_until: u64,
 }
 
-/// A loan that neither the device nor the peer can reach any more.
+/// What became of a loan's region.
+pub(crate) enum Fate {
+    /// It had none.
+    Unregistered,
+    /// Its key is dead, and it may be used again.
+    Invalidated(Region),
+    /// The queue pair keeps it, with its key valid.
+    Dirty,
+    /// It was destroyed, because it had not been invalidated.
+    Destroyed,
+}
+
+/// A loan that has ended.
 pub(crate) struct Returned<P> {
     pub(crate) mapping: Mapping<P>,
-    /// Its region, unless there was none or it had to be destroyed.
-    pub(crate) region: Option<Region>,
-    /// The region was destroyed, because its invalidation did not succeed.
-    pub(crate) region_lost: bool,
+    pub(crate) region: Fate,
+}
+
+impl<P> Loan<P> {
+    fn attach(&mut self, region: Region) -> RemoteRange {
+        let (address, _, key) = region.address_and_keys();
+        self.registration = Some(Registration {
+            region,
+            invalidated: None,
+        });
+        let len = self.mapping.len();
+        RemoteRange { key, address, len }
+    }
 }
 
 /// The places for loans. Those still in them at the end are leaked.
@@ -102,7 +123,7 @@ impl<P, T> QueuePair<P, T> {
                 return Err(EINVAL);
             }
             region.cover(&loan.mapping)?;
-            let (address, _, key) = region.address_and_keys();
+            let (_, _, key) = region.address_and_keys();
             let access = match loan.mapping.direction() {
                 Some(Direction::FromDevice) => {
                     bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
@@ -115,19 +136,23 @@ impl<P, T> QueuePair<P, T> {
                 access,
             };
             loan.busy_until = self.sends.push(request, None, false)?;
-            let len = loan.mapping.len();
-            Ok(RemoteRange { key, address, len })
+            Ok(())
         };
-        match (queue(), self.loans.get(place)) {
-            (Ok(range), Ok(loan)) => {
-                loan.registration = Some(Registration {
-                    region,
-                    invalidated: None,
-                });
-                Ok(range)
-            }
-            (Err(error), _) | (_, Err(error)) => Err((error, region)),
+        match queue().and_then(|()| self.loans.get(place)) {
+            Ok(loan) => Ok(loan.attach(region)),
+            Err(error) => Err((error, region)),
         }
+    }
+
+    /// Gives a loan a dirty region that is registered for it already, if there is one.
+    pub(crate) fn reuse(&mut self, place: u16) -> Option<RemoteRange> {
+        let loan = self
+            .loans
+            .get(place)
+            .ok()
+            .filter(|loan| loan.registration.is_none())?;
+        let region = self.dirty.take_match(&loan.mapping)?;
+        Some(loan.attach(region))
     }
 
     /// Writes a loan's next bytes to the start of `target`, as many as one request can carry, and
@@ -194,12 +219,14 @@ impl<P, T> QueuePair<P, T> {
 
     /// Takes back a loan, unless a request may still use it.
     ///
-    /// A region that has not been invalidated is destroyed first, which sleeps. If even that fails,
-    /// the loan is leaked.
-    pub(crate) fn reclaim(&mut self, place: u16) -> Option<Returned<P>> {
-        let finished = self.halted.is_some() && self.sends.is_idle();
+    /// A region that has not been invalidated stays as a dirty one if `stale` allows that and the
+    /// connection goes on. Otherwise it is destroyed first, which sleeps, and if even that fails the
+    /// loan is leaked.
+    pub(crate) fn reclaim(&mut self, place: u16, stale: Option<StaleKeys>) -> Option<Returned<P>> {
+        let (finished, halted) = (self.is_finished(), self.has_halted());
         let slot = self.loans.0.get_mut(usize::from(place))?;
-        if !finished && !self.sends.has_completed(slot.as_ref()?.busy_until) {
+        let busy_until = slot.as_ref()?.busy_until;
+        if !finished && !self.sends.has_completed(busy_until) {
             return None;
         }
         let Loan {
@@ -207,25 +234,27 @@ impl<P, T> QueuePair<P, T> {
             registration,
             ..
         } = slot.take()?;
-
-        let (region, region_lost) = match registration {
-            None => (None, false),
-            Some(Registration {
-                region,
-                invalidated: Some(end),
-            }) if self.sends.has_succeeded(end) => (Some(region), false),
-            Some(Registration { region, .. }) => {
-                if region.deregister().is_err() {
-                    core::mem::forget(mapping);
-                    return None;
-                }
-                (None, true)
-            }
-        };
-        Some(Returned {
-            mapping,
+        let Some(Registration {
             region,
-            region_lost,
-        })
+            invalidated,
+        }) = registration
+        else {
+            let region = Fate::Unregistered;
+            return Some(Returned { mapping, region });
+        };
+
+        let fate = match (invalidated, stale) {
+            _ if !self.sends.has_succeeded(busy_until) => Err(region),
+            (Some(end), _) if end == busy_until => Ok(Fate::Invalidated(region)),
+            (None, Some(stale)) if !halted => self.dirty.keep(region, stale).map(|()| Fate::Dirty),
+            _ => Err(region),
+        };
+        match fate.or_else(|region| region.deregister().map(|()| Fate::Destroyed)) {
+            Ok(region) => Some(Returned { mapping, region }),
+            Err(_) => {
+                core::mem::forget(mapping);
+                None
+            }
+        }
     }
 }

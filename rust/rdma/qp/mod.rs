@@ -3,11 +3,13 @@
 //! Queue pairs of reliable connections.
 
 mod batch;
+mod dirty;
 mod loan;
 mod receive;
 mod send;
 
-pub(crate) use loan::{RemoteRange, Returned};
+pub(crate) use dirty::StaleKeys;
+pub(crate) use loan::{Fate, RemoteRange, Returned};
 pub(crate) use receive::Receives;
 
 use super::{
@@ -18,6 +20,7 @@ use super::{
 };
 use crate::support::{bindings, task::Task};
 use core::ptr::NonNull;
+use dirty::Dirty;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 use loan::Loans;
 use send::Sends;
@@ -31,6 +34,8 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) send_slots: u32,
     /// Scatter/gather entries in a WRITE.
     pub(crate) sges: u32,
+    /// Bytes that a send should be able to carry inline.
+    pub(crate) inline: u32,
     /// Receive buffers, all of which are posted at once.
     pub(crate) receives: u16,
     /// The size of a receive buffer, and of a large send buffer.
@@ -41,6 +46,8 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) small_size: usize,
     /// The places for mappings that are lent to the queue pair.
     pub(crate) loans: u16,
+    /// The places for dirty regions.
+    pub(crate) dirty: usize,
     /// The completion vector, modulo the device's number of them.
     pub(crate) vector: u32,
     /// What to wake when there are completions.
@@ -77,6 +84,69 @@ struct Hardware {
 // SAFETY: Any thread may use and destroy a queue pair.
 unsafe impl Send for Hardware {}
 
+impl Hardware {
+    /// Gives `id` a queue pair, which the caller must destroy before the completion queue. Also
+    /// gives the capacities that may be used.
+    fn create(
+        id: &Id,
+        domain: &Arc<Domain>,
+        config: &QpConfig<'_>,
+    ) -> Result<(
+        NonNull<bindings::ib_qp>,
+        CompletionQueue,
+        bindings::ib_qp_cap,
+    )> {
+        let asked = bindings::ib_qp_cap {
+            max_send_wr: config.send_slots,
+            max_recv_wr: config.receives.into(),
+            max_send_sge: config.sges,
+            max_recv_sge: 1,
+            max_inline_data: config.inline,
+            ..Default::default()
+        };
+        let entries = asked
+            .max_send_wr
+            .checked_add(asked.max_recv_wr)
+            .ok_or(EINVAL)?;
+        #[cfg(test_hooks)]
+        let asked = bindings::ib_qp_cap {
+            max_inline_data: super::check::admit(&asked, entries)?,
+            ..asked
+        };
+
+        let cq = CompletionQueue::new(domain, entries, config.vector, config.task)?;
+        let mut attr = bindings::ib_qp_init_attr {
+            send_cq: cq.as_raw(),
+            recv_cq: cq.as_raw(),
+            cap: asked,
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
+        // because one would own it, and the call checks that it is on the domain's device.
+        let raw = unsafe {
+            to_result(bindings::rdma_create_qp(
+                id.as_raw(),
+                domain.as_raw(),
+                &mut attr,
+            ))?;
+            (*id.as_raw()).qp
+        };
+        let granted = bindings::ib_qp_cap {
+            // A flush completes every slot, so the completion queue bounds what is usable.
+            max_send_wr: attr
+                .cap
+                .max_send_wr
+                .min(cq.capacity().saturating_sub(asked.max_recv_wr)),
+            max_send_sge: attr.cap.max_send_sge.min(asked.max_send_sge),
+            max_inline_data: attr.cap.max_inline_data.min(asked.max_inline_data),
+            ..asked
+        };
+        Ok((NonNull::new(raw).ok_or(EINVAL)?, cq, granted))
+    }
+}
+
 impl Drop for Hardware {
     fn drop(&mut self) {
         // SAFETY: The id is valid and has a queue pair, which is ours.
@@ -97,6 +167,7 @@ pub(crate) struct QueuePair<P, T> {
     sends: Sends<T>,
     receives: Receives,
     loans: Loans<P>,
+    dirty: Dirty,
     domain: Arc<Domain>,
     /// Why nothing more is posted.
     halted: Option<Error>,
@@ -109,75 +180,35 @@ impl<P, T> QueuePair<P, T> {
         domain: &Arc<Domain>,
         config: &QpConfig<'_>,
     ) -> Result<Self, (Error, Id)> {
-        match Self::create(&id, domain, config) {
+        let (raw, cq, granted) = match Hardware::create(&id, domain, config) {
+            Ok(created) => created,
+            Err(error) => return Err((error, id)),
+        };
+        let queues = || {
+            Ok((
+                Sends::new(domain, config, &granted)?,
+                Receives::new(domain, config)?,
+                Loans::new(config.loans)?,
+                Dirty::new(config.dirty, granted.max_send_wr as usize)?,
+            ))
+        };
+        match queues() {
             // INVARIANT: `create` made the queue pair on this id and completion queue.
-            Ok((raw, cq, sends, receives, loans)) => Ok(Self {
+            Ok((sends, receives, loans, dirty)) => Ok(Self {
                 hardware: Hardware { raw, cq, id },
                 sends,
                 receives,
                 loans,
+                dirty,
                 domain: domain.clone(),
                 halted: None,
             }),
-            Err(error) => Err((error, id)),
+            Err(error) => {
+                // SAFETY: The id has a queue pair, on which nothing has been posted.
+                unsafe { bindings::rdma_destroy_qp(id.as_raw()) };
+                Err((error, id))
+            }
         }
-    }
-
-    #[expect(clippy::type_complexity)]
-    fn create(
-        id: &Id,
-        domain: &Arc<Domain>,
-        config: &QpConfig<'_>,
-    ) -> Result<(
-        NonNull<bindings::ib_qp>,
-        CompletionQueue,
-        Sends<T>,
-        Receives,
-        Loans<P>,
-    )> {
-        let receive_slots = u32::from(config.receives);
-        let entries = config.send_slots.checked_add(receive_slots).ok_or(EINVAL)?;
-        let cq = CompletionQueue::new(domain, entries, config.vector, config.task)?;
-        let mut attr = bindings::ib_qp_init_attr {
-            send_cq: cq.as_raw(),
-            recv_cq: cq.as_raw(),
-            cap: bindings::ib_qp_cap {
-                max_send_wr: config.send_slots,
-                max_recv_wr: receive_slots,
-                max_send_sge: config.sges,
-                max_recv_sge: 1,
-                ..Default::default()
-            },
-            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
-            qp_type: bindings::IB_QPT_RC,
-            ..Default::default()
-        };
-        // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
-        // because one would own it, and the call checks that it is on the domain's device.
-        let raw = unsafe {
-            to_result(bindings::rdma_create_qp(
-                id.as_raw(),
-                domain.as_raw(),
-                &mut attr,
-            ))?;
-            (*id.as_raw()).qp
-        };
-        // SAFETY: The id has a queue pair now, on which nothing has been posted.
-        let undo =
-            kernel::types::ScopeGuard::new(|| unsafe { bindings::rdma_destroy_qp(id.as_raw()) });
-
-        // A flush completes every slot, so the completion queue bounds what is usable.
-        let slots = attr
-            .cap
-            .max_send_wr
-            .min(cq.capacity().saturating_sub(receive_slots));
-        let sges = attr.cap.max_send_sge.min(config.sges);
-        let sends = Sends::new(domain, config, slots, sges)?;
-        let receives = Receives::new(domain, config)?;
-        let loans = Loans::new(config.loans)?;
-        let raw = NonNull::new(raw).ok_or(EINVAL)?;
-        undo.dismiss();
-        Ok((raw, cq, sends, receives, loans))
     }
 
     pub(crate) fn id(&mut self) -> &mut Id {
@@ -210,6 +241,15 @@ impl<P, T> QueuePair<P, T> {
     pub(crate) fn flush(&mut self) -> Result {
         if let Some(error) = self.halted {
             return Err(error);
+        }
+        #[cfg(test_hooks)]
+        if let Some(checker) = self.domain.checker() {
+            let unregistered = |sge: &&bindings::ib_sge| sge.lkey == self.domain.dma_key();
+            self.sends
+                .batch
+                .sources()
+                .filter(unregistered)
+                .for_each(|sge| checker.check_source(sge));
         }
         let qp = self.hardware.raw;
         // SAFETY: Both queues were made for this queue pair, which has not halted.
@@ -281,6 +321,11 @@ impl<P, T> QueuePair<P, T> {
     /// Whether a post has failed or the queue pair was stopped.
     pub(crate) fn has_halted(&self) -> bool {
         self.halted.is_some()
+    }
+
+    /// Whether the device has no send request, and will get none.
+    fn is_finished(&self) -> bool {
+        self.has_halted() && self.sends.is_idle()
     }
 
     /// Whether the device has given back everything that was posted.

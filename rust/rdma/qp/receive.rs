@@ -103,7 +103,8 @@ impl Receives {
                 };
                 let slot = self.slots.get_mut(usize::from(number)).ok_or(EINVAL)?;
                 let buffer = slot.buffer.as_mut().ok_or(EINVAL)?;
-                *sge = buffer.give_to_device(buffer.size());
+                // SAFETY: A queued buffer is empty, so no request uses it.
+                *sge = unsafe { buffer.give_to_device(buffer.size()) };
                 request.__bindgen_anon_1.wr_id = RECEIVE_ID | u64::from(number);
                 request.sg_list = sge;
                 request.num_sge = 1;

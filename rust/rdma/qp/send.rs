@@ -18,6 +18,8 @@ use kernel::{prelude::*, sync::Arc};
 struct Record<T> {
     tag: Option<T>,
     buffer: Option<Buffer>,
+    /// The bytes of the buffer that the device was given.
+    given: usize,
 }
 
 /// Requests are numbered in order, and a completion covers all requests up to its own.
@@ -28,13 +30,15 @@ struct Record<T> {
 /// - The device has requests `completed..posted`. `batch` holds `posted..queued`, unless the queue
 ///   pair has halted; they are then never posted.
 /// - `records` belongs to requests `retired..queued`.
-/// - No request uses a buffer in `small` or `large`.
+/// - No request uses a buffer in `small` or `large`, and it is the CPU's turn with those.
 pub(super) struct Sends<T> {
     records: Ring<Record<T>>,
     pub(super) batch: Batch,
     small: KVec<Buffer>,
     large: KVec<Buffer>,
     small_size: usize,
+    /// The largest message that a request carries itself.
+    inline: usize,
     retired: u64,
     succeeded: u64,
     completed: u64,
@@ -48,9 +52,9 @@ impl<T> Sends<T> {
     pub(super) fn new(
         domain: &Arc<Domain>,
         config: &QpConfig<'_>,
-        slots: u32,
-        sges: u32,
+        granted: &bindings::ib_qp_cap,
     ) -> Result<Self> {
+        let (slots, sges) = (granted.max_send_wr, granted.max_send_sge);
         if slots < config.send_slots || sges == 0 {
             return Err(EINVAL);
         }
@@ -63,6 +67,7 @@ impl<T> Sends<T> {
             small: buffers(usable(config.send_slots), config.small_size)?,
             large: buffers(config.large_buffers.into(), config.message_size)?,
             small_size: config.small_size,
+            inline: granted.max_inline_data as usize,
             retired: 0,
             succeeded: 0,
             completed: 0,
@@ -92,7 +97,15 @@ impl<T> Sends<T> {
         tag: Option<T>,
         signalled: bool,
     ) -> Result<u64> {
-        self.record(request, Record { tag, buffer: None }, signalled)
+        self.record(
+            request,
+            Record {
+                tag,
+                buffer: None,
+                given: 0,
+            },
+            signalled,
+        )
     }
 
     fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
@@ -150,9 +163,13 @@ impl<T> Sends<T> {
     /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
     pub(super) fn retire(&mut self) -> Option<T> {
         while self.retired < self.completed {
-            let Record { tag, buffer } = self.records.pop()?;
+            let Record { tag, buffer, given } = self.records.pop()?;
             self.retired = self.retired.wrapping_add(1);
-            if let Some(buffer) = buffer {
+            if let Some(mut buffer) = buffer {
+                if given > 0 {
+                    // SAFETY: Its request has completed.
+                    unsafe { buffer.take_from_device(given) };
+                }
                 // It came off this shelf, so there is room.
                 let _ = self.shelf(buffer.size()).push_within_capacity(buffer);
             }
@@ -224,20 +241,26 @@ impl<P, T> QueuePair<P, T> {
         fill: impl FnOnce(&mut [u8]) -> Result,
     ) -> Result {
         self.make_room()?;
+        let inline = size <= self.sends.inline;
         let shelf = self.sends.shelf(size);
         let buffer = shelf.last_mut().ok_or(ENOSPC)?;
-        // SAFETY: No request uses a buffer on a shelf, so the CPU may take its turn.
-        let bytes = unsafe {
-            buffer.take_from_device(size);
-            buffer.bytes_mut()
-        };
+        // SAFETY: It is the CPU's turn with a buffer on a shelf.
+        let bytes = unsafe { buffer.bytes_mut() };
         fill(bytes.get_mut(..size).ok_or(EINVAL)?)?;
-        let sge = buffer.give_to_device(size);
+        let (sge, given) = if inline {
+            (buffer.inline(size), 0)
+        } else {
+            // SAFETY: No request uses a buffer on a shelf.
+            (unsafe { buffer.give_to_device(size) }, size)
+        };
         let record = Record {
             tag: Some(tag),
             buffer: shelf.pop(),
+            given,
         };
         self.sends.batch.gather(sge);
-        self.sends.record(Request::Send, record, prompt).map(drop)
+        self.sends
+            .record(Request::Send { inline }, record, prompt)
+            .map(drop)
     }
 }

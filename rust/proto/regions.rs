@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions: which kind suits a device, how many to keep, and when to revoke their keys.
+
+use super::{plan, Millis};
+use core::fmt;
+
+/// Under [`Policy::Fmr`], the longest that a used region stays valid.
+pub const DIRTY_TIME: Millis = 1000;
+
+/// The reserve is this fraction of a pool's size, within these bounds.
+const RESERVE_DIVISOR: usize = 16;
+const MIN_RESERVE: usize = 8;
+const MAX_RESERVE: usize = 1024;
+/// The greatest flush trigger. Each connection has room for that many dirty regions.
+const MAX_TRIGGER: usize = 1024;
+
+/// What a device can register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegionLimits {
+    /// It has fast registration.
+    pub fast: bool,
+    /// It has regions that take fragments of any alignment.
+    pub gaps: bool,
+    /// A bit for each of its page sizes.
+    pub page_sizes: u64,
+    /// The entries of one region.
+    pub entries: u32,
+}
+
+/// Why a device cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unfit {
+    /// It has no fast registration.
+    NoRegistration,
+    /// All of its page sizes are above the host's.
+    NoPageSize,
+    /// A region cannot hold the largest payload.
+    ShortPageList {
+        /// The pages that it holds.
+        has: u32,
+        /// The pages of that payload.
+        needs: u32,
+    },
+}
+
+impl fmt::Display for Unfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoRegistration => write!(f, "it cannot register memory"),
+            Self::NoPageSize => write!(f, "it cannot register pages as small as this host's"),
+            Self::ShortPageList { has, needs } => {
+                write!(
+                    f,
+                    "it registers {has} pages at once, and 1 MiB takes {needs}"
+                )
+            }
+        }
+    }
+}
+
+/// The regions of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegionShape {
+    /// They take fragments of any alignment, one to an entry.
+    pub gaps: bool,
+    /// The shift of their page size.
+    pub page_shift: u32,
+    /// The entries of each.
+    pub entries: u32,
+}
+
+impl RegionShape {
+    /// The regions for a device on a host with pages of `1 << host_shift` bytes. They take gaps
+    /// if `want_gaps` and the device allows.
+    pub fn choose(device: &RegionLimits, host_shift: u32, want_gaps: bool) -> Result<Self, Unfit> {
+        if !device.fast {
+            return Err(Unfit::NoRegistration);
+        }
+        let page_shift =
+            plan::region_page_shift(host_shift, device.page_sizes).ok_or(Unfit::NoPageSize)?;
+        let gaps = want_gaps && device.gaps;
+        let (entries, needs) = if gaps {
+            (
+                plan::MAX_VECTOR.min(device.entries),
+                plan::max_iov(host_shift),
+            )
+        } else {
+            (
+                plan::region_pages(page_shift, device.entries),
+                plan::max_iov(page_shift),
+            )
+        };
+        // Bounce pages are aligned, so any buffer can move if the largest aligned one fits.
+        if entries < needs {
+            return Err(Unfit::ShortPageList {
+                has: entries,
+                needs,
+            });
+        }
+        Ok(Self {
+            gaps,
+            page_shift,
+            entries,
+        })
+    }
+
+    /// Whether one region can cover these `(offset, length)` fragments and nothing else.
+    pub fn fits(&self, fragments: impl IntoIterator<Item = (u32, u32)>) -> bool {
+        if self.gaps {
+            fragments.into_iter().count() <= self.entries as usize
+        } else {
+            plan::fits_region(fragments, self.page_shift, self.entries)
+        }
+    }
+}
+
+/// When a used region's key is revoked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// Before its transfer is finalized.
+    FastReg,
+    /// Later, with others. Until then the region is dirty.
+    Fmr {
+        /// The dirty regions of a pool that start a flush.
+        trigger: usize,
+        /// Whether a transfer of the same pages reuses a dirty region.
+        cache: bool,
+    },
+}
+
+impl Policy {
+    /// [`Policy::Fmr`] for one of `partitions`, from an NI's tunables.
+    pub fn fmr(fmr_flush_trigger: u32, fmr_cache: u32, partitions: usize) -> Self {
+        Self::Fmr {
+            trigger: share(fmr_flush_trigger, partitions).clamp(1, MAX_TRIGGER),
+            cache: fmr_cache != 0,
+        }
+    }
+
+    /// The value of `mr_policy` that selects it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::FastReg => "fastreg",
+            Self::Fmr { .. } => "fmr",
+        }
+    }
+
+    /// Whether the region that makes a pool have `dirty` of them starts a flush.
+    ///
+    /// Regions that one connection is slow to flush must not make every further one start another.
+    pub fn starts_flush(&self, dirty: usize) -> bool {
+        matches!(*self, Self::Fmr { trigger, .. } if dirty.checked_rem(trigger) == Some(0))
+    }
+}
+
+fn share(total: u32, partitions: usize) -> usize {
+    (total as usize).checked_div(partitions).unwrap_or(0)
+}
+
+/// The idle regions, and scatter lists, that one of an NI's `partitions` aims to have.
+pub fn reserve(fmr_pool_size: u32, partitions: usize) -> usize {
+    (share(fmr_pool_size, partitions) / RESERVE_DIVISOR).clamp(MIN_RESERVE, MAX_RESERVE)
+}
+
+/// The part of a `reserve` that one rank of users leaves for the next more urgent.
+pub fn margin(reserve: usize) -> usize {
+    reserve / MIN_RESERVE
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a port of a device can do. This uses nothing of the kernel's, and is tested on the host.
+
+use core::fmt;
+
+/// The size of Omni-Path's management datagrams. Everyone else's have 256 bytes.
+pub(crate) const OPA_MAD_SIZE: u32 = 2048;
+
+/// The kind of fabric behind a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Transport {
+    InfiniBand,
+    OmniPath,
+    Roce,
+    Iwarp,
+}
+
+impl Transport {
+    /// Names a port's fabric. Omni-Path presents itself as InfiniBand with larger datagrams.
+    pub(crate) fn of(iwarp: bool, roce: bool, mad_size: u32) -> Self {
+        match (iwarp, roce, mad_size) {
+            (true, ..) => Self::Iwarp,
+            (_, true, _) => Self::Roce,
+            (_, _, OPA_MAD_SIZE) => Self::OmniPath,
+            _ => Self::InfiniBand,
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::OmniPath => "Omni-Path",
+            Self::Roce => "RoCE",
+            Self::Iwarp => "iWARP",
+        })
+    }
+}
+
+/// The answer to the one query that is made of a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Capabilities {
+    pub(crate) transport: Transport,
+    /// The size of its management datagrams, or 0 if it has none.
+    pub(crate) mad_size: u32,
+    /// Whether it has fast registration.
+    pub(crate) fast_registration: bool,
+    /// Whether it has regions that take fragments of any alignment.
+    pub(crate) gap_registration: bool,
+    /// A bit for each page size that a region may have.
+    pub(crate) page_sizes: u64,
+    /// Pages in one region.
+    pub(crate) region_pages: u32,
+    /// Work requests in one queue.
+    pub(crate) requests: u32,
+    /// Scatter/gather entries in one send request.
+    pub(crate) sges: u32,
+    /// Entries in one completion queue.
+    pub(crate) completions: u32,
+    pub(crate) completion_vectors: u32,
+    /// The NUMA node that it is attached to, or -1.
+    pub(crate) node: i32,
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Other adapters' limits, from their drivers in Linux 7.0. This uses nothing of the kernel's, and
+//! is tested on the host.
+//!
+//! A figure marked "assumed" is one that the driver reads from firmware.
+
+use super::super::capabilities::{Capabilities, Transport, OPA_MAD_SIZE};
+
+/// The queues that are asked of an adapter.
+pub(crate) struct Queues {
+    pub(crate) sends: u32,
+    pub(crate) receives: u32,
+    pub(crate) sges: u32,
+    pub(crate) inline: u32,
+    pub(crate) completions: u32,
+}
+
+/// How a driver refuses them.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Invalid,
+    NoMemory,
+}
+
+/// The size of a send slot, for adapters on which it depends on the request.
+struct SlotRule {
+    /// The bytes of a slot besides its scatter/gather entries or inline data.
+    overhead: u32,
+    /// The largest slot.
+    largest: u32,
+    /// The bytes of the largest send queue.
+    queue_bytes: u32,
+}
+
+pub(crate) struct Profile {
+    name: &'static str,
+    pub(crate) capabilities: Capabilities,
+    slots: Option<SlotRule>,
+    /// Whether a kernel's queue pair may send inline.
+    inline: bool,
+}
+
+const MLX4: Capabilities = Capabilities {
+    transport: Transport::InfiniBand,
+    mad_size: 256,
+    fast_registration: true,
+    gap_registration: false,
+    // Assumed.
+    page_sizes: 0xffff_fe00,
+    // `MLX4_MAX_FAST_REG_PAGES`.
+    region_pages: 511,
+    // An assumed 16,384, less `MLX4_IB_SQ_MAX_SPARE`.
+    requests: 16_351,
+    // Assumed, as are the next two.
+    sges: 32,
+    completions: 4_194_303,
+    completion_vectors: 8,
+    node: -1,
+};
+
+const PROFILES: [Profile; 4] = [
+    Profile {
+        name: "mlx4",
+        capabilities: MLX4,
+        slots: Some(SlotRule {
+            // `send_wqe_overhead`: the control, masked atomic and remote address segments.
+            overhead: 64,
+            // Assumed.
+            largest: 1008,
+            queue_bytes: u32::MAX,
+        }),
+        inline: false,
+    },
+    Profile {
+        name: "mlx5",
+        capabilities: Capabilities {
+            gap_registration: true,
+            // Assumed, as is the page list.
+            page_sizes: !0xfff,
+            region_pages: 65_536,
+            // `mlx5_ib_calc_max_qp_wr`: the queue below, in slots of 256 bytes.
+            requests: 8192,
+            // What 512 bytes hold after the control and remote address segments.
+            sges: 30,
+            ..MLX4
+        },
+        slots: Some(SlotRule {
+            // `sq_overhead`: the control segment and a registration.
+            overhead: 132,
+            // Assumed, as is the queue of 32,768 blocks of 64 bytes.
+            largest: 1024,
+            queue_bytes: 32_768 * 64,
+        }),
+        inline: true,
+    },
+    Profile {
+        name: "hfi1",
+        // The defaults of its module parameters.
+        capabilities: Capabilities {
+            transport: Transport::OmniPath,
+            mad_size: OPA_MAD_SIZE,
+            // The host's page size, whichever that is.
+            page_sizes: (1 << 12) | (1 << 14) | (1 << 16),
+            region_pages: u32::MAX,
+            requests: 0x3fff,
+            sges: 0x60,
+            completions: 0x2f_ffff,
+            ..MLX4
+        },
+        slots: None,
+        inline: false,
+    },
+    // No real adapter.
+    Profile {
+        name: "no-registration",
+        capabilities: Capabilities {
+            fast_registration: false,
+            ..MLX4
+        },
+        slots: None,
+        inline: false,
+    },
+];
+
+impl Profile {
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
+        PROFILES.iter().find(|profile| profile.name == name)
+    }
+
+    /// What both `device` and this adapter can do, on the device's own fabric.
+    pub(crate) fn lower(&self, device: Capabilities) -> Capabilities {
+        let own = &self.capabilities;
+        Capabilities {
+            fast_registration: device.fast_registration && own.fast_registration,
+            gap_registration: device.gap_registration && own.gap_registration,
+            page_sizes: device.page_sizes & own.page_sizes,
+            region_pages: device.region_pages.min(own.region_pages),
+            requests: device.requests.min(own.requests),
+            sges: device.sges.min(own.sges),
+            completions: device.completions.min(own.completions),
+            completion_vectors: device.completion_vectors.min(own.completion_vectors),
+            ..device
+        }
+    }
+
+    /// Judges a queue pair as the adapter's driver does, and gives the inline bytes granted.
+    pub(crate) fn admit(&self, queues: &Queues) -> Result<u32, Refusal> {
+        let own = &self.capabilities;
+        if queues.sends.max(queues.receives) > own.requests
+            || queues.sges > own.sges
+            || queues.completions > own.completions
+        {
+            return Err(Refusal::Invalid);
+        }
+        if let Some(rule) = &self.slots {
+            let data = queues
+                .sges
+                .saturating_mul(16)
+                .max(queues.inline.saturating_add(4));
+            let slot = rule.overhead.saturating_add(data);
+            if slot > rule.largest {
+                return Err(Refusal::Invalid);
+            }
+            if slot.next_multiple_of(64).saturating_mul(queues.sends) > rule.queue_bytes {
+                return Err(Refusal::NoMemory);
+            }
+        }
+        Ok(if self.inline { queues.inline } else { 0 })
+    }
+}

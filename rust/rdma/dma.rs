@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The DMA calls. A test build can put its checking layer in their place.
+
+use super::Domain;
+use crate::support::bindings;
+use kernel::{
+    bindings::{dma_data_direction, scatterlist},
+    prelude::*,
+};
+
+/// Which way data moves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    ToDevice,
+    FromDevice,
+}
+
+impl Direction {
+    fn raw(self) -> dma_data_direction {
+        match self {
+            Self::ToDevice => kernel::bindings::dma_data_direction_DMA_TO_DEVICE,
+            Self::FromDevice => kernel::bindings::dma_data_direction_DMA_FROM_DEVICE,
+        }
+    }
+}
+
+/// Returns from the caller with the checking layer's answer, if that layer is on.
+macro_rules! divert {
+    ($domain:ident . $($call:tt)+) => {
+        #[cfg(test_hooks)]
+        if let Some(checker) = $domain.checker() {
+            // SAFETY: The checker's methods have the contracts of those that they stand in for.
+            return unsafe { checker.$($call)+ };
+        }
+    };
+}
+
+impl Domain {
+    /// # Safety
+    ///
+    /// The `len` bytes at `cpu` must come from `kmalloc`, and stay allocated until unmapped.
+    pub(super) unsafe fn map(&self, cpu: *mut u8, len: usize, direction: Direction) -> Result<u64> {
+        divert!(self.map(cpu, len, direction));
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and the caller vouches for the memory.
+        unsafe {
+            let address =
+                bindings::helper_ib_dma_map_single(device, cpu.cast(), len, direction.raw());
+            match bindings::helper_ib_dma_mapping_error(device, address) {
+                0 => Ok(address),
+                _ => Err(ENOMEM),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must be those of a mapping from [`Domain::map`] that no request uses.
+    pub(super) unsafe fn unmap(&self, address: u64, len: usize, direction: Direction) {
+        divert!(self.unmap(address, len, direction));
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        unsafe { bindings::helper_ib_dma_unmap_single(device, address, len, direction.raw()) };
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must name the start of a mapping from [`Domain::map`] that no request uses.
+    pub(super) unsafe fn sync_for_cpu(&self, address: u64, len: usize, direction: Direction) {
+        divert!(self.sync_for_cpu(address, len, direction));
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        unsafe {
+            bindings::helper_ib_dma_sync_single_for_cpu(device, address, len, direction.raw())
+        };
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Domain::sync_for_cpu`].
+    pub(super) unsafe fn sync_for_device(&self, address: u64, len: usize, direction: Direction) {
+        divert!(self.sync_for_device(address, len, direction));
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        unsafe {
+            bindings::helper_ib_dma_sync_single_for_device(device, address, len, direction.raw())
+        };
+    }
+
+    /// Gives the number of DMA segments, which is at least 1.
+    ///
+    /// # Safety
+    ///
+    /// `list` must have `entries` filled entries, whose pages stay allocated until unmapped.
+    pub(super) unsafe fn map_list(
+        &self,
+        list: *mut scatterlist,
+        entries: c_int,
+        direction: Direction,
+    ) -> Result<u32> {
+        divert!(self.map_list(list, entries, direction));
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and the caller vouches for the list.
+        match unsafe { bindings::helper_ib_dma_map_sg(device, list, entries, direction.raw()) } {
+            segments @ 1.. => Ok(segments.unsigned_abs()),
+            _ => Err(ENOMEM),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must be those given to [`Domain::map_list`], and no request may use the list.
+    pub(super) unsafe fn unmap_list(
+        &self,
+        list: *mut scatterlist,
+        entries: c_int,
+        direction: Direction,
+    ) {
+        divert!(self.unmap_list(list, entries, direction));
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        unsafe { bindings::helper_ib_dma_unmap_sg(device, list, entries, direction.raw()) };
+    }
+}

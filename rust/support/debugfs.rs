@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Read-only debugfs files.
+//!
+//! Those of the `kernel` crate do not pin their module, so one that is open at unload is a crash.
+
+use super::bindings;
+use core::fmt;
+use kernel::{prelude::*, seq_file::SeqFile, seq_print, sync::Arc};
+
+/// Prints a file's contents. It may sleep.
+pub(crate) type Show<T> = fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result;
+
+#[repr(C)]
+struct File<T> {
+    /// Comes first, so that its address is the file's.
+    raw: bindings::helper_debugfs_file,
+    data: Arc<T>,
+    show: Show<T>,
+}
+
+impl<T> fmt::Display for File<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.show)(&self.data, f)
+    }
+}
+
+impl<T> File<T> {
+    /// # Safety
+    ///
+    /// Only debugfs may call this, with the `raw` of a file that has not been removed.
+    unsafe extern "C" fn show(
+        file: *const bindings::helper_debugfs_file,
+        out: *mut kernel::bindings::seq_file,
+    ) {
+        // SAFETY: `raw` starts a `File`, and `out` is this reader's alone.
+        let (file, out) = unsafe { (&*file.cast::<Self>(), SeqFile::from_raw(out)) };
+        seq_print!(out, "{}", format_args!("{file}"));
+    }
+}
+
+/// A directory in the root of debugfs, if there is one. Dropping it waits for its readers.
+///
+/// # Invariants
+///
+/// `dentry` is this value's result from `debugfs_create_dir`. The files in it point to `_files`.
+pub(crate) struct Directory<T> {
+    dentry: *mut kernel::bindings::dentry,
+    _files: KVec<File<T>>,
+}
+
+// SAFETY: Any thread may remove the directory, and the files share `T` with others as it is.
+unsafe impl<T: Send + Sync> Send for Directory<T> {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl<T: Send + Sync> Sync for Directory<T> {}
+
+impl<T: Send + Sync> Directory<T> {
+    /// Makes a directory of files that show `data`.
+    pub(crate) fn new(name: &CStr, data: &Arc<T>, listing: &[(&CStr, Show<T>)]) -> Result<Self> {
+        let mut files = KVec::new();
+        for &(_, show) in listing {
+            let raw = bindings::helper_debugfs_file {
+                show: Some(File::<T>::show),
+            };
+            let data = data.clone();
+            files.push(File { raw, data, show }, GFP_KERNEL)?;
+        }
+        // SAFETY: The name is a C string.
+        let dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_char_ptr()) };
+        for ((name, _), file) in listing.iter().zip(&files) {
+            let file = core::ptr::from_ref(file).cast();
+            // SAFETY: debugfs takes its own errors as parents. The file stays where it is until
+            // the directory has been removed.
+            unsafe { bindings::helper_debugfs_create_file(name.as_char_ptr(), dentry, file) };
+        }
+        // INVARIANT: As above.
+        Ok(Self {
+            dentry,
+            _files: files,
+        })
+    }
+}
+
+impl<T> Drop for Directory<T> {
+    fn drop(&mut self) {
+        // SAFETY: The directory is ours. No read runs or starts after this.
+        unsafe { bindings::helper_debugfs_remove(self.dentry) };
+    }
+}
