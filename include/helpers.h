@@ -15,6 +15,8 @@
 
 /* A per-CPU workqueue that makes progress during reclaim. */
 struct workqueue_struct *helper_alloc_workqueue(unsigned int number);
+/* An unbound one that does not, and whose work may therefore flush any other. */
+struct workqueue_struct *helper_alloc_plain_workqueue(void);
 void helper_init_work(struct work_struct *work, work_func_t func);
 void helper_timer_setup(struct timer_list *timer,
 			void (*func)(struct timer_list *));
@@ -24,6 +26,7 @@ void helper_timer_reduce(struct timer_list *timer, unsigned int msecs);
 int helper_cpumask_next(int from, const struct cpumask *mask);
 unsigned int helper_memalloc_noio_save(void);
 void helper_memalloc_noio_restore(unsigned int flags);
+/* Also clears what an earlier mapping left in the entry. */
 void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 			unsigned int len, unsigned int offset);
 void helper_sg_mark_end(struct scatterlist *sg);
@@ -45,6 +48,8 @@ bool helper_rdma_protocol_iwarp(const struct ib_device *device, u32 port);
 bool helper_rdma_protocol_roce(const struct ib_device *device, u32 port);
 size_t helper_rdma_max_mad_size(const struct ib_device *device, u32 port);
 int helper_ibdev_to_node(struct ib_device *device);
+/* Whether mappings may go through swiotlb, which moves their page offsets. */
+bool helper_ib_dma_bounces(struct ib_device *device);
 struct ib_pd *helper_ib_alloc_pd(struct ib_device *device);
 struct ib_cq *helper_ib_create_cq(struct ib_device *device,
 				  ib_comp_handler handler, void *context,

@@ -12,6 +12,11 @@ struct workqueue_struct *helper_alloc_workqueue(unsigned int number)
 			       0, number);
 }
 
+struct workqueue_struct *helper_alloc_plain_workqueue(void)
+{
+	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
+}
+
 void helper_init_work(struct work_struct *work, work_func_t func)
 {
 	INIT_WORK(work, func);
@@ -49,6 +54,9 @@ void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 			unsigned int len, unsigned int offset)
 {
 	sg_set_page(sg, page, len, offset);
+#ifdef CONFIG_NEED_SG_DMA_FLAGS
+	sg->dma_flags = 0;
+#endif
 }
 
 void helper_sg_mark_end(struct scatterlist *sg)

@@ -28,6 +28,12 @@ int helper_ibdev_to_node(struct ib_device *device)
 	return ibdev_to_node(device);
 }
 
+bool helper_ib_dma_bounces(struct ib_device *device)
+{
+	return !ib_uses_virt_dma(device) &&
+	       dma_max_mapping_size(device->dma_device) != SIZE_MAX;
+}
+
 struct ib_pd *helper_ib_alloc_pd(struct ib_device *device)
 {
 	return ib_alloc_pd(device, 0);

@@ -2,8 +2,9 @@
 
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
-//! Locks nest in this order: the listeners, a gate's nets, a partition's peers, a connection's
-//! state, a partition's pools, an inbox. None is held while LNet parses or finalizes.
+//! Locks nest in this order: the listeners, a CM id's handler, a gate's nets, a partition's peers,
+//! a connection's state, a partition's pools, an inbox. None is held while LNet parses or
+//! finalizes.
 
 #![forbid(unsafe_code)]
 
@@ -29,7 +30,7 @@ use crate::{
     support::{
         debugfs::Directory,
         ring::filled,
-        task::{Cpu, Workers},
+        task::{Cpu, Spawner, Workers},
     },
 };
 use gate::Gates;
@@ -40,6 +41,8 @@ use net::Net;
 struct Crew {
     workers: Workers,
     cpus: KVec<Cpu>,
+    /// Destroys what closed connections leave.
+    janitor: Spawner,
 }
 
 /// The module's state.
@@ -48,18 +51,25 @@ pub(crate) struct Driver {
     gates: Arc<Gates>,
     /// Present under `mr_policy=fmr`.
     stale_keys: Option<StaleKeys>,
+    // Dropped in this order.
     crews: KVec<Crew>,
+    _janitors: Workers,
 }
 
 impl Driver {
     pub(crate) fn new(host: &lnet::Host, stale_keys: Option<StaleKeys>) -> Result<Self> {
+        let janitors = Workers::plain()?;
         let mut numbers = 0..host.partitions();
         let crews = filled(numbers.len(), || {
             let number = numbers.next().ok_or(EINVAL)?;
             let mut cpus = host.cpus(number)?;
             cpus.truncate(config::cpus_per_partition());
             let workers = Workers::new(number)?;
-            Ok(Crew { workers, cpus })
+            Ok(Crew {
+                workers,
+                cpus,
+                janitor: janitors.spawner(),
+            })
         })?;
         let gates = Arc::pin_init(Gates::new(), GFP_KERNEL)?;
         Ok(Self {
@@ -67,6 +77,7 @@ impl Driver {
             gates,
             stale_keys,
             crews,
+            _janitors: janitors,
         })
     }
 }

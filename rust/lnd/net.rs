@@ -44,6 +44,7 @@ fn region_shape(domain: &Domain) -> Result<RegionShape> {
     let limits = RegionLimits {
         fast: device.fast_registration,
         gaps: device.gap_registration,
+        keeps_offsets: device.keeps_offsets,
         page_sizes: device.page_sizes,
         entries: device.region_pages,
     };

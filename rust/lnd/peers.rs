@@ -179,6 +179,7 @@ pub(super) struct Partition {
     table: Mutex<Table>,
     pub(super) pools: KeptPools,
     pub(super) spawner: Spawner,
+    pub(super) janitor: Spawner,
     cpus: KVec<Cpu>,
     next_cpu: Atomic<usize>,
 }
@@ -202,6 +203,7 @@ impl Partition {
             table <- new_mutex!(table),
             pools,
             spawner,
+            janitor: crew.janitor.clone(),
             cpus,
             next_cpu: Atomic::new(0),
         });

@@ -22,6 +22,8 @@ pub struct RegionLimits {
     pub fast: bool,
     /// It has regions that take fragments of any alignment.
     pub gaps: bool,
+    /// A DMA mapping keeps each fragment's offset in its page.
+    pub keeps_offsets: bool,
     /// A bit for each of its page sizes.
     pub page_sizes: u64,
     /// The entries of one region.
@@ -64,6 +66,8 @@ impl fmt::Display for Unfit {
 pub struct RegionShape {
     /// They take fragments of any alignment, one to an entry.
     pub gaps: bool,
+    /// Only whole pages are sure to meet on page boundaries once they are mapped.
+    pub whole_pages: bool,
     /// The shift of their page size.
     pub page_shift: u32,
     /// The entries of each.
@@ -100,6 +104,7 @@ impl RegionShape {
         }
         Ok(Self {
             gaps,
+            whole_pages: !device.keeps_offsets,
             page_shift,
             entries,
         })
@@ -108,10 +113,14 @@ impl RegionShape {
     /// Whether one region can cover these `(offset, length)` fragments and nothing else.
     pub fn fits(&self, fragments: impl IntoIterator<Item = (u32, u32)>) -> bool {
         if self.gaps {
-            fragments.into_iter().count() <= self.entries as usize
-        } else {
-            plan::fits_region(fragments, self.page_shift, self.entries)
+            return fragments.into_iter().count() <= self.entries as usize;
         }
+        let mut partial = false;
+        let fragments = fragments.into_iter().inspect(|&(offset, len)| {
+            partial |= (offset | len).trailing_zeros() < self.page_shift;
+        });
+        plan::fits_region(fragments, self.page_shift, self.entries)
+            && !(partial && self.whole_pages)
     }
 }
 

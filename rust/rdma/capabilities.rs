@@ -49,6 +49,8 @@ pub(crate) struct Capabilities {
     pub(crate) fast_registration: bool,
     /// Whether it has regions that take fragments of any alignment.
     pub(crate) gap_registration: bool,
+    /// Whether a mapping keeps each fragment's offset in its page. swiotlb does not.
+    pub(crate) keeps_offsets: bool,
     /// A bit for each page size that a region may have.
     pub(crate) page_sizes: u64,
     /// Pages in one region.

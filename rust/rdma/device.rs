@@ -57,6 +57,8 @@ impl Device {
         Capabilities {
             transport: Transport::of(iwarp, roce, mad_size),
             mad_size,
+            // SAFETY: The device is registered.
+            keeps_offsets: !unsafe { bindings::helper_ib_dma_bounces(raw) },
             node,
             gap_registration: attr.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
             fast_registration: attr.device_cap_flags

@@ -24,7 +24,8 @@ pub(crate) use device::{Device, Domain};
 pub(crate) use dma::Direction;
 pub(crate) use mapping::{Mapping, ScatterList};
 pub(crate) use qp::{
-    Completion, Fate, QpConfig, QueuePair, Receives, RemoteRange, Returned, StaleKeys,
+    Completion, Fate, Hardware, NotMade, QpConfig, QueuePair, Receives, RemoteRange, Returned,
+    StaleKeys,
 };
 pub(crate) use region::{Region, RegionConfig};
 

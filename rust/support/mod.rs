@@ -6,6 +6,7 @@ pub(crate) mod bindings;
 pub(crate) mod bounce;
 pub(crate) mod clock;
 pub(crate) mod debugfs;
+pub(crate) mod disposal;
 pub(crate) mod errno;
 pub(crate) mod log;
 pub(crate) mod namespace;

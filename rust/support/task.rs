@@ -54,7 +54,7 @@ impl Drop for OwnedQueue {
     }
 }
 
-/// A per-CPU workqueue that makes progress during reclaim. Dropping it waits for all of its tasks.
+/// A workqueue. Dropping it waits for all of its tasks.
 pub(crate) struct Workers {
     // Dropped in this order.
     spawner: Spawner,
@@ -68,12 +68,23 @@ unsafe impl Send for OwnedQueue {}
 unsafe impl Sync for OwnedQueue {}
 
 impl Workers {
-    /// Makes a workqueue that has `number` in its name.
+    /// Makes a per-CPU workqueue that makes progress during reclaim, with `number` in its name.
     pub(crate) fn new(number: u32) -> Result<Self> {
         // SAFETY: This has no preconditions.
         let queue = unsafe { bindings::helper_alloc_workqueue(number) };
         // INVARIANT: The queue is new.
-        let queue = OwnedQueue(NonNull::new(queue).ok_or(ENOMEM)?);
+        Self::around(OwnedQueue(NonNull::new(queue).ok_or(ENOMEM)?))
+    }
+
+    /// Makes a workqueue that reclaim does not wait for, so its tasks may flush any other work.
+    pub(crate) fn plain() -> Result<Self> {
+        // SAFETY: This has no preconditions.
+        let queue = unsafe { bindings::helper_alloc_plain_workqueue() };
+        // INVARIANT: The queue is new.
+        Self::around(OwnedQueue(NonNull::new(queue).ok_or(ENOMEM)?))
+    }
+
+    fn around(queue: OwnedQueue) -> Result<Self> {
         let (anchor, tether) = tether::pair()?;
         Ok(Self {
             // INVARIANT: The anchor is dropped before the queue.

@@ -16,9 +16,10 @@ use crate::{
         phase::{Action, Event, Phase},
         Millis,
     },
-    rdma::cm,
+    rdma::{cm, Hardware},
     support::{
         clock,
+        disposal::Disposal,
         task::{Actor, Cpu, Flow, Starter},
     },
 };
@@ -38,6 +39,10 @@ pub(in super::super) enum Role {
     Accept(Request),
 }
 
+/// What a connection leaves, in the order of its destruction. That happens on a workqueue which,
+/// unlike the connection's own, may flush a provider's work.
+type Debris = (Option<Hardware>, Option<cm::Id>, Arc<Conn>);
+
 /// What only the task touches.
 pub(super) struct Life {
     pub(super) role: Role,
@@ -51,6 +56,7 @@ pub(super) struct Life {
     since: Millis,
     deadline: Millis,
     timed_out: bool,
+    disposal: Option<Disposal<Debris>>,
     // Dropped last, because that may let the NI's shutdown return.
     pub(super) conn: Arc<Conn>,
 }
@@ -87,6 +93,7 @@ impl Unborn {
             since: now,
             deadline: now.saturating_add(pause),
             timed_out: false,
+            disposal: Some(Disposal::new(&partition.janitor)?),
             conn: Conn::new(net, partition, peer, inbox)?,
         };
         let life = KBox::new(life, GFP_KERNEL)?;
@@ -167,9 +174,6 @@ impl Life {
         if let Some(link) = &mut state.link {
             link.close();
         }
-        if let Some(channel) = &mut state.channel {
-            channel.qp.stop();
-        }
         let last_alive = state.last_alive;
         drop(state);
 
@@ -182,6 +186,11 @@ impl Life {
             conn.net.ni.peer_down(conn.peer.0, last_alive / 1000);
         }
         finish::all_unsent(&conn.net, parting.stranded, cause.unconnected());
+
+        // This comes last because on iWARP it waits for a handshake that is under way.
+        if let Some(channel) = &mut conn.state.lock().channel {
+            channel.qp.stop();
+        }
     }
 
     /// Ends every message that is left, and frees the queue pair.
@@ -194,14 +203,23 @@ impl Life {
 
         let mut state = conn.state.lock();
         state.link = None;
-        let Some(mut channel) = state.channel.take() else {
-            return;
-        };
-        channel.destroy_regions(conn);
-        state.received = Some(channel.qp.into_received());
+        let (hardware, unsent) = state
+            .channel
+            .take()
+            .map(|mut channel| {
+                channel.destroy_regions(conn);
+                let (received, hardware) = channel.qp.dismantle();
+                state.received = Some(received);
+                (hardware, channel.backlog)
+            })
+            .unzip();
         drop(state);
+
         let failure = Failure::aborted(Progress::Queued, self.timed_out);
-        finish::all_unsent(&conn.net, channel.backlog, failure);
+        finish::all_unsent(&conn.net, unsent.unwrap_or_default(), failure);
+        if let Some(disposal) = self.disposal.take() {
+            disposal.dispose((hardware, self.id.take(), conn.clone()));
+        }
     }
 
     /// Closes an open connection on which something has waited too long, or keeps it alive.

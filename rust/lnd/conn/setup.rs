@@ -19,7 +19,7 @@ use crate::{
         sizing::{QueueLimits, Shape},
         wire::{self, Body, Envelope, Window},
     },
-    rdma::{cm, QpConfig, Transport},
+    rdma::{cm, NotMade, QpConfig, Transport},
     support::{
         clock,
         errno::{EADDRINUSE, EADDRNOTAVAIL},
@@ -89,7 +89,7 @@ impl Life {
             .map_err(|error| Cause::NoRoute(error.to_errno()))
     }
 
-    fn try_queue_pair(&mut self, shape: &Shape) -> Result<Qp> {
+    fn try_queue_pair(&self, id: cm::Id, shape: &Shape) -> Result<Qp, NotMade> {
         let config = QpConfig {
             send_slots: shape.send_slots(),
             sges: shape.sges,
@@ -118,15 +118,11 @@ impl Life {
             },
             ..config
         };
-        let id = self.id.take().ok_or(EINVAL)?;
-        Qp::new(id, &self.conn.net.domain, &config).map_err(|(error, id)| {
-            self.id = Some(id);
-            error
-        })
+        Qp::new(id, &self.conn.net.domain, &config)
     }
 
     /// Makes the deepest queue pair, up to `self.depth`, that the device will give.
-    fn create_channel(&mut self) -> Result {
+    fn create_channel(&mut self) -> Result<Channel> {
         let device = self.conn.net.domain.capabilities();
         let limits = QueueLimits {
             requests: device.requests,
@@ -138,45 +134,55 @@ impl Life {
         let mut shape = shape.with_inline(device.transport == Transport::Iwarp);
         let mut refusal = None;
         let qp = loop {
-            match self.try_queue_pair(&shape) {
-                Err(error) if error == ENOMEM || error == EINVAL => {
-                    shape = shape.shrink().ok_or(error)?;
-                    refusal = Some(error);
-                }
-                result => break result?,
-            }
+            let id = self.id.take().ok_or(EINVAL)?;
+            let NotMade {
+                error,
+                by_device,
+                id,
+            } = match self.try_queue_pair(id, &shape) {
+                Ok(qp) => break qp,
+                Err(not_made) => not_made,
+            };
+            self.id = Some(id);
+            let too_large = by_device && (error == ENOMEM || error == EINVAL);
+            shape = shape.shrink().filter(|_| too_large).ok_or(error)?;
+            refusal = Some(error);
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
-        conn.state.lock().channel = Some(Channel::new(qp, places));
         if shape.depth < asked && conn.partition.remember_depth(conn.peer, shape.depth) {
             report::depth_lowered(&conn.net, conn.peer, asked, shape.depth, refusal);
         }
-        Ok(())
+        Ok(Channel::new(qp, places))
     }
 
-    /// Sends this end's half of the handshake with `verb`.
+    /// Sends this end's half of the handshake with `verb`, and then shares the channel.
+    ///
+    /// The verb takes the lock of the id's handler, which nests outside the connection's.
     fn shake(
         &self,
+        mut channel: Channel,
         (envelope, body): (Envelope, Body<Window>),
         verb: fn(&mut Qp, &cm::Handshake<'_>) -> Result,
     ) -> Result {
         let mut data = [0; wire::HANDSHAKE_SIZE];
-        config::encode(&mut data, &envelope, &body)?;
-        let mut state = self.conn.state.lock();
-        let channel = state.channel.as_mut().ok_or(EINVAL)?;
-        verb(&mut channel.qp, &config::handshake(&data))
+        let sent = config::encode(&mut data, &envelope, &body)
+            .and_then(|()| verb(&mut channel.qp, &config::handshake(&data)));
+        self.conn.state.lock().channel = Some(channel);
+        sent
     }
 
     pub(super) fn connect(&mut self) -> Result<(), Cause> {
-        self.create_channel()
-            .map_err(|error| Cause::NoQueuePair(error.to_errno()))?;
-        let Role::Dial(dial) = &mut self.role else {
+        let Role::Dial(mut dial) = self.role else {
             return Ok(());
         };
+        let channel = self
+            .create_channel()
+            .map_err(|error| Cause::NoQueuePair(error.to_errno()))?;
         dial.depth = self.depth;
+        self.role = Role::Dial(dial);
         let request = dial.request(self.conn.net.host.party, self.conn.peer);
-        self.shake(request, Qp::connect)
+        self.shake(channel, request, Qp::connect)
             .map_err(|error| failed("send a connection request", error))
     }
 
@@ -184,31 +190,23 @@ impl Life {
         let (Role::Accept(request), host) = (self.role, self.conn.net.host) else {
             return Ok(());
         };
-        let granted = match self.create_channel() {
-            Ok(()) => request
-                .grant(&host, self.depth)
-                .map_err(|objection| (objection, Cause::Objected(objection))),
-            Err(error) => {
-                let errno = error.to_errno();
-                Err((Objection::NoResources(errno), Cause::NoQueuePair(errno)))
+        // If a reject fails, destroying the id sends one without data.
+        let reject = |objection: Objection| config::encode_reject(&objection.reject(Some(&host)));
+        let mut channel = self.create_channel().map_err(|error| {
+            let data = reject(Objection::NoResources(error.to_errno()));
+            let _ = self.id.as_mut().map(|id| id.reject(&data));
+            Cause::NoQueuePair(error.to_errno())
+        })?;
+        match request.grant(&host, self.depth) {
+            Ok(answer) => self
+                .shake(channel, answer, Qp::accept)
+                .map_err(|error| failed("accept a connection", error)),
+            Err(objection) => {
+                let _ = channel.qp.reject(&reject(objection));
+                self.conn.state.lock().channel = Some(channel);
+                Err(Cause::Objected(objection))
             }
-        };
-        let (objection, cause) = match granted {
-            Ok(answer) => {
-                let sent = self.shake(answer, Qp::accept);
-                return sent.map_err(|error| failed("accept a connection", error));
-            }
-            Err(refusal) => refusal,
-        };
-
-        let data = config::encode_reject(&objection.reject(Some(&host)));
-        let mut state = self.conn.state.lock();
-        let with_qp = state.channel.as_mut().map(|channel| channel.qp.id());
-        if let Some(id) = with_qp.or(self.id.as_mut()) {
-            // If this fails, destroying the id sends a reject without data.
-            let _ = id.reject(&data);
         }
-        Err(cause)
     }
 
     /// Starts carrying messages. `early` says that the connection manager does not know yet.
@@ -238,7 +236,7 @@ impl Life {
         state.link = Some(link);
         state.last_alive = now;
         if let Some(channel) = state.channel.as_mut().filter(|_| early) {
-            channel.qp.id().notify_established();
+            channel.qp.notify_established();
         }
         drop(state);
         conn.partition.opened(conn, peer.incarnation);

@@ -46,6 +46,7 @@ const MLX4: Capabilities = Capabilities {
     mad_size: 256,
     fast_registration: true,
     gap_registration: false,
+    keeps_offsets: true,
     // Assumed.
     page_sizes: 0xffff_fe00,
     // `MLX4_MAX_FAST_REG_PAGES`.

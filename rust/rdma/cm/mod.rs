@@ -168,8 +168,7 @@ impl Id {
         })
     }
 
-    /// Tells the connection manager that data has arrived, in case its last packet did not.
-    pub(crate) fn notify_established(&mut self) {
+    pub(super) fn notify_established(&mut self) {
         // SAFETY: The id is valid. The call fails harmlessly if the packet did arrive.
         unsafe { bindings::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
     }

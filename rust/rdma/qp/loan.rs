@@ -3,7 +3,7 @@
 //! Mappings that are lent to a queue pair, and the requests that use them.
 
 use super::{
-    super::{Direction, Mapping, Region},
+    super::{Direction, Mapping, Region, Transport},
     batch::Request,
     QueuePair, StaleKeys,
 };
@@ -191,9 +191,12 @@ impl<P, T> QueuePair<P, T> {
         let RemoteRange { key, address, .. } = target;
         let len = wanted.wrapping_sub(left);
         loan.written = loan.written.wrapping_add(len);
+        // siw lends the pages of an unsignalled WRITE to TCP, which may read them long after the
+        // next completion. Those of a signalled one it copies.
+        let signalled = self.domain.capabilities().transport == Transport::Iwarp;
         loan.busy_until = self
             .sends
-            .push(Request::Write { address, key }, None, false)?;
+            .push(Request::Write { address, key }, None, signalled)?;
         Ok(len)
     }
 

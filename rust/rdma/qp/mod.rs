@@ -54,6 +54,14 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) task: &'a Task,
 }
 
+/// Why there is no queue pair.
+pub(crate) struct NotMade {
+    pub(crate) error: Error,
+    /// It was the device that refused, and not the host that ran short.
+    pub(crate) by_device: bool,
+    pub(crate) id: Id,
+}
+
 /// Something that a queue pair has finished.
 pub(crate) enum Completion<T> {
     /// The request that was posted with this tag succeeded.
@@ -71,10 +79,13 @@ pub(crate) enum Completion<T> {
     Stray,
 }
 
+/// A queue pair's objects in the device and the connection manager. Dropping them sleeps, and may
+/// flush work of the provider's.
+///
 /// # Invariants
 ///
 /// `raw` is the queue pair of `id`, which this value owns, and completes on `cq`.
-struct Hardware {
+pub(crate) struct Hardware {
     raw: NonNull<bindings::ib_qp>,
     // Dropped in this order, after the queue pair.
     cq: CompletionQueue,
@@ -179,10 +190,16 @@ impl<P, T> QueuePair<P, T> {
         id: Id,
         domain: &Arc<Domain>,
         config: &QpConfig<'_>,
-    ) -> Result<Self, (Error, Id)> {
+    ) -> Result<Self, NotMade> {
         let (raw, cq, granted) = match Hardware::create(&id, domain, config) {
             Ok(created) => created,
-            Err(error) => return Err((error, id)),
+            Err(error) => {
+                return Err(NotMade {
+                    error,
+                    by_device: true,
+                    id,
+                })
+            }
         };
         let queues = || {
             Ok((
@@ -206,22 +223,32 @@ impl<P, T> QueuePair<P, T> {
             Err(error) => {
                 // SAFETY: The id has a queue pair, on which nothing has been posted.
                 unsafe { bindings::rdma_destroy_qp(id.as_raw()) };
-                Err((error, id))
+                Err(NotMade {
+                    error,
+                    by_device: false,
+                    id,
+                })
             }
         }
     }
 
-    pub(crate) fn id(&mut self) -> &mut Id {
-        &mut self.hardware.id
+    /// Turns down the request that the id came with.
+    pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
+        self.hardware.id.reject(data)
     }
 
-    /// Posts the receives and sends a connection request.
+    /// Tells the connection manager that data has arrived, in case its last packet did not.
+    pub(crate) fn notify_established(&mut self) {
+        self.hardware.id.notify_established();
+    }
+
+    /// Posts the receives and sends a connection request. This takes the lock of the id's handler.
     pub(crate) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
         self.flush()?;
         self.hardware.id.connect(handshake)
     }
 
-    /// Posts the receives and grants the id's request.
+    /// Posts the receives and grants the id's request. This takes the lock of the id's handler.
     pub(crate) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
         self.flush()?;
         self.hardware.id.accept(handshake)
@@ -333,15 +360,15 @@ impl<P, T> QueuePair<P, T> {
         self.sends.is_idle() && self.receives.is_idle()
     }
 
-    /// Destroys the queue pair, and keeps the messages that were received and not posted again.
-    pub(crate) fn into_received(self) -> Receives {
+    /// Ends the use of the queue pair. Gives the messages that were received and not posted again,
+    /// and what is still to be destroyed.
+    pub(crate) fn dismantle(self) -> (Receives, Hardware) {
         let Self {
             hardware,
             mut receives,
             ..
         } = self;
-        drop(hardware);
         receives.keep_messages();
-        receives
+        (receives, hardware)
     }
 }
