@@ -10,5 +10,6 @@ mod failure;
 mod nid;
 mod phase;
 mod plan;
+mod regions;
 mod sizing;
 mod tunables;

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sizing against other adapters' limits, including those that are larger than a guest can have.
+
+/// The two files of the module's `rdma` layer that use nothing of the kernel's.
+#[path = "../../../rdma"]
+mod rdma {
+    pub mod capabilities;
+    pub mod check {
+        pub mod profile;
+    }
+}
+
+use proto::{
+    regions::{RegionLimits, RegionShape, Unfit},
+    sizing::{QueueLimits, Shape},
+};
+use rdma::{
+    capabilities::{Capabilities, Transport},
+    check::profile::{Profile, Queues, Refusal},
+};
+use std::iter::successors;
+
+const ADAPTERS: [&str; 3] = ["mlx4", "mlx5", "hfi1"];
+
+const RXE: Capabilities = Capabilities {
+    transport: Transport::Roce,
+    mad_size: 256,
+    fast_registration: true,
+    gap_registration: false,
+    keeps_offsets: true,
+    page_sizes: 0xffff_f000,
+    region_pages: 512,
+    requests: 1 << 20,
+    sges: 32,
+    completions: 32_767,
+    completion_vectors: 2,
+    node: -1,
+};
+
+fn profile(name: &str) -> &'static Profile {
+    Profile::named(name).unwrap()
+}
+
+fn regions(device: &Capabilities, host_shift: u32) -> Result<RegionShape, Unfit> {
+    let limits = RegionLimits {
+        fast: device.fast_registration,
+        gaps: device.gap_registration,
+        keeps_offsets: device.keeps_offsets,
+        page_sizes: device.page_sizes,
+        entries: device.region_pages,
+    };
+    RegionShape::choose(&limits, host_shift, true)
+}
+
+fn first_shape(device: &Capabilities, depth: u16, sges: u32) -> Shape {
+    let limits = QueueLimits {
+        requests: device.requests,
+        sges: device.sges,
+        completions: device.completions,
+    };
+    Shape::fit(depth, sges, &limits).unwrap().with_inline(false)
+}
+
+fn queues(shape: &Shape) -> Queues {
+    Queues {
+        sends: shape.send_slots(),
+        receives: shape.receives().into(),
+        sges: shape.sges,
+        inline: shape.inline,
+        completions: shape.completions(),
+    }
+}
+
+#[test]
+fn omni_path_is_told_by_its_management_datagrams() {
+    for (iwarp, roce, mad_size, name) in [
+        (false, false, 2048, "Omni-Path"),
+        (false, false, 256, "InfiniBand"),
+        (false, true, 256, "RoCE"),
+        (true, false, 0, "iWARP"),
+    ] {
+        assert_eq!(Transport::of(iwarp, roce, mad_size).to_string(), name);
+    }
+    let hfi1 = profile("hfi1").capabilities;
+    assert_eq!(Transport::of(false, false, hfi1.mad_size), hfi1.transport);
+}
+
+#[test]
+fn every_depth_fits_every_adapter_at_the_first_try() {
+    for (name, inline) in [("mlx4", 0), ("mlx5", 148), ("hfi1", 0)] {
+        let adapter = profile(name);
+        for (depth, sges) in (3..=255).flat_map(|depth| [(depth, 8), (depth, 30)]) {
+            let shape = first_shape(&adapter.capabilities, depth, sges);
+            assert_eq!((shape.depth, shape.sges), (depth, sges));
+            assert_eq!(
+                adapter.admit(&queues(&shape)),
+                Ok(inline),
+                "{name} {shape:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_queue_within_every_single_limit_can_be_refused() {
+    let mlx5 = profile("mlx5");
+    let Capabilities { requests, sges, .. } = mlx5.capabilities;
+    let ask = |sends, sges, inline| {
+        mlx5.admit(&Queues {
+            sends,
+            receives: 18,
+            sges,
+            inline,
+            completions: sends + 18,
+        })
+    };
+    assert_eq!(ask(requests, 1, 0), Ok(0));
+    assert_eq!(ask(requests, sges, 0), Err(Refusal::NoMemory));
+    assert_eq!(ask(requests, 1, 148), Err(Refusal::NoMemory));
+    assert_eq!(ask(8, 1, 1024), Err(Refusal::Invalid));
+    assert_eq!(ask(requests + 1, 1, 0), Err(Refusal::Invalid));
+}
+
+#[test]
+fn shrinking_gives_up_inline_bytes_slots_and_entries_before_depth() {
+    let shapes = successors(Some(first_shape(&RXE, 32, 8)), |shape| shape.shrink());
+    let steps: Vec<_> = shapes
+        .map(|s| (s.inline, s.send_slots(), s.sges, s.depth))
+        .collect();
+    let expected = [
+        (148, 133, 8, 32),
+        (0, 133, 8, 32),
+        (0, 69, 8, 32),
+        (0, 69, 1, 32),
+        (0, 37, 1, 16),
+        (0, 21, 1, 8),
+        (0, 13, 1, 4),
+        (0, 11, 1, 3),
+    ];
+    assert_eq!(steps, expected);
+    // siw allows 80 bytes.
+    assert_eq!(first_shape(&RXE, 8, 6).with_inline(true).inline, 64);
+}
+
+#[test]
+fn every_adapter_has_regions_for_every_page_size() {
+    for name in ADAPTERS {
+        for (host_shift, pages) in [(12, 257), (14, 65), (16, 17)] {
+            let shape = regions(&profile(name).capabilities, host_shift).unwrap();
+            let gaps = name == "mlx5";
+            assert_eq!((shape.gaps, shape.page_shift), (gaps, host_shift));
+            assert_eq!(shape.entries, if gaps { 257 } else { pages });
+        }
+    }
+}
+
+#[test]
+fn a_profile_only_lowers_a_devices_limits() {
+    for (name, region_pages, requests, sges) in [
+        ("mlx4", 511, 16_351, 32),
+        ("mlx5", 512, 8192, 30),
+        ("hfi1", 512, 16_383, 32),
+    ] {
+        let lowered = profile(name).lower(RXE);
+        let expected = Capabilities {
+            region_pages,
+            requests,
+            sges,
+            page_sizes: lowered.page_sizes & RXE.page_sizes,
+            ..RXE
+        };
+        assert_eq!(lowered, expected);
+    }
+    let crippled = profile("no-registration").lower(RXE);
+    assert_eq!(regions(&crippled, 12), Err(Unfit::NoRegistration));
+    assert!(Profile::named("mlx6").is_none());
+}
