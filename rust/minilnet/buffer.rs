@@ -138,6 +138,15 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// Destroys the payload of a source, as the next owner of its pages might.
+    pub(crate) fn overwrite(&self) {
+        self.for_each_span(|page, bytes, position| {
+            if position.is_some() {
+                Content::Guard.write(page, bytes);
+            }
+        });
+    }
+
     pub(crate) fn len(&self) -> u32 {
         self.len
     }

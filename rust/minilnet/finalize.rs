@@ -85,10 +85,17 @@ fn checked_outcome(status: c_int, health: u32) -> Outcome {
 
 pub(crate) fn finalize(id: MsgId, status: c_int, health: u32) {
     let outcome = checked_outcome(status, health);
-    let Some((ni, node)) = msg::withdraw(id, outcome) else {
+    let Some((msg, node)) = msg::withdraw(id, outcome) else {
         violation!("a message was finalized twice, or never was the driver's");
         return;
     };
+    // Whatever still reads these pages now sends bytes that the other end finds wrong.
+    if let Some(source) = msg.source() {
+        source.overwrite();
+    }
+    let ni = msg.ni.clone();
+    drop(msg);
+
     if let Err(error) = outcome.status {
         STATS.count_failure(error, health);
     }

@@ -136,6 +136,16 @@ impl Msg {
         self.is_send() && self.header.envelope.kind == Kind::Get && self.buffer.is_some()
     }
 
+    /// Its buffer, if the driver reads that.
+    pub(crate) fn source(&self) -> Option<&Buffer> {
+        let is_read = match self.role {
+            Role::Request(_) => !self.is_direct_get(),
+            Role::Answer | Role::GetSource => true,
+            Role::PutSink | Role::Ack(_) | Role::ReplySink { .. } => false,
+        };
+        self.buffer.as_deref().filter(|_| is_read)
+    }
+
     pub(crate) fn describe(&self) -> lnh_send {
         lnh_send {
             target: self.header.envelope.to.0,
@@ -233,7 +243,7 @@ pub(crate) fn with<R>(id: MsgId, caller: &str, f: impl FnOnce(&Arc<Msg>) -> R) -
 }
 
 /// Takes a message back from the driver, with a node that can queue it without allocating.
-pub(crate) fn withdraw(id: MsgId, outcome: Outcome) -> Option<(NiUse, RBTreeNode<MsgId, Entry>)> {
+pub(crate) fn withdraw(id: MsgId, outcome: Outcome) -> Option<(Arc<Msg>, RBTreeNode<MsgId, Entry>)> {
     let mut guard = ISSUED.lock();
     let issued = guard.as_mut()?;
 
@@ -251,7 +261,7 @@ pub(crate) fn withdraw(id: MsgId, outcome: Outcome) -> Option<(NiUse, RBTreeNode
     if early {
         violation!("a reply was finalized before its GET");
     }
-    Some((msg.ni.clone(), node))
+    Some((msg, node))
 }
 
 /// Makes the message for the data that a direct GET fetches by RDMA.
