@@ -80,6 +80,7 @@ struct Options {
     /// The root file system, with /bin/busybox and iproute2
     #[arg(long, default_value = "/")]
     root: PathBuf,
+    /// For demo and shell; a scenario's is that of its pairing
     #[arg(long, default_value = "rxe")]
     provider: Provider,
     #[arg(long, default_value = "auto")]
@@ -186,7 +187,7 @@ impl Options {
             _ => Pairing::RUST_C,
         };
         let setup = Setup {
-            pairing,
+            pairing: pairing.on(self.provider),
             hooks: false,
             lustre: self.lustre.as_deref(),
         };

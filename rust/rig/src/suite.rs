@@ -97,7 +97,7 @@ pub fn run(cases: &[Case<'_>], specs: &[Spec; 2], jobs: usize, logs: &Path) -> b
     failed == 0
 }
 
-/// Owns a pair of guests, which it keeps until a case fails.
+/// Owns a pair of guests, which it keeps until a case fails or needs other guests.
 struct Worker<'a> {
     specs: &'a [Spec; 2],
     logs: &'a Path,
@@ -131,9 +131,12 @@ impl Worker<'_> {
     }
 
     fn attempt(&mut self, case: &Case<'_>, logs: &Path) -> Result<()> {
+        let specs = case.setup.pairing.specs(self.specs);
+        self.guests
+            .take_if(|guests| guests.iter().map(|guest| &guest.spec).ne(&specs));
         let guests = match &mut self.guests {
             Some(guests) => guests,
-            none => none.insert(bed::boot(self.specs, logs)?),
+            none => none.insert(bed::boot(&specs, logs)?),
         };
         case.setup.run(guests, &case.name, case.scenario.body)
     }

@@ -4,7 +4,7 @@
 
 use super::{Guest, Provider};
 use crate::wire::{self, Message};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::fs;
 use std::path::PathBuf;
 
@@ -51,8 +51,44 @@ impl Guest {
     }
 
     /// How many connection manager messages of a kind (`req`, `rej`, `dreq`) this guest has sent.
+    /// Only RoCE has them.
     pub fn cm_sent(&self, kind: &str) -> Result<u64> {
         self.read_number(&format!("{PORT}/cm_tx_msgs/{kind}"))
+    }
+
+    /// A count that grows when this guest refuses a connection for want of a listener.
+    pub fn refusals(&self) -> Result<u64> {
+        match self.spec.provider {
+            Provider::Rxe => self.cm_sent("rej"),
+            Provider::Siw => self.tcp_counters(["OutRsts"]).map(|[resets]| resets),
+        }
+    }
+
+    /// A count that grows when this guest closes a connection, and on iWARP also when its peer does.
+    pub fn closes(&self) -> Result<u64> {
+        match self.spec.provider {
+            Provider::Rxe => self.cm_sent("dreq"),
+            Provider::Siw => {
+                let [made, accepted, open] =
+                    self.tcp_counters(["ActiveOpens", "PassiveOpens", "CurrEstab"])?;
+                Ok((made + accepted).saturating_sub(open))
+            }
+        }
+    }
+
+    fn tcp_counters<const N: usize>(&self, names: [&str; N]) -> Result<[u64; N]> {
+        let table = self.run("grep ^Tcp: /proc/net/snmp")?;
+        let (keys, values) = table.split_once('\n').context("no TCP counters")?;
+        let mut counters = [0; N];
+        for (counter, name) in counters.iter_mut().zip(names) {
+            let mut columns = keys.split_whitespace().zip(values.split_whitespace());
+            let column = columns.find(|&(key, _)| key == name);
+            *counter = column
+                .with_context(|| format!("no {name} in {table}"))?
+                .1
+                .parse()?;
+        }
+        Ok(counters)
     }
 
     /// The numbers of queue pairs, regions, CM ids and the like that exist.

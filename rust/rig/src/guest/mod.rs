@@ -54,14 +54,14 @@ impl Arch {
 }
 
 /// A software RDMA device.
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Provider {
     Rxe,
     Siw,
 }
 
 /// Everything that a guest is made from.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Spec {
     pub arch: Arch,
     /// The kernel's build directory.

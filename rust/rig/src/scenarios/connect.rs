@@ -3,10 +3,12 @@
 //! Making, refusing and closing connections.
 
 use super::{connect, Scenario, Scope};
+use crate::guest::Provider;
 use crate::host::{Nid, Op, Transfer};
 use crate::node::Node;
 use crate::wire::Kind;
 use anyhow::{ensure, Result};
+use std::collections::BTreeSet;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("ping", Scope::All, ping),
@@ -21,6 +23,11 @@ pub const SCENARIOS: &[Scenario] = &[
         unequal_credits(a, 8, b, 32)
     }),
     Scenario::new("connect-four-per-peer", Scope::All, four_per_peer),
+    Scenario::new(
+        "connect-privileged-ports",
+        Scope::BothRust,
+        privileged_ports,
+    ),
     Scenario::new(
         "disconnect-and-reconnect",
         Scope::All,
@@ -95,9 +102,9 @@ fn simultaneously(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 fn no_listener(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
-    let (rejects, errors) = (b.guest.cm_sent("rej")?, a.host.errors(a.guest)?);
+    let (rejects, errors) = (b.guest.refusals()?, a.host.errors(a.guest)?);
     ensure!(!a.reaches(b.nid())?, "a node without a driver answered");
-    ensure!(b.guest.cm_sent("rej")? > rejects, "no request was rejected");
+    ensure!(b.guest.refusals()? > rejects, "no request was rejected");
     ensure!(
         a.host.errors(a.guest)? != errors,
         "the driver failed no message"
@@ -146,7 +153,17 @@ fn unequal_credits(a: &Node<'_>, of_a: u64, b: &Node<'_>, of_b: u64) -> Result<(
         let shown = node.host.peer_credits(node.guest)?;
         ensure!(shown == credits, "peer_credits is {shown}, not {credits}");
     }
-    a.without_errors(b, || a.ping(b))?;
+    let seen = a.guest.record(|| a.without_errors(b, || a.ping(b)))?;
+    // On iWARP a request is granted its depth, where elsewhere it is rejected for it.
+    let expected = match a.guest.spec.provider {
+        Provider::Rxe => of_a.min(of_b),
+        Provider::Siw => of_a,
+    };
+    let granted = seen.iter().find_map(|message| message.granted_depth());
+    ensure!(
+        granted.map(u64::from) == Some(expected),
+        "b granted a depth of {granted:?}, not {expected}"
+    );
     a.exchange(
         b,
         &[Op::Put, Op::Get].map(|op| Transfer::new(op, 8192).repeat(32, 2)),
@@ -165,6 +182,42 @@ fn four_per_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
+/// b takes four connections from privileged ports, and none from any other.
+fn privileged_ports(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("conns_per_peer=4")?;
+    b.up("conns_per_peer=4 require_privileged_port=1")?;
+    let seen = a.guest.record(|| {
+        a.without_errors(b, || a.ping(b))?;
+        a.wait_for_connections(b, 4)?;
+        b.wait_for_connections(a, 4)
+    })?;
+    let from_a = seen.iter().filter(|m| m.from == a.guest.address);
+    let ports: Vec<_> = from_a.filter_map(|m| m.source_port).collect();
+    // TCP tells the connections apart by nothing else.
+    let told_apart =
+        a.guest.spec.provider != Provider::Siw || BTreeSet::from_iter(&ports).len() == 4;
+    ensure!(
+        ports.len() >= 4 && told_apart && ports.iter().all(|&port| port < 1024),
+        "a connected from ports {ports:?}"
+    );
+    a.verify(b)?;
+    ensure!(a.connections_to(b)? == 4, "the connections did not last");
+
+    a.host.stop_traffic()?;
+    a.down()?;
+    b.wait_for_connections(a, 0)?;
+    a.up("use_privileged_port=0")?;
+    ensure!(!a.reaches(b.nid())?, "b answered an unprivileged port");
+    let refusal = format!("refused a connection from {}", a.guest.address);
+    b.guest.wait_until("it logged why it refused", || {
+        let says_why =
+            |line: &String| line.contains(&refusal) && line.contains("require_privileged_port");
+        Ok(b.rust_log()?.iter().any(says_why))
+    })?;
+    ensure!(b.connections_to(a)? == 0, "b kept a connection");
+    Ok(())
+}
+
 fn disconnect_and_reconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
     let closed = || {
@@ -172,13 +225,11 @@ fn disconnect_and_reconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b.wait_for_connections(a, 0)
     };
     a.without_errors(b, || {
-        let requests = a.guest.cm_sent("dreq")?;
+        let closes = a.guest.closes()?;
         a.disconnect(b)?;
         closed()?;
-        ensure!(
-            a.guest.cm_sent("dreq")? > requests,
-            "a sent no disconnect request"
-        );
+        a.guest
+            .wait_until("it told b", || Ok(a.guest.closes()? > closes))?;
         b.ping(a)?;
 
         a.host.del_peer(a.guest, b.nid())?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! NOOPs, as carriers of credits and as keepalives.
+//! Credits: the most that a peer can have, and NOOPs as their carriers and as keepalives.
 
 use super::{connect, Scenario, Scope};
 use crate::host::{Lustre, Minilnet, Op, Transfer};
@@ -12,6 +12,14 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("one-way-traffic", Scope::Minilnet, burst_of_acks),
     Scenario::new("one-way-traffic", Scope::Lustre, unanswered_requests),
     Scenario::new("keepalive", Scope::All, keepalive),
+    Scenario::new("peer-credits-128", Scope::BothRust, |a, b| {
+        deep_queue(a, b, 128)
+    })
+    .rxe_only(),
+    Scenario::new("peer-credits-255", Scope::BothRust, |a, b| {
+        deep_queue(a, b, 255)
+    })
+    .rxe_only(),
 ];
 
 const CREDITS: u64 = 8;
@@ -64,6 +72,24 @@ fn unanswered_requests(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     })?;
     Lustre::stop_discarding(b.guest)?;
     expect_credits_in_noops(&seen, b)
+}
+
+/// The C driver's completion queue for such a depth is more than rxe has.
+fn deep_queue(a: &Node<'_>, b: &Node<'_>, depth: u16) -> Result<()> {
+    let parameters = format!("peer_credits={depth}");
+    let seen = a.guest.record(|| connect(a, b, &parameters))?;
+    let granted = seen.iter().find_map(Message::granted_depth);
+    ensure!(granted == Some(depth), "b granted a depth of {granted:?}");
+
+    let closes = a.guest.closes()? + b.guest.closes()?;
+    for op in [Op::Put, Op::Get] {
+        a.exchange(b, &[Transfer::new(op, 8192).repeat(depth.into(), 2)])?;
+    }
+    ensure!(
+        a.guest.closes()? + b.guest.closes()? == closes,
+        "a connection was closed"
+    );
+    Ok(())
 }
 
 /// On an idle connection a, with `keepalive=1`, sends NOOPs, and b, with 0, sends nothing.

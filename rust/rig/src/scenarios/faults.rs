@@ -48,10 +48,10 @@ fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
     for (node, peer) in [(a, b), (b, a)] {
         a.start_load(b)?;
-        let closes = node.guest.cm_sent("dreq")?;
+        let closes = node.guest.closes()?;
         node.disconnect(peer)?;
         node.guest.wait_until("it closed the connection", || {
-            Ok(node.guest.cm_sent("dreq")? > closes)
+            Ok(node.guest.closes()? > closes)
         })?;
         recover(a, b)?;
     }
@@ -80,12 +80,15 @@ fn silent_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up(&short_timeout(a))?;
     b.up("")?;
     a.start_load(b)?;
-    let (timeouts, closes) = (a.host.timeouts(a.guest)?, a.guest.cm_sent("dreq")?);
+    let (timeouts, closes) = (a.host.timeouts(a.guest)?, a.guest.closes()?);
     b.host.hold(b.guest)?;
     a.guest.wait_until("a message timed out", || {
         Ok(a.host.timeouts(a.guest)? > timeouts)
     })?;
-    ensure!(a.guest.cm_sent("dreq")? > closes, "a kept the connection");
+    a.guest.wait_until(
+        "it closed the connection",
+        || Ok(a.guest.closes()? > closes),
+    )?;
     b.host.release(b.guest)?;
     recover(a, b)
 }

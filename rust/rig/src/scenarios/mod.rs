@@ -9,8 +9,9 @@ mod faults;
 mod lifecycle;
 mod transfer;
 
+use crate::guest::Provider;
 use crate::node::Node;
-use crate::pairing::{Lnet, Pairing};
+use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::Result;
 
 type Body = fn(&Node<'_>, &Node<'_>) -> Result<()>;
@@ -27,6 +28,8 @@ enum Scope {
     OneNode,
     /// It needs the Rust driver on a node.
     Rust,
+    /// It needs the Rust driver on both nodes.
+    BothRust,
 }
 
 pub struct Scenario {
@@ -35,6 +38,7 @@ pub struct Scenario {
     /// It needs the Rust driver's test hooks.
     pub hooks: bool,
     scope: Scope,
+    rxe_only: bool,
 }
 
 impl Scenario {
@@ -44,6 +48,7 @@ impl Scenario {
             body,
             hooks: false,
             scope,
+            rxe_only: false,
         }
     }
 
@@ -54,13 +59,25 @@ impl Scenario {
         }
     }
 
+    /// Leaves it out of the pairings on siw.
+    const fn rxe_only(self) -> Self {
+        Self {
+            rxe_only: true,
+            ..self
+        }
+    }
+
     pub fn suits(&self, pairing: Pairing) -> bool {
+        if self.rxe_only && pairing.provider != Provider::Rxe {
+            return false;
+        }
         match self.scope {
             Scope::All => true,
             Scope::Minilnet => pairing.lnet == Lnet::Mini,
             Scope::Lustre => pairing.lnet == Lnet::Real,
             Scope::OneNode => pairing.drivers[0] == pairing.drivers[1],
             Scope::Rust => pairing != Pairing::BASELINE,
+            Scope::BothRust => pairing.drivers == [Driver::Rust; 2],
         }
     }
 }

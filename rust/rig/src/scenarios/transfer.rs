@@ -17,6 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("gaps", Scope::Minilnet, gaps),
     Scenario::new("truncated", Scope::Minilnet, truncated),
     Scenario::new("indirect-get", Scope::Minilnet, indirect_get),
+    Scenario::new("source-reused", Scope::Minilnet, source_reused),
     Scenario::new("unmatched", Scope::Minilnet, unmatched),
     Scenario::new("unmatched", Scope::Lustre, discarded),
 ];
@@ -123,10 +124,24 @@ fn indirect_get(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
+/// minilnet overwrites a source at its finalize. The delay keeps packets in the sender for long after
+/// they were posted, so any that still refer to the source's pages arrive wrong.
+fn source_reused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    for node in [a, b] {
+        node.guest.impair("delay 50ms")?;
+    }
+    // Gathered sources, and registered ones.
+    let mix = OPS.map(|op| [16384, MIB / 4].map(|size| Transfer::new(op, size).repeat(2, 2)));
+    a.transfer(b, mix.as_flattened())?;
+    a.guest.repair()?;
+    b.guest.repair()
+}
+
 /// More unmatched requests than there are credits leave the connection up and usable.
 fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
-    let closes = a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")?;
+    let closes = a.guest.closes()? + b.guest.closes()?;
     let mut count = 0;
     for transfer in variants(&[0, 1000, 65536], &["unmatched=1"]) {
         let transfer = transfer.repeat(8, 4);
@@ -140,7 +155,7 @@ fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     );
     a.verify(b)?;
     ensure!(
-        a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")? == closes,
+        a.guest.closes()? + b.guest.closes()? == closes,
         "a connection was closed"
     );
     Ok(())
@@ -149,7 +164,7 @@ fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// The same under Lustre's LNet, where a drop rule stands in for the missing match.
 fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
-    let closes = a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")?;
+    let closes = a.guest.closes()? + b.guest.closes()?;
     Lustre::discard(b.guest, a.nid(), Lustre::BULK_PORTAL)?;
     let errors = Lustre::stat(a.guest, "remote_error_count")?;
     let transfers = OPS.map(|op| Transfer::new(op, 65536).repeat(16, 1));
@@ -167,7 +182,7 @@ fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;
     a.verify(b)?;
     ensure!(
-        a.guest.cm_sent("dreq")? + b.guest.cm_sent("dreq")? == closes,
+        a.guest.closes()? + b.guest.closes()? == closes,
         "a connection was closed"
     );
     Ok(())

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finds o2iblnd messages in a pcap file of RoCEv2 traffic.
+//! Finds o2iblnd messages in a pcap file of RoCEv2 or iWARP traffic.
 //!
 //! This shares no code with the driver, so that it can judge what the driver sends.
+
+mod iwarp;
+mod roce;
 
 use anyhow::{ensure, Context, Result};
 use std::net::Ipv4Addr;
 
 const MAGIC: u32 = 0x0be9_1b91;
 
-const ROCE_PORT: [u8; 2] = 4791u16.to_be_bytes();
-const RC_SEND_ONLY: u8 = 0x04;
-const UD_SEND_ONLY: u8 = 0x64;
-const CM_CLASS: u8 = 0x07;
+const TCP: u8 = 6;
+const UDP: u8 = 17;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -36,6 +37,8 @@ pub struct Message {
     pub to: Ipv4Addr,
     pub kind: Kind,
     pub bytes: Vec<u8>,
+    /// The port that a connection request came from.
+    pub source_port: Option<u16>,
 }
 
 impl Message {
@@ -52,10 +55,28 @@ impl Message {
         self.bytes[7]
     }
 
+    /// The queue depth that a little-endian CONNACK grants.
+    pub fn granted_depth(&self) -> Option<u16> {
+        let depth = self.bytes.get(48..)?.first_chunk()?;
+        (self.kind == Kind::ConnAck).then(|| u16::from_le_bytes(*depth))
+    }
+
     pub fn reject_reason(&self) -> Option<u8> {
         (self.kind == Kind::Reject).then(|| self.bytes[6])
     }
 }
+
+/// How a transport carried some bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Carrier {
+    Send,
+    Request { port: u16 },
+    Reply,
+    Reject,
+}
+
+/// The sender and the receiver of a packet.
+type Ends = [Ipv4Addr; 2];
 
 /// Extracts the messages from a pcap file that this machine wrote, or is still writing.
 pub fn messages(pcap: &[u8]) -> Result<Vec<Message>> {
@@ -64,41 +85,50 @@ pub fn messages(pcap: &[u8]) -> Result<Vec<Message>> {
         "not a pcap file"
     );
     let mut rest = pcap.get(24..).context("short pcap header")?;
+    let mut streams = iwarp::Streams::default();
     let mut found = Vec::new();
     while let Some((header, body)) = rest.split_first_chunk::<16>() {
         let length = u32::from_ne_bytes(header[8..12].try_into()?) as usize;
         let Some((frame, next)) = body.split_at_checked(length) else {
             break;
         };
-        found.extend(message_in(frame));
         rest = next;
+        let Some((ends, protocol, packet)) = ip_packet(frame) else {
+            continue;
+        };
+        let mut keep = |carrier, bytes: &[u8]| found.extend(message(ends, carrier, bytes));
+        match protocol {
+            TCP => streams.add(ends, packet, keep),
+            UDP => {
+                if let Some((carrier, bytes)) = roce::payload(packet) {
+                    keep(carrier, bytes);
+                }
+            }
+            _ => {}
+        }
     }
     Ok(found)
 }
 
-fn message_in(frame: &[u8]) -> Option<Message> {
+/// The addresses, protocol and payload of an Ethernet frame that holds IPv4.
+fn ip_packet(frame: &[u8]) -> Option<(Ends, u8, &[u8])> {
     let (ethernet, ip) = frame.split_at_checked(14)?;
-    let (ip, udp) = ip.split_at_checked(20)?;
-    let (udp, roce) = udp.split_at_checked(8)?;
-    if ethernet[12..] != [0x08, 0x00] || ip[0] != 0x45 || ip[9] != 17 || udp[2..4] != ROCE_PORT {
+    let header = ip.first_chunk::<20>()?;
+    if ethernet[12..] != [0x08, 0x00] || header[0] != 0x45 {
         return None;
     }
+    let length = usize::from(u16::from_be_bytes([header[2], header[3]]));
+    let ends = [12, 16].map(|at| Ipv4Addr::new(ip[at], ip[at + 1], ip[at + 2], ip[at + 3]));
+    Some((ends, header[9], ip.get(20..length)?))
+}
 
-    let (transport, payload) = roce.split_at_checked(12)?;
-    let padding_and_crc = usize::from(transport[1] >> 4 & 3) + 4;
-    let payload = &payload[..payload.len().checked_sub(padding_and_crc)?];
-    let (is_reject, bytes) = match transport[0] {
-        RC_SEND_ONLY => (false, payload),
-        UD_SEND_ONLY => private_data(payload.get(8..)?)?,
-        _ => return None,
-    };
-
+fn message([from, to]: Ends, carrier: Carrier, bytes: &[u8]) -> Option<Message> {
     let magic = bytes.first_chunk::<8>()?.first_chunk()?;
     if ![MAGIC.to_le_bytes(), MAGIC.to_be_bytes()].contains(magic) {
         return None;
     }
     let kind = match bytes[6] {
-        _ if is_reject => Kind::Reject,
+        _ if carrier == Carrier::Reject => Kind::Reject,
         0xc0 => Kind::ConnReq,
         0xc1 => Kind::ConnAck,
         0xd0 => Kind::Noop,
@@ -112,22 +142,13 @@ fn message_in(frame: &[u8]) -> Option<Message> {
         _ => return None,
     };
     Some(Message {
-        from: Ipv4Addr::new(ip[12], ip[13], ip[14], ip[15]),
-        to: Ipv4Addr::new(ip[16], ip[17], ip[18], ip[19]),
+        from,
+        to,
         kind,
         bytes: bytes.to_vec(),
+        source_port: match carrier {
+            Carrier::Request { port } => Some(port),
+            _ => None,
+        },
     })
-}
-
-/// Whether a management datagram is a reject, and the consumer's part of it.
-fn private_data(datagram: &[u8]) -> Option<(bool, &[u8])> {
-    const RDMA_CM_HEADER: usize = 36;
-
-    let (header, body) = datagram.split_at_checked(24)?;
-    match (header[1], u16::from_be_bytes([header[16], header[17]])) {
-        (CM_CLASS, 0x10) => Some((false, body.get(140 + RDMA_CM_HEADER..)?)),
-        (CM_CLASS, 0x12) => Some((true, body.get(84..)?)),
-        (CM_CLASS, 0x13) => Some((false, body.get(36..)?)),
-        _ => None,
-    }
 }
