@@ -11,6 +11,7 @@ define HELP
 make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel, and install nothing
 make demo                   Move verified data between two guests
 make test                   Run lint, host tests and guest scenarios
+make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
 make scenarios              List the guest scenarios
@@ -31,7 +32,7 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules demo test shell lint scenarios kernel capture clean help
+.PHONY: modules demo test test-64k shell lint scenarios kernel capture clean help
 .NOTPARALLEL:
 
 modules:
@@ -43,6 +44,9 @@ demo shell capture:
 
 test:
 	@scripts/test.sh
+
+test-64k:
+	@scripts/test.sh 64k
 
 lint:
 	@scripts/setup.sh

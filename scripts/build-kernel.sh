@@ -12,11 +12,6 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 use_cached_tools
 
-debian_mirror() {
-	# shellcheck disable=SC2016 # apt expands the field names.
-	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
-}
-
 fetch_source() {
 	local name=linux_$LINUX_VERSION.orig.tar.xz
 	local archive=$CACHE/downloads/$name mirror unpacked

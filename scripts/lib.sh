@@ -39,6 +39,11 @@ have() {
 	command -v "$1" >/dev/null
 }
 
+debian_mirror() {
+	# shellcheck disable=SC2016 # apt expands the field names.
+	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+}
+
 # Prints the counts of a stage of the tests, and fails if any test did.
 totals() {
 	echo "$1 passed, $2 failed, $3 skipped"

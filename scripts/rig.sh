@@ -3,7 +3,7 @@
 #
 # Builds the rig and the modules that one of its commands needs, then runs it.
 #
-# usage: rig.sh test|demo|shell|capture|list [OPTION...]
+# usage: rig.sh test|test-64k|demo|shell|capture|list [OPTION...]
 #
 # "make help" describes the variables that it reads.
 set -euo pipefail
@@ -17,14 +17,18 @@ rig() {
 	cargo run --quiet --locked --package rig -- "$@"
 }
 
-# Builds one variant: minilnet or lustre, and either with -hooks.
+modules_for() {
+	echo "$TOP/build/guest/${1##*/}"
+}
+
+# usage: build_variant VARIANT KERNEL   (minilnet or lustre, and either with -hooks)
 build_variant() {
-	local output=$modules/$1 host='' arguments=()
+	local host='' arguments=()
 
 	[[ $1 != lustre* ]] || host=$lustre
 	[[ $1 != *-hooks ]] || arguments=(TEST_HOOKS=1)
-	say "Building the modules ($1)"
-	KDIR=$kernel LUSTRE=$host O=$output scripts/build-module.sh -s "${arguments[@]}" >&2
+	say "Building the modules ($1, ${2##*/})"
+	KDIR=$2 LUSTRE=$host O=$(modules_for "$2")/$1 scripts/build-module.sh -s "${arguments[@]}" >&2
 }
 
 options=(${ONLY:+--only "$ONLY"} ${lustre:+--lustre "$lustre"})
@@ -34,9 +38,16 @@ if [ "$1" = list ]; then
 	exit
 fi
 
+[ "${KERNEL:-}" != 64k ] || die "KERNEL=64k boots only beside an x86-64 guest: run 'make test-64k'."
 kernel=$(scripts/guest-kernel.sh)
-modules=$TOP/build/guest/${kernel##*/}
-options+=(--kernel "$kernel" --modules "$modules" --output "$TOP/build")
+kernels=("$kernel")
+options+=(--kernel "$kernel" --modules "$(modules_for "$kernel")" --output "$TOP/build")
+if [ "$1" = test-64k ]; then
+	kernel=$(KERNEL=64k scripts/guest-kernel.sh)
+	root=$(scripts/guest-root.sh)
+	kernels+=("$kernel")
+	options+=(--arm64-kernel "$kernel" --arm64-modules "$(modules_for "$kernel")" --arm64-root "$root")
+fi
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [ "${KERNEL:-}" = debug ]; then
@@ -47,6 +58,8 @@ options+=(${CPUS:+--cpus "$CPUS"})
 
 variants=$(rig "$@" "${options[@]}" --print-builds)
 for variant in $variants; do
-	build_variant "$variant"
+	for kernel in "${kernels[@]}"; do
+		build_variant "$variant" "$kernel"
+	done
 done
 rig "$@" "${options[@]}"

@@ -3,6 +3,8 @@
 #
 # Installs whatever the guests, their kernel and the lint need and this machine
 # lacks. It prints nothing when nothing is missing.
+#
+# usage: setup.sh [PACKAGE...]   (further Debian packages)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -11,6 +13,7 @@ PACKAGES=(
 	bc bison ca-certificates curl flex gcc libc6-dev libelf-dev perl xz-utils
 	"clang-$LLVM_VERSION" "libclang-$LLVM_VERSION-dev" "lld-$LLVM_VERSION" "llvm-$LLVM_VERSION"
 	iproute2 qemu-system-x86 shellcheck
+	"$@"
 )
 
 # conda-forge's rust-src, for the compiler versions that it was checked with.

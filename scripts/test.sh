@@ -3,6 +3,8 @@
 #
 # Runs every stage of the tests, or only the scenarios that ONLY selects, and
 # ends with the sum of their counts.
+#
+# usage: test.sh [64k]   (the scenarios between page sizes instead)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -41,14 +43,24 @@ prepare() {
 	scripts/setup.sh && scripts/guest-kernel.sh >/dev/null
 }
 
-stage "Set-up" prepare
-if [ $failed = 0 ]; then
-	if [ -z "${ONLY:-}" ]; then
-		stage "Lint" scripts/lint.sh
-		stage "Build tests" scripts/test-build.sh
-		stage "Host tests" cargo test --locked --workspace --no-fail-fast
+prepare_64k() {
+	scripts/setup.sh mmdebstrap qemu-system-arm && scripts/guest-kernel.sh >/dev/null &&
+		KERNEL=64k scripts/guest-kernel.sh >/dev/null && scripts/guest-root.sh >/dev/null
+}
+
+if [ "${1:-}" = 64k ]; then
+	stage "Set-up" prepare_64k
+	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test-64k
+else
+	stage "Set-up" prepare
+	if [ $failed = 0 ]; then
+		if [ -z "${ONLY:-}" ]; then
+			stage "Lint" scripts/lint.sh
+			stage "Build tests" scripts/test-build.sh
+			stage "Host tests" cargo test --locked --workspace --no-fail-fast
+		fi
+		stage "Guest scenarios" scripts/rig.sh test
 	fi
-	stage "Guest scenarios" scripts/rig.sh test
 fi
 say "Finished in ${SECONDS}s"
 totals "$passed" "$failed" "$skipped"

@@ -28,6 +28,9 @@ use std::process::ExitCode;
 enum Action {
     /// Run scenarios
     Test,
+    /// Run the transfer scenarios between 64 KiB and 4 KiB pages
+    #[value(name = "test-64k")]
+    Test64k,
     /// Print the scenarios' names
     List,
     /// Move verified data and show the driver's log
@@ -75,11 +78,6 @@ struct Options {
     /// The directory that holds the module builds
     #[arg(long)]
     modules: Option<PathBuf>,
-    #[arg(long, default_value = "x86_64")]
-    arch: Arch,
-    /// The root file system, with /bin/busybox and iproute2
-    #[arg(long, default_value = "/")]
-    root: PathBuf,
     /// For demo and shell; a scenario's is that of its pairing
     #[arg(long, default_value = "rxe")]
     provider: Provider,
@@ -98,26 +96,24 @@ struct Options {
     #[arg(long)]
     verbose: bool,
 
-    /// Guest b's, if it differs
+    /// The build directory of the arm64 kernel with 64 KiB pages
+    #[arg(long, requires_all = ["arm64_modules", "arm64_root"])]
+    arm64_kernel: Option<PathBuf>,
+    /// The directory that holds the module builds for that kernel
     #[arg(long)]
-    b_kernel: Option<PathBuf>,
-    /// Guest b's, if it differs
+    arm64_modules: Option<PathBuf>,
+    /// Its root file system, with /bin/busybox and iproute2
     #[arg(long)]
-    b_modules: Option<PathBuf>,
-    /// Guest b's, if it differs
-    #[arg(long)]
-    b_arch: Option<Arch>,
-    /// Guest b's, if it differs
-    #[arg(long)]
-    b_root: Option<PathBuf>,
+    arm64_root: Option<PathBuf>,
 }
 
 impl Options {
-    fn specs(&self, logs: &Path) -> Result<[Spec; 2]> {
-        let a = Spec {
-            arch: self.arch,
+    /// A machine for each architecture that has a kernel.
+    fn machines(&self, logs: &Path) -> Result<Vec<Spec>> {
+        let mut machines = vec![Spec {
+            arch: Arch::X86_64,
             kernel: self.kernel.clone().context("--kernel is required")?,
-            root: self.root.clone(),
+            root: PathBuf::from("/"),
             provider: self.provider,
             modules: self.modules.clone().context("--modules is required")?,
             cpus: 1,
@@ -125,17 +121,20 @@ impl Options {
             kvm: false,
             patience: self.patience,
             verbose: self.verbose,
-        };
-        let b = Spec {
-            arch: self.b_arch.unwrap_or(a.arch),
-            kernel: self.b_kernel.as_ref().unwrap_or(&a.kernel).clone(),
-            root: self.b_root.as_ref().unwrap_or(&a.root).clone(),
-            modules: self.b_modules.as_ref().unwrap_or(&a.modules).clone(),
-            ..a.clone()
-        };
+        }];
+        if let (Some(kernel), Some(modules), Some(root)) =
+            (&self.arm64_kernel, &self.arm64_modules, &self.arm64_root)
+        {
+            machines.push(Spec {
+                arch: Arch::Arm64,
+                kernel: kernel.clone(),
+                root: root.clone(),
+                modules: modules.clone(),
+                ..machines[0].clone()
+            });
+        }
 
-        let mut specs = [a, b];
-        let native = specs.iter().find(|spec| spec.arch.is_native());
+        let native = machines.iter().find(|spec| spec.arch.is_native());
         let kvm = match self.accel {
             Accel::Auto => native.is_some_and(|spec| bed::kvm_works(spec, &logs.join("kvm"))),
             accel => accel == Accel::Kvm,
@@ -144,29 +143,39 @@ impl Options {
             "==> Booting guests, {}",
             if kvm { "with KVM" } else { "emulated" }
         );
-        for spec in &mut specs {
+        for spec in &mut machines {
             spec.kvm = kvm && spec.arch.is_native();
             spec.cpus = self.cpus.unwrap_or(if spec.kvm { 2 } else { 1 });
         }
-        Ok(specs)
+        Ok(machines)
+    }
+
+    fn pairings(&self) -> Vec<Pairing> {
+        let mut pairings = match self.action {
+            Action::Test64k => Pairing::MIXED_PAGES.to_vec(),
+            Action::List => [&Pairing::ALL[..], &Pairing::MIXED_PAGES].concat(),
+            _ => Pairing::ALL.to_vec(),
+        };
+        pairings.retain(|&pairing| self.baseline || pairing != Pairing::BASELINE);
+        pairings
     }
 
     fn list(&self) -> Result<()> {
-        for case in suite::select(&self.only, self.baseline, None)? {
+        for case in suite::select(&self.only, &self.pairings(), None)? {
             println!("{}", case.name);
         }
         Ok(())
     }
 
     fn test(&self) -> Result<ExitCode> {
-        let cases = suite::select(&self.only, self.baseline, self.lustre.as_deref())?;
+        let cases = suite::select(&self.only, &self.pairings(), self.lustre.as_deref())?;
         if self.print_builds {
             let runnable = cases.iter().filter(|case| case.reason_to_skip().is_none());
             print_builds(runnable.map(|case| case.setup));
             return Ok(ExitCode::SUCCESS);
         }
         let logs = self.output.join("logs");
-        let passed = suite::run(&cases, &self.specs(&logs)?, self.jobs.get(), &logs);
+        let passed = suite::run(&cases, &self.machines(&logs)?, self.jobs.get(), &logs);
         Ok(if passed {
             ExitCode::SUCCESS
         } else {
@@ -204,7 +213,7 @@ impl Options {
                 _ => setup.run(&guests, title, body),
             }
         };
-        run(self.specs(&logs)?)
+        run(setup.pairing.specs(&self.machines(&logs)?)?)
             .with_context(|| format!("{title} (console logs: {})", logs.display()))
     }
 }
@@ -223,7 +232,7 @@ fn main() -> ExitCode {
     let captures = options.output.join("captures");
     let done = |()| ExitCode::SUCCESS;
     let result = match options.action {
-        Action::Test => options.test(),
+        Action::Test | Action::Test64k => options.test(),
         Action::List => options.list().map(done),
         Action::Demo => options.once("demo", demo::run).map(done),
         Action::Shell => options.once("shell", shell::run).map(done),

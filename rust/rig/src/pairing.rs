@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which LNet, drivers and RDMA provider the two guests run.
+//! Which LNet, drivers, RDMA provider and architectures the two guests run.
 
-use crate::guest::{Provider, Spec};
+use crate::guest::{Arch, Provider, Spec};
+use anyhow::{Context, Result};
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +24,7 @@ pub struct Pairing {
     /// Guest a's, then guest b's.
     pub drivers: [Driver; 2],
     pub provider: Provider,
+    pub arches: [Arch; 2],
 }
 
 impl Pairing {
@@ -42,11 +44,24 @@ impl Pairing {
         Self::RUST_RUST.on(Provider::Siw),
     ];
 
+    /// Each page size takes a turn as guest a, which connects and starts the transfers.
+    pub const MIXED_PAGES: [Self; 2] = [
+        Self {
+            arches: [Arch::Arm64, Arch::X86_64],
+            ..Self::MINILNET
+        },
+        Self {
+            arches: [Arch::X86_64, Arch::Arm64],
+            ..Self::MINILNET
+        },
+    ];
+
     const fn new(lnet: Lnet, a: Driver, b: Driver) -> Self {
         Self {
             lnet,
             drivers: [a, b],
             provider: Provider::Rxe,
+            arches: [Arch::X86_64; 2],
         }
     }
 
@@ -54,12 +69,21 @@ impl Pairing {
         Self { provider, ..self }
     }
 
-    /// Its guests, when made from these machines.
-    pub fn specs(self, machines: &[Spec; 2]) -> [Spec; 2] {
-        machines.clone().map(|spec| Spec {
-            provider: self.provider,
-            ..spec
-        })
+    pub fn mixes_pages(self) -> bool {
+        self.arches[0].page_kib() != self.arches[1].page_kib()
+    }
+
+    /// Its guests, given a machine of each architecture.
+    pub fn specs(self, machines: &[Spec]) -> Result<[Spec; 2]> {
+        let spec = |arch| {
+            let machine = machines.iter().find(|machine| machine.arch == arch);
+            let machine = machine.with_context(|| format!("no kernel was given for {self}"))?;
+            anyhow::Ok(Spec {
+                provider: self.provider,
+                ..machine.clone()
+            })
+        };
+        Ok([spec(self.arches[0])?, spec(self.arches[1])?])
     }
 
     /// The build of this project's modules that it loads, as `scripts/rig.sh` names them.
@@ -83,6 +107,10 @@ impl fmt::Display for Pairing {
         match self.lnet {
             Lnet::Mini => write!(f, "minilnet")?,
             Lnet::Real => write!(f, "lnet-{a}-{b}")?,
+        }
+        if self.mixes_pages() {
+            let [a, b] = self.arches.map(Arch::page_kib);
+            write!(f, "-{a}k-{b}k")?;
         }
         if self.provider == Provider::Siw {
             write!(f, "-siw")?;

@@ -32,15 +32,12 @@ impl Case<'_> {
 /// The cases whose names contain any of `only`, or all of them if it is empty.
 pub fn select<'a>(
     only: &[String],
-    baseline: bool,
+    pairings: &[Pairing],
     lustre: Option<&'a Path>,
 ) -> Result<Vec<Case<'a>>> {
     let mut cases = Vec::new();
-    for pairing in Pairing::ALL
-        .into_iter()
-        .filter(|&p| baseline || p != Pairing::BASELINE)
-    {
-        for scenario in scenarios::all().filter(|scenario| scenario.suits(pairing)) {
+    for &pairing in pairings {
+        for scenario in scenarios::of(pairing) {
             cases.push(Case {
                 name: format!("{pairing}/{}", scenario.name),
                 setup: Setup {
@@ -64,7 +61,7 @@ pub fn select<'a>(
 }
 
 /// Runs the cases on `jobs` pairs of guests, and returns whether none failed.
-pub fn run(cases: &[Case<'_>], specs: &[Spec; 2], jobs: usize, logs: &Path) -> bool {
+pub fn run(cases: &[Case<'_>], machines: &[Spec], jobs: usize, logs: &Path) -> bool {
     let mut queue = Vec::new();
     for case in cases {
         match case.reason_to_skip() {
@@ -76,7 +73,7 @@ pub fn run(cases: &[Case<'_>], specs: &[Spec; 2], jobs: usize, logs: &Path) -> b
     let (next, passed) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = |job| {
         let mut worker = Worker {
-            specs,
+            machines,
             logs,
             job,
             guests: None,
@@ -99,7 +96,7 @@ pub fn run(cases: &[Case<'_>], specs: &[Spec; 2], jobs: usize, logs: &Path) -> b
 
 /// Owns a pair of guests, which it keeps until a case fails or needs other guests.
 struct Worker<'a> {
-    specs: &'a [Spec; 2],
+    machines: &'a [Spec],
     logs: &'a Path,
     job: usize,
     guests: Option<[Guest; 2]>,
@@ -131,7 +128,7 @@ impl Worker<'_> {
     }
 
     fn attempt(&mut self, case: &Case<'_>, logs: &Path) -> Result<()> {
-        let specs = case.setup.pairing.specs(self.specs);
+        let specs = case.setup.pairing.specs(self.machines)?;
         self.guests
             .take_if(|guests| guests.iter().map(|guest| &guest.spec).ne(&specs));
         let guests = match &mut self.guests {

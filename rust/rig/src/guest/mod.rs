@@ -37,14 +37,21 @@ const PREPARE: &str = "/bin/busybox mount -t proc proc /proc
     mount -t 9p -o ro,trans=virtio,cache=loose host /run/host
     dmesg -n 8";
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Arch {
-    #[value(name = "x86_64")]
     X86_64,
     Arm64,
 }
 
 impl Arch {
+    /// The page size of its guests' kernel.
+    pub fn page_kib(self) -> u32 {
+        match self {
+            Self::X86_64 => 4,
+            Self::Arm64 => 64,
+        }
+    }
+
     pub fn is_native(self) -> bool {
         match self {
             Self::X86_64 => cfg!(target_arch = "x86_64"),

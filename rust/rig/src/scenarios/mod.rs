@@ -7,6 +7,7 @@ mod credits;
 mod encoding;
 mod faults;
 mod lifecycle;
+mod page_size;
 mod transfer;
 
 use crate::guest::Provider;
@@ -67,7 +68,7 @@ impl Scenario {
         }
     }
 
-    pub fn suits(&self, pairing: Pairing) -> bool {
+    fn suits(&self, pairing: Pairing) -> bool {
         if self.rxe_only && pairing.provider != Provider::Rxe {
             return false;
         }
@@ -82,10 +83,26 @@ impl Scenario {
     }
 }
 
-pub fn all() -> impl Iterator<Item = &'static Scenario> {
+/// The scenarios that a pairing runs.
+pub fn of(pairing: Pairing) -> impl Iterator<Item = &'static Scenario> {
+    let chosen: Vec<_> = if pairing.mixes_pages() {
+        [transfer::SCENARIOS, page_size::SCENARIOS]
+            .into_iter()
+            .flatten()
+            .collect()
+    } else {
+        all().collect()
+    };
+    chosen
+        .into_iter()
+        .filter(move |scenario| scenario.suits(pairing))
+}
+
+fn all() -> impl Iterator<Item = &'static Scenario> {
     [
         connect::SCENARIOS,
         transfer::SCENARIOS,
+        page_size::SCENARIOS,
         credits::SCENARIOS,
         encoding::SCENARIOS,
         faults::SCENARIOS,

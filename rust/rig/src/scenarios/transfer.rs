@@ -65,11 +65,12 @@ fn odd_sizes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 fn odd_offsets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
+    // A node takes these modulo its page size, so they are near the end or middle of any page.
     let options = [
         "offset=1",
-        "remote_offset=4095",
-        "offset=4093 remote_offset=7",
-        "offset=333 skip=2 remote_offset=2049 remote_skip=3",
+        "remote_offset=65535",
+        "offset=65533 remote_offset=7",
+        "offset=333 skip=2 remote_offset=34817 remote_skip=3",
     ];
     a.transfer(
         b,
