@@ -16,7 +16,7 @@ use crate::{
         phase::{Action, Event, Phase},
         Millis,
     },
-    rdma::{cm, Hardware},
+    rdma::{cm, Hardware, Transport},
     support::{
         clock,
         disposal::Disposal,
@@ -31,6 +31,12 @@ const BUDGET: u32 = 4;
 const WHOLE_QUEUE: u32 = 256;
 /// The time for the device to give everything back.
 const DRAIN_TIME: Millis = 30_000;
+/// How long after opening the requesting end of an iWARP connection sends one NOOP. The accepting
+/// end waits twice as long, as iWARP expects it to speak second.
+///
+/// siw overlooks what arrives between its handshake and its taking over the socket, until more
+/// follows. Without the NOOP, a lone first message could lie there until the next keepalive.
+const NUDGE_TIME: Millis = 500;
 
 /// Which end of the handshake a connection is.
 #[derive(Clone, Copy)]
@@ -56,6 +62,8 @@ pub(super) struct Life {
     since: Millis,
     deadline: Millis,
     timed_out: bool,
+    /// How long after opening a NOOP is owed, until it has been asked for.
+    nudge: Option<Millis>,
     disposal: Option<Disposal<Debris>>,
     // Dropped last, because that may let the NI's shutdown return.
     pub(super) conn: Arc<Conn>,
@@ -79,10 +87,11 @@ impl Unborn {
         let cpu = partition.next_cpu();
         let (task, starter) = partition.spawner.task(cpu)?;
         let inbox = Inbox::new(task, net.settings.mtu)?;
-        let (phase, pause, asked) = match role {
-            Role::Dial(dial) => (Phase::Pausing, dial.pause, dial.depth),
-            Role::Accept(request) => (Phase::Requested, 0, request.terms.depth),
+        let (phase, pause, asked, nudge) = match role {
+            Role::Dial(dial) => (Phase::Pausing, dial.pause, dial.depth, NUDGE_TIME),
+            Role::Accept(request) => (Phase::Requested, 0, request.terms.depth, 2 * NUDGE_TIME),
         };
+        let iwarp = net.domain.capabilities().transport == Transport::Iwarp;
         let now = clock::now();
         let life = Life {
             role,
@@ -93,6 +102,7 @@ impl Unborn {
             since: now,
             deadline: now.saturating_add(pause),
             timed_out: false,
+            nudge: iwarp.then_some(nudge),
             disposal: Some(Disposal::new(&partition.janitor)?),
             conn: Conn::new(net, partition, peer, inbox)?,
         };
@@ -239,10 +249,18 @@ impl Life {
             }
             self.deadline = self.deadline.min(since.saturating_add(timeout));
         }
+        if let Some(due) = self.nudge.map(|delay| self.since.saturating_add(delay)) {
+            if now < due {
+                self.deadline = self.deadline.min(due);
+            } else {
+                self.nudge = None;
+                link.keep_alive(0, now);
+            }
+        }
         if let Some(interval) = config::keepalive() {
             self.deadline = self.deadline.min(link.keep_alive(interval, now));
-            state.post(&self.conn, now);
         }
+        state.post(&self.conn, now);
     }
 
     /// Opens a connection whose first message has overtaken the connection manager.

@@ -28,6 +28,7 @@ pub const SCENARIOS: &[Scenario] = &[
         Scope::BothRust,
         privileged_ports,
     ),
+    Scenario::new("connect-repeatedly", Scope::Minilnet, repeatedly),
     Scenario::new(
         "disconnect-and-reconnect",
         Scope::All,
@@ -216,6 +217,18 @@ fn privileged_ports(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     })?;
     ensure!(b.connections_to(a)? == 0, "b kept a connection");
     Ok(())
+}
+
+/// A lone first message races with the end of the handshake, and must arrive whichever wins.
+fn repeatedly(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "keepalive=0")?;
+    a.without_errors(b, || {
+        (0..40).try_for_each(|_| {
+            a.disconnect(b)?;
+            b.wait_for_connections(a, 0)?;
+            a.ping(b)
+        })
+    })
 }
 
 fn disconnect_and_reconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Credits: the most that a peer can have, and NOOPs as their carriers and as keepalives.
 
 use super::{connect, Scenario, Scope};
+use crate::guest::Provider;
 use crate::host::{Lustre, Minilnet, Op, Transfer};
 use crate::node::Node;
 use crate::wire::{Kind, Message};
@@ -99,11 +100,13 @@ fn keepalive(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up(&format!("keepalive=1 timeout={timeout}"))?;
     b.up(&format!("keepalive=0 timeout={timeout}"))?;
     a.ping(b)?;
-    let sent_two = || Ok(noops(&a.guest.recorded()?, a).count() >= 2);
+    // Each end of a new iWARP connection sends one NOOP in any case.
+    let free = usize::from(a.guest.spec.provider == Provider::Siw);
+    let sent_two = || Ok(noops(&a.guest.recorded()?, a).count() >= free + 2);
     let seen = a.guest.record(|| {
         a.without_errors(b, || a.guest.wait_until("it sent two keepalives", sent_two))
     })?;
-    ensure!(noops(&seen, b).count() == 0, "b sent a keepalive");
+    ensure!(noops(&seen, b).count() <= free, "b sent a keepalive");
     ensure!(a.connections_to(b)? == 1, "the idle connection closed");
     Ok(())
 }
