@@ -3,6 +3,7 @@
 //! Losing the peer or the connection at a bad moment, and recovering.
 
 use super::{connect, Scenario, Scope};
+use crate::guest::Provider;
 use crate::node::Node;
 use anyhow::{ensure, Result};
 
@@ -96,12 +97,15 @@ fn silent_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn dead_link(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, &short_timeout(a))?;
     let errors = a.host.errors(a.guest)?;
+    // siw completes a send once TCP has it, so only a request that awaits an answer can time out.
+    if a.guest.spec.provider == Provider::Siw {
+        a.start_load(b)?;
+    }
     b.guest.impair("loss 100%")?;
     ensure!(!a.reaches(b.nid())?, "b answered over a dead link");
     a.wait_for_connections(b, 0)?;
-    a.guest.wait_until("the ping's message failed", || {
-        Ok(a.host.errors(a.guest)? != errors)
-    })?;
+    a.guest
+        .wait_until("a message failed", || Ok(a.host.errors(a.guest)? != errors))?;
     b.guest.repair()?;
     recover(a, b)
 }
