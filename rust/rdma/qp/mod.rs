@@ -16,7 +16,7 @@ use super::{
     cm::{Handshake, Id},
     core_name,
     cq::CompletionQueue,
-    Domain,
+    Domain, Transport,
 };
 use crate::support::{bindings, task::Task};
 use core::ptr::NonNull;
@@ -331,9 +331,19 @@ impl<P, T> QueuePair<P, T> {
     /// Disconnects, and has the device give back everything that is posted.
     pub(crate) fn stop(&mut self) {
         self.halted.get_or_insert(EPIPE);
+        // If a graceful close interrupts one of siw's requests, those behind it are never flushed.
+        if self.domain.capabilities().transport == Transport::Iwarp && !self.sends.is_idle() {
+            self.enter_error_state();
+        }
         self.hardware.id.disconnect();
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
+        self.enter_error_state();
+        // SAFETY: The queue was made for this queue pair, which has halted.
+        unsafe { self.sends.post_drain_marker(self.hardware.raw) };
+    }
+
+    fn enter_error_state(&mut self) {
         let qp = self.hardware.raw;
         let mut attr = bindings::ib_qp_attr {
             qp_state: bindings::IB_QPS_ERR,
@@ -341,8 +351,6 @@ impl<P, T> QueuePair<P, T> {
         };
         // SAFETY: The queue pair is valid. If this fails, the drain never ends and nothing is freed.
         unsafe { bindings::ib_modify_qp(qp.as_ptr(), &mut attr, bindings::IB_QP_STATE as c_int) };
-        // SAFETY: The queue was made for this queue pair, which has halted.
-        unsafe { self.sends.post_drain_marker(qp) };
     }
 
     /// Whether a post has failed or the queue pair was stopped.

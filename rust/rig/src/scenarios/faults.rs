@@ -4,12 +4,18 @@
 
 use super::{connect, Scenario, Scope};
 use crate::guest::Provider;
+use crate::host::{Minilnet, MIB};
 use crate::node::Node;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("peer-restart", Scope::All, peer_restart),
     Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load),
+    Scenario::new(
+        "disconnect-while-writing",
+        Scope::Minilnet,
+        disconnect_while_writing,
+    ),
     Scenario::new(
         "receives-held-past-disconnect",
         Scope::All,
@@ -57,6 +63,28 @@ fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         recover(a, b)?;
     }
     Ok(())
+}
+
+/// a closes while its send queue is full of long WRITEs, and must get every one of them back.
+fn disconnect_while_writing(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let puts = format!(
+        "put to={} size={MIB} count=999 concurrency=8 timeout={}",
+        b.nid(),
+        a.guest.seconds(5)
+    );
+    let puts = format!("{} || true", Minilnet::command(&puts));
+    for _ in 0..4 {
+        let job = a.guest.spawn(&puts)?;
+        a.guest.wait_for_traffic()?;
+        a.disconnect(b)?;
+        job.finish()?;
+        a.guest.wait_until("it had every message back", || {
+            Ok(Minilnet::stat(a.guest, "messages_outstanding")? == 0)
+        })?;
+        a.reconnect(b)?;
+    }
+    recover(a, b)
 }
 
 fn held_past_disconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
