@@ -17,12 +17,24 @@ use crate::{
         log::{log, warn_limited, RateLimit},
     },
 };
-use core::{fmt::Display, net::SocketAddrV4};
+use core::{
+    fmt::{self, Display},
+    net::SocketAddrV4,
+};
 use kernel::{
     page::PAGE_SHIFT,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
+
+/// An error as a number, since not every kernel has their names.
+struct Errno(Error);
+
+impl Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error {}", self.0.to_errno())
+    }
+}
 
 pub(super) fn started(net: &Net, interface: &dyn Display) {
     let (device, limits) = (net.domain.device(), net.domain.capabilities());
@@ -61,7 +73,7 @@ pub(super) fn no_interface(interface: &dyn Display, error: Error) {
             "cannot start on \"{interface}\": no such interface is up with an IPv4 address"
         );
     } else {
-        log!(pr_err, "cannot start on \"{interface}\": {error:?}");
+        log!(pr_err, "cannot start on \"{interface}\" ({})", Errno(error));
     }
 }
 
@@ -77,7 +89,7 @@ pub(super) fn not_started(interface: &dyn Display, service: u16, error: Error) {
             "cannot start on \"{interface}\": port {service} is taken; check `service`"
         );
     } else if error != EOPNOTSUPP {
-        log!(pr_err, "cannot start on \"{interface}\": {error:?}");
+        log!(pr_err, "cannot start on \"{interface}\" ({})", Errno(error));
     }
 }
 
@@ -160,7 +172,8 @@ pub(super) fn depth_lowered(net: &Net, peer: Nid, from: u16, to: u16, refusal: O
     };
     match refusal {
         Some(error) => say(&format_args!(
-            "{device} refused a larger queue pair: {error:?}"
+            "{device} refused a larger queue pair ({})",
+            Errno(error)
         )),
         None => say(&format_args!("the limits of {device} allow no more")),
     }
@@ -199,12 +212,16 @@ pub(super) fn unusable_buffer(net: &Net, peer: Nid, error: Error) {
         );
     } else {
         warn_limited!(
-            "{}: failed a transfer with {peer}: its buffer cannot be mapped: {error:?}",
+            "{}: failed a transfer with {peer}: its buffer cannot be mapped ({})",
+            Errno(error),
             net.nid()
         );
     }
 }
 
 pub(super) fn pool_stunted(what: &str, error: Error) {
-    warn_limited!("cannot allocate more {what}, so transfers may wait: {error:?}");
+    warn_limited!(
+        "cannot allocate more {what}, so transfers may wait ({})",
+        Errno(error)
+    );
 }

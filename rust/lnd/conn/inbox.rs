@@ -54,6 +54,12 @@ struct Mail {
     answer: Answer,
 }
 
+impl Mail {
+    fn take_abort(&mut self) -> Option<Event> {
+        self.abort.take().map(Event::Abort)
+    }
+}
+
 #[pin_data]
 pub(super) struct Inbox {
     #[pin]
@@ -88,9 +94,11 @@ impl Inbox {
     /// The next event. The connection manager's come first, as they explain failed requests.
     pub(super) fn take(&self) -> Option<Event> {
         let mut mail = self.mail.lock();
-        mail.events
-            .pop()
-            .or_else(|| mail.abort.take().map(Event::Abort))
+        mail.events.pop().or_else(|| mail.take_abort())
+    }
+
+    pub(super) fn take_abort(&self) -> Option<Event> {
+        self.mail.lock().take_abort()
     }
 
     pub(super) fn answer(&self) -> Answer {

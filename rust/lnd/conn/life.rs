@@ -290,10 +290,12 @@ impl Life {
 
 impl Actor for Life {
     fn run(&mut self) -> Flow {
-        while let Some(event) = self.conn.inbox.take() {
-            // The peer takes what it sent before it disconnected for delivered.
+        while let Some(mut event) = self.conn.inbox.take() {
             if (self.phase, event) == (Phase::Open, Event::Disconnected) {
+                // The peer takes what it sent before it disconnected for delivered. And a request
+                // that failed meanwhile says more than the disconnect that it provoked.
                 Conn::serve(&self.conn, WHOLE_QUEUE);
+                event = self.conn.inbox.take_abort().unwrap_or(event);
             }
             self.handle(event);
         }
