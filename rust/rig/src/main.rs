@@ -11,6 +11,7 @@ mod node;
 mod pairing;
 mod scenarios;
 mod shell;
+mod status;
 mod suite;
 mod wire;
 

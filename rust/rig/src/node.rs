@@ -21,6 +21,8 @@ pub struct Node<'a> {
     pub host: &'a dyn Host,
     pub driver: Driver,
     module: PathBuf,
+    /// Parameters for every load of the Rust driver.
+    preset: RefCell<String>,
     loaded: Cell<bool>,
     nets: RefCell<Vec<u32>>,
 }
@@ -102,6 +104,7 @@ impl<'a> Node<'a> {
             host,
             driver,
             module,
+            preset: RefCell::default(),
             loaded: Cell::new(false),
             nets: RefCell::default(),
         })
@@ -111,8 +114,21 @@ impl<'a> Node<'a> {
         Nid::of(self.guest)
     }
 
+    /// Adds module parameters to every later load, if the driver is the Rust one.
+    pub fn preset(&self, parameters: &str) {
+        if self.driver == Driver::Rust {
+            self.preset.replace(parameters.to_owned());
+        }
+    }
+
+    pub fn set_parameter(&self, name: &str, value: u64) -> Result<()> {
+        let command = format!("echo {value} >/sys/module/ko2iblnd/parameters/{name}");
+        self.guest.run(&command).map(drop)
+    }
+
     pub fn load_driver(&self, parameters: &str) -> Result<()> {
-        self.guest.insmod(&self.module, parameters)?;
+        let parameters = format!("{} {parameters}", self.preset.borrow());
+        self.guest.insmod(&self.module, &parameters)?;
         self.loaded.set(true);
         Ok(())
     }
@@ -188,6 +204,17 @@ impl<'a> Node<'a> {
         let mut log = self.guest.log()?;
         log.retain(|line| line.contains(RUST_PREFIX) && !line.contains("taint"));
         Ok(log)
+    }
+
+    /// Fails unless `count` of those lines contain `text`.
+    pub fn expect_log(&self, text: &str, count: usize) -> Result<()> {
+        let log = self.rust_log()?;
+        let found = log.iter().filter(|line| line.contains(text)).count();
+        ensure!(
+            found == count,
+            "{found} lines say {text:?}, not {count}: {log:#?}"
+        );
+        Ok(())
     }
 
     pub fn ping_command(&self, to: Nid) -> String {

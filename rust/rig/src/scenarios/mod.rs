@@ -2,12 +2,16 @@
 
 //! The scenarios. Each starts with LNet loaded on nodes a and b, and no driver.
 
+mod adapters;
 mod connect;
 mod credits;
 mod encoding;
 mod faults;
+mod fragments;
 mod lifecycle;
 mod page_size;
+mod pools;
+mod queues;
 mod transfer;
 
 use crate::guest::Provider;
@@ -72,6 +76,9 @@ impl Scenario {
         if self.rxe_only && pairing.provider != Provider::Rxe {
             return false;
         }
+        if self.hooks && pairing == Pairing::BASELINE {
+            return false;
+        }
         match self.scope {
             Scope::All => true,
             Scope::Minilnet => pairing.lnet == Lnet::Mini,
@@ -107,6 +114,10 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         encoding::SCENARIOS,
         faults::SCENARIOS,
         lifecycle::SCENARIOS,
+        adapters::SCENARIOS,
+        pools::SCENARIOS,
+        fragments::SCENARIOS,
+        queues::SCENARIOS,
     ]
     .into_iter()
     .flatten()
@@ -117,4 +128,13 @@ fn connect(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()> {
     a.up(parameters)?;
     b.up(parameters)?;
     a.ping(b)
+}
+
+/// A node with the Rust driver, and the other one.
+fn rust_first<'n>(a: &'n Node<'n>, b: &'n Node<'n>) -> (&'n Node<'n>, &'n Node<'n>) {
+    if a.driver == Driver::Rust {
+        (a, b)
+    } else {
+        (b, a)
+    }
 }

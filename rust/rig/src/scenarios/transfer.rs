@@ -5,8 +5,9 @@
 use super::{connect, Scenario, Scope};
 use crate::host::{Lustre, Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
+use crate::pairing::Pairing;
 use crate::wire::Kind;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("put-sizes", Scope::All, |a, b| sizes(a, b, Op::Put)),
@@ -25,6 +26,39 @@ pub const SCENARIOS: &[Scenario] = &[
 const OPS: [Op; 2] = [Op::Put, Op::Get];
 /// The largest payload that travels in the message itself.
 const IMMEDIATE: u32 = 3976;
+
+/// Runs each of minilnet's scenarios above with more module parameters, and `check`s both nodes.
+pub fn all_with(
+    a: &Node<'_>,
+    b: &Node<'_>,
+    parameters: &str,
+    mut check: impl FnMut(&Node<'_>) -> Result<()>,
+) -> Result<()> {
+    a.preset(parameters);
+    b.preset(parameters);
+    for scenario in SCENARIOS
+        .iter()
+        .filter(|scenario| scenario.suits(Pairing::MINILNET))
+    {
+        (scenario.body)(a, b).context(scenario.name)?;
+        check(a)?;
+        check(b)?;
+        a.down_with(b)?;
+        for node in [a, b] {
+            node.host.finish(node.guest)?;
+            node.host.load(node.guest)?;
+        }
+    }
+    Ok(())
+}
+
+/// Moves small and bulk data both ways, with more module parameters for the Rust driver.
+pub fn both_ways_with(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()> {
+    a.preset(parameters);
+    b.preset(parameters);
+    two_way_load(a, b)?;
+    a.exchange(b, &OPS.map(|op| Transfer::new(op, MIB).repeat(2, 1)))
+}
 
 fn sizes(a: &Node<'_>, b: &Node<'_>, op: Op) -> Result<()> {
     connect(a, b, "")?;

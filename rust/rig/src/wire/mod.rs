@@ -61,6 +61,18 @@ impl Message {
         (self.kind == Kind::ConnAck).then(|| u16::from_le_bytes(*depth))
     }
 
+    /// The number of fragments and the first address of a little-endian PUT_ACK or GET_REQ.
+    pub fn sink(&self) -> Option<(u32, u64)> {
+        let descriptor = self.bytes.get(match self.kind {
+            Kind::PutAck => 64..,
+            Kind::GetReq => 128..,
+            _ => return None,
+        })?;
+        let count = descriptor.get(4..)?.first_chunk()?;
+        let address = descriptor.get(12..)?.first_chunk()?;
+        Some((u32::from_le_bytes(*count), u64::from_le_bytes(*address)))
+    }
+
     pub fn reject_reason(&self) -> Option<u8> {
         (self.kind == Kind::Reject).then(|| self.bytes[6])
     }

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pools of memory regions, under both policies.
+
+use super::{connect, rust_first, transfer, Scenario, Scope};
+use crate::host::{Op, Transfer, MIB};
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("pool-grows-and-shrinks", Scope::Minilnet, grows_and_shrinks),
+    Scenario::new("pool-runs-dry", Scope::Minilnet, runs_dry).with_hooks(),
+    Scenario::new("pool-half-built", Scope::OneNode, half_built).with_hooks(),
+    Scenario::new("pool-unknown-policy", Scope::Minilnet, unknown_policy),
+    Scenario::new("fastreg-revokes-every-key", Scope::Rust, revokes_every_key),
+    Scenario::new("fastreg-stale-key", Scope::Minilnet, |a, b| {
+        stale_key(a, b, "fastreg")
+    })
+    .with_hooks(),
+    Scenario::new("fmr-stale-key", Scope::Minilnet, |a, b| {
+        stale_key(a, b, "fmr")
+    })
+    .with_hooks(),
+    Scenario::new("fmr-flush-trigger", Scope::Minilnet, flush_trigger),
+    Scenario::new("fmr-cache", Scope::Minilnet, cache),
+    Scenario::new("fmr-close", Scope::Minilnet, close),
+    Scenario::new("fmr-transfers", Scope::Minilnet, |a, b| {
+        transfer::all_with(a, b, "mr_policy=fmr fmr_flush_trigger=16", |_| Ok(()))
+    }),
+    Scenario::new("fmr-transfers", Scope::Lustre, fmr_under_lustre),
+];
+
+fn pooled(node: &Node<'_>, key: &str) -> Result<u64> {
+    Status::pools(node)?.sum(key)
+}
+
+/// Waits until every region is back in its pool.
+fn wait_until_clean(node: &Node<'_>) -> Result<()> {
+    node.guest.wait_until("every region was idle", || {
+        let pools = Status::pools(node)?;
+        Ok(pools.sum("idle_regions")? == pools.sum("regions")? && pools.sum("dirty_regions")? == 0)
+    })
+}
+
+/// Held GETs keep their sinks, so the pool must outgrow its reserve to send them all.
+fn grows_and_shrinks(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const GETS: u32 = 48;
+
+    connect(a, b, "peer_credits=64")?;
+    let reserve = pooled(a, "reserve")?;
+    let at_reserve =
+        || anyhow::Ok(pooled(a, "regions")? == reserve && pooled(a, "lists")? == reserve);
+    ensure!(
+        reserve < u64::from(GETS) && at_reserve()?,
+        "{:?}",
+        Status::pools(a)?
+    );
+
+    a.without_errors(b, || {
+        b.host.hold(b.guest)?;
+        let gets = Transfer::new(Op::Get, 8192).repeat(GETS, 1);
+        a.host.start_load(&[a.flow(b, &gets)])?;
+        b.guest.wait_until("every GET had a sink", || {
+            Ok(b.host.held(b.guest)? == u64::from(GETS))
+        })?;
+        ensure!(
+            pooled(a, "regions")? >= u64::from(GETS),
+            "the pool did not grow"
+        );
+        b.host.release(b.guest)?;
+        a.host.stop_traffic()
+    })?;
+    a.guest.wait_until("the pools shrank", at_reserve)
+}
+
+/// With no region beyond the reserve, sinks wait and sources gather.
+fn runs_dry(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // Each of the two partitions has a reserve of 8.
+    connect(a, b, "peer_credits=32 fmr_pool_size=1 test_region_limit=16")?;
+    let large = [Op::Put, Op::Get].map(|op| Transfer::new(op, MIB / 4).repeat(24, 1));
+    a.exchange(b, &large)?;
+    for node in [a, b] {
+        let pools = Status::pools(node)?;
+        ensure!(
+            pools.sum("regions")? == 16
+                && pools.sum("waits")? > 0
+                && pools.sum("gathered_sources")? > 0,
+            "{pools:?}"
+        );
+    }
+    Ok(())
+}
+
+/// Fails each of a pool's regions in turn.
+fn half_built(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for (node, policy) in [(a, "fastreg"), (b, "fmr")] {
+        node.load_driver(&format!("mr_policy={policy} fmr_pool_size=1"))?;
+        let before = node.guest.rdma_resources()?;
+        node.net_add(0)?;
+        let regions = pooled(node, "regions")?;
+        node.net_del(0)?;
+
+        for limit in 1..regions {
+            node.set_parameter("test_region_limit", limit)?;
+            ensure!(
+                node.net_add(0).is_err(),
+                "the NI started with {limit} regions"
+            );
+            let left = node.guest.rdma_resources()?;
+            ensure!(left == before, "{before:?} became {left:?}");
+        }
+        // The whole reserve fits only if every earlier region was freed.
+        node.set_parameter("test_region_limit", regions)?;
+        node.net_add(0)?;
+    }
+    a.verify(b)
+}
+
+fn unknown_policy(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    ensure!(
+        a.load_driver("mr_policy=global").is_err(),
+        "the driver loaded"
+    );
+    // BusyBox's insmod tries two system calls, so the line may be there twice.
+    let (log, why) = (
+        a.rust_log()?,
+        "mr_policy is \"global\", but must be fastreg or fmr",
+    );
+    ensure!(log.iter().any(|line| line.contains(why)), "{log:#?}");
+    connect(a, b, "")
+}
+
+fn revokes_every_key(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let (node, peer) = rust_first(a, b);
+    connect(a, b, "")?;
+    node.transfer(peer, &[Transfer::new(Op::Put, 1024).repeat(4, 4)])?;
+    ensure!(
+        pooled(node, "registrations")? == 0,
+        "a small message was registered"
+    );
+    a.verify(b)?;
+    wait_until_clean(node)?;
+    let pools = Status::pools(node)?;
+    let registrations = pools.sum("registrations")?;
+    ensure!(
+        registrations > 0 && registrations == pools.sum("invalidations")?,
+        "{pools:?}"
+    );
+    Ok(())
+}
+
+/// a writes with the key of a sink that b has finalized. minilnet checks, when b's net is deleted,
+/// that the sink's bytes have not changed since.
+fn stale_key(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
+    connect(a, b, &format!("mr_policy={policy} fmr_cache=0"))?;
+    let put = [Transfer::new(Op::Put, 8192)];
+    a.transfer(b, &put)?;
+    if policy == "fmr" {
+        wait_until_clean(b)?;
+    }
+
+    a.set_parameter("test_stale_key", 1)?;
+    ensure!(
+        a.host.transfer(&[a.flow(b, &put[0])]).is_err(),
+        "the PUT succeeded"
+    );
+    a.expect_log("a send failed with \"remote access error\"", 1)?;
+    a.set_parameter("test_stale_key", 0)?;
+    a.reconnect(b)?;
+    a.verify(b)
+}
+
+fn flush_trigger(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const TRANSFERS: u32 = 64;
+
+    // Each of the two partitions has half of the trigger.
+    a.up("mr_policy=fmr fmr_cache=0 fmr_flush_trigger=8")?;
+    b.up("mr_policy=fmr fmr_cache=0 fmr_flush_trigger=1000")?;
+    a.ping(b)?;
+    a.exchange(b, &[Transfer::new(Op::Put, 8192).repeat(8, TRANSFERS / 8)])?;
+    for node in [a, b] {
+        wait_until_clean(node)?;
+        let invalidations = pooled(node, "invalidations")?;
+        ensure!(
+            invalidations == u64::from(TRANSFERS),
+            "{invalidations} invalidations"
+        );
+    }
+    let (low, high) = (Status::pools(a)?, Status::pools(b)?);
+    ensure!(
+        (1..=u64::from(TRANSFERS / 4)).contains(&low.sum("triggered_flushes")?),
+        "{low:?}"
+    );
+    ensure!(
+        high.sum("triggered_flushes")? == 0 && high.sum("timed_flushes")? > 0,
+        "{high:?}"
+    );
+    Ok(())
+}
+
+/// The page allocator hands minilnet the same few pages again and again.
+fn cache(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const TRANSFERS: u32 = 256;
+
+    a.up("mr_policy=fmr fmr_cache=1")?;
+    b.up("mr_policy=fmr fmr_cache=0")?;
+    a.ping(b)?;
+    a.exchange(b, &[Transfer::new(Op::Put, 4096).repeat(4, TRANSFERS / 4)])?;
+    for (node, cached) in [(a, true), (b, false)] {
+        let pools = Status::pools(node)?;
+        let hits = pools.sum("cache_hits")?;
+        ensure!(
+            (hits > 0) == cached && hits + pools.sum("registrations")? == u64::from(TRANSFERS),
+            "{pools:?}"
+        );
+    }
+    Ok(())
+}
+
+/// A connection that closes under load has dirty regions, which are never invalidated.
+fn close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "mr_policy=fmr fmr_cache=0")?;
+    // A flush may come just before a close, so this takes some tries.
+    b.guest.wait_until("a close destroyed dirty regions", || {
+        a.transfer(b, &[Transfer::new(Op::Put, 8192).repeat(4, 2)])?;
+        b.disconnect(a)?;
+        a.wait_for_connections(b, 0)?;
+        wait_until_clean(b)?;
+        Ok(pooled(b, "invalidations")? < pooled(b, "registrations")?)
+    })?;
+    a.ping(b)?;
+    a.verify(b)
+}
+
+fn fmr_under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    transfer::both_ways_with(a, b, "mr_policy=fmr fmr_flush_trigger=8")?;
+    let node = rust_first(a, b).0;
+    wait_until_clean(node)?;
+    ensure!(
+        pooled(node, "triggered_flushes")? > 0,
+        "nothing was flushed"
+    );
+    Ok(())
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs that shrink to fit a device.
+
+use super::{rust_first, Scenario, Scope};
+use crate::host::{Op, Transfer};
+use crate::node::Node;
+use crate::wire::Message;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("shrink-connecting", Scope::Rust, |a, b| {
+        one_side(a, b, true)
+    })
+    .with_hooks(),
+    Scenario::new("shrink-accepting", Scope::Rust, |a, b| {
+        one_side(a, b, false)
+    })
+    .with_hooks(),
+    Scenario::new("shrink-both", Scope::OneNode, both_sides).with_hooks(),
+    Scenario::new("shrink-to-nothing", Scope::Rust, nothing_fits).with_hooks(),
+];
+
+/// The work requests of the smallest queue pair of a depth.
+const fn room_for(depth: u32) -> u32 {
+    4 * depth + 7
+}
+
+fn up_with_room(node: &Node<'_>, requests: u32) -> Result<()> {
+    node.up(&format!("peer_credits=32 test_qp_limit={requests}"))
+}
+
+/// Has `from` connect twice, checks the depth on the wire, and fills it both ways.
+fn connect_at_depth(from: &Node<'_>, to: &Node<'_>, depth: u16) -> Result<()> {
+    for again in [false, true] {
+        if again {
+            from.disconnect(to)?;
+            to.wait_for_connections(from, 0)?;
+        }
+        let seen = from
+            .guest
+            .record(|| from.without_errors(to, || from.ping(to)))?;
+        let depths: Vec<_> = seen.iter().filter_map(Message::granted_depth).collect();
+        ensure!(
+            !depths.is_empty() && depths.iter().all(|&granted| granted == depth),
+            "depths {depths:?} were granted"
+        );
+    }
+    let load = [Op::Put, Op::Get]
+        .map(|op| [1024, 65536].map(|size| Transfer::new(op, size).repeat(32, 1)));
+    from.exchange(to, load.as_flattened())
+}
+
+fn expect_lowered(node: &Node<'_>, from: u16, to: u16) -> Result<()> {
+    node.expect_log("queue depth for", 1)?;
+    node.expect_log(
+        &format!(
+            "lowered from {from} to {to}: rxe0 port 1 refused a larger queue pair (error -12)"
+        ),
+        1,
+    )
+}
+
+fn one_side(a: &Node<'_>, b: &Node<'_>, connecting: bool) -> Result<()> {
+    let (limited, peer) = rust_first(a, b);
+    up_with_room(limited, room_for(16))?;
+    peer.up("peer_credits=32")?;
+    if connecting {
+        connect_at_depth(limited, peer, 16)?;
+    } else {
+        connect_at_depth(peer, limited, 16)?;
+    }
+    expect_lowered(limited, 32, 16)
+}
+
+fn both_sides(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    up_with_room(a, room_for(16))?;
+    up_with_room(b, room_for(3))?;
+    connect_at_depth(a, b, 3)?;
+    expect_lowered(a, 32, 16)?;
+    expect_lowered(b, 16, 3)
+}
+
+fn nothing_fits(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const WHY: &str = "the device refuses a queue pair even of depth 3 (error -12)";
+
+    let (limited, peer) = rust_first(a, b);
+    up_with_room(limited, room_for(3) - 1)?;
+    peer.up("")?;
+    ensure!(
+        !limited.reaches(peer.nid())? && !peer.reaches(limited.nid())?,
+        "they connected"
+    );
+    let log = limited.rust_log()?;
+    for start in ["cannot connect to", "cannot accept"] {
+        let said = log
+            .iter()
+            .any(|line| line.contains(start) && line.contains(WHY));
+        ensure!(said, "no line with {start:?} gives the cause: {log:#?}");
+    }
+
+    limited.set_parameter("test_qp_limit", 0)?;
+    limited.reconnect(peer)?;
+    peer.reconnect(limited)
+}
