@@ -152,7 +152,7 @@ impl<'a> Node<'a> {
     pub fn crash(&self) -> Result<()> {
         self.nets.take();
         self.loaded.take();
-        self.guest.reset()?;
+        self.guest.power_cycle()?;
         self.host.load(self.guest)
     }
 

@@ -62,10 +62,11 @@ pub fn run(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// Copies between the terminal and the current guest until a shell exits.
 fn forward(mut guests: [&Guest; 2]) -> Result<()> {
+    let mut terminals = [guests[0].terminal()?, guests[1].terminal()?];
     let (keyboard, mut screen) = (stdin(), stdout());
     let mut buffer = [0; 4096];
     loop {
-        let mut terminal = guests[0].terminal();
+        let mut terminal = &terminals[0];
         let mut ready = [
             PollFd::new(&keyboard, PollFlags::IN),
             PollFd::new(terminal, PollFlags::IN),
@@ -88,9 +89,10 @@ fn forward(mut guests: [&Guest; 2]) -> Result<()> {
             for &key in &buffer[..count] {
                 if key == SWITCH {
                     guests.swap(0, 1);
+                    terminals.swap(0, 1);
                     write!(screen, "\r\n[guest {}]\r\n", guests[0].name)?;
                 } else {
-                    guests[0].terminal().write_all(&[key])?;
+                    terminals[0].write_all(&[key])?;
                 }
             }
         }

@@ -46,7 +46,8 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn create(path: &Path) -> Result<Self> {
+        File::create(path)?;
         Ok(Self {
             file: BufReader::new(File::open(path)?),
             partial: Vec::new(),

@@ -101,7 +101,8 @@ pub struct Guest {
     pub address: Ipv4Addr,
     pub console_path: PathBuf,
     qemu: RefCell<Qemu>,
-    ports: Ports,
+    ports: RefCell<Ports>,
+    wire: UnixStream,
     console: RefCell<Console>,
     serial: Cell<u32>,
 }
@@ -111,15 +112,17 @@ impl Guest {
     pub fn start(spec: &Spec, index: u8, wire: UnixStream, logs: &Path) -> Result<Self> {
         let name = char::from(b'a' + index);
         let console_path = logs.join(format!("{name}.log"));
-        let (qemu, ports) = Qemu::start(spec, index + 1, wire, &console_path)?;
-        ports.commands.set_read_timeout(Some(POLL))?;
+        let address = Ipv4Addr::new(10, 0, 0, index + 1);
+        let console = Console::create(&console_path)?;
+        let (qemu, ports) = Qemu::start(spec, address, &wire, &console_path)?;
         Ok(Self {
             spec: spec.clone(),
             name,
-            address: Ipv4Addr::new(10, 0, 0, index + 1),
+            address,
             qemu: RefCell::new(qemu),
-            ports,
-            console: RefCell::new(Console::open(&console_path)?),
+            ports: RefCell::new(ports),
+            wire,
+            console: RefCell::new(console),
             console_path,
             serial: Cell::new(0),
         })
@@ -133,10 +136,13 @@ impl Guest {
         self.run(&format!("hostname {}", self.name)).map(drop)
     }
 
-    /// Restarts the guest without warning, as far as a working RDMA device.
-    pub fn reset(&self) -> Result<()> {
+    /// Cuts the power and boots again, as far as a working RDMA device.
+    pub fn power_cycle(&self) -> Result<()> {
         self.log()?;
-        self.qemu.borrow_mut().reset()?;
+        self.qemu.borrow_mut().kill();
+        let (qemu, ports) = Qemu::start(&self.spec, self.address, &self.wire, &self.console_path)?;
+        self.qemu.replace(qemu);
+        self.ports.replace(ports);
         self.wait_for_boot(self.limit())?;
         self.start_rdma()
     }
@@ -224,8 +230,8 @@ impl Guest {
     }
 
     /// The host's end of the guest's `/dev/hvc0`.
-    pub fn terminal(&self) -> &UnixStream {
-        &self.ports.terminal
+    pub fn terminal(&self) -> Result<UnixStream> {
+        Ok(self.ports.borrow().terminal.try_clone()?)
     }
 
     /// Logs a line and waits for the console, which may lag, to show it.
@@ -257,7 +263,10 @@ impl Guest {
     fn exchange(&self, line: &str) -> Result<Output> {
         let start = Instant::now();
         let request = format!("{line}\necho {}$?\n", quote(END));
-        (&self.ports.commands).write_all(request.as_bytes())?;
+        self.ports
+            .borrow_mut()
+            .commands
+            .write_all(request.as_bytes())?;
         let answer = self.read_until(self.limit(), |text| {
             text.contains(END) && text.ends_with('\n')
         })?;
@@ -276,7 +285,7 @@ impl Guest {
         let mut text = String::new();
         let mut buffer = [0; 4096];
         while !complete(&text) {
-            let read = (&self.ports.commands).read(&mut buffer);
+            let read = self.ports.borrow_mut().commands.read(&mut buffer);
             self.console.borrow_mut().check()?;
             match read {
                 Ok(0) => bail!("the guest stopped"),

@@ -5,13 +5,14 @@
 //! Every connection to it is an inherited socket pair, so nothing listens on the host and nothing
 //! is left to clean up.
 
-use super::{Arch, Spec};
+use super::{Arch, Spec, POLL};
 use anyhow::{bail, Context, Result};
 use rustix::io::{fcntl_setfd, Errno, FdFlags};
 use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};
 use serde_json::{json, Value};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::path::Path;
@@ -39,8 +40,14 @@ pub struct Ports {
 }
 
 impl Qemu {
-    /// Starts a guest whose network card is on `wire` and whose console goes to the file `console`.
-    pub fn start(spec: &Spec, mac: u8, wire: UnixStream, console: &Path) -> Result<(Self, Ports)> {
+    /// Starts a guest whose network card is on `wire` and whose console is added to the file `console`.
+    pub fn start(
+        spec: &Spec,
+        address: Ipv4Addr,
+        wire: &UnixStream,
+        console: &Path,
+    ) -> Result<(Self, Ports)> {
+        let (wire, mac) = (wire.try_clone()?, address.octets()[3]);
         let (commands, commands_end) = UnixStream::pair()?;
         let (terminal, terminal_end) = UnixStream::pair()?;
         let (monitor, monitor_end) = UnixStream::pair()?;
@@ -81,7 +88,10 @@ impl Qemu {
             &format!("virtio-net-pci,netdev=wire,romfile=,mac=52:54:00:00:00:{mac:02x}"),
         );
 
-        let log = File::create(console).with_context(|| format!("create {}", console.display()))?;
+        let log = File::options()
+            .append(true)
+            .open(console)
+            .with_context(|| format!("open {}", console.display()))?;
         command
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -102,6 +112,7 @@ impl Qemu {
         // SAFETY: `prepare` only makes system calls; it neither allocates nor takes a lock.
         unsafe { command.pre_exec(prepare) };
 
+        commands.set_read_timeout(Some(POLL))?;
         monitor.set_read_timeout(Some(Duration::from_secs(60)))?;
         let child = command
             .spawn()
@@ -127,8 +138,10 @@ impl Qemu {
         self.execute("object-del", json!({"id": "dump"}))
     }
 
-    pub fn reset(&mut self) -> Result<()> {
-        self.execute("system_reset", json!({}))
+    pub fn kill(&mut self) {
+        // These fail only if it is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 
     /// Presses SysRq-W, which lists the blocked tasks on the console.
@@ -155,9 +168,7 @@ impl Qemu {
 
 impl Drop for Qemu {
     fn drop(&mut self) {
-        // These fail only if it is already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }
 

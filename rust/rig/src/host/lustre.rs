@@ -97,6 +97,8 @@ impl Host for Lustre<'_> {
         let insmod = |module, parameters| guest.insmod(&self.tree.join(module), parameters);
         insmod("lnet/libcfs/libcfs.ko", "libcfs_console_ratelimit=0")?;
         insmod("lnet/lnet/lnet.ko", "")?;
+        // The C driver says why a connection failed only at this level.
+        guest.run("lctl set_param printk=+neterror")?;
         guest.run("lnetctl lnet configure")?;
         insmod(
             "lnet/selftest/lnet_selftest.ko",

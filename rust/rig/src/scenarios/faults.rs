@@ -4,6 +4,7 @@
 
 use super::{connect, Scenario, Scope};
 use crate::node::Node;
+use crate::pairing::Driver;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -28,6 +29,17 @@ fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;
     a.reconnect(b)?;
     b.reconnect(a)?;
+
+    // The C driver loses a healthy connection about 512 sends after one closed under load, when its
+    // pool has come round to the regions that were in flight. A new NI has a new pool.
+    for (node, peer) in [(a, b), (b, a)] {
+        if node.driver == Driver::C {
+            node.net_del(0)?;
+            peer.wait_for_connections(node, 0)?;
+            node.net_add(0)?;
+            node.reconnect(peer)?;
+        }
+    }
     a.verify(b)
 }
 
