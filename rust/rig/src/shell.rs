@@ -42,8 +42,9 @@ pub fn run(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         let (guest, rows, columns) = (node.guest, size.ws_row, size.ws_col);
         guest.run(&format!(
             "cd /run; export HOME=/run TERM=vt100 PS1='{}# '
-            (stty rows {rows} cols {columns}; setsid sh -c 'exec sh -i <>/dev/hvc0 >&0 2>&0' || :
-            printf '\\{GOODBYE:o}') <>/dev/hvc0 >&0 2>&0 &",
+            (stty rows {rows} cols {columns} </dev/hvc0 || :
+            setsid sh -c 'exec sh -i <>/dev/hvc0 >&0 2>&0' || :
+            printf '\\{GOODBYE:o}' >/dev/hvc0) 3<>/dev/hvc0 >/dev/null 2>&1 &",
             guest.name
         ))?;
         println!(

@@ -84,7 +84,25 @@ impl Console {
 
 #[cfg(test)]
 mod tests {
-    use super::is_report;
+    use super::{is_report, Console};
+    use std::io::Write;
+    use std::{env, fs, process};
+
+    #[test]
+    fn a_report_fails_every_later_check_even_if_it_comes_in_pieces() -> anyhow::Result<()> {
+        let path = env::temp_dir().join(format!("rig-console-{}", process::id()));
+        let mut console = Console::create(&path)?;
+        let mut serial = fs::File::options().append(true).open(&path)?;
+        fs::remove_file(path)?;
+
+        serial.write_all(b"[ 1.0] rdma_rxe: loaded\r\n[ 2.0] WARN")?;
+        console.check()?;
+        serial.write_all(b"ING: mm/slub.c:1 at f+0x10/0x20\r\n")?;
+        assert!(console.check().is_err());
+        console.forget();
+        assert!(console.check().is_err());
+        Ok(())
+    }
 
     #[test]
     fn reports_are_told_from_ordinary_errors() {
