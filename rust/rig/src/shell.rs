@@ -42,8 +42,9 @@ pub fn run(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         let (guest, rows, columns) = (node.guest, size.ws_row, size.ws_col);
         guest.run(&format!(
             "cd /run; export HOME=/run TERM=vt100 PS1='{}# '
-            (stty rows {rows} cols {columns}; setsid sh -c 'exec sh -i <>/dev/hvc0 >&0 2>&0' || :
-            printf '\\{GOODBYE:o}') <>/dev/hvc0 >&0 2>&0 &",
+            (stty rows {rows} cols {columns} </dev/hvc0 || :
+            setsid sh -c 'exec sh -i <>/dev/hvc0 >&0 2>&0' || :
+            printf '\\{GOODBYE:o}' >/dev/hvc0) 3<>/dev/hvc0 >/dev/null 2>&1 &",
             guest.name
         ))?;
         println!(
@@ -62,10 +63,11 @@ pub fn run(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// Copies between the terminal and the current guest until a shell exits.
 fn forward(mut guests: [&Guest; 2]) -> Result<()> {
+    let mut terminals = [guests[0].terminal()?, guests[1].terminal()?];
     let (keyboard, mut screen) = (stdin(), stdout());
     let mut buffer = [0; 4096];
     loop {
-        let mut terminal = guests[0].terminal();
+        let mut terminal = &terminals[0];
         let mut ready = [
             PollFd::new(&keyboard, PollFlags::IN),
             PollFd::new(terminal, PollFlags::IN),
@@ -88,9 +90,10 @@ fn forward(mut guests: [&Guest; 2]) -> Result<()> {
             for &key in &buffer[..count] {
                 if key == SWITCH {
                     guests.swap(0, 1);
+                    terminals.swap(0, 1);
                     write!(screen, "\r\n[guest {}]\r\n", guests[0].name)?;
                 } else {
-                    guests[0].terminal().write_all(&[key])?;
+                    terminals[0].write_all(&[key])?;
                 }
             }
         }
