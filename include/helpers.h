@@ -47,6 +47,7 @@ bool helper_ib_device_try_get(struct ib_device *device);
 bool helper_rdma_protocol_iwarp(const struct ib_device *device, u32 port);
 bool helper_rdma_protocol_roce(const struct ib_device *device, u32 port);
 size_t helper_rdma_max_mad_size(const struct ib_device *device, u32 port);
+enum rdma_driver_id helper_ib_driver_id(const struct ib_device *device);
 int helper_ibdev_to_node(struct ib_device *device);
 /* Whether mappings may go through swiotlb, which moves their page offsets. */
 bool helper_ib_dma_bounces(struct ib_device *device);

@@ -23,6 +23,11 @@ size_t helper_rdma_max_mad_size(const struct ib_device *device, u32 port)
 	return rdma_max_mad_size(device, port);
 }
 
+enum rdma_driver_id helper_ib_driver_id(const struct ib_device *device)
+{
+	return device->ops.driver_id;
+}
+
 int helper_ibdev_to_node(struct ib_device *device)
 {
 	return ibdev_to_node(device);

@@ -51,6 +51,8 @@ pub(crate) struct Capabilities {
     pub(crate) gap_registration: bool,
     /// Whether a mapping keeps each fragment's offset in its page. swiotlb does not.
     pub(crate) keeps_offsets: bool,
+    /// Whether a retransmission runs the registrations that were queued behind it again.
+    pub(crate) replays_registrations: bool,
     /// A bit for each page size that a region may have.
     pub(crate) page_sizes: u64,
     /// Pages in one region.

@@ -58,6 +58,9 @@ impl Device {
             transport: Transport::of(iwarp, roce, mad_size),
             mad_size,
             // SAFETY: The device is registered.
+            replays_registrations: unsafe { bindings::helper_ib_driver_id(raw) }
+                == bindings::RDMA_DRIVER_RXE,
+            // SAFETY: The device is registered.
             keeps_offsets: !unsafe { bindings::helper_ib_dma_bounces(raw) },
             node,
             gap_registration: attr.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,

@@ -47,6 +47,7 @@ const MLX4: Capabilities = Capabilities {
     fast_registration: true,
     gap_registration: false,
     keeps_offsets: true,
+    replays_registrations: false,
     // Assumed.
     page_sizes: 0xffff_fe00,
     // `MLX4_MAX_FAST_REG_PAGES`.

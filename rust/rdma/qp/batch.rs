@@ -65,13 +65,13 @@ impl Batch {
         self.width
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.requests.len() >= REQUESTS
+    pub(super) fn has_room(&self, requests: usize) -> bool {
+        self.requests.len().saturating_add(requests) <= REQUESTS
     }
 
     /// Whether the next request can take another entry.
     pub(super) fn can_gather(&self) -> bool {
-        !self.is_full() && (self.open as usize) < self.width
+        self.has_room(1) && (self.open as usize) < self.width
     }
 
     /// Adds an entry to the next request, if [`Batch::can_gather`].

@@ -78,7 +78,7 @@ impl<P, T> QueuePair<P, T> {
         if self.dirty.flushing.len() == self.dirty.flushing.capacity() {
             return Ok(false);
         }
-        self.make_room()?;
+        self.make_room(1)?;
         let Some(region) = self.dirty.valid.first() else {
             return Ok(false);
         };

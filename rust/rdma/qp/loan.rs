@@ -116,8 +116,13 @@ impl<P, T> QueuePair<P, T> {
         place: u16,
         mut region: Region,
     ) -> Result<RemoteRange, (Error, Region)> {
+        // rxe runs a registration again when it retransmits an earlier request, which fails the
+        // queue pair. An invalidation waits for all earlier requests, and one of a dead key does
+        // nothing else.
+        let fenced = self.domain.capabilities().replays_registrations && !self.sends.is_empty();
+        let (_, _, dead_key) = region.address_and_keys();
         let mut queue = || {
-            self.make_room()?;
+            self.make_room(if fenced { 2 } else { 1 })?;
             let loan = self.loans.get(place)?;
             if loan.registration.is_some() || !Arc::ptr_eq(region.domain(), &self.domain) {
                 return Err(EINVAL);
@@ -130,6 +135,10 @@ impl<P, T> QueuePair<P, T> {
                 }
                 _ => 0,
             };
+            if fenced {
+                self.sends
+                    .push(Request::Invalidate { key: dead_key }, None, false)?;
+            }
             let request = Request::Register {
                 region: region.as_raw(),
                 key,
@@ -158,7 +167,7 @@ impl<P, T> QueuePair<P, T> {
     /// Writes a loan's next bytes to the start of `target`, as many as one request can carry, and
     /// says how many.
     pub(crate) fn write(&mut self, place: u16, target: RemoteRange) -> Result<u32> {
-        self.make_room()?;
+        self.make_room(1)?;
         let loan = self.loans.get(place)?;
         let wanted = target
             .len
@@ -202,7 +211,7 @@ impl<P, T> QueuePair<P, T> {
 
     /// Invalidates a loan's region in one slot. No WRITE from it may be outstanding.
     pub(crate) fn invalidate(&mut self, place: u16, tag: T) -> Result {
-        self.make_room()?;
+        self.make_room(1)?;
         let loan = self.loans.get(place)?;
         let Some(
             registration @ Registration {

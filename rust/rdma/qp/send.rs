@@ -190,6 +190,11 @@ impl<T> Sends<T> {
         end <= self.completed
     }
 
+    /// Whether every request that was made has completed.
+    pub(super) fn is_empty(&self) -> bool {
+        self.completed == self.queued
+    }
+
     /// Whether the device has no request.
     pub(super) fn is_idle(&self) -> bool {
         self.completed == self.posted
@@ -209,7 +214,12 @@ impl<T> Drop for Sends<T> {
 impl<P, T> QueuePair<P, T> {
     /// The requests that may still be made, even if all are sends of small messages.
     pub(crate) fn free_slots(&self) -> u32 {
-        self.sends.free_slots().min(self.sends.small.len()) as u32
+        // Whichever of them is a registration may need a fence.
+        let fence = self.domain.capabilities().replays_registrations.into();
+        self.sends
+            .free_slots()
+            .saturating_sub(fence)
+            .min(self.sends.small.len()) as u32
     }
 
     /// Whether there is a buffer for sending `size` bytes.
@@ -222,12 +232,14 @@ impl<P, T> QueuePair<P, T> {
         self.sends.batch.width() as u32
     }
 
-    /// Makes sure that the send queue and the batch can take one more request.
-    pub(super) fn make_room(&mut self) -> Result {
-        if self.halted.is_some() || self.sends.batch.is_full() {
+    /// Makes sure that the send queue and the batch can take more `requests`.
+    pub(super) fn make_room(&mut self, requests: usize) -> Result {
+        if self.halted.is_some() || !self.sends.batch.has_room(requests) {
             self.flush()?;
         }
-        (self.sends.free_slots() > 0).then_some(()).ok_or(ENOSPC)
+        (self.sends.free_slots() >= requests)
+            .then_some(())
+            .ok_or(ENOSPC)
     }
 
     /// Sends the `size` bytes that `fill` writes.
@@ -240,7 +252,7 @@ impl<P, T> QueuePair<P, T> {
         prompt: bool,
         fill: impl FnOnce(&mut [u8]) -> Result,
     ) -> Result {
-        self.make_room()?;
+        self.make_room(1)?;
         let inline = size <= self.sends.inline;
         let shelf = self.sends.shelf(size);
         let buffer = shelf.last_mut().ok_or(ENOSPC)?;

@@ -29,6 +29,7 @@ const RXE: Capabilities = Capabilities {
     fast_registration: true,
     gap_registration: false,
     keeps_offsets: true,
+    replays_registrations: false,
     page_sizes: 0xffff_f000,
     region_pages: 512,
     requests: 1 << 20,

@@ -13,16 +13,21 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("as-mlx4", Scope::Minilnet, |a, b| {
         profile(a, b, "mlx4", 1, ("max_region_pages", 511))
     })
-    .with_hooks(),
+    .with_hooks()
+    .rxe_only(),
     Scenario::new("as-mlx5", Scope::Minilnet, |a, b| {
         profile(a, b, "mlx5", 2, ("max_sge", 30))
     })
-    .with_hooks(),
+    .with_hooks()
+    .rxe_only(),
     Scenario::new("as-hfi1", Scope::Minilnet, |a, b| {
         profile(a, b, "hfi1", 2, ("max_wr", 16_383))
     })
-    .with_hooks(),
-    Scenario::new("checked-dma", Scope::Lustre, checked_dma).with_hooks(),
+    .with_hooks()
+    .rxe_only(),
+    Scenario::new("checked-dma", Scope::Lustre, checked_dma)
+        .with_hooks()
+        .rxe_only(),
 ];
 
 /// Two NIs share one answer, and each logs it.

@@ -5,6 +5,7 @@
 use super::{connect, Scenario, Scope};
 use crate::guest::Provider;
 use crate::host::{Minilnet, MIB};
+use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
 use anyhow::{ensure, Result};
@@ -24,6 +25,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ),
     Scenario::new("timeout-silent-peer", Scope::All, silent_peer),
     Scenario::new("timeout-dead-link", Scope::All, dead_link),
+    Scenario::new("packet-loss", Scope::All, packet_loss).rxe_only(),
     Scenario::new("net-del-under-load", Scope::All, net_del_under_load),
 ];
 
@@ -61,6 +63,22 @@ fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.ping(b)?;
     a.wait_for_connections(b, 1)?;
     a.verify(b)
+}
+
+/// Retransmissions fall among registrations, and cost no message.
+fn packet_loss(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    a.guest.impair("loss 2%")?;
+    a.exchange(
+        b,
+        &[Op::Put, Op::Get].map(|op| Transfer::new(op, 8192).repeat(8, 8)),
+    )?;
+    let queue = a.guest.run("/sbin/tc -s qdisc show dev eth0")?;
+    ensure!(
+        queue.contains("(dropped ") && !queue.contains("(dropped 0,"),
+        "nothing was lost: {queue}"
+    );
+    a.guest.repair()
 }
 
 fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

@@ -27,7 +27,7 @@ enum Scope {
     All,
     /// Only minilnet can make its traffic.
     Minilnet,
-    /// It uses fault rules that only Lustre's LNet has.
+    /// It is written for Lustre's LNet.
     Lustre,
     /// It is about one node, so mixing the drivers would show nothing new.
     OneNode,

@@ -17,11 +17,13 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("fastreg-stale-key", Scope::Minilnet, |a, b| {
         stale_key(a, b, "fastreg")
     })
-    .with_hooks(),
+    .with_hooks()
+    .rxe_only(),
     Scenario::new("fmr-stale-key", Scope::Minilnet, |a, b| {
         stale_key(a, b, "fmr")
     })
-    .with_hooks(),
+    .with_hooks()
+    .rxe_only(),
     Scenario::new("fmr-flush-trigger", Scope::Minilnet, flush_trigger),
     Scenario::new("fmr-cache", Scope::Minilnet, cache),
     Scenario::new("fmr-close", Scope::Minilnet, close),

@@ -53,12 +53,8 @@ fn connect_at_depth(from: &Node<'_>, to: &Node<'_>, depth: u16) -> Result<()> {
 
 fn expect_lowered(node: &Node<'_>, from: u16, to: u16) -> Result<()> {
     node.expect_log("queue depth for", 1)?;
-    node.expect_log(
-        &format!(
-            "lowered from {from} to {to}: rxe0 port 1 refused a larger queue pair (error -12)"
-        ),
-        1,
-    )
+    node.expect_log(&format!("lowered from {from} to {to}: "), 1)?;
+    node.expect_log("0 port 1 refused a larger queue pair (error -12)", 1)
 }
 
 fn one_side(a: &Node<'_>, b: &Node<'_>, connecting: bool) -> Result<()> {
