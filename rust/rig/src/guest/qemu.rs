@@ -195,20 +195,21 @@ fn clock_option() -> String {
 
 /// The command for a machine with no devices but its serial console.
 fn machine(spec: &Spec) -> Command {
-    let (program, board, emulated_cpu, image, serial) = match spec.arch {
+    let (program, board, emulated_cpu, image, options) = match spec.arch {
         Arch::X86_64 => (
             "qemu-system-x86_64",
             "pc",
             "qemu64,+rdrand",
             "x86/boot/bzImage",
-            "ttyS0",
+            // Routing interrupts through ACPI takes an emulated debug kernel minutes.
+            "console=ttyS0 pci=noacpi",
         ),
         Arch::Arm64 => (
             "qemu-system-aarch64",
             "virt",
             "cortex-a72",
             "arm64/boot/Image",
-            "ttyAMA0",
+            "console=ttyAMA0",
         ),
     };
     let (accelerator, cpu) = if spec.kvm {
@@ -232,7 +233,7 @@ fn machine(spec: &Spec) -> Command {
         ])
         .args([
             "-append",
-            &format!("console={serial} {KERNEL_OPTIONS} {clock} {INIT}"),
+            &format!("{options} {KERNEL_OPTIONS} {clock} {INIT}"),
         ])
         .arg("-kernel")
         .arg(spec.kernel.join("arch").join(image));
