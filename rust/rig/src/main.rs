@@ -17,7 +17,7 @@ mod wire;
 
 use anyhow::{bail, Context, Result};
 use clap::{Parser, ValueEnum};
-use guest::{Arch, Provider, Spec};
+use guest::{Arch, Provider, Spec, Topology};
 use node::Setup;
 use pairing::Pairing;
 use std::collections::BTreeSet;
@@ -116,6 +116,7 @@ impl Options {
             kernel: self.kernel.clone().context("--kernel is required")?,
             root: PathBuf::from("/"),
             provider: self.provider,
+            topology: Topology::OneRail,
             modules: self.modules.clone().context("--modules is required")?,
             cpus: 1,
             memory: self.memory,
@@ -214,8 +215,10 @@ impl Options {
                 _ => setup.run(&guests, title, body),
             }
         };
-        run(setup.pairing.specs(&self.machines(&logs)?)?)
-            .with_context(|| format!("{title} (console logs: {})", logs.display()))
+        run(setup
+            .pairing
+            .specs(&self.machines(&logs)?, Topology::OneRail)?)
+        .with_context(|| format!("{title} (console logs: {})", logs.display()))
     }
 }
 

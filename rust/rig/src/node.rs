@@ -134,7 +134,13 @@ impl<'a> Node<'a> {
     }
 
     pub fn net_add(&self, net: u32) -> Result<()> {
-        self.host.net_add(self.guest, net, "eth0")?;
+        self.net_add_on(net, "eth0")
+    }
+
+    /// Starts a net on an interface, or adds the interface to it.
+    pub fn net_add_on(&self, net: u32, interface: &str) -> Result<()> {
+        self.host.net_add(self.guest, net, interface)?;
+        self.nets.borrow_mut().retain(|&other| other != net);
         self.nets.borrow_mut().push(net);
         Ok(())
     }

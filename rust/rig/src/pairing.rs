@@ -2,7 +2,7 @@
 
 //! Which LNet, drivers, RDMA provider and architectures the two guests run.
 
-use crate::guest::{Arch, Provider, Spec};
+use crate::guest::{Arch, Provider, Spec, Topology};
 use anyhow::{Context, Result};
 use std::fmt;
 
@@ -74,12 +74,13 @@ impl Pairing {
     }
 
     /// Its guests, given a machine of each architecture.
-    pub fn specs(self, machines: &[Spec]) -> Result<[Spec; 2]> {
+    pub fn specs(self, machines: &[Spec], topology: Topology) -> Result<[Spec; 2]> {
         let spec = |arch| {
             let machine = machines.iter().find(|machine| machine.arch == arch);
             let machine = machine.with_context(|| format!("no kernel was given for {self}"))?;
             anyhow::Ok(Spec {
                 provider: self.provider,
+                topology,
                 ..machine.clone()
             })
         };

@@ -128,7 +128,10 @@ impl Worker<'_> {
     }
 
     fn attempt(&mut self, case: &Case<'_>, logs: &Path) -> Result<()> {
-        let specs = case.setup.pairing.specs(self.machines)?;
+        let specs = case
+            .setup
+            .pairing
+            .specs(self.machines, case.scenario.topology)?;
         self.guests
             .take_if(|guests| guests.iter().map(|guest| &guest.spec).ne(&specs));
         let guests = match &mut self.guests {

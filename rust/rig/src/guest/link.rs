@@ -1,42 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A guest's network card and RDMA device: set-up, faults and observation.
+//! A guest's network cards and RDMA devices: set-up, faults and observation.
 
 use super::{Guest, Provider};
 use crate::wire::{self, Message};
 use anyhow::{Context, Result};
 use std::fs;
+use std::net::Ipv4Addr;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 /// iproute2's tools go by their full paths, as BusyBox has lesser ones of the same names.
 const TC: &str = "/sbin/tc";
-const PORT: &str = "/sys/class/infiniband/*/ports/1";
+const PORT: &str = "/sys/class/infiniband/rxe0/ports/1";
+
+/// A network card. A guest's are `eth0` and so on, and their RDMA devices `rxe0` or `siw0` and so on.
+pub struct Card {
+    pub address: Ipv4Addr,
+    pub wire: UnixStream,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rxe => "rxe",
+            Self::Siw => "siw",
+        }
+    }
+}
 
 impl Guest {
-    /// Configures `eth0` and puts an RDMA device on it.
+    /// Configures each card and puts an RDMA device on it.
     pub fn start_rdma(&self) -> Result<()> {
-        let (kind, modules): (_, &[_]) = match self.spec.provider {
-            Provider::Rxe => (
-                "rxe",
-                &[
-                    "net/ipv4/udp_tunnel.ko",
-                    "net/ipv6/ip6_udp_tunnel.ko",
-                    "drivers/infiniband/sw/rxe/rdma_rxe.ko",
-                ],
-            ),
-            Provider::Siw => ("siw", &["drivers/infiniband/sw/siw/siw.ko"]),
+        let modules: &[_] = match self.spec.provider {
+            Provider::Rxe => &[
+                "net/ipv4/udp_tunnel.ko",
+                "net/ipv6/ip6_udp_tunnel.ko",
+                "drivers/infiniband/sw/rxe/rdma_rxe.ko",
+            ],
+            Provider::Siw => &["drivers/infiniband/sw/siw/siw.ko"],
         };
         for module in modules {
             self.insmod(&self.spec.kernel.join(module), "")?;
         }
+        self.run("ip link set lo up")?;
+        for (index, Card { address, .. }) in self.cards.iter().enumerate() {
+            self.run(&format!(
+                "ip link set eth{index} mtu 9000 up; ip address add {address}/24 dev eth{index}"
+            ))?;
+            self.add_device(index, &format!("eth{index}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn address_of(&self, card: usize) -> Ipv4Addr {
+        self.cards[card].address
+    }
+
+    /// The name of an RDMA device.
+    pub fn device(&self, index: usize) -> String {
+        format!("{}{index}", self.spec.provider.name())
+    }
+
+    pub fn add_device(&self, index: usize, interface: &str) -> Result<()> {
+        let (device, kind) = (self.device(index), self.spec.provider.name());
         self.run(&format!(
-            "ip link set lo up
-            ip link set eth0 mtu 9000 up
-            ip address add {}/24 dev eth0
-            rdma link add {kind}0 type {kind} netdev eth0",
-            self.address
+            "rdma link add {device} type {kind} netdev {interface}"
         ))
         .map(drop)
+    }
+
+    /// Pulls a card's cable, or plugs it in again. The far end keeps its carrier, as behind a switch.
+    pub fn set_link(&self, card: usize, up: bool) -> Result<()> {
+        self.qemu.borrow_mut().set_link(card, up)?;
+        let carrier = format!("/sys/class/net/eth{card}/carrier");
+        self.wait_until("the carrier followed the cable", || {
+            Ok(self.read_number(&carrier)? == u64::from(up))
+        })
     }
 
     /// Applies netem options, such as `delay 100ms`, to what this guest sends.
@@ -98,7 +138,12 @@ impl Guest {
 
     /// Waits until another MiB has crossed the link.
     pub fn wait_for_traffic(&self) -> Result<()> {
-        let bytes = |way| self.read_number(&format!("/sys/class/net/eth0/statistics/{way}_bytes"));
+        self.wait_for_traffic_on(0)
+    }
+
+    pub fn wait_for_traffic_on(&self, card: usize) -> Result<()> {
+        let bytes =
+            |way| self.read_number(&format!("/sys/class/net/eth{card}/statistics/{way}_bytes"));
         let total = || anyhow::Ok(bytes("rx")? + bytes("tx")?);
         let goal = total()? + (1 << 20);
         self.wait_until("data flowed", || Ok(total()? >= goal))

@@ -9,6 +9,7 @@ mod qemu;
 use anyhow::{bail, ensure, Context, Result};
 use clap::ValueEnum;
 use console::Console;
+pub use link::Card;
 use qemu::{Ports, Qemu};
 use std::cell::{Cell, RefCell};
 use std::io::{ErrorKind, Read, Write};
@@ -67,6 +68,14 @@ pub enum Provider {
     Siw,
 }
 
+/// How the guests of a scenario are built and joined.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topology {
+    OneRail,
+    /// `eth1` joins them too, on a wire and subnet of its own.
+    TwoRails,
+}
+
 /// Everything that a guest is made from.
 #[derive(Clone, PartialEq)]
 pub struct Spec {
@@ -76,6 +85,7 @@ pub struct Spec {
     /// The root file system, with BusyBox and iproute2.
     pub root: PathBuf,
     pub provider: Provider,
+    pub topology: Topology,
     /// The directory with this project's module builds.
     pub modules: PathBuf,
     pub cpus: u32,
@@ -105,30 +115,31 @@ pub struct Job<'a> {
 pub struct Guest {
     pub spec: Spec,
     pub name: char,
+    /// That of `eth0`.
     pub address: Ipv4Addr,
     pub console_path: PathBuf,
     qemu: RefCell<Qemu>,
     ports: RefCell<Ports>,
-    wire: UnixStream,
+    cards: Vec<Card>,
     console: RefCell<Console>,
     serial: Cell<u32>,
 }
 
 impl Guest {
-    /// Powers on guest `index` (0 is "a", at 10.0.0.1), with its console in the directory `logs`.
-    pub fn start(spec: &Spec, index: u8, wire: UnixStream, logs: &Path) -> Result<Self> {
+    /// Powers on guest `index` (0 is "a"), with its console in the directory `logs`.
+    pub fn start(spec: &Spec, index: u8, cards: Vec<Card>, logs: &Path) -> Result<Self> {
         let name = char::from(b'a' + index);
         let console_path = logs.join(format!("{name}.log"));
-        let address = Ipv4Addr::new(10, 0, 0, index + 1);
+        let address = cards.first().context("no network card")?.address;
         let console = Console::create(&console_path)?;
-        let (qemu, ports) = Qemu::start(spec, address, &wire, &console_path)?;
+        let (qemu, ports) = Qemu::start(spec, &cards, &console_path)?;
         Ok(Self {
             spec: spec.clone(),
             name,
             address,
             qemu: RefCell::new(qemu),
             ports: RefCell::new(ports),
-            wire,
+            cards,
             console: RefCell::new(console),
             console_path,
             serial: Cell::new(0),
@@ -147,7 +158,7 @@ impl Guest {
     pub fn power_cycle(&self) -> Result<()> {
         self.log()?;
         self.qemu.borrow_mut().kill();
-        let (qemu, ports) = Qemu::start(&self.spec, self.address, &self.wire, &self.console_path)?;
+        let (qemu, ports) = Qemu::start(&self.spec, &self.cards, &self.console_path)?;
         self.qemu.replace(qemu);
         self.ports.replace(ports);
         self.wait_for_boot(self.limit())?;

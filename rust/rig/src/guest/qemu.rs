@@ -5,14 +5,13 @@
 //! Every connection to it is an inherited socket pair, so nothing listens on the host and nothing
 //! is left to clean up.
 
-use super::{Arch, Spec, POLL};
+use super::{Arch, Card, Spec, POLL};
 use anyhow::{bail, Context, Result};
 use rustix::io::{fcntl_setfd, Errno, FdFlags};
 use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};
 use serde_json::{json, Value};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::path::Path;
@@ -40,14 +39,8 @@ pub struct Ports {
 }
 
 impl Qemu {
-    /// Starts a guest whose network card is on `wire` and whose console is added to the file `console`.
-    pub fn start(
-        spec: &Spec,
-        address: Ipv4Addr,
-        wire: &UnixStream,
-        console: &Path,
-    ) -> Result<(Self, Ports)> {
-        let (wire, mac) = (wire.try_clone()?, address.octets()[3]);
+    /// Starts a guest with these network cards, whose console is added to the file `console`.
+    pub fn start(spec: &Spec, cards: &[Card], console: &Path) -> Result<(Self, Ports)> {
         let (commands, commands_end) = UnixStream::pair()?;
         let (terminal, terminal_end) = UnixStream::pair()?;
         let (monitor, monitor_end) = UnixStream::pair()?;
@@ -79,14 +72,21 @@ impl Qemu {
         option("-device", "virtio-serial-pci,max_ports=2");
         option("-device", "virtconsole,chardev=terminal,nr=0");
         option("-device", "virtserialport,chardev=commands,nr=1");
-        option(
-            "-netdev",
-            &format!("stream,id=wire,addr.type=fd,addr.str={}", wire.as_raw_fd()),
-        );
-        option(
-            "-device",
-            &format!("virtio-net-pci,netdev=wire,romfile=,mac=52:54:00:00:00:{mac:02x}"),
-        );
+        let mut inherited = vec![commands_end, terminal_end, monitor_end];
+        for (index, card) in cards.iter().enumerate() {
+            let wire = card.wire.try_clone()?;
+            let (fd, [.., subnet, host]) = (wire.as_raw_fd(), card.address.octets());
+            let mac = format!("52:54:00:00:{subnet:02x}:{host:02x}");
+            option(
+                "-netdev",
+                &format!("stream,id=wire{index},addr.type=fd,addr.str={fd}"),
+            );
+            option(
+                "-device",
+                &format!("virtio-net-pci,id=eth{index},netdev=wire{index},romfile=,mac={mac}"),
+            );
+            inherited.push(wire);
+        }
 
         let log = File::options()
             .append(true)
@@ -97,7 +97,6 @@ impl Qemu {
             .stdout(log.try_clone()?)
             .stderr(log);
 
-        let inherited = [commands_end, terminal_end, monitor_end, wire];
         let parent = getpid();
         let prepare = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -128,14 +127,19 @@ impl Qemu {
         Ok((qemu, Ports { commands, terminal }))
     }
 
-    /// Starts writing the packets that the guest sends and receives to a pcap file.
+    /// Starts writing the packets that `eth0` sends and receives to a pcap file.
     pub fn start_dump(&mut self, file: &Path) -> Result<()> {
-        let dump = json!({"qom-type": "filter-dump", "id": "dump", "netdev": "wire", "file": file});
+        let dump =
+            json!({"qom-type": "filter-dump", "id": "dump", "netdev": "wire0", "file": file});
         self.execute("object-add", dump)
     }
 
     pub fn stop_dump(&mut self) -> Result<()> {
         self.execute("object-del", json!({"id": "dump"}))
+    }
+
+    pub fn set_link(&mut self, card: usize, up: bool) -> Result<()> {
+        self.execute("set_link", json!({"name": format!("eth{card}"), "up": up}))
     }
 
     pub fn kill(&mut self) {

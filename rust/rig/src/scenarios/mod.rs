@@ -12,9 +12,10 @@ mod lifecycle;
 mod page_size;
 mod pools;
 mod queues;
+mod rails;
 mod transfer;
 
-use crate::guest::Provider;
+use crate::guest::{Provider, Topology};
 use crate::node::Node;
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::Result;
@@ -42,6 +43,7 @@ pub struct Scenario {
     pub body: Body,
     /// It needs the Rust driver's test hooks.
     pub hooks: bool,
+    pub topology: Topology,
     scope: Scope,
     rxe_only: bool,
 }
@@ -52,6 +54,7 @@ impl Scenario {
             name,
             body,
             hooks: false,
+            topology: Topology::OneRail,
             scope,
             rxe_only: false,
         }
@@ -60,6 +63,14 @@ impl Scenario {
     const fn with_hooks(self) -> Self {
         Self {
             hooks: true,
+            ..self
+        }
+    }
+
+    /// Gives both guests `eth1` in 10.0.1.0/24, with an RDMA device of its own.
+    const fn with_two_rails(self) -> Self {
+        Self {
+            topology: Topology::TwoRails,
             ..self
         }
     }
@@ -90,9 +101,9 @@ impl Scenario {
     }
 }
 
-/// The scenarios that a pairing runs.
+/// The scenarios that a pairing runs. Those of one topology come together, as another takes new guests.
 pub fn of(pairing: Pairing) -> impl Iterator<Item = &'static Scenario> {
-    let chosen: Vec<_> = if pairing.mixes_pages() {
+    let mut chosen: Vec<_> = if pairing.mixes_pages() {
         [transfer::SCENARIOS, page_size::SCENARIOS]
             .into_iter()
             .flatten()
@@ -100,6 +111,7 @@ pub fn of(pairing: Pairing) -> impl Iterator<Item = &'static Scenario> {
     } else {
         all().collect()
     };
+    chosen.sort_by_key(|scenario| scenario.topology);
     chosen
         .into_iter()
         .filter(move |scenario| scenario.suits(pairing))
@@ -118,6 +130,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         pools::SCENARIOS,
         fragments::SCENARIOS,
         queues::SCENARIOS,
+        rails::SCENARIOS,
     ]
     .into_iter()
     .flatten()
