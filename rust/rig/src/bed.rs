@@ -21,24 +21,48 @@ fn wire(subnet: u8, guests: [u8; 2]) -> Result<[Card; 2]> {
     )
 }
 
-/// Boots both guests as far as a working RDMA device, with their consoles in the directory `logs`.
-pub fn boot(specs: &[Spec; 2], logs: &Path) -> Result<[Guest; 2]> {
-    fs::create_dir_all(logs)?;
-    let [mut left, mut right] = wire(0, [0, 1])?.map(|card| vec![card]);
-    if specs[0].topology == Topology::TwoRails {
-        let [a, b] = wire(1, [0, 1])?;
-        left.push(a);
-        right.push(b);
+pub struct Bed {
+    /// Guests a and b.
+    pub ends: [Guest; 2],
+    pub router: Option<Guest>,
+}
+
+impl Bed {
+    pub fn guests(&self) -> impl Iterator<Item = &Guest> {
+        self.ends.iter().chain(&self.router)
     }
-    let guests = [
-        Guest::start(&specs[0], 0, left, logs)?,
-        Guest::start(&specs[1], 1, right, logs)?,
-    ];
-    for guest in &guests {
+}
+
+/// Boots the guests as far as working RDMA devices, with their consoles in the directory `logs`.
+pub fn boot(specs: &[Spec; 2], logs: &Path) -> Result<Bed> {
+    fs::create_dir_all(logs)?;
+    let wires: &[_] = match specs[0].topology {
+        Topology::OneRail | Topology::Partitions => &[[0, 1]],
+        Topology::TwoRails => &[[0, 1], [0, 1]],
+        Topology::Routed => &[[0, 2], [1, 2]],
+    };
+    let mut cards: [Vec<Card>; 3] = Default::default();
+    for (subnet, &guests) in (0..).zip(wires) {
+        for (index, card) in guests.into_iter().zip(wire(subnet, guests)?) {
+            cards[usize::from(index)].push(card);
+        }
+    }
+
+    let [a, b, c] = cards;
+    let bed = Bed {
+        ends: [
+            Guest::start(&specs[0], 0, a, logs)?,
+            Guest::start(&specs[1], 1, b, logs)?,
+        ],
+        router: (!c.is_empty())
+            .then(|| Guest::start(&specs[0], 2, c, logs))
+            .transpose()?,
+    };
+    for guest in bed.guests() {
         guest.wait_for_boot(guest.limit())?;
         guest.start_rdma()?;
     }
-    Ok(guests)
+    Ok(bed)
 }
 
 /// Whether the guest boots under KVM. A nested KVM may open and yet not run one.

@@ -200,6 +200,7 @@ impl Options {
         let setup = Setup {
             pairing: pairing.on(self.provider),
             hooks: false,
+            router: None,
             lustre: self.lustre.as_deref(),
         };
         if self.print_builds {

@@ -2,6 +2,7 @@
 
 //! A guest with an LNet and a driver: what a scenario is written against.
 
+use crate::bed::Bed;
 use crate::guest::{run_together, Guest};
 use crate::host::{Flow, Host, Lustre, Minilnet, Nid, Op, Transfer};
 use crate::pairing::{Driver, Lnet, Pairing};
@@ -20,6 +21,7 @@ pub struct Node<'a> {
     pub guest: &'a Guest,
     pub host: &'a dyn Host,
     pub driver: Driver,
+    router: Option<&'a Node<'a>>,
     module: PathBuf,
     /// Parameters for every load of the Rust driver.
     preset: RefCell<String>,
@@ -33,6 +35,8 @@ pub struct Setup<'a> {
     pub pairing: Pairing,
     /// Use the Rust driver's build with test hooks.
     pub hooks: bool,
+    /// The driver of guest c, if there is one.
+    pub router: Option<Driver>,
     pub lustre: Option<&'a Path>,
 }
 
@@ -42,19 +46,23 @@ impl Setup<'_> {
     /// After an error the guests are in no known state.
     pub fn run(
         self,
-        guests: &[Guest; 2],
+        bed: &Bed,
         title: &str,
         body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<()>,
     ) -> Result<()> {
-        let result = self.run_without_teardown(guests, title, |a, b| {
-            let resources = [a.guest.rdma_resources()?, b.guest.rdma_resources()?];
+        let result = self.run_without_teardown(bed, title, |a, b| {
+            let resources = bed.guests().map(Guest::rdma_resources);
+            let resources = resources.collect::<Result<Vec<_>>>()?;
             body(a, b)?;
             a.down_with(b)?;
-            a.finish(&resources[0])?;
-            b.finish(&resources[1])
+            a.router.map_or(Ok(()), Node::down)?;
+            let nodes = [a, b].into_iter().chain(a.router);
+            nodes
+                .zip(resources)
+                .try_for_each(|(node, resources)| node.finish(&resources))
         });
         if result.is_err() {
-            guests.iter().for_each(Guest::show_blocked_tasks);
+            bed.guests().for_each(Guest::show_blocked_tasks);
             // That, and the rest of any kernel report, is still on its way to the console.
             sleep(Duration::from_secs(1));
         }
@@ -63,19 +71,20 @@ impl Setup<'_> {
 
     pub fn run_without_teardown(
         self,
-        guests: &[Guest; 2],
+        bed: &Bed,
         title: &str,
         body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<()>,
     ) -> Result<()> {
         let build = self.pairing.build(self.hooks).unwrap_or_default();
         let tree = || self.lustre.context("this needs Lustre: set LUSTRE");
         let host: Box<dyn Host> = match self.pairing.lnet {
-            Lnet::Mini => Box::new(Minilnet::new(guests, build)),
-            Lnet::Real => Box::new(Lustre::new(guests, tree()?)),
+            Lnet::Mini => Box::new(Minilnet::new(&bed.ends, build)),
+            Lnet::Real => Box::new(Lustre::new(&bed.ends, tree()?)),
         };
 
         let mut nodes = Vec::new();
-        for (guest, driver) in guests.iter().zip(self.pairing.drivers) {
+        let drivers = self.pairing.drivers.into_iter().chain(self.router);
+        for (guest, driver) in bed.guests().zip(drivers) {
             let module = match driver {
                 Driver::Rust => guest.spec.modules.join(build).join("ko2iblnd.ko"),
                 Driver::C => Lustre::c_driver(tree()?),
@@ -84,7 +93,12 @@ impl Setup<'_> {
             host.load(guest)?;
             nodes.push(Node::new(guest, &*host, driver, module)?);
         }
-        body(&nodes[0], &nodes[1])
+        let router = nodes.split_off(2).pop();
+        let mut ends = nodes;
+        for node in &mut ends {
+            node.router = router.as_ref();
+        }
+        body(&ends[0], &ends[1])
     }
 }
 
@@ -103,6 +117,7 @@ impl<'a> Node<'a> {
             guest,
             host,
             driver,
+            router: None,
             module,
             preset: RefCell::default(),
             loaded: Cell::new(false),
@@ -112,6 +127,10 @@ impl<'a> Node<'a> {
 
     pub fn nid(&self) -> Nid {
         Nid::of(self.guest)
+    }
+
+    pub fn router(&self) -> Result<&'a Node<'a>> {
+        self.router.context("the scenario asked for no router")
     }
 
     /// Adds module parameters to every later load, if the driver is the Rust one.
@@ -142,6 +161,13 @@ impl<'a> Node<'a> {
         self.host.net_add(self.guest, net, interface)?;
         self.nets.borrow_mut().retain(|&other| other != net);
         self.nets.borrow_mut().push(net);
+        Ok(())
+    }
+
+    /// Starts net 0 in one CPU partition.
+    pub fn net_add_in(&self, cpt: u32) -> Result<()> {
+        self.host.net_add_in(self.guest, cpt)?;
+        self.nets.borrow_mut().push(0);
         Ok(())
     }
 

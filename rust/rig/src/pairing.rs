@@ -29,7 +29,7 @@ pub struct Pairing {
 
 impl Pairing {
     pub const MINILNET: Self = Self::new(Lnet::Mini, Driver::Rust, Driver::Rust);
-    const RUST_RUST: Self = Self::new(Lnet::Real, Driver::Rust, Driver::Rust);
+    pub const RUST_RUST: Self = Self::new(Lnet::Real, Driver::Rust, Driver::Rust);
     pub const RUST_C: Self = Self::new(Lnet::Real, Driver::Rust, Driver::C);
     pub const BASELINE: Self = Self::new(Lnet::Real, Driver::C, Driver::C);
     /// Those with one provider come together, as another takes new guests. The C driver cannot
@@ -84,7 +84,12 @@ impl Pairing {
                 ..machine.clone()
             })
         };
-        Ok([spec(self.arches[0])?, spec(self.arches[1])?])
+        let [mut a, mut b] = [spec(self.arches[0])?, spec(self.arches[1])?];
+        if topology == Topology::Partitions {
+            a.cpus = 4;
+            b.topology = Topology::OneRail;
+        }
+        Ok([a, b])
     }
 
     /// The build of this project's modules that it loads, as `scripts/rig.sh` names them.

@@ -2,8 +2,8 @@
 
 //! Chooses scenarios, shares them among pairs of guests, and counts the results.
 
-use crate::bed;
-use crate::guest::{Guest, Spec};
+use crate::bed::{self, Bed};
+use crate::guest::Spec;
 use crate::node::Setup;
 use crate::pairing::{Lnet, Pairing};
 use crate::scenarios::{self, Scenario};
@@ -43,6 +43,7 @@ pub fn select<'a>(
                 setup: Setup {
                     pairing,
                     hooks: scenario.hooks,
+                    router: scenario.router,
                     lustre,
                 },
                 scenario,
@@ -99,7 +100,7 @@ struct Worker<'a> {
     machines: &'a [Spec],
     logs: &'a Path,
     job: usize,
-    guests: Option<[Guest; 2]>,
+    guests: Option<Bed>,
 }
 
 impl Worker<'_> {
@@ -133,7 +134,7 @@ impl Worker<'_> {
             .pairing
             .specs(self.machines, case.scenario.topology)?;
         self.guests
-            .take_if(|guests| guests.iter().map(|guest| &guest.spec).ne(&specs));
+            .take_if(|guests| guests.ends.iter().map(|guest| &guest.spec).ne(&specs));
         let guests = match &mut self.guests {
             Some(guests) => guests,
             none => none.insert(bed::boot(&specs, logs)?),

@@ -74,6 +74,10 @@ pub enum Topology {
     OneRail,
     /// `eth1` joins them too, on a wire and subnet of its own.
     TwoRails,
+    /// Guest a has 4 CPUs. LNet's partition 0 has the even ones, and partition 1 the odd ones.
+    Partitions,
+    /// Guest c has a on its `eth0`, and b on its `eth1` in 10.0.1.0/24.
+    Routed,
 }
 
 /// Everything that a guest is made from.

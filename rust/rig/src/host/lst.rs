@@ -6,7 +6,7 @@
 //! So the node that sends a flow is the server. Guest a is always the console.
 
 use super::{counter, parse_counters, Flow, Nid, Op};
-use crate::guest::{run_together, Guest};
+use crate::guest::{run_together, Guest, Topology};
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
 use std::thread::sleep;
@@ -23,7 +23,7 @@ pub struct Selftest<'a> {
     loads: RefCell<Vec<String>>,
 }
 
-/// How many PUTs and GETs an NI has sent.
+/// How many PUTs and GETs the NIs of a node have sent.
 #[derive(Debug)]
 struct Sent {
     puts: u64,
@@ -32,16 +32,22 @@ struct Sent {
 
 impl Sent {
     fn read(guest: &Guest) -> Result<Self> {
-        let text = guest.run("lnetctl net show --net o2ib -v 2")?;
-        let (_, rest) = text.split_once("sent_stats").context("no sent_stats")?;
-        let (sent, _) = rest
-            .split_once("received_stats")
-            .context("no received_stats")?;
-        let sent = parse_counters(sent);
-        Ok(Self {
-            puts: counter(&sent, "put")?,
-            gets: counter(&sent, "get")?,
-        })
+        let text = guest.run("lnetctl net show -v 2")?;
+        let mut total = Self { puts: 0, gets: 0 };
+        for ni in text
+            .split(" nid: ")
+            .skip(1)
+            .filter(|ni| !ni.starts_with("0@lo"))
+        {
+            let (_, rest) = ni.split_once("sent_stats").context("no sent_stats")?;
+            let (sent, _) = rest
+                .split_once("received_stats")
+                .context("no received_stats")?;
+            let sent = parse_counters(sent);
+            total.puts += counter(&sent, "put")?;
+            total.gets += counter(&sent, "get")?;
+        }
+        Ok(total)
     }
 }
 
@@ -146,7 +152,11 @@ impl<'a> Selftest<'a> {
         self.set_rpc_timeout(40)?;
         self.lst("lst new_session --timeout 3600 rig")?;
         for guest in self.guests {
-            self.lst(&format!("lst add_group {} {}", guest.name, Nid::of(guest)))?;
+            let nid = match guest.spec.topology {
+                Topology::Routed => guest.run("lctl list_nids")?,
+                _ => Nid::of(guest).to_string(),
+            };
+            self.lst(&format!("lst add_group {} {nid}", guest.name))?;
         }
         Ok(())
     }

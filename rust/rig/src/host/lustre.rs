@@ -4,7 +4,7 @@
 
 use super::lst::Selftest;
 use super::{counter, parse_counters, Counters, Flow, Host, Nid};
-use crate::guest::{host_file, Guest};
+use crate::guest::{host_file, Guest, Topology};
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
 
@@ -71,6 +71,18 @@ impl<'a> Lustre<'a> {
     }
 }
 
+/// LNet's module parameters for a guest's place in its topology.
+fn topology_parameters(guest: &Guest) -> &'static str {
+    match (guest.spec.topology, guest.name) {
+        (Topology::Partitions, _) => r#"'cpu_pattern="0[0,2] 1[1,3]"'"#,
+        // So few that any concurrent traffic has to wait for them.
+        (Topology::Routed, 'c') => {
+            "forwarding=enabled tiny_router_buffers=1 small_router_buffers=1 large_router_buffers=1"
+        }
+        _ => "",
+    }
+}
+
 fn stats(guest: &Guest) -> Result<Counters> {
     Ok(parse_counters(&guest.run("lnetctl stats show")?))
 }
@@ -96,7 +108,7 @@ impl Host for Lustre<'_> {
         guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
         let insmod = |module, parameters| guest.insmod(&self.tree.join(module), parameters);
         insmod("lnet/libcfs/libcfs.ko", "libcfs_console_ratelimit=0")?;
-        insmod("lnet/lnet/lnet.ko", "")?;
+        insmod("lnet/lnet/lnet.ko", topology_parameters(guest))?;
         // The C driver says why a connection failed only at this level.
         guest.run("lctl set_param printk=+neterror")?;
         guest.run("lnetctl lnet configure")?;
@@ -120,6 +132,18 @@ impl Host for Lustre<'_> {
         guest
             .run(&format!("lnetctl net add --net o2ib{net} --if {interface}"))
             .map(drop)
+    }
+
+    fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()> {
+        guest
+            .run(&format!(
+                "lnetctl net add --net o2ib --if eth0 --cpt '[{cpt}]'"
+            ))
+            .map(drop)
+    }
+
+    fn load_tcp_driver(&self, guest: &Guest) -> Result<()> {
+        guest.insmod(&self.tree.join("lnet/klnds/socklnd/ksocklnd.ko"), "")
     }
 
     fn net_del_command(&self, net: u32) -> String {

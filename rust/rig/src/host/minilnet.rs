@@ -100,6 +100,10 @@ impl Host for Minilnet<'_> {
         control(guest, &format!("net_add net={net} if={interface}"))
     }
 
+    fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()> {
+        control(guest, &format!("net_add if=eth0 cpts={}", 1 << cpt))
+    }
+
     fn net_del_command(&self, net: u32) -> String {
         let seconds = self.guests[0].seconds(30);
         Self::command(&format!("net_del net={net} timeout={seconds}"))

@@ -112,6 +112,12 @@ pub trait Host {
     fn finish(&self, guest: &Guest) -> Result<()>;
 
     fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()>;
+    /// Starts net 0 on `eth0`, in one CPU partition.
+    fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()>;
+    /// Loads the driver for `tcp` nets.
+    fn load_tcp_driver(&self, _guest: &Guest) -> Result<()> {
+        anyhow::bail!("only Lustre has a driver for TCP")
+    }
     fn net_del_command(&self, net: u32) -> String;
     /// The value that the driver settled on.
     fn peer_credits(&self, guest: &Guest) -> Result<u64>;

@@ -10,9 +10,11 @@ mod faults;
 mod fragments;
 mod lifecycle;
 mod page_size;
+mod partitions;
 mod pools;
 mod queues;
 mod rails;
+mod routers;
 mod transfer;
 
 use crate::guest::{Provider, Topology};
@@ -36,6 +38,8 @@ enum Scope {
     Rust,
     /// It needs the Rust driver on both nodes.
     BothRust,
+    /// Other pairings would show nothing new.
+    Only(&'static [Pairing]),
 }
 
 pub struct Scenario {
@@ -44,6 +48,7 @@ pub struct Scenario {
     /// It needs the Rust driver's test hooks.
     pub hooks: bool,
     pub topology: Topology,
+    pub router: Option<Driver>,
     scope: Scope,
     rxe_only: bool,
 }
@@ -55,6 +60,7 @@ impl Scenario {
             body,
             hooks: false,
             topology: Topology::OneRail,
+            router: None,
             scope,
             rxe_only: false,
         }
@@ -71,6 +77,23 @@ impl Scenario {
     const fn with_two_rails(self) -> Self {
         Self {
             topology: Topology::TwoRails,
+            ..self
+        }
+    }
+
+    /// Gives guest a 4 CPUs in 2 partitions.
+    const fn with_partitions(self) -> Self {
+        Self {
+            topology: Topology::Partitions,
+            ..self
+        }
+    }
+
+    /// Puts a third guest with this driver between a and b. See [`Node::router`].
+    const fn with_router(self, driver: Driver) -> Self {
+        Self {
+            topology: Topology::Routed,
+            router: Some(driver),
             ..self
         }
     }
@@ -97,6 +120,7 @@ impl Scenario {
             Scope::OneNode => pairing.drivers[0] == pairing.drivers[1],
             Scope::Rust => pairing != Pairing::BASELINE,
             Scope::BothRust => pairing.drivers == [Driver::Rust; 2],
+            Scope::Only(pairings) => pairings.contains(&pairing),
         }
     }
 }
@@ -131,6 +155,8 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         fragments::SCENARIOS,
         queues::SCENARIOS,
         rails::SCENARIOS,
+        routers::SCENARIOS,
+        partitions::SCENARIOS,
     ]
     .into_iter()
     .flatten()
