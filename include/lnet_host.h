@@ -11,13 +11,16 @@
 
 #include <linux/bvec.h>
 #include <linux/cpumask.h>
+#include <linux/dma-direction.h>
 #include <linux/if.h>
 #include <linux/types.h>
 
 /* The size of an LNet header in its wire form. */
 #define LNH_HEADER_SIZE 72
 
+struct device;
 struct net;
+struct scatterlist;
 struct lnh_ni;
 struct lnh_msg;
 
@@ -93,6 +96,8 @@ struct lnh_entry {
  * @disconnect:	Closes the connections to @nid, or to everyone if it is all
  *		ones. With @forget it also ends connection attempts and fails
  *		the sends that wait for them. Returns 0 or -ENOENT.
+ * @log_peer:	Writes what the driver knows of @nid to the kernel log.
+ * @gpu_priority: lnh_gpu_priority() for the NI's device. Must not sleep.
  */
 struct lnh_ops {
 	void *driver;
@@ -106,6 +111,8 @@ struct lnh_ops {
 	int (*peer_at)(void *data, u32 index, struct lnh_entry *entry);
 	int (*conn_at)(void *data, u32 index, struct lnh_entry *entry);
 	int (*disconnect)(void *data, u64 nid, bool forget);
+	void (*log_peer)(void *data, u64 nid);
+	u32 (*gpu_priority)(void *data, u32 gpu);
 };
 
 /* Prepares the host. Call it before anything else here. */
@@ -145,6 +152,8 @@ u32 lnh_ni_cpt_of(struct lnh_ni *ni, u64 nid);
 u32 lnh_ni_conns_per_peer(struct lnh_ni *ni);
 /* Reports a dead peer; @last_alive is in monotonic seconds. */
 void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive);
+/* Takes the NI out of service, or puts it back. */
+void lnh_ni_set_fatal(struct lnh_ni *ni, bool fatal);
 
 /*
  * Hands over a received header. @rdma says that the payload, or the reply of a
@@ -157,6 +166,14 @@ int lnh_parse(struct lnh_ni *ni, const u8 header[LNH_HEADER_SIZE], u64 from,
 /* For messages from lnh_ops.send. Neither sleeps. */
 void lnh_msg_describe(struct lnh_msg *msg, struct lnh_send *send);
 void lnh_msg_header(struct lnh_msg *msg, u8 header[LNH_HEADER_SIZE]);
+
+/*
+ * The health status (1 to 10) with which an administrator's rule wants a message
+ * from lnh_ops.send to fail, or 0. Ask once for each.
+ */
+u32 lnh_msg_simulated_failure(struct lnh_msg *msg);
+/* Whether an administrator wants a registration to fail now. Does not sleep. */
+bool lnh_simulated_short_map(void);
 
 /* For any message that the driver owns. Does not sleep. */
 struct lnh_scratch *lnh_msg_scratch(struct lnh_msg *msg);
@@ -175,5 +192,17 @@ void lnh_msg_set_reply_len(struct lnh_ni *ni, struct lnh_msg *reply, u32 len);
  * (0 to 10). May call lnh_ops.send and lnh_ops.recv.
  */
 void lnh_msg_finalize(struct lnh_msg *msg, int status, u32 health);
+
+/*
+ * dma_map_sg() and dma_unmap_sg() for the pages of a vector that has @gpu set.
+ * @device is NULL for a software RDMA device. Mapping returns the number of
+ * segments, 0 if no provider knows the pages, or a negative errno.
+ */
+int lnh_gpu_map(struct device *device, struct scatterlist *list, int entries,
+		enum dma_data_direction direction);
+void lnh_gpu_unmap(struct device *device, struct scatterlist *list, int entries,
+		   enum dma_data_direction direction);
+/* How far @device is from a GPU; U32_MAX if unknown. Does not sleep. */
+u32 lnh_gpu_priority(struct device *device, u32 gpu);
 
 #endif /* _KO2IBLND_LNET_HOST_H */

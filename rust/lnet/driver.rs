@@ -107,6 +107,8 @@ impl<T: Lnd> Registration<T> {
             peer_at: Some(Self::peer_at),
             conn_at: Some(Self::conn_at),
             disconnect: Some(Self::disconnect),
+            log_peer: None,
+            gpu_priority: None,
         };
         let boxed = KBox::new(
             Registered {

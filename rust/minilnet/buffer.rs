@@ -8,6 +8,11 @@ use core::{
 };
 
 use kernel::{
+    bindings::{
+        dma_data_direction,
+        dma_data_direction_DMA_FROM_DEVICE as FROM_DEVICE,
+        dma_data_direction_DMA_TO_DEVICE as TO_DEVICE, //
+    },
     page::{
         Page,
         PAGE_SIZE, //
@@ -22,6 +27,7 @@ use kernel::{
 
 use crate::{
     bindings::lnh_pages,
+    gpu::Decoys,
     layout::{
         Fragment,
         Layout, //
@@ -58,6 +64,8 @@ pub(crate) const NO_PAGES: lnh_pages = lnh_pages {
 pub(crate) struct Buffer {
     #[pin]
     pages: Mutex<KVec<Page>>,
+    /// What `vec` names in place of `pages`, if those stand for GPU memory.
+    decoys: Option<Pin<KBox<Decoys>>>,
     fragments: KVec<Fragment>,
     vec: KVec<BioVec>,
     /// Where the data starts in `vec`.
@@ -97,7 +105,12 @@ fn build_vec(pages: &[Page], fragments: &[Fragment], skip: u8) -> Result<(KVec<B
 }
 
 impl Buffer {
-    fn new(layout: Layout, len: u32, seed: u64) -> Result<Arc<Self>> {
+    fn new(
+        layout: Layout,
+        len: u32,
+        seed: u64,
+        direction: dma_data_direction,
+    ) -> Result<Arc<Self>> {
         let fragments = layout.place(len)?;
         let count = fragments
             .last()
@@ -107,11 +120,20 @@ impl Buffer {
         for _ in 0..count {
             pages.push(Page::alloc_page(GFP_KERNEL | __GFP_NOWARN)?, GFP_KERNEL)?;
         }
-        let (vec, offset) = build_vec(&pages, &fragments, layout.skip)?;
+        let decoys = layout
+            .gpu
+            .then(|| Decoys::new(&pages, direction))
+            .transpose()?;
+        let build = |pages: &[Page]| build_vec(pages, &fragments, layout.skip);
+        let (vec, offset) = match &decoys {
+            Some(decoys) => decoys.with_pages(build)?,
+            None => build(&pages)?,
+        };
 
         Arc::pin_init(
             pin_init!(Self {
                 pages <- new_mutex!(pages),
+                decoys,
                 fragments,
                 vec,
                 offset,
@@ -124,7 +146,7 @@ impl Buffer {
 
     /// Makes a buffer that holds the payload of `seed`.
     pub(crate) fn source(layout: Layout, len: u32, seed: u64) -> Result<Arc<Self>> {
-        let buffer = Self::new(layout, len, seed)?;
+        let buffer = Self::new(layout, len, seed, TO_DEVICE)?;
         buffer.for_each_span(|page, bytes, position| {
             buffer.content(position).write(page, bytes);
         });
@@ -133,7 +155,7 @@ impl Buffer {
 
     /// Makes a buffer that expects the payload of `seed`.
     pub(crate) fn sink(layout: Layout, len: u32, seed: u64) -> Result<Arc<Self>> {
-        let buffer = Self::new(layout, len, seed)?;
+        let buffer = Self::new(layout, len, seed, FROM_DEVICE)?;
         buffer.for_each_span(|page, bytes, _| Content::Guard.write(page, bytes));
         Ok(buffer)
     }
@@ -147,21 +169,29 @@ impl Buffer {
         });
     }
 
+    /// Checks that the driver has left GPU memory as it must by a finalize.
+    pub(crate) fn check_decoys(&self) {
+        if let Some(decoys) = &self.decoys {
+            decoys.check();
+        }
+    }
+
     pub(crate) fn len(&self) -> u32 {
         self.len
     }
 
     /// Describes the first `len` bytes. The pointers in it are valid as long as `self` is.
     pub(crate) fn describe(&self, len: u32) -> lnh_pages {
+        let gpu = self.decoys.is_some();
         if self.vec.is_empty() {
-            return NO_PAGES;
+            return lnh_pages { gpu, ..NO_PAGES };
         }
         lnh_pages {
             vec: self.vec.as_ptr().cast(),
             count: self.vec.len() as u32,
             offset: self.offset,
             len: len.min(self.len),
-            gpu: false,
+            gpu,
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{
         failure,
         Failure, //
     },
+    gpu,
     header::Kind,
     layout::{
         Layout,
@@ -32,7 +33,11 @@ use crate::{
         NiUse, //
     },
     nid::Nid,
-    stats::STATS,
+    simulate,
+    stats::{
+        MAX_HEALTH,
+        STATS, //
+    },
     sync::uptime,
     transfer::{
         self,
@@ -88,6 +93,10 @@ fn execute(verb: &str, args: Args<'_>) -> Result<(), Failure> {
         "del_peer" => disconnect(args, true),
         "hold" => hold(args),
         "release" => release(args),
+        "log_peer" => log_peer(args),
+        "simulate" => simulate(args),
+        "gpu_provider" => gpu_provider(args),
+        "gpu_priority" => gpu_priority(args),
         "reset_stats" => args.finish().map(|()| STATS.reset()),
         _ => Err(failure!(EINVAL, "unknown command")),
     }
@@ -110,7 +119,8 @@ fn take_timeout(args: &mut Args<'_>) -> Result<u32, Failure> {
     Ok(timeout.unwrap_or(nets::DEFAULT_TIMEOUT))
 }
 
-fn take_layout(args: &mut Args<'_>, [shape, offset, skip]: [&str; 3]) -> Result<Layout, Failure> {
+fn take_layout(args: &mut Args<'_>, keys: [&str; 4]) -> Result<Layout, Failure> {
+    let [shape, offset, skip, gpu] = keys;
     let shapes = "pages, gaps, starts, ends or tiny";
     Ok(Layout {
         shape: args
@@ -118,6 +128,7 @@ fn take_layout(args: &mut Args<'_>, [shape, offset, skip]: [&str; 3]) -> Result<
             .unwrap_or_default(),
         offset: args.number(offset, 0..=u32::MAX)?.unwrap_or(0),
         skip: args.number(skip, 0..=MAX_SKIP)?.unwrap_or(0),
+        gpu: args.flag(gpu)?.unwrap_or(false),
     })
 }
 
@@ -191,8 +202,16 @@ fn put_or_get(kind: Kind, mut args: Args<'_>) -> Result<(), Failure> {
     spec.concurrency = args
         .number("concurrency", 1..=MAX_CONCURRENCY)?
         .unwrap_or(1);
-    spec.local = take_layout(&mut args, ["layout", "offset", "skip"])?;
-    spec.remote = take_layout(&mut args, ["remote_layout", "remote_offset", "remote_skip"])?;
+    spec.local = take_layout(&mut args, ["layout", "offset", "skip", "gpu"])?;
+    spec.remote = take_layout(
+        &mut args,
+        [
+            "remote_layout",
+            "remote_offset",
+            "remote_skip",
+            "remote_gpu",
+        ],
+    )?;
     spec.unmatched = args.flag("unmatched")?.unwrap_or(false);
     spec.seed = args.number("seed", 0..=u64::MAX)?.unwrap_or(spec.seed);
     if kind == Kind::Get {
@@ -232,5 +251,37 @@ fn release(mut args: Args<'_>) -> Result<(), Failure> {
     } else {
         held.serve();
     }
+    Ok(())
+}
+
+fn log_peer(mut args: Args<'_>) -> Result<(), Failure> {
+    let peer = required("to", take_peer(&mut args)?)?;
+    args.finish()?;
+    acquire(peer.net())?.driver().log_peer(peer)?;
+    Ok(())
+}
+
+fn simulate(mut args: Args<'_>) -> Result<(), Failure> {
+    let health = args.number("health", 0..=MAX_HEALTH)?.unwrap_or(0);
+    let short_map = args.flag("short_map")?.unwrap_or(false);
+    args.finish()?;
+    simulate::SEND.arm(health);
+    simulate::SHORT_MAP.arm(short_map.into());
+    Ok(())
+}
+
+fn gpu_provider(mut args: Args<'_>) -> Result<(), Failure> {
+    let present = args.flag("present")?;
+    args.finish()?;
+    gpu::set_present(required("present", present)?);
+    Ok(())
+}
+
+fn gpu_priority(mut args: Args<'_>) -> Result<(), Failure> {
+    let net = take_net(&mut args)?;
+    let gpu = args.number("gpu", 0..=u32::MAX)?.unwrap_or(0);
+    args.finish()?;
+    let priority = acquire(net)?.driver().gpu_priority(gpu)?;
+    STATS.last_gpu_priority.set(priority.into());
     Ok(())
 }

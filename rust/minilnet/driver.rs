@@ -51,6 +51,8 @@ struct Callbacks {
     peer_at: EntryFn,
     conn_at: EntryFn,
     disconnect: unsafe extern "C" fn(*mut c_void, u64, bool) -> c_int,
+    log_peer: Option<unsafe extern "C" fn(*mut c_void, u64)>,
+    gpu_priority: Option<unsafe extern "C" fn(*mut c_void, u32) -> u32>,
 }
 
 /// The registered driver.
@@ -86,6 +88,8 @@ impl Driver {
                 peer_at: ops.peer_at?,
                 conn_at: ops.conn_at?,
                 disconnect: ops.disconnect?,
+                log_peer: ops.log_peer,
+                gpu_priority: ops.gpu_priority,
             },
             context: ops.driver,
         })
@@ -168,6 +172,20 @@ impl Instance {
     pub(crate) fn disconnect(&self, nid: Nid, forget: bool) -> Result {
         // SAFETY: The callback and `data` are valid by the invariant.
         to_result(unsafe { (self.callbacks.disconnect)(self.data, nid.0, forget) })
+    }
+
+    pub(crate) fn log_peer(&self, nid: Nid) -> Result {
+        let log_peer = self.callbacks.log_peer.ok_or(EINVAL)?;
+        // SAFETY: The callback and `data` are valid by the invariant.
+        unsafe { log_peer(self.data, nid.0) };
+        Ok(())
+    }
+
+    pub(crate) fn gpu_priority(&self, gpu: u32) -> Result<u32> {
+        let gpu_priority = self.callbacks.gpu_priority.ok_or(EINVAL)?;
+        let _atomic = NET_LOCK.lock();
+        // SAFETY: The callback and `data` are valid by the invariant, and it does not sleep.
+        Ok(unsafe { gpu_priority(self.data, gpu) })
     }
 }
 

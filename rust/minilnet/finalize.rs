@@ -89,6 +89,9 @@ pub(crate) fn finalize(id: MsgId, status: c_int, health: u32) {
         violation!("a message was finalized twice, or never was the driver's");
         return;
     };
+    if let Some(buffer) = &msg.buffer {
+        buffer.check_decoys();
+    }
     // Whatever still reads these pages now sends bytes that the other end finds wrong.
     if let Some(source) = msg.source() {
         source.overwrite();

@@ -96,7 +96,7 @@ impl Envelope {
 impl Body {
     /// Returns `None` for a header that no minilnet wrote.
     pub(crate) fn decode(raw: &RawHeader) -> Option<Self> {
-        let [shape, skip, unmatched, verdict] = field(raw, 60)?;
+        let [shape, skip, unmatched, verdict, gpu] = field(raw, 60)?;
         let body = Self {
             command: u32::from_le_bytes(field(raw, 36)?),
             index: u32::from_le_bytes(field(raw, 40)?),
@@ -106,6 +106,7 @@ impl Body {
                 shape: Shape::from_code(shape)?,
                 offset: u32::from_le_bytes(field(raw, 56)?),
                 skip,
+                gpu: gpu != 0,
             },
             unmatched: unmatched != 0,
             verdict: match verdict {
@@ -142,6 +143,7 @@ impl Header {
                 body.layout.skip,
                 body.unmatched.into(),
                 body.verdict as u8,
+                body.layout.gpu.into(),
             ],
         ];
 

@@ -2,6 +2,7 @@
 /* Wrappers for the macros and inline functions that Rust cannot call. */
 
 #include <linux/inetdevice.h>
+#include <linux/mm.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
 #include <linux/sched/signal.h>
@@ -92,4 +93,21 @@ bool minilnet_has_ipv6_address(struct net *net, const char *name)
 			return true;
 	}
 	return false;
+}
+
+/* A software RDMA device takes kernel addresses for DMA addresses. */
+u64 minilnet_page_dma_address(struct page *page)
+{
+	return (uintptr_t)page_address(page);
+}
+
+struct page *minilnet_sg_page(struct scatterlist *entry)
+{
+	return sg_page(entry);
+}
+
+void minilnet_sg_set_dma(struct scatterlist *entry, u64 address)
+{
+	sg_dma_address(entry) = address;
+	sg_dma_len(entry) = entry->length;
 }

@@ -10,10 +10,14 @@ use core::ptr;
 use kernel::{
     bindings::{
         cpumask,
-        net, //
+        device,
+        dma_data_direction,
+        net,
+        scatterlist, //
     },
     error::from_result,
     prelude::*,
+    sync::atomic::Relaxed,
     task::might_sleep,
 };
 
@@ -35,6 +39,7 @@ use crate::{
         Token, //
     },
     finalize::finalize,
+    gpu,
     header::RawHeader,
     msg::{
         self,
@@ -49,6 +54,8 @@ use crate::{
     ni::Ni,
     nid::Nid,
     receive,
+    scatter::ScatterList,
+    simulate,
     stats::{
         violation,
         STATS, //
@@ -215,6 +222,16 @@ unsafe extern "C" fn lnh_ni_peer_down(ni: *mut lnh_ni, nid: u64, last_alive: i64
 
 /// # Safety
 ///
+/// `ni` must be a live NI.
+#[no_mangle]
+unsafe extern "C" fn lnh_ni_set_fatal(ni: *mut lnh_ni, fatal: bool) {
+    might_sleep();
+    // SAFETY: The caller passes a live NI.
+    unsafe { as_ni(ni) }.set_fatal(fatal);
+}
+
+/// # Safety
+///
 /// `ni` must be a live NI, `header` readable for `LNH_HEADER_SIZE` bytes, and `token` fit to be
 /// passed to `lnh_ops.recv` once.
 #[no_mangle]
@@ -267,6 +284,23 @@ unsafe extern "C" fn lnh_msg_header(msg: *mut lnh_msg, header: *mut u8) {
 }
 
 #[no_mangle]
+extern "C" fn lnh_msg_simulated_failure(msg: *mut lnh_msg) -> u32 {
+    might_sleep();
+    let earlier = with_send(msg, "lnh_msg_simulated_failure", |msg| {
+        msg.failure_queries.fetch_add(1, Relaxed)
+    });
+    if earlier.is_some_and(|earlier| earlier > 0) {
+        violation!("lnh_msg_simulated_failure of one message twice");
+    }
+    simulate::SEND.spring()
+}
+
+#[no_mangle]
+extern "C" fn lnh_simulated_short_map() -> bool {
+    simulate::SHORT_MAP.spring() != 0
+}
+
+#[no_mangle]
 extern "C" fn lnh_msg_scratch(msg: *mut lnh_msg) -> *mut lnh_scratch {
     /// Takes the writes that were meant for a message that is gone.
     static STRAY: Scratch = Scratch::poisoned();
@@ -295,6 +329,41 @@ extern "C" fn lnh_msg_set_reply_len(_ni: *mut lnh_ni, reply: *mut lnh_msg, len: 
 extern "C" fn lnh_msg_finalize(msg: *mut lnh_msg, status: c_int, health: u32) {
     might_sleep();
     finalize(MsgId::from_handle(msg), status, health);
+}
+
+/// # Safety
+///
+/// `list` and `entries` must be fit for `dma_map_sg()`.
+#[no_mangle]
+unsafe extern "C" fn lnh_gpu_map(
+    device: *mut device,
+    list: *mut scatterlist,
+    entries: c_int,
+    direction: dma_data_direction,
+) -> c_int {
+    // SAFETY: By the safety requirements. `map` does not keep the list.
+    let list = unsafe { ScatterList::new(list, entries) };
+    from_result(|| gpu::map(list, gpu::Request::new(device, entries, direction)))
+}
+
+/// # Safety
+///
+/// `list` and `entries` must be fit for `dma_unmap_sg()`.
+#[no_mangle]
+unsafe extern "C" fn lnh_gpu_unmap(
+    device: *mut device,
+    list: *mut scatterlist,
+    entries: c_int,
+    direction: dma_data_direction,
+) {
+    // SAFETY: By the safety requirements. `unmap` does not keep the list.
+    let list = unsafe { ScatterList::new(list, entries) };
+    gpu::unmap(list, gpu::Request::new(device, entries, direction));
+}
+
+#[no_mangle]
+extern "C" fn lnh_gpu_priority(_device: *mut device, gpu: u32) -> u32 {
+    gpu::priority(gpu)
 }
 
 /// Fails the build unless each function has the signature that the header declares.
@@ -327,4 +396,10 @@ check_signatures!(
     lnh_msg_create_reply,
     lnh_msg_set_reply_len,
     lnh_msg_finalize,
+    lnh_ni_set_fatal,
+    lnh_msg_simulated_failure,
+    lnh_simulated_short_map,
+    lnh_gpu_map,
+    lnh_gpu_unmap,
+    lnh_gpu_priority,
 );

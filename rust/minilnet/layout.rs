@@ -55,6 +55,7 @@ pub(crate) struct Layout {
     pub(crate) shape: Shape,
     pub(crate) offset: u32,
     pub(crate) skip: u8,
+    pub(crate) gpu: bool,
 }
 
 /// A non-empty run of a buffer's bytes within one of its pages.

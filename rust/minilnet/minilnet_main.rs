@@ -25,6 +25,7 @@ mod ni;
 mod nid;
 mod pattern;
 mod receive;
+mod simulate;
 mod stats;
 mod transfer;
 mod tunables;
@@ -36,11 +37,15 @@ mod cpt;
 #[expect(unsafe_code)]
 mod driver;
 #[expect(unsafe_code)]
+mod gpu;
+#[expect(unsafe_code)]
 mod host;
 #[expect(unsafe_code)]
 mod netns;
 #[expect(unsafe_code)]
 mod page;
+#[expect(unsafe_code)]
+mod scatter;
 #[expect(unsafe_code)]
 mod sync;
 
@@ -71,6 +76,7 @@ impl kernel::Module for MiniLnet {
         unsafe {
             cpt::MASKS.init();
             driver::NET_LOCK.init();
+            gpu::PROVIDER.init();
             msg::ISSUED.init();
             nets::DRIVER.init();
             nets::NIS.init();

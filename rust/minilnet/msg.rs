@@ -94,6 +94,8 @@ pub(crate) struct Msg {
     pub(crate) buffer: Option<Arc<Buffer>>,
     /// The bytes of `buffer` that move.
     len: Atomic<u32>,
+    /// How often the driver has asked whether to fail it.
+    pub(crate) failure_queries: Atomic<u32>,
     pub(crate) scratch: Scratch,
     pub(crate) ni: NiUse,
 }
@@ -106,6 +108,7 @@ impl Msg {
             header,
             len: Atomic::new(buffer.as_ref().map_or(0, |buffer| buffer.len())),
             buffer,
+            failure_queries: Atomic::new(0),
             scratch: Scratch::poisoned(),
             ni: ni.clone(),
         }
@@ -243,7 +246,10 @@ pub(crate) fn with<R>(id: MsgId, caller: &str, f: impl FnOnce(&Arc<Msg>) -> R) -
 }
 
 /// Takes a message back from the driver, with a node that can queue it without allocating.
-pub(crate) fn withdraw(id: MsgId, outcome: Outcome) -> Option<(Arc<Msg>, RBTreeNode<MsgId, Entry>)> {
+pub(crate) fn withdraw(
+    id: MsgId,
+    outcome: Outcome,
+) -> Option<(Arc<Msg>, RBTreeNode<MsgId, Entry>)> {
     let mut guard = ISSUED.lock();
     let issued = guard.as_mut()?;
 

@@ -88,6 +88,8 @@ pub(crate) struct Ni {
     pub(crate) netns: NetNs,
     pub(crate) cpts: CptSet,
     pub(crate) receiver: Receiver,
+    /// 1 while the driver has it out of service.
+    fatal: Atomic<u32>,
     /// The number of [`NiUse`]s.
     uses: Atomic<usize>,
     /// `uses` has reached zero.
@@ -114,6 +116,7 @@ impl Ni {
                 netns: NetNs::current(),
                 cpts: config.cpts,
                 receiver: driver.receiver(),
+                fatal: Atomic::new(0),
                 uses: Atomic::new(0),
                 idle <- Event::new(),
                 state <- new_mutex!(State {
@@ -252,6 +255,10 @@ impl Ni {
         self.lock().tunables.conns_per_peer = conns;
     }
 
+    pub(crate) fn set_fatal(&self, fatal: bool) {
+        self.fatal.store(fatal.into(), Relaxed);
+    }
+
     pub(crate) fn peer_down(&self, peer: Nid, last_alive: i64) {
         STATS.peer_down.inc();
         if peer.0 >> 32 != self.nid().0 >> 32 {
@@ -285,7 +292,7 @@ impl Ni {
 
         f.write_fmt(fmt!("ni nid={} if={} cpts={}", nid, name, self.cpts.0))?;
         tunables::show(&self.tunables(), f)?;
-        f.write_str("\n")?;
+        f.write_fmt(fmt!(" fatal={}\n", self.fatal.load(Relaxed)))?;
 
         let Ok(ni) = self.acquire() else {
             return Ok(());

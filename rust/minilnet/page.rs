@@ -17,6 +17,8 @@ use kernel::{
     types::Opaque, //
 };
 
+use crate::bindings::minilnet_page_dma_address;
+
 /// Eight bytes of a mapped page, read and written as a little-endian number.
 ///
 /// Accesses are volatile, because a faulty driver may let a device write here at any time.
@@ -51,6 +53,26 @@ pub(crate) fn with_words<R>(page: &mut Page, f: impl FnOnce(&[Word]) -> R) -> R 
     // SAFETY: This is the thread's latest mapping, since any that `f` made are undone.
     unsafe { bindings::kunmap_local(address) };
     result
+}
+
+/// Where a software RDMA device finds a page that is not in high memory.
+pub(crate) fn dma_address(page: &Page) -> u64 {
+    // SAFETY: `page` is a valid page.
+    unsafe { minilnet_page_dma_address(page.as_ptr()) }
+}
+
+/// Tells a page from all others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PageId(usize);
+
+impl PageId {
+    pub(crate) fn of(page: &Page) -> Self {
+        Self::from_raw(page.as_ptr())
+    }
+
+    pub(crate) fn from_raw(page: *mut bindings::page) -> Self {
+        Self(page as usize)
+    }
 }
 
 /// An entry of a page vector.

@@ -9,6 +9,9 @@ use crate::page::Word;
 /// What every byte holds that no transfer should write.
 const GUARD: u64 = 0xa5a5_a5a5_a5a5_a5a5;
 
+/// What the decoys of GPU memory hold.
+const POISON: u64 = 0xdede_dede_dede_dede;
+
 /// An odd number with well-mixed bits: 2^64 divided by the golden ratio.
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -16,6 +19,7 @@ const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 #[derive(Clone, Copy)]
 pub(crate) enum Content {
     Guard,
+    Poison,
     /// The payload that `seed` stands for, from byte `position` on.
     Payload {
         seed: u64,
@@ -84,6 +88,7 @@ impl Content {
     fn walk(self, page: &[Word], bytes: Range<usize>, visit: impl FnMut(&Word, u64, u64)) {
         match self {
             Self::Guard => walk(page, bytes, || GUARD, visit),
+            Self::Poison => walk(page, bytes, || POISON, visit),
             Self::Payload { seed, position } => {
                 // The stream has a spare word in front, as the first word may begin before `bytes`.
                 let mut stream = Stream::new(seed, position + 8 - bytes.start % 8);

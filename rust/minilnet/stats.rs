@@ -38,7 +38,7 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
-    fn set(&self, value: u64) {
+    pub(crate) fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
 }
@@ -75,7 +75,8 @@ macro_rules! stats {
 stats! {
     counters: messages_sent, messages_received, messages_failed, transfers_done, bytes_verified,
         wrong_bytes, receives_delayed, receives_discarded, headers_refused, rdma_receives,
-        rdma_replies, peer_down, violations, last_errno, last_health;
+        rdma_replies, peer_down, gpu_maps, gpu_unmaps, violations, last_errno, last_health,
+        last_gpu_priority;
     gauges: messages_outstanding, receives_held;
 }
 
