@@ -31,13 +31,13 @@ impl<'a> Minilnet<'a> {
         format!("echo {text} >{DIRECTORY}/control")
     }
 
+    pub fn control(guest: &Guest, text: &str) -> Result<()> {
+        guest.run(&Self::command(text)).map(drop)
+    }
+
     pub fn stat(guest: &Guest, key: &str) -> Result<u64> {
         counter(&stats(guest)?, key)
     }
-}
-
-fn control(guest: &Guest, text: &str) -> Result<()> {
-    guest.run(&Minilnet::command(text)).map(drop)
 }
 
 fn stats(guest: &Guest) -> Result<Counters> {
@@ -97,11 +97,11 @@ impl Host for Minilnet<'_> {
     }
 
     fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
-        control(guest, &format!("net_add net={net} if={interface}"))
+        Self::control(guest, &format!("net_add net={net} if={interface}"))
     }
 
     fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()> {
-        control(guest, &format!("net_add if=eth0 cpts={}", 1 << cpt))
+        Self::control(guest, &format!("net_add if=eth0 cpts={}", 1 << cpt))
     }
 
     fn net_del_command(&self, net: u32) -> String {
@@ -129,11 +129,11 @@ impl Host for Minilnet<'_> {
     }
 
     fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()> {
-        control(guest, &format!("disconnect to={peer}"))
+        Self::control(guest, &format!("disconnect to={peer}"))
     }
 
     fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()> {
-        control(guest, &format!("del_peer to={peer}"))
+        Self::control(guest, &format!("del_peer to={peer}"))
     }
 
     fn transfer(&self, flows: &[Flow<'_>]) -> Result<()> {
@@ -174,7 +174,7 @@ impl Host for Minilnet<'_> {
     }
 
     fn hold(&self, guest: &Guest) -> Result<()> {
-        control(guest, "hold")
+        Self::control(guest, "hold")
     }
 
     fn held(&self, guest: &Guest) -> Result<u64> {
@@ -182,7 +182,7 @@ impl Host for Minilnet<'_> {
     }
 
     fn release(&self, guest: &Guest) -> Result<()> {
-        control(guest, "release")
+        Self::control(guest, "release")
     }
 
     fn errors(&self, guest: &Guest) -> Result<Counters> {
