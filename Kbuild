@@ -10,7 +10,7 @@ obj-m := ko2iblnd.o
 
 # The crate takes its name from its object, and the module has that name too.
 ko2iblnd-y := rust/ko2iblnd.o
-ko2iblnd-y += rust/helpers/kernel.o rust/helpers/params.o rust/helpers/rdma.o
+ko2iblnd-y += $(addprefix rust/helpers/,kernel.o netdev.o params.o rdma.o trace.o)
 
 ccflags-y := -I$(src)/include
 

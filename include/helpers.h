@@ -6,6 +6,7 @@
 #ifndef _KO2IBLND_HELPERS_H
 #define _KO2IBLND_HELPERS_H
 
+#include <linux/notifier.h>
 #include <linux/scatterlist.h>
 #include <linux/seq_file.h>
 #include <linux/timer.h>
@@ -42,6 +43,32 @@ struct dentry *helper_debugfs_create_dir(const char *name);
 void helper_debugfs_create_file(const char *name, struct dentry *parent,
 				const struct helper_debugfs_file *file);
 void helper_debugfs_remove(struct dentry *dentry);
+
+struct helper_netdev_state {
+	bool up;
+	/* It is up, and has a link. */
+	bool carrier;
+	/* It has an IPv4 address. */
+	bool has_address;
+};
+
+/* These say whether there is such an interface. */
+bool helper_netdev_by_name(struct net *net, const char *name,
+			   struct helper_netdev_state *state);
+bool helper_netdev_by_address(struct net *net, __be32 address,
+			      struct helper_netdev_state *state);
+
+struct helper_netdev_watch {
+	struct notifier_block link;
+	struct notifier_block address;
+	void (*changed)(void *context);
+	void *context;
+};
+
+/* Has @changed called, under RTNL, when an interface or IPv4 address changes. */
+int helper_netdev_watch(struct helper_netdev_watch *watch,
+			void (*changed)(void *context), void *context);
+void helper_netdev_unwatch(struct helper_netdev_watch *watch);
 
 bool helper_ib_device_try_get(struct ib_device *device);
 bool helper_rdma_protocol_iwarp(const struct ib_device *device, u32 port);

@@ -143,9 +143,11 @@ void lnh_ni_get_tunables(struct lnh_ni *ni, struct lnh_tunables *tunables);
 void lnh_ni_set_tunables(struct lnh_ni *ni,
 			 const struct lnh_tunables *tunables);
 
+/* For use from lnh_ops.startup on, until lnh_ops.shutdown returns. */
+struct net *lnh_ni_net(struct lnh_ni *ni);
+
 /* For use after lnh_ni_bind(), until lnh_ops.shutdown returns. */
 u64 lnh_ni_nid(struct lnh_ni *ni);
-struct net *lnh_ni_net(struct lnh_ni *ni);
 bool lnh_ni_has_cpt(struct lnh_ni *ni, u32 cpt);
 u32 lnh_ni_cpt_of(struct lnh_ni *ni, u64 nid);
 /* The live value, which an administrator can change. It may be 0. */

@@ -40,6 +40,7 @@ struct ko2iblnd_params {
 	int test_dma;
 	unsigned int test_qp_limit;
 	int test_region_limit;
+	int test_device_change;
 #endif
 };
 

@@ -3,6 +3,11 @@
 
 #include "lustre.h"
 
+#include <linux/lnet/lnet_rdma.h>
+
+/* The fail_loc with which Lustre's tests ask for a short mapping. */
+#define FAIL_SHORT_MAP 0xf201
+
 static_assert(sizeof(struct lnet_hdr_nid4) == LNH_HEADER_SIZE);
 static_assert(sizeof(struct lnh_scratch) == sizeof(struct list_head));
 
@@ -53,6 +58,11 @@ static int glue_timeout(void)
 	return glue_ops->timeout();
 }
 
+static unsigned int glue_gpu_priority(struct lnet_ni *ni, unsigned int gpu)
+{
+	return glue_ops->gpu_priority(ni->ni_data, gpu);
+}
+
 static const struct lnet_lnd glue_lnd = {
 	.lnd_type = O2IBLND,
 	.lnd_startup = glue_startup,
@@ -60,6 +70,7 @@ static const struct lnet_lnd glue_lnd = {
 	.lnd_ctl = glue_ioctl,
 	.lnd_send = glue_send,
 	.lnd_recv = glue_recv,
+	.lnd_get_dev_prio = glue_gpu_priority,
 	.lnd_get_timeout = glue_timeout,
 	.lnd_tun_defaults = glue_defaults,
 	.lnd_nl_get = glue_show,
@@ -128,8 +139,8 @@ int lnh_ni_bind(struct lnh_ni *handle, const char *fallback,
 	strscpy(name, named ? ni->ni_interface : by_fallback ? fallback : "",
 		IFNAMSIZ);
 
-	count = lnet_inet_enumerate(&devs, ni->ni_net_ns,
-				    the_lnet.ln_nis_use_large_nids);
+	/* IPv4 comes first, even where LNet prefers large NIDs. */
+	count = lnet_inet_enumerate(&devs, ni->ni_net_ns, false);
 	if (count < 0)
 		return count == -ENOENT ? -ENODEV : count;
 
@@ -183,6 +194,15 @@ void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
 	lnet_notify(to_ni(ni), &peer, false, false, last_alive);
 }
 
+void lnh_ni_set_fatal(struct lnh_ni *handle, bool fatal)
+{
+	struct lnet_ni *ni = to_ni(handle);
+
+	if (lnet_set_link_fatal_state(ni, fatal) != fatal &&
+	    ni->ni_state == LNET_NI_STATE_ACTIVE)
+		lnet_mark_ping_buffer_for_update();
+}
+
 int lnh_parse(struct lnh_ni *ni, const u8 header[LNH_HEADER_SIZE], u64 from,
 	      void *token, bool rdma)
 {
@@ -221,6 +241,18 @@ void lnh_msg_header(struct lnh_msg *msg, u8 header[LNH_HEADER_SIZE])
 	lnet_hdr_to_nid4(&to_msg(msg)->msg_hdr, (void *)header);
 }
 
+u32 lnh_msg_simulated_failure(struct lnh_msg *msg)
+{
+	enum lnet_msg_hstatus health = LNET_MSG_STATUS_LOCAL_ERROR;
+
+	return lnet_send_error_simulation(to_msg(msg), &health) ? health : 0;
+}
+
+bool lnh_simulated_short_map(void)
+{
+	return CFS_FAIL_CHECK_QUIET(FAIL_SHORT_MAP);
+}
+
 /* LNet queues a message on this only before a driver has it, and afterwards. */
 struct lnh_scratch *lnh_msg_scratch(struct lnh_msg *msg)
 {
@@ -244,4 +276,21 @@ void lnh_msg_finalize(struct lnh_msg *handle, int status, u32 health)
 	INIT_LIST_HEAD(&msg->msg_list);
 	msg->msg_health_status = health;
 	lnet_finalize(msg, status);
+}
+
+int lnh_gpu_map(struct device *device, struct scatterlist *list, int entries,
+		enum dma_data_direction direction)
+{
+	return lnet_rdma_map_sg_attrs(device, list, entries, direction);
+}
+
+void lnh_gpu_unmap(struct device *device, struct scatterlist *list, int entries,
+		   enum dma_data_direction direction)
+{
+	lnet_rdma_unmap_sg(device, list, entries, direction);
+}
+
+u32 lnh_gpu_priority(struct device *device, u32 gpu)
+{
+	return lnet_get_dev_prio(device, gpu);
 }

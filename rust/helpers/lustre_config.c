@@ -202,6 +202,9 @@ int glue_ioctl(struct lnet_ni *ni, unsigned int cmd, void *arg)
 
 	switch (cmd) {
 	case IOC_LIBCFS_GET_PEER:
+		/* "lnetctl debug peer" names one; "lctl peer_list" does not. */
+		if (io->ioc_nid && !io->ioc_count)
+			glue_ops->log_peer(ni->ni_data, io->ioc_nid);
 		err = glue_ops->peer_at(ni->ni_data, io->ioc_count, &entry);
 		io->ioc_count = entry.value;
 		break;

@@ -59,7 +59,7 @@ PARAM(map_on_demand, int, 0444, "No effect");
 PARAM(fmr_pool_size, int, 0444, "Sizes an NI's reserve of memory regions");
 PARAM(fmr_flush_trigger, int, 0444, "mr_policy=fmr: dirty regions per flush");
 PARAM(fmr_cache, int, 0444, "mr_policy=fmr: reuse a region of the same pages");
-PARAM(dev_failover, int, 0444, "No effect");
+PARAM(dev_failover, int, 0444, "Follow an address to another RDMA device");
 PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024");
 PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
 PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
@@ -74,4 +74,5 @@ PARAM(test_profile, charp, 0444, "Impose the limits of mlx4, mlx5 or hfi1");
 PARAM(test_dma, int, 0444, "1: check DMA through copies; 2: merge segments too");
 PARAM(test_qp_limit, uint, 0644, "Refuse a queue pair of more work requests");
 PARAM(test_region_limit, int, 0644, "Refuse more memory regions than this");
+PARAM(test_device_change, int, 0644, "A new value: the device is another one");
 #endif

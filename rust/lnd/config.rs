@@ -2,17 +2,21 @@
 
 //! What the module parameters and an NI's tunables mean for the driver.
 
+use super::report;
 use crate::{
     lnet::{self, Startup},
     proto::{
-        tunables::{self, Given, Impossible, Tunables},
+        tunables::{self, Clamp, Given, Impossible, Tunables},
         wire::{self, Body, Envelope, Order, Window},
         Millis,
     },
     rdma::cm::Handshake,
-    support::{log::log, params},
+    support::params,
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 /// Scatter/gather entries to ask for, unless `wrq_sge` asks for more.
 const SGES: u32 = 8;
@@ -86,7 +90,7 @@ impl Settings {
     /// Completes and checks what the administrator gave, and tells LNet the result.
     pub(super) fn resolve<I>(ni: &mut Startup<'_, I>) -> Result<Self> {
         let settings = Self::from_given(&ni_values(&ni.tunables())).map_err(|impossible| {
-            log!(pr_err, "cannot start an NI: {impossible}");
+            report::impossible("start an NI", impossible);
             EINVAL
         })?;
         ni.set_tunables(&for_lnet(&settings.tunables));
@@ -97,7 +101,7 @@ impl Settings {
         Ok(Self {
             service: tunables::service_port(params::service())?,
             mtu: tunables::path_mtu(params::ib_mtu())?,
-            tunables: tunables::resolve(given, &module_values(), |clamp| log!(pr_warn, "{clamp}"))?,
+            tunables: tunables::resolve(given, &module_values(), report::clamped)?,
         })
     }
 }
@@ -118,17 +122,23 @@ pub(super) fn fill_defaults(to: &mut lnet::Tunables) {
     fill(&mut to.credits, params::credits());
 }
 
+/// Refuses what the C driver refuses when it is loaded, and reports what will be clamped.
+pub(super) fn check_at_load() -> Result {
+    handshake(&[]);
+    tunables::type_of_service(signed(params::tos())).map_err(|impossible| {
+        report::impossible("load", impossible);
+        ERANGE
+    })?;
+    Ok(())
+}
+
 /// Reads `mr_policy`.
 pub(crate) fn wants_fmr() -> Result<bool> {
     match params::mr_policy().to_bytes() {
         b"fastreg" => Ok(false),
         b"fmr" => Ok(true),
         other => {
-            let other = other.escape_ascii();
-            log!(
-                pr_err,
-                "mr_policy is \"{other}\", but must be fastreg or fmr"
-            );
+            report::unknown_policy(&other.escape_ascii());
             Err(EINVAL)
         }
     }
@@ -142,9 +152,24 @@ pub(super) fn default_interface() -> &'static CStr {
     params::ipif_name()
 }
 
-pub(super) fn cpus_per_partition() -> usize {
-    let limit = usize::try_from(params::nscheds()).ok();
-    limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+/// How many of a partition's `cpus` run connections.
+pub(super) fn schedulers(cpus: usize) -> usize {
+    static TOLD: Atomic<i64> = Atomic::new(0);
+
+    let (count, clamp) = tunables::schedulers(params::nscheds(), cpus);
+    tell_once(&TOLD, clamp.filter(|_| cpus > 0));
+    count
+}
+
+/// Logs a clamp, unless its value is the one last `told`.
+fn tell_once(told: &Atomic<i64>, clamp: Option<Clamp>) {
+    if let Some(clamp) = clamp.filter(|clamp| told.xchg(clamp.from, Relaxed) != clamp.from) {
+        report::clamped(clamp);
+    }
+}
+
+pub(super) fn fails_over() -> bool {
+    params::dev_failover() != 0
 }
 
 fn positive(value: i32) -> Option<u32> {
@@ -207,10 +232,16 @@ pub(super) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
 
 /// The connection manager's parameters, around `data`.
 pub(super) fn handshake(data: &[u8]) -> Handshake<'_> {
-    let three_bits = |count: i32| count.clamp(0, 7) as u8;
+    static TOLD: Atomic<i64> = Atomic::new(0);
+    static TOLD_RNR: Atomic<i64> = Atomic::new(0);
+
+    let (retries, clamp) = tunables::retries("retry_count", params::retry_count());
+    tell_once(&TOLD, clamp);
+    let (rnr_retries, clamp) = tunables::retries("rnr_retry_count", params::rnr_retry_count());
+    tell_once(&TOLD_RNR, clamp);
     Handshake {
         data,
-        retries: three_bits(params::retry_count()),
-        rnr_retries: three_bits(params::rnr_retry_count()),
+        retries,
+        rnr_retries,
     }
 }

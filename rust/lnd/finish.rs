@@ -10,12 +10,16 @@ use crate::{
     lnet::{Msg, Outgoing, Reply, SendQueue, Status},
     proto::{failure::Failure, link::Outcome, plan::Route},
     rdma::{Fate, Returned},
-    support::bounce::Staged,
+    support::{bounce::Staged, pages::Pages},
 };
 use kernel::prelude::*;
 
 pub(super) fn route(msg: &Outgoing) -> Route {
-    Route::choose(msg.is_direct_get(), msg.msg().len())
+    Route::choose(
+        msg.is_direct_get(),
+        msg.msg().len(),
+        msg.msg().foreign().is_none(),
+    )
 }
 
 pub(super) fn status(outcome: Outcome) -> Status {
@@ -25,23 +29,29 @@ pub(super) fn status(outcome: Outcome) -> Status {
     }
 }
 
-fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, outcome: Outcome) {
+/// `len` is that of the reply.
+fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, status: Status, len: u32) {
     if let Some(msg) = msg {
-        msg.finalize(status(outcome));
+        msg.finalize(status);
     }
     if let Some(reply) = reply {
-        reply.finalize(&net.ni, status(outcome), outcome.unwrap_or(0));
+        reply.finalize(&net.ni, status, len);
     }
 }
 
 /// Fails a message that never became a transfer.
 pub(super) fn unsent(net: &Net, msg: Outgoing, failure: Failure) {
+    fail(net, msg, status(Err(failure)));
+}
+
+/// The same, with any status that LNet has for a failure.
+pub(super) fn fail(net: &Net, msg: Outgoing, status: Status) {
     // The sender of a large GET waits for its reply to end too.
     let (msg, reply) = match route(&msg) {
         Route::Get => msg.expect_reply(&net.ni),
         Route::Immediate | Route::Put => (msg.into_msg(), None),
     };
-    finalize(net, Some(msg), reply, Err(failure));
+    finalize(net, Some(msg), reply, status, 0);
 }
 
 pub(super) fn all_unsent(net: &Net, mut queue: SendQueue, failure: Failure) {
@@ -87,6 +97,6 @@ impl Remains {
             }
             pools.put(kit);
         }
-        finalize(net, msg, reply, outcome);
+        finalize(net, msg, reply, status(outcome), outcome.unwrap_or(0));
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     support::{
         clock,
         ring::Ring,
-        task::{Actor, Flow, Spawner},
+        task::{Actor, Flow, Starter, Task},
         tether::Tether,
     },
 };
@@ -29,12 +29,11 @@ pub(super) struct KeptPools(Arc<Pools>);
 
 impl KeptPools {
     pub(super) fn new(
-        spawner: &Spawner,
+        (task, starter): (Task, Starter),
         domain: &Arc<Domain>,
         config: PoolConfig,
         tether: Tether,
     ) -> Result<Self> {
-        let (task, starter) = spawner.task(None)?;
         let pools = Pools::new(domain, config, task, tether)?;
         let keeper = Keeper {
             pools: pools.clone(),
@@ -127,15 +126,14 @@ impl Actor for Keeper {
         if grown.contains(&Ok(true)) {
             return Flow::Again;
         }
-        if grown.iter().any(Result::is_err) {
-            return Flow::Until(now.saturating_add(RETRY_TIME));
-        }
-
         if now >= self.next_trim {
             self.next_trim = now.saturating_add(IDLE_TIME);
             self.trim(|stock| &mut stock.lists);
             self.trim(|stock| &mut stock.regions);
             self.trim(|stock| &mut stock.bounces);
+        }
+        if grown.iter().any(Result::is_err) {
+            return Flow::Until(now.saturating_add(RETRY_TIME));
         }
         let stock = self.pools.stock.lock();
         if stock.lists.has_grown() || stock.regions.has_grown() || stock.bounces.has_grown() {

@@ -2,9 +2,9 @@
 
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
-//! Locks nest in this order: the listeners, a CM id's handler, a gate's nets, a partition's peers,
-//! a connection's state, a partition's pools, an inbox. None is held while LNet parses or
-//! finalizes.
+//! Locks nest in this order: the sites, a CM id's handler, a gate's nets, a partition's peers, a
+//! connection's state, a partition's pools, a net's service or an inbox. None is held while LNet
+//! parses or finalizes.
 
 #![forbid(unsafe_code)]
 
@@ -16,16 +16,21 @@ mod gate;
 mod hooks;
 mod keeper;
 mod net;
+mod obstacle;
+mod partition;
 mod peers;
 mod pools;
 mod report;
 mod shelf;
+mod site;
 mod status;
+mod warden;
 
 pub(crate) use config::wants_fmr;
 
 use crate::{
-    lnet::{self, Lnd, Startup},
+    lnet::{self, Lnd, Ni, Startup},
+    proto::cause::Cause,
     rdma::StaleKeys,
     support::{
         debugfs::Directory,
@@ -33,9 +38,11 @@ use crate::{
         task::{Cpu, Spawner, Workers},
     },
 };
-use gate::Gates;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{c_str, prelude::*, sync::Arc};
 use net::Net;
+use obstacle::Obstacle;
+use site::Sites;
+use warden::Warden;
 
 /// What runs the connections of one CPU partition, for all NIs.
 struct Crew {
@@ -47,23 +54,23 @@ struct Crew {
 
 /// The module's state.
 pub(crate) struct Driver {
-    _status: Directory<Gates>,
-    gates: Arc<Gates>,
     /// Present under `mr_policy=fmr`.
     stale_keys: Option<StaleKeys>,
     // Dropped in this order.
+    warden: Warden,
     crews: KVec<Crew>,
     _janitors: Workers,
 }
 
 impl Driver {
     pub(crate) fn new(host: &lnet::Host, stale_keys: Option<StaleKeys>) -> Result<Self> {
+        config::check_at_load()?;
         let janitors = Workers::plain()?;
         let mut numbers = 0..host.partitions();
         let crews = filled(numbers.len(), || {
             let number = numbers.next().ok_or(EINVAL)?;
             let mut cpus = host.cpus(number)?;
-            cpus.truncate(config::cpus_per_partition());
+            cpus.truncate(config::schedulers(cpus.len()));
             let workers = Workers::new(number)?;
             Ok(Crew {
                 workers,
@@ -71,14 +78,33 @@ impl Driver {
                 janitor: janitors.spawner(),
             })
         })?;
-        let gates = Arc::pin_init(Gates::new(), GFP_KERNEL)?;
         Ok(Self {
-            _status: status::publish(&gates)?,
-            gates,
             stale_keys,
+            warden: Warden::new(&janitors.spawner())?,
             crews,
             _janitors: janitors,
         })
+    }
+
+    /// Prepares the files in debugfs.
+    pub(crate) fn status(&self) -> Result<Status> {
+        status::files(&self.warden.sites).map(Status)
+    }
+
+    fn open(&self, ni: Ni<Net>, settings: config::Settings) -> Result<Arc<Net>, Obstacle> {
+        let net = Net::new(ni, settings, self.stale_keys, &self.crews)?;
+        self.warden.sites.open(&net)?;
+        Ok(net)
+    }
+}
+
+/// The driver's files in debugfs, which must go before it does.
+pub(crate) struct Status(Directory<Sites>);
+
+impl Status {
+    /// Shows them. An open file outlives a module whose loading fails, so nothing may fail later.
+    pub(crate) fn publish(&mut self) {
+        self.0.publish(c_str!("ko2iblnd"));
     }
 }
 
@@ -88,17 +114,23 @@ impl Lnd for Driver {
     fn startup(&self, mut ni: Startup<'_, Net>) -> Result<Arc<Net>> {
         let settings = config::Settings::resolve(&mut ni)?;
         let (interface, ni) = ni.bind(config::default_interface());
-        let ni = ni.inspect_err(|&error| report::no_interface(&interface, error))?;
-        let net = self.gates.open(ni, settings.service, |ni, domain| {
-            Net::new(ni, domain, settings, self.stale_keys, &self.crews)
-        });
-        net.inspect(|net| report::started(net, &interface))
-            .inspect_err(|&error| report::not_started(&interface, settings.service, error))
+        let net = ni
+            .map_err(|(error, ni)| Obstacle::unbound(error, ni.namespace(), interface))
+            .and_then(|ni| self.open(ni, settings))
+            .map_err(|obstacle| {
+                report::not_started(&interface, &obstacle);
+                obstacle.error()
+            })?;
+        report::started(&net, &interface);
+        // LNet must know of a link that is down before it uses the NI.
+        self.warden.sites.inspect();
+        self.warden.sites.warden.ring();
+        Ok(net)
     }
 
     fn shutdown(&self, net: &Arc<Net>) {
-        self.gates.close(net);
-        net.stop();
+        self.warden.sites.close(net);
+        net.detach(Cause::Requested);
         report::stopped(net);
     }
 

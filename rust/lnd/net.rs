@@ -3,121 +3,171 @@
 //! One NI, and LNet's calls for it.
 
 use super::{
-    config::{self, Settings},
+    config::Settings,
     conn::{Conn, Receipt},
     finish,
-    peers::{Partition, Way},
-    pools::{PoolConfig, Pools},
+    keeper::KeptPools,
+    partition::{Partition, Way},
+    pools::PoolConfig,
     report, Crew,
 };
 use crate::{
-    lnet::{Entry, Interface, Msg, Ni, Outgoing},
+    lnet::{self, Entry, Interface, Msg, Ni, Outgoing},
     proto::{
+        cause::Cause,
         failure::Failure,
         handshake::{self, Host, Objection},
         nid::Nid,
-        regions::{self, Policy, RegionLimits, RegionShape},
+        outage::Outage,
+        regions::{self, Policy, RegionShape},
         wire::Party,
     },
     rdma::{cm::Request, Domain, StaleKeys, Transport},
-    support::{clock, errno::EOPNOTSUPP, pages::Pages},
+    support::{clock, ring::filled, trace},
 };
-use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{new_spinlock, Arc, SpinLock},
+};
+
+/// What changes when an NI's link or device does.
+#[derive(Default)]
+struct Service {
+    /// The device, if there is one, and the pools that the partitions have on it.
+    device: Option<(Arc<Domain>, PoolConfig)>,
+    outage: Option<Outage>,
+}
 
 /// A running NI. Every connection holds a reference, so the NI's shutdown outlasts them all.
+#[pin_data]
 pub(crate) struct Net {
-    pub(super) host: Host,
+    pub(super) party: Party,
     pub(super) settings: Settings,
-    pub(super) regions: PoolConfig,
     /// Present under [`Policy::Fmr`].
     pub(super) stale_keys: Option<StaleKeys>,
     /// By partition number, for those that the NI has.
     partitions: KVec<Option<Arc<Partition>>>,
-    pub(super) domain: Arc<Domain>,
+    #[pin]
+    service: SpinLock<Service>,
     // Dropped last, because that lets the shutdown return.
     pub(super) ni: Ni<Self>,
 }
 
-/// The regions to use on a device.
-fn region_shape(domain: &Domain) -> Result<RegionShape> {
-    let device = domain.capabilities();
-    let limits = RegionLimits {
-        fast: device.fast_registration,
-        gaps: device.gap_registration,
-        keeps_offsets: device.keeps_offsets,
-        page_sizes: device.page_sizes,
-        entries: device.region_pages,
-    };
-    let want_gaps = config::wants_gap_regions();
-    let shape = RegionShape::choose(&limits, PAGE_SHIFT as u32, want_gaps).map_err(|unfit| {
-        report::unfit_device(domain.device(), unfit);
-        EOPNOTSUPP
-    })?;
-    if want_gaps {
-        report::gap_regions(domain.device(), shape.gaps);
-    }
-    Ok(shape)
-}
-
 impl Net {
+    /// Makes a net that has no device yet.
     pub(super) fn new(
         ni: Ni<Self>,
-        domain: Arc<Domain>,
         settings: Settings,
         stale_keys: Option<StaleKeys>,
         crews: &[Crew],
     ) -> Result<Arc<Self>> {
-        let shape = region_shape(&domain)?;
-        let numbered = || crews.iter().zip(0..);
-        let count = numbered()
-            .filter(|&(_, number)| ni.has_partition(number))
-            .count();
-        let tunables = &settings.tunables;
-        let regions = PoolConfig {
-            shape,
-            reserve: regions::reserve(tunables.fmr_pool_size, count),
-            policy: stale_keys.map_or(Policy::FastReg, |_| {
-                Policy::fmr(tunables.fmr_flush_trigger, tunables.fmr_cache, count)
-            }),
+        let mut numbered = crews.iter().zip(0..);
+        let partitions = filled(crews.len(), || {
+            let own = numbered
+                .next()
+                .filter(|&(_, number)| ni.has_partition(number));
+            own.map(|(crew, _)| Partition::new(crew)).transpose()
+        })?;
+        let party = Party {
+            nid: Nid(ni.nid()),
+            incarnation: clock::wall_micros(),
         };
-
-        let mut partitions = KVec::with_capacity(crews.len(), GFP_KERNEL)?;
-        for (crew, number) in numbered() {
-            let make = || Partition::new(crew, &domain, regions, ni.tether());
-            partitions.push(ni.has_partition(number).then(make).transpose()?, GFP_KERNEL)?;
-        }
-        let host = Host {
-            party: Party {
-                nid: Nid(ni.nid()),
-                incarnation: clock::wall_micros(),
-            },
-            depth: settings.tunables.peer_credits,
-            rejects_are_read: domain.capabilities().transport != Transport::Iwarp,
-        };
-        let net = Self {
-            host,
+        let net = pin_init!(Self {
+            party,
             settings,
-            regions,
             stale_keys,
             partitions,
-            domain,
+            service <- new_spinlock!(Service::default()),
             ni,
-        };
-        Ok(Arc::new(net, GFP_KERNEL)?)
+        });
+        Arc::pin_init(net, GFP_KERNEL)
     }
 
     pub(super) fn nid(&self) -> Nid {
-        self.host.party.nid
+        self.party.nid
     }
 
-    fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        self.partitions.iter().flatten()
+    /// The queue depth that it asks for and grants.
+    pub(super) fn depth(&self) -> u16 {
+        self.settings.tunables.peer_credits
     }
 
-    /// The pools of each partition, with its number.
-    pub(super) fn pools(&self) -> impl Iterator<Item = (usize, &Pools)> {
+    pub(super) fn host(&self) -> Host {
+        let device = self.device();
+        let transport = device.map(|(domain, _)| domain.capabilities().transport);
+        Host {
+            party: self.party,
+            depth: self.depth(),
+            rejects_are_read: transport != Some(Transport::Iwarp),
+        }
+    }
+
+    pub(super) fn device(&self) -> Option<(Arc<Domain>, PoolConfig)> {
+        self.service.lock().device.clone()
+    }
+
+    pub(super) fn outage(&self) -> Option<Outage> {
+        self.service.lock().outage
+    }
+
+    /// Its partitions, with their numbers.
+    pub(super) fn partitions(&self) -> impl Iterator<Item = (usize, &Arc<Partition>)> {
         let numbered = self.partitions.iter().enumerate();
-        numbered.filter_map(|(number, partition)| Some((number, &*partition.as_ref()?.pools)))
+        numbered.filter_map(|(number, partition)| Some((number, partition.as_ref()?)))
+    }
+
+    /// Puts a net that has no device on one. After a failure, part of it may be there.
+    pub(super) fn attach(&self, domain: &Arc<Domain>, shape: RegionShape) -> Result {
+        let (tunables, count) = (&self.settings.tunables, self.partitions().count());
+        let config = PoolConfig {
+            shape,
+            reserve: regions::reserve(tunables.fmr_pool_size, count),
+            policy: self.stale_keys.map_or(Policy::FastReg, |_| {
+                Policy::fmr(tunables.fmr_flush_trigger, tunables.fmr_cache, count)
+            }),
+        };
+        self.set_device(Some((domain.clone(), config)));
+        for (_, partition) in self.partitions() {
+            // Its keeper allocates on the partition's own NUMA node.
+            let keeper = partition.spawner.task(partition.first_cpu())?;
+            let pools = KeptPools::new(keeper, domain, config, self.ni.tether())?;
+            partition.attach(Arc::new(pools, GFP_KERNEL)?);
+        }
+        Ok(())
+    }
+
+    /// Lets go of the device, as the connections do when they have closed.
+    pub(super) fn detach(&self, cause: Cause) {
+        for (_, partition) in self.partitions() {
+            partition.detach(cause);
+        }
+        self.set_device(None);
+    }
+
+    fn set_device(&self, device: Option<(Arc<Domain>, PoolConfig)>) {
+        let old = core::mem::replace(&mut self.service.lock().device, device);
+        // Freeing a domain sleeps, so it waits until the lock is free.
+        drop(old);
+    }
+
+    /// Tells LNet and the administrator if this is a change.
+    ///
+    /// The connections close at once, so that LNet can send their messages another way.
+    pub(super) fn set_outage(&self, outage: Option<Outage>) {
+        let before = core::mem::replace(&mut self.service.lock().outage, outage);
+        if before == outage {
+            return;
+        }
+        self.ni.set_fatal(outage.is_some());
+        let Some(outage) = outage else {
+            trace::ni(self.nid().0, format_args!("InService"));
+            return report::in_service(self);
+        };
+        trace::ni(self.nid().0, format_args!("{outage:?}"));
+        report::out_of_service(self, outage);
+        for (_, partition) in self.partitions() {
+            partition.dismiss_all(Cause::Outage(outage));
+        }
     }
 
     fn partition_of(&self, peer: Nid) -> Result<&Arc<Partition>> {
@@ -134,7 +184,7 @@ impl Net {
         asked: handshake::Request,
         request: Request<'a>,
     ) -> Result<(), (Request<'a>, Objection)> {
-        let unborn = asked.judge(&this.host).and_then(|()| {
+        let unborn = asked.judge(&this.host()).and_then(|()| {
             this.partition_of(asked.from.nid)
                 .and_then(|partition| Partition::admit(partition, this, asked))
                 .map_err(|error| Objection::NoResources(error.to_errno()))
@@ -147,11 +197,6 @@ impl Net {
             Err(objection) => Err((request, objection)),
         }
     }
-
-    /// Closes every connection, and lets no new one begin.
-    pub(super) fn stop(&self) {
-        self.partitions().for_each(|partition| partition.stop(self));
-    }
 }
 
 impl Interface for Net {
@@ -159,17 +204,12 @@ impl Interface for Net {
 
     fn send(this: &Arc<Self>, mut msg: Outgoing) {
         let peer = Nid(msg.target());
-        let partition = msg
-            .msg()
-            .vector()
-            .map(drop)
-            .and_then(|()| this.partition_of(peer));
-        let partition = match partition {
+        if let Some(status) = msg.simulated_failure() {
+            return finish::fail(this, msg, status);
+        }
+        let partition = match this.partition_of(peer) {
             Ok(partition) => partition,
-            Err(error) => {
-                report::unusable_buffer(this, peer, error);
-                return finish::unsent(this, msg, Failure::local(error.to_errno()));
-            }
+            Err(error) => return finish::unsent(this, msg, Failure::local(error.to_errno())),
         };
         // A connection leaves its peer before it refuses messages, so this does not spin.
         loop {
@@ -190,23 +230,41 @@ impl Interface for Net {
 
     fn peer_at(&self, mut index: usize) -> Option<Entry> {
         self.partitions()
-            .find_map(|partition| partition.peer_at(&mut index))
+            .find_map(|(_, partition)| partition.peer_at(&mut index))
     }
 
     fn conn_at(&self, mut index: usize) -> Option<Entry> {
         self.partitions()
-            .find_map(|partition| partition.conn_at(&mut index))
+            .find_map(|(_, partition)| partition.conn_at(&mut index))
     }
 
     fn disconnect(&self, nid: u64, forget: bool) -> Result {
         let only = Some(Nid(nid)).filter(|&nid| nid != Nid::ANY);
         let mut found = false;
-        for partition in self.partitions() {
+        for (_, partition) in self.partitions() {
             found |= partition.disconnect(self, only, forget);
         }
         // Closing all of no connections succeeds.
         (found || (only.is_none() && !forget))
             .then_some(())
             .ok_or(ENOENT)
+    }
+
+    fn log_peer(&self, nid: u64) {
+        let nid = Nid(nid);
+        let log = |peer: &_| report::peer(self, nid, peer);
+        let partition = self.partition_of(nid).ok();
+        if partition
+            .and_then(|partition| partition.with_peer(nid, log))
+            .is_none()
+        {
+            report::unknown_peer(self, nid);
+        }
+    }
+
+    fn gpu_priority(&self, gpu: u32) -> u32 {
+        let service = self.service.lock();
+        let device = service.device.as_ref().map(|(domain, _)| domain.device());
+        device.map_or(u32::MAX, |device| lnet::gpu_priority(device, gpu))
     }
 }

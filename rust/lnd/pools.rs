@@ -11,7 +11,7 @@ use crate::{
         regions::{self, Policy, RegionShape},
         wire::MAX_PAYLOAD,
     },
-    rdma::{Domain, Region, RegionConfig, ScatterList},
+    rdma::{Domain, Region, RegionConfig, ScatterList, Transport},
     support::{bounce::Bounce, pages::Vector, task::Task, tether::Tether},
 };
 use core::fmt;
@@ -214,6 +214,10 @@ impl Pools {
         Arc::pin_init(pools, GFP_KERNEL)
     }
 
+    pub(super) fn is_iwarp(&self) -> bool {
+        self.domain.capabilities().transport == Transport::Iwarp
+    }
+
     pub(super) fn count(&self, count: Count) {
         if let Some(count) = self.counts.get(count as usize) {
             count.add(1, Relaxed);
@@ -299,6 +303,10 @@ impl Pools {
     pub(super) fn regions_cleaned(&self, count: usize) {
         let mut stock = self.stock.lock();
         stock.dirty = stock.dirty.saturating_sub(count);
+        // Closed connections must not pile up on the list.
+        if stock.dirty == 0 {
+            stock.holders.0 = List::new();
+        }
     }
 }
 

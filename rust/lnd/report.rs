@@ -2,25 +2,24 @@
 
 //! The driver's lines in the kernel log.
 
-use super::net::Net;
+use super::{conn::Conn, net::Net, obstacle::Obstacle, peers::Peer};
 use crate::{
     proto::{
         cause::Cause,
         handshake::Objection,
         nid::Nid,
+        outage::Outage,
         phase::{Event, Phase},
         plan,
-        regions::Unfit,
+        tunables::{Clamp, Impossible},
     },
     support::{
-        errno::{EADDRINUSE, EADDRNOTAVAIL, EAFNOSUPPORT, EOPNOTSUPP},
+        errno::EOPNOTSUPP,
+        line::Line,
         log::{log, warn_limited, RateLimit},
     },
 };
-use core::{
-    fmt::{self, Display},
-    net::SocketAddrV4,
-};
+use core::fmt::{self, Display};
 use kernel::{
     page::PAGE_SHIFT,
     prelude::*,
@@ -36,23 +35,40 @@ impl Display for Errno {
     }
 }
 
+pub(super) fn clamped(clamp: Clamp) {
+    log!(pr_warn, "{clamp}");
+}
+
+pub(super) fn impossible(action: &str, impossible: Impossible) {
+    log!(pr_err, "cannot {action}: {impossible}");
+}
+
+pub(super) fn unknown_policy(policy: &dyn Display) {
+    log!(
+        pr_err,
+        "mr_policy is \"{policy}\", but must be fastreg or fmr"
+    );
+}
+
 pub(super) fn started(net: &Net, interface: &dyn Display) {
-    let (device, limits) = (net.domain.device(), net.domain.capabilities());
-    let shape = net.regions.shape;
+    let Some((domain, regions)) = net.device() else {
+        return;
+    };
+    let (device, limits, shape) = (domain.device(), domain.capabilities(), regions.shape);
     log!(
         pr_info,
         "{}: up on {interface}, {device} ({}); {} regions{} of {} pages of {} KiB; \
          limits {} WRs, {} SGEs, {} CQEs; queue depth {}; LNET_MAX_IOV {}",
         net.nid(),
         limits.transport,
-        net.regions.policy.name(),
+        regions.policy.name(),
         if shape.gaps { " with gaps" } else { "" },
         shape.entries,
         (1u64 << shape.page_shift) / 1024,
         limits.requests,
         limits.sges,
         limits.completions,
-        net.host.depth,
+        net.depth(),
         plan::max_iov(PAGE_SHIFT as u32),
     );
 }
@@ -61,40 +77,26 @@ pub(super) fn stopped(net: &Net) {
     log!(pr_info, "{}: down", net.nid());
 }
 
-pub(super) fn no_interface(interface: &dyn Display, error: Error) {
-    if error == EAFNOSUPPORT {
-        log!(
-            pr_err,
-            "cannot start on \"{interface}\": its address is IPv6, and o2ib NIDs are IPv4"
-        );
-    } else if error == ENODEV {
-        log!(
-            pr_err,
-            "cannot start on \"{interface}\": no such interface is up with an IPv4 address"
-        );
-    } else {
-        log!(pr_err, "cannot start on \"{interface}\" ({})", Errno(error));
+pub(super) fn not_started(interface: &dyn Display, obstacle: &Obstacle) {
+    log!(pr_err, "cannot start on \"{interface}\": {obstacle}");
+}
+
+pub(super) fn not_resumed(net: &Net, obstacle: &Obstacle) {
+    warn_limited!("{}: cannot resume: {obstacle}", net.nid());
+}
+
+pub(super) fn out_of_service(net: &Net, outage: Outage) {
+    warn_limited!("{}: out of service: {outage}", net.nid());
+}
+
+pub(super) fn in_service(net: &Net) {
+    if let Some((domain, _)) = net.device() {
+        warn_limited!("{}: back in service on {}", net.nid(), domain.device());
     }
 }
 
-pub(super) fn not_started(interface: &dyn Display, service: u16, error: Error) {
-    if error == ENODEV || error == EADDRNOTAVAIL {
-        log!(
-            pr_err,
-            "cannot start on \"{interface}\": it has no RDMA device; check `rdma link`"
-        );
-    } else if error == EADDRINUSE {
-        log!(
-            pr_err,
-            "cannot start on \"{interface}\": port {service} is taken; check `service`"
-        );
-    } else if error != EOPNOTSUPP {
-        log!(pr_err, "cannot start on \"{interface}\" ({})", Errno(error));
-    }
-}
-
-pub(super) fn unfit_device(device: &dyn Display, unfit: Unfit) {
-    log!(pr_err, "cannot use {device}: {unfit}");
+pub(super) fn moved(net: &Net, from: &dyn Display, to: &dyn Display) {
+    warn_limited!("{}: moved from {from} to {to}", net.nid());
 }
 
 /// Says, once for either answer, whether `use_fastreg_gaps` is `granted`.
@@ -115,46 +117,42 @@ pub(super) fn gap_regions(device: &dyn Display, granted: bool) {
     }
 }
 
-pub(super) fn device_removal(net: &Net) {
-    let device = net.domain.device();
-    log!(
-        pr_warn,
-        "{}: the removal of {device} waits until this net is deleted",
-        net.nid()
-    );
-}
-
-pub(super) fn refused(source: SocketAddrV4, objection: &Objection) {
+/// `peer` is its NID, or its address if the request does not tell that.
+pub(super) fn refused(local: Nid, peer: &dyn Display, objection: &Objection) {
     if !objection.is_negotiation() {
-        warn_limited!("refused a connection from {}: {objection}", source.ip());
+        warn_limited!("{local}: refused a connection from {peer}: {objection}");
     }
 }
 
-/// Says why a connection ended, or why an attempt in `phase` did, unless that is routine.
+/// Says why a connection ended, or why an attempt in `phase` did.
 pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
     // A flood of one kind must not hide another.
+    static UNRESOLVED: RateLimit = RateLimit::new();
+    static UNANSWERED: RateLimit = RateLimit::new();
     static REFUSED: RateLimit = RateLimit::new();
     static VIOLATION: RateLimit = RateLimit::new();
     static STALLED: RateLimit = RateLimit::new();
     static FAILED: RateLimit = RateLimit::new();
     static LOCAL: RateLimit = RateLimit::new();
-    static OTHER: RateLimit = RateLimit::new();
+    static GONE: RateLimit = RateLimit::new();
 
     let limit = match cause {
+        // The NI's own line speaks for all of its connections.
+        Cause::Requested | Cause::Outage(_) => return,
+        Cause::NoAddress(_) | Cause::NoRoute(_) => &UNRESOLVED,
+        Cause::Unreachable(_) | Cause::NoAnswer(_) => &UNANSWERED,
         Cause::Refused(_) => &REFUSED,
         Cause::Violation(_) | Cause::Objected(_) => &VIOLATION,
         Cause::Stalled(..) => &STALLED,
         Cause::Completion { .. } => &FAILED,
-        Cause::Local { .. } | Cause::NoQueuePair(_) | Cause::DeviceRemoved => &LOCAL,
-        _ => &OTHER,
+        Cause::Local { .. } | Cause::NoQueuePair(_) => &LOCAL,
+        Cause::Disconnected | Cause::Restarted => &GONE,
     };
     let (local, port) = (net.nid(), net.settings.service);
     match phase {
-        _ if *cause == Cause::Requested => {}
         Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => limit.warn(
             format_args!("{local}: cannot connect to {peer} on port {port}: {cause}"),
         ),
-        _ if cause.is_routine() => {}
         Phase::Requested | Phase::Accepting => {
             limit.warn(format_args!("{local}: cannot accept {peer}: {cause}"))
         }
@@ -165,8 +163,8 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
 }
 
 /// `refusal` is the device's answer to a larger queue pair, if its limits allowed asking.
-pub(super) fn depth_lowered(net: &Net, peer: Nid, from: u16, to: u16, refusal: Option<Error>) {
-    let (local, device) = (net.nid(), net.domain.device());
+pub(super) fn depth_lowered(conn: &Conn, from: u16, to: u16, refusal: Option<Error>) {
+    let (local, peer, device) = (conn.net.nid(), conn.peer, conn.device);
     let say = |why: &dyn Display| {
         warn_limited!("{local}: queue depth for {peer} lowered from {from} to {to}: {why}")
     };
@@ -186,37 +184,73 @@ pub(super) fn out_of_place(net: &Net, peer: Nid, phase: Phase, event: &Event) {
     );
 }
 
-pub(super) fn stray_completion(net: &Net, peer: Nid) {
-    let device = net.domain.device();
+pub(super) fn stray_completion(conn: &Conn) {
+    let (local, peer, device) = (conn.net.nid(), conn.peer, conn.device);
     warn_limited!(
-        "{}: ignored a completion of {device} for {peer} that matches no request",
-        net.nid()
+        "{local}: ignored a completion of {device} for {peer} that matches no request; \
+         check the device's driver and firmware"
     );
 }
 
-pub(super) fn undrained(net: &Net, peer: Nid) {
-    let device = net.domain.device();
+pub(super) fn undrained(conn: &Conn) {
+    let (local, peer, device) = (conn.net.nid(), conn.peer, conn.device);
     log!(
         pr_err,
-        "{}: {device} did not give back the buffers of a connection to {peer}; \
-         they are leaked, and the device needs a reset",
-        net.nid()
+        "{local}: {device} did not give back the buffers of a connection to {peer}; \
+         they are leaked, and the node needs a restart"
     );
 }
 
-pub(super) fn unusable_buffer(net: &Net, peer: Nid, error: Error) {
+pub(super) fn unusable_buffer(conn: &Conn, error: Error) {
+    let (local, peer) = (conn.net.nid(), conn.peer);
     if error == EOPNOTSUPP {
         warn_limited!(
-            "{}: failed a transfer with {peer}: GPU memory is not supported",
-            net.nid()
+            "{local}: failed a transfer with {peer}: its GPU memory cannot move by RDMA; \
+             check that the GPU's provider is loaded, and that I/O is in whole pages"
         );
     } else {
         warn_limited!(
-            "{}: failed a transfer with {peer}: its buffer cannot be mapped ({})",
-            Errno(error),
-            net.nid()
+            "{local}: failed a transfer with {peer}: its buffer cannot be mapped ({}); \
+             check the log of the device and the IOMMU",
+            Errno(error)
         );
     }
+}
+
+/// A connection's figures on one line.
+struct Figures<'a>(&'a Conn);
+
+impl Display for Figures<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.0).figures(&mut |name, value| write!(f, " {name}={value}"))
+    }
+}
+
+/// Answers `lnetctl debug peer`.
+pub(super) fn peer(net: &Net, nid: Nid, peer: &Peer) {
+    let (local, waiting) = (net.nid(), peer.waiting.len());
+    let count = peer.members.len();
+    log!(
+        pr_info,
+        "{local}: peer {nid}: {count} connections, {waiting} messages wait for one"
+    );
+    if let Some(incident) = peer.history.last() {
+        log!(
+            pr_info,
+            "{local}: peer {nid}: last error: {}",
+            incident.cause
+        );
+    }
+    for member in &peer.members {
+        // The figures take a lock that sleeps, which printing must not.
+        let figures = Line::<512>::of(format_args!("{}", Figures(&member.conn)));
+        let state = member.standing.name();
+        log!(pr_info, "{local}: peer {nid}: connection {state}:{figures}");
+    }
+}
+
+pub(super) fn unknown_peer(net: &Net, nid: Nid) {
+    log!(pr_info, "{}: peer {nid}: not known", net.nid());
 }
 
 pub(super) fn pool_stunted(what: &str, error: Error) {

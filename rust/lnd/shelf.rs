@@ -52,6 +52,8 @@ impl<T> Shelf<T> {
         if item.is_some_and(|item| self.idle.push(item).is_err()) {
             self.forget(1);
         }
+        // Whoever went without is served now, even if the shelf could not grow.
+        self.missed &= self.idle.len() < self.reserve;
     }
 
     /// Notes that items which were taken will not come back.

@@ -2,19 +2,26 @@
 
 //! The files in debugfs, which are YAML.
 
-use super::gate::Gates;
-use crate::support::debugfs::{Directory, Show};
+use super::{peers::Peer, site::Sites};
+use crate::support::{
+    clock,
+    debugfs::{Directory, Show},
+};
 use core::fmt::{self, Formatter};
 use kernel::{c_str, prelude::*, sync::Arc};
 
-pub(super) fn publish(gates: &Arc<Gates>) -> Result<Directory<Gates>> {
-    let files: [(_, Show<Gates>); 2] = [(c_str!("devices"), devices), (c_str!("pools"), pools)];
-    Directory::new(c_str!("ko2iblnd"), gates, &files)
+pub(super) fn files(sites: &Arc<Sites>) -> Result<Directory<Sites>> {
+    let files: [(_, Show<Sites>); 3] = [
+        (c_str!("devices"), devices),
+        (c_str!("pools"), pools),
+        (c_str!("peers"), peers),
+    ];
+    Directory::new(sites, &files)
 }
 
-fn devices(gates: &Gates, f: &mut Formatter<'_>) -> fmt::Result {
+fn devices(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "devices:")?;
-    gates.each_domain(|domain, nets| {
+    sites.each_domain(|domain, nets| {
         let device = domain.capabilities();
         writeln!(f, "- device: {}", domain.device())?;
         writeln!(f, "  transport: {}", device.transport)?;
@@ -36,13 +43,43 @@ fn devices(gates: &Gates, f: &mut Formatter<'_>) -> fmt::Result {
     })
 }
 
-fn pools(gates: &Gates, f: &mut Formatter<'_>) -> fmt::Result {
+fn pools(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "pools:")?;
-    gates.each_domain(|_, nets| {
-        nets(&mut |net| {
-            net.pools().try_for_each(|(number, pools)| {
-                write!(f, "- nid: {}\n  cpt: {number}\n{pools}", net.nid())
+    sites.each_net(|net| {
+        net.partitions().try_for_each(|(number, partition)| {
+            partition.pools().map_or(Ok(()), |pools| {
+                write!(f, "- nid: {}\n  cpt: {number}\n{}", net.nid(), **pools)
             })
         })
+    })
+}
+
+fn peers(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(f, "peers:")?;
+    sites.each_net(|net| {
+        net.partitions().try_for_each(|(number, partition)| {
+            partition.each_peer(|nid, peer| {
+                writeln!(f, "- nid: {nid}")?;
+                writeln!(f, "  local_nid: {}", net.nid())?;
+                writeln!(f, "  cpt: {number}")?;
+                describe(peer, f)
+            })
+        })
+    })
+}
+
+fn describe(peer: &Peer, f: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(f, "  waiting: {}", peer.waiting.len())?;
+    if let Some(incident) = peer.history.last() {
+        let age = clock::now().saturating_sub(incident.time) / 1000;
+        // A block needs no escapes.
+        writeln!(f, "  last_error: >-\n    {}", incident.cause)?;
+        writeln!(f, "  last_error_age: {age}")?;
+    }
+    let none = if peer.members.is_empty() { " []" } else { "" };
+    writeln!(f, "  connections:{none}")?;
+    peer.members.iter().try_for_each(|member| {
+        writeln!(f, "  - state: {}", member.standing.name())?;
+        (member.conn).figures(&mut |name, value| writeln!(f, "    {name}: {value}"))
     })
 }

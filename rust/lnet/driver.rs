@@ -57,6 +57,12 @@ pub(crate) trait Interface: Send + Sync + Sized + 'static {
     /// Closes the connections to `nid`, or to all if it is all ones. With `forget`, it also ends
     /// attempts to connect.
     fn disconnect(&self, nid: u64, forget: bool) -> Result;
+
+    /// Writes what it knows of a peer to the kernel log.
+    fn log_peer(&self, nid: u64);
+
+    /// [`gpu_priority`](super::gpu_priority) for its device. Must not sleep.
+    fn gpu_priority(&self, gpu: u32) -> u32;
 }
 
 struct Registered<T> {
@@ -107,8 +113,8 @@ impl<T: Lnd> Registration<T> {
             peer_at: Some(Self::peer_at),
             conn_at: Some(Self::conn_at),
             disconnect: Some(Self::disconnect),
-            log_peer: None,
-            gpu_priority: None,
+            log_peer: Some(Self::log_peer),
+            gpu_priority: Some(Self::gpu_priority),
         };
         let boxed = KBox::new(
             Registered {
@@ -274,6 +280,22 @@ impl<T: Lnd> Registration<T> {
         // SAFETY: The host keeps the NI up.
         let interface = unsafe { Self::interface(data) };
         from_result(|| interface.disconnect(nid, forget).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.log_peer`.
+    unsafe extern "C" fn log_peer(data: *mut c_void, nid: u64) {
+        // SAFETY: The host keeps the NI up.
+        unsafe { Self::interface(data) }.log_peer(nid);
+    }
+
+    /// # Safety
+    ///
+    /// Only the host may call this, as `lnh_ops.gpu_priority`.
+    unsafe extern "C" fn gpu_priority(data: *mut c_void, gpu: u32) -> u32 {
+        // SAFETY: The host keeps the NI up, so this reference is not the last, whose drop sleeps.
+        unsafe { Self::interface(data) }.gpu_priority(gpu)
     }
 }
 

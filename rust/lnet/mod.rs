@@ -15,7 +15,7 @@ pub(crate) use msg::{Msg, Outgoing, Reply, Status};
 pub(crate) use ni::{Ni, Startup, Tunables};
 pub(crate) use queue::SendQueue;
 
-use crate::support::{bindings, task::Cpu};
+use crate::support::{bindings, pages::DmaDevice, task::Cpu};
 use kernel::{error::to_result, prelude::*};
 
 /// An LNet header in wire form.
@@ -50,4 +50,16 @@ impl Host {
 pub(crate) fn default_timeout() -> u32 {
     // SAFETY: This only reads a variable of the host's.
     unsafe { bindings::lnh_default_timeout() }
+}
+
+/// Whether an administrator wants the registration that is about to be made to fail.
+pub(crate) fn simulates_short_map() -> bool {
+    // SAFETY: This has no preconditions.
+    unsafe { bindings::lnh_simulated_short_map() }
+}
+
+/// How far `device` is from a GPU, or [`u32::MAX`] if nobody knows. It does not sleep.
+pub(crate) fn gpu_priority(device: &impl DmaDevice, gpu: u32) -> u32 {
+    // SAFETY: By the trait's contract the pointer is null or valid.
+    unsafe { bindings::lnh_gpu_priority(device.dma_device(), gpu) }
 }

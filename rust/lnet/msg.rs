@@ -5,11 +5,15 @@
 use super::{strays, Header, Ni};
 use crate::support::{
     bindings,
-    errno::EOPNOTSUPP,
-    pages::{Pages, Vector},
+    pages::{Foreign, Pages, Vector},
 };
 use core::{mem::ManuallyDrop, ptr::NonNull};
 use kernel::prelude::*;
+
+static GPU: Foreign = Foreign {
+    map: bindings::lnh_gpu_map,
+    unmap: bindings::lnh_gpu_unmap,
+};
 
 /// How a message ended.
 #[derive(Clone, Copy)]
@@ -79,25 +83,20 @@ impl Msg {
 }
 
 // SAFETY: The host keeps the vector's pages, whose entries cross no page boundary, for the driver
-// until the message is finalized, and that takes this value or drops it.
+// until the message is finalized, and that takes this value or drops it. The host maps GPU pages.
 unsafe impl Pages for Msg {
-    fn vector(&self) -> Result<Vector<'_>> {
-        let bindings::lnh_pages {
-            vec,
-            count,
-            offset,
-            len,
-            gpu,
-        } = self.pages;
-        if len == 0 || vec.is_null() {
-            return Ok(Vector::new(&[], 0, len));
-        }
-        if gpu {
-            return Err(EOPNOTSUPP.into());
+    fn vector(&self) -> Vector<'_> {
+        let pages = self.pages;
+        if pages.len == 0 || pages.vec.is_null() {
+            return Vector::new(&[], 0, pages.len);
         }
         // SAFETY: The host keeps `count` entries valid and unchanged until the finalize.
-        let entries = unsafe { core::slice::from_raw_parts(vec, count as usize) };
-        Ok(Vector::new(entries, offset, len))
+        let entries = unsafe { core::slice::from_raw_parts(pages.vec, pages.count as usize) };
+        Vector::new(entries, pages.offset, pages.len)
+    }
+
+    fn foreign(&self) -> Option<&'static Foreign> {
+        (self.pages.gpu && self.pages.len > 0).then_some(&GPU)
     }
 }
 
@@ -157,6 +156,13 @@ impl Outgoing {
         // SAFETY: The message came through `send`, and `header` has the full size.
         unsafe { bindings::lnh_msg_header(self.msg.raw.as_ptr(), header.as_mut_ptr()) };
         header
+    }
+
+    /// How an administrator's rule wants this message to fail, if one does. Ask only once.
+    pub(crate) fn simulated_failure(&self) -> Option<Status> {
+        // SAFETY: The message came through `send`.
+        let health = unsafe { bindings::lnh_msg_simulated_failure(self.msg.raw.as_ptr()) };
+        (health != 0).then(|| Status::failed(EINVAL, health))
     }
 
     pub(crate) fn msg(&self) -> &Msg {

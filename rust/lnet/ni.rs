@@ -3,15 +3,14 @@
 //! Network interfaces.
 
 use super::{Header, Interface};
-use crate::support::{bindings, log::Name, namespace::Namespace, tether::Tether};
+use crate::support::{
+    bindings, log::Name, namespace::Namespace, netdev::InterfaceName, tether::Tether,
+};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{error::to_result, prelude::*};
 
 /// An NI's tunables. Unset is -1 in the signed fields and 0 in the others.
 pub(crate) type Tunables = bindings::lnh_tunables;
-
-/// The name of a network interface.
-pub(crate) type InterfaceName = Name<{ kernel::bindings::IFNAMSIZ as usize }>;
 
 /// An NI that is being started by the driver that has `I` for its NIs.
 ///
@@ -53,7 +52,7 @@ impl<'a, I> Startup<'a, I> {
     /// Gives the NI the address of its interface, which is `fallback` if it names none.
     ///
     /// Also gives the interface's name, even on failure.
-    pub(crate) fn bind(self, fallback: &CStr) -> (InterfaceName, Result<Ni<I>>) {
+    pub(crate) fn bind(self, fallback: &CStr) -> (InterfaceName, Result<Ni<I>, (Error, Self)>) {
         let mut name: InterfaceName = Name(Default::default());
         // SAFETY: The NI is starting, `fallback` is a C string, and `name` has `IFNAMSIZ` bytes.
         let result = to_result(unsafe {
@@ -63,13 +62,21 @@ impl<'a, I> Startup<'a, I> {
                 name.0.as_mut_ptr(),
             )
         });
+        if let Err(error) = result {
+            return (name, Err((error, self)));
+        }
         // INVARIANT: The NI is bound, and the tether moves along.
-        let ni = result.map(|()| Ni {
+        let ni = Ni {
             raw: *self.raw,
             tether: self.tether,
             _driver: PhantomData,
-        });
-        (name, ni)
+        };
+        (name, Ok(ni))
+    }
+
+    pub(crate) fn namespace(&self) -> &Namespace {
+        // SAFETY: The NI is valid, and holds a reference to its namespace.
+        unsafe { Namespace::from_raw(bindings::lnh_ni_net(self.raw.as_ptr())) }
     }
 }
 
@@ -124,6 +131,12 @@ impl<I> Ni<I> {
     pub(crate) fn conns_per_peer(&self) -> u32 {
         // SAFETY: The NI is valid and bound.
         unsafe { bindings::lnh_ni_conns_per_peer(self.as_raw()) }
+    }
+
+    /// Tells LNet whether to avoid this NI.
+    pub(crate) fn set_fatal(&self, fatal: bool) {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_set_fatal(self.as_raw(), fatal) };
     }
 
     /// Reports a dead peer, which was last heard at `last_alive` monotonic seconds.

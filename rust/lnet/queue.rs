@@ -16,6 +16,7 @@ use core::ptr::NonNull;
 pub(crate) struct SendQueue {
     front: Option<(Outgoing, u64)>,
     rest: Option<(NonNull<lnh_msg>, NonNull<lnh_msg>)>,
+    len: usize,
 }
 
 // SAFETY: The pointers stand for `Outgoing` values, which are `Send`.
@@ -26,7 +27,12 @@ impl SendQueue {
         self.front.as_ref().map(|(msg, since)| (msg, *since))
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     pub(crate) fn push(&mut self, msg: Outgoing, since: u64) {
+        self.len = self.len.wrapping_add(1);
         if self.front.is_none() {
             self.front = Some((msg, since));
             return;
@@ -50,6 +56,7 @@ impl SendQueue {
 
     pub(crate) fn pop(&mut self) -> Option<Outgoing> {
         let (msg, _) = self.front.take()?;
+        self.len = self.len.wrapping_sub(1);
         if let Some((first, last)) = self.rest {
             // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
             let scratch = unsafe { bindings::lnh_msg_scratch(first.as_ptr()).read() };

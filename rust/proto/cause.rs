@@ -3,9 +3,10 @@
 //! Why a connection ended, in words and in LNet's terms.
 
 use super::{
-    failure::{errno, Failure, Health},
+    failure::{errno, Blame, Failure, Health},
     handshake::{Objection, Refusal},
     link::{Violation, Wait},
+    outage::Outage,
     sizing::MIN_DEPTH,
     wire::{Reason, Reject},
     Millis,
@@ -21,8 +22,8 @@ pub enum Cause {
     Disconnected,
     /// The peer has connected with a new incarnation.
     Restarted,
-    /// The RDMA device is going away.
-    DeviceRemoved,
+    /// Its NI is out of service.
+    Outage(Outage),
     /// The peer's address did not resolve, with this errno.
     NoAddress(i32),
     /// No route to the peer resolved, with this errno.
@@ -69,15 +70,8 @@ impl Cause {
 
     /// Whether LNet should hear that the peer is down, if this was the last way to it.
     pub fn condemns_peer(&self) -> bool {
-        let own = matches!(
-            self,
-            Self::Restarted
-                | Self::DeviceRemoved
-                | Self::NoQueuePair(_)
-                | Self::Local { .. }
-                | Self::Objected(Objection::NoResources(_))
-        );
-        !own && !self.is_routine()
+        let remote = matches!(self.blame(), Blame::Remote | Blame::Timeout);
+        remote && *self != Self::Restarted && !self.is_routine()
     }
 
     /// Whether the peer turned the request down in favour of its own.
@@ -91,9 +85,17 @@ impl Cause {
         )
     }
 
-    /// Whether the connection's messages end as timeouts.
-    pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Stalled(..))
+    /// Whom LNet should blame for the connection's messages.
+    pub fn blame(&self) -> Blame {
+        match self {
+            Self::Requested => Blame::Nobody,
+            Self::Stalled(..) => Blame::Timeout,
+            Self::Outage(_)
+            | Self::NoQueuePair(_)
+            | Self::Local { .. }
+            | Self::Objected(Objection::NoResources(_)) => Blame::Local,
+            _ => Blame::Remote,
+        }
     }
 
     /// The end of the messages that waited for a connection which never came.
@@ -112,7 +114,7 @@ impl Cause {
             Self::Objected(Objection::NoResources(errno)) => (errno, Health::LocalDropped),
             Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteError),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
-            Self::DeviceRemoved => (errno::ENETDOWN, Health::LocalDropped),
+            Self::Outage(_) => (errno::ENETDOWN, Health::LocalDropped),
             Self::NoQueuePair(errno) | Self::Local { errno, .. } => (errno, Health::LocalDropped),
         };
         Failure::new(errno, health)
@@ -127,7 +129,7 @@ impl fmt::Display for Cause {
             Self::Requested => write!(f, "an administrator asked for it"),
             Self::Disconnected => write!(f, "the peer disconnected"),
             Self::Restarted => write!(f, "the peer has restarted"),
-            Self::DeviceRemoved => write!(f, "the RDMA device is being removed"),
+            Self::Outage(outage) => write!(f, "this NI was out of service: {outage}"),
             Self::NoAddress(errno) => write!(
                 f,
                 "its address does not resolve (error {errno}); check the NID, the link and ARP"

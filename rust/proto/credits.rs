@@ -34,6 +34,17 @@ impl Credits {
         }
     }
 
+    /// The figures by name, for an administrator.
+    pub fn gauges(&self) -> [(&'static str, u16); 5] {
+        [
+            ("depth", self.depth),
+            ("send_credits", self.send),
+            ("reserved_credits", self.reserved),
+            ("peer_credits", self.granted),
+            ("owed_credits", self.owed),
+        ]
+    }
+
     /// Whether a credited message may go out; a `request` also needs room for its answer.
     pub fn can_send(&self, request: bool) -> bool {
         self.send > 0 && (self.reserved > 0 || !request)

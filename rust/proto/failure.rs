@@ -63,6 +63,19 @@ pub enum Progress {
     Exposed,
 }
 
+/// Why a connection ended, as far as its messages are concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// An administrator closed it.
+    Nobody,
+    /// This node or its link failed.
+    Local,
+    /// The peer or the fabric failed, or the peer closed it.
+    Remote,
+    /// Something waited for too long.
+    Timeout,
+}
+
 impl Failure {
     /// A failure with `errno`, or with `EIO` if that is no errno.
     pub fn new(errno: i32, health: Health) -> Self {
@@ -78,24 +91,33 @@ impl Failure {
         Self::new(errno, Health::LocalError)
     }
 
+    /// This NI had no connection for the message, and another may.
+    pub fn dropped(errno: i32) -> Self {
+        Self::new(errno, Health::LocalDropped)
+    }
+
     /// The peer answered with a negative status.
     pub fn remote(status: i32) -> Self {
         Self::new(status, Health::RemoteError)
     }
 
-    /// The message's connection was closed, because of a timeout or not.
-    pub fn aborted(progress: Progress, timed_out: bool) -> Self {
+    /// The message's connection was closed.
+    ///
+    /// Short of a timeout, LNet may send it another way unless the peer may have written its sink.
+    pub fn aborted(progress: Progress, blame: Blame) -> Self {
         use errno::{ECONNABORTED, EIO, ETIMEDOUT};
+        use Progress::{Exposed, Offered, Posted, Queued};
 
-        let (errno, health) = match (progress, timed_out) {
-            (Progress::Queued, false) => (ECONNABORTED, Health::LocalError),
-            (Progress::Queued, true) => (ETIMEDOUT, Health::LocalTimeout),
-            (Progress::Posted, false) => (EIO, Health::RemoteDropped),
-            (Progress::Posted, true) => (ETIMEDOUT, Health::NetworkTimeout),
-            // No data moved, so sending it again cannot deliver it twice.
-            (Progress::Offered, false) => (ECONNABORTED, Health::RemoteDropped),
-            (Progress::Exposed, false) => (ECONNABORTED, Health::RemoteError),
-            (Progress::Offered | Progress::Exposed, true) => (ETIMEDOUT, Health::RemoteTimeout),
+        let (errno, health) = match (progress, blame) {
+            (Queued, Blame::Timeout) => (ETIMEDOUT, Health::LocalTimeout),
+            (Posted, Blame::Timeout) => (ETIMEDOUT, Health::NetworkTimeout),
+            (Offered | Exposed, Blame::Timeout) => (ETIMEDOUT, Health::RemoteTimeout),
+            (Queued, Blame::Nobody) | (Exposed, Blame::Local) => (ECONNABORTED, Health::LocalError),
+            (Posted, Blame::Local) => (EIO, Health::LocalDropped),
+            (_, Blame::Local) => (ECONNABORTED, Health::LocalDropped),
+            (Queued | Offered, _) => (ECONNABORTED, Health::RemoteDropped),
+            (Posted, _) => (EIO, Health::RemoteDropped),
+            (Exposed, _) => (ECONNABORTED, Health::RemoteError),
         };
         Self { errno, health }
     }

@@ -74,8 +74,10 @@ pub enum Route {
 
 impl Route {
     /// Chooses for a message whose payload, or whose sink if it is a direct GET, is `len` bytes.
-    pub fn choose(direct_get: bool, len: u32) -> Self {
-        match (len <= MAX_IMMEDIATE, direct_get) {
+    /// `copyable` says that the CPU may touch that buffer.
+    pub fn choose(direct_get: bool, len: u32, copyable: bool) -> Self {
+        let inline = if copyable { MAX_IMMEDIATE } else { 0 };
+        match (len <= inline, direct_get) {
             (true, _) => Self::Immediate,
             (false, false) => Self::Put,
             (false, true) => Self::Get,

@@ -2,8 +2,6 @@
 
 //! The size of a connection's queues.
 
-use super::wire::CONTROL_SIZE;
-
 /// The least queue depth. With less, the C driver sends NOOPs without end.
 pub const MIN_DEPTH: u16 = 3;
 /// The greatest queue depth: a message has one byte for credits.
@@ -67,9 +65,10 @@ impl Shape {
     }
 
     /// Asks for inline sends too. No device states its limit for those, so iWARP, where it is low,
-    /// is asked for what a NOOP or a DONE takes, and the others for any message without a payload.
+    /// is asked for what a NOOP or a DONE takes, and the others for a PUT_ACK too. Broadcom's
+    /// adapters grant more than that, and then refuse to post it.
     pub fn with_inline(self, iwarp: bool) -> Self {
-        let inline = if iwarp { 64 } else { CONTROL_SIZE as u32 };
+        let inline = if iwarp { 64 } else { 96 };
         Self { inline, ..self }
     }
 

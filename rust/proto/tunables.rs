@@ -56,6 +56,17 @@ pub struct Clamp {
     rule: &'static str,
 }
 
+impl Clamp {
+    fn of(name: &'static str, from: i64, to: i64, rule: &'static str) -> Option<Self> {
+        (from != to).then_some(Self {
+            name,
+            from,
+            to,
+            rule,
+        })
+    }
+}
+
 impl fmt::Display for Clamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
@@ -102,6 +113,27 @@ pub fn service_port(service: i32) -> Result<u16, Impossible> {
     convert("service", service.into(), 1, "1 to 65535")
 }
 
+/// Checks a `tos`, of which [`None`] leaves the type of service alone.
+pub fn type_of_service(tos: Option<i64>) -> Result<Option<u8>, Impossible> {
+    tos.map(|tos| convert("tos", tos, 0, "-1 to 255"))
+        .transpose()
+}
+
+/// Brings `retry_count` or `rnr_retry_count` into the three bits that it has in a handshake.
+pub fn retries(name: &'static str, count: i32) -> (u8, Option<Clamp>) {
+    let to = count.clamp(0, 7);
+    (to as u8, Clamp::of(name, count.into(), to.into(), "0 to 7"))
+}
+
+/// How many of a partition's `cpus` run connections.
+pub fn schedulers(nscheds: i32, cpus: usize) -> (usize, Option<Clamp>) {
+    let wanted = usize::try_from(nscheds).ok().filter(|&wanted| wanted > 0);
+    let to = wanted.map_or(cpus, |wanted| wanted.min(cpus));
+    let rule = "0, or no more than a partition's CPUs";
+    let clamp = Clamp::of("nscheds", nscheds.into(), to as i64, rule);
+    (to, clamp.filter(|_| nscheds != 0))
+}
+
 /// Checks the `ib_mtu` parameter; [`None`] leaves a path's MTU alone.
 pub fn path_mtu(ib_mtu: i32) -> Result<Option<u32>, Impossible> {
     match ib_mtu {
@@ -128,13 +160,8 @@ pub fn resolve(
     // Zero asks for `default`, which is no change to report.
     let mut clamp = |name, from: i64, default: i64, least: i64, most: i64, rule| {
         let to = if from == 0 { default } else { from }.max(least).min(most);
-        if from != 0 && from != to {
-            report(Clamp {
-                name,
-                from,
-                to,
-                rule,
-            });
+        if let Some(clamp) = Clamp::of(name, from, to, rule).filter(|_| from != 0) {
+            report(clamp);
         }
         u16::try_from(to).unwrap_or(u16::MAX)
     };
@@ -154,7 +181,6 @@ pub fn resolve(
         "8 to 255, and no more than credits",
     );
     let (whole, half) = (i64::from(peer_credits), i64::from(peer_credits / 2));
-    let tos = pick(|g| g.tos).map(|tos| convert("tos", tos, 0, "-1 to 255"));
 
     Ok(Tunables {
         credits,
@@ -184,7 +210,7 @@ pub fn resolve(
             "1 to 127",
         ),
         ntx: clamp("ntx", value(|g| g.ntx), 0, 0, u16::MAX.into(), "0 to 65535"),
-        tos: tos.transpose()?,
+        tos: type_of_service(pick(|g| g.tos))?,
         peer_timeout: convert("peer_timeout", value(|g| g.peer_timeout), 0, COUNT)?,
         peer_buffer_credits: convert(
             "peer_buffer_credits",

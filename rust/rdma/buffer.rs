@@ -10,9 +10,10 @@ use kernel::{prelude::*, sync::Arc};
 ///
 /// # Invariants
 ///
-/// All of `bytes` is mapped at `address` for the domain's device, in `direction`.
+/// All `size` of `bytes` are mapped at `address` for the domain's device, in `direction`.
 pub(super) struct Buffer {
     bytes: KVec<u8>,
+    size: u32,
     address: u64,
     direction: Direction,
     domain: Arc<Domain>,
@@ -21,12 +22,13 @@ pub(super) struct Buffer {
 impl Buffer {
     /// Allocates a buffer of zeros, with which it is the CPU's turn.
     pub(super) fn new(domain: &Arc<Domain>, size: usize, direction: Direction) -> Result<Self> {
-        let mut bytes = KVec::from_elem(0, size, GFP_KERNEL)?;
+        let (mut bytes, short) = (KVec::from_elem(0, size, GFP_KERNEL)?, size.try_into()?);
         // SAFETY: The memory comes from `kmalloc`, and is unmapped before it is freed.
         let address = unsafe { domain.map(bytes.as_mut_ptr(), size, direction) }?;
         // INVARIANT: It has just been mapped.
         let mut buffer = Self {
             bytes,
+            size: short,
             address,
             direction,
             domain: domain.clone(),
@@ -37,7 +39,7 @@ impl Buffer {
     }
 
     pub(super) fn size(&self) -> usize {
-        self.bytes.len()
+        self.size as usize
     }
 
     /// Makes it the CPU's turn with the first `len` bytes.
@@ -95,6 +97,16 @@ impl Buffer {
     /// It must be the CPU's turn.
     pub(super) unsafe fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.bytes
+    }
+
+    /// Unmaps the buffer, and gives its contents.
+    ///
+    /// # Safety
+    ///
+    /// No request that uses the buffer may be outstanding.
+    pub(super) unsafe fn into_bytes(mut self) -> KVec<u8> {
+        // The memory stays where it is, and outlives the mapping, which ends with `self`.
+        core::mem::take(&mut self.bytes)
     }
 }
 

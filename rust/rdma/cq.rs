@@ -27,6 +27,7 @@ pub(super) struct CompletionQueue {
     pending: core::ops::Range<usize>,
     /// The last poll emptied the queue.
     emptied: bool,
+    vector: u32,
     _task: Arc<Task>,
     _domain: Arc<Domain>,
 }
@@ -66,6 +67,7 @@ impl CompletionQueue {
             batch,
             pending: 0..0,
             emptied: false,
+            vector: attr.comp_vector,
             _task: task,
             _domain: domain.clone(),
         })
@@ -81,6 +83,10 @@ impl CompletionQueue {
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_cq {
         self.raw.as_ptr()
+    }
+
+    pub(super) fn vector(&self) -> u32 {
+        self.vector
     }
 
     /// The entries that the device granted.

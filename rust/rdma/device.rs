@@ -3,7 +3,7 @@
 //! Devices and protection domains.
 
 use super::{Capabilities, Transport};
-use crate::support::{bindings, log::Name};
+use crate::support::{bindings, log::Name, pages::DmaDevice};
 use core::{fmt, ptr::NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
@@ -37,6 +37,27 @@ impl Device {
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
         self.raw.as_ptr()
+    }
+
+    pub(super) fn port(&self) -> u32 {
+        self.port
+    }
+
+    pub(crate) fn name(&self) -> DeviceName {
+        // SAFETY: The device is valid. A rename may race with this, which at worst mixes two names.
+        let name = unsafe { (&raw const (*self.as_raw()).name).read_volatile() };
+        DeviceName(Name(name), self.port)
+    }
+
+    /// Whether the port was active at its last event.
+    pub(crate) fn is_active(&self) -> bool {
+        let mut state = bindings::IB_PORT_DOWN;
+        // SAFETY: The device is registered, and `state` is writable. A failure leaves it alone.
+        unsafe { bindings::ib_get_cached_port_state(self.as_raw(), self.port, &mut state) };
+        matches!(
+            state,
+            bindings::IB_PORT_ACTIVE | bindings::IB_PORT_ACTIVE_DEFER
+        )
     }
 
     fn query(&self) -> Capabilities {
@@ -77,17 +98,33 @@ impl Device {
     }
 }
 
+// SAFETY: A registered device keeps its DMA device.
+unsafe impl DmaDevice for Device {
+    fn dma_device(&self) -> *mut bindings::device {
+        // SAFETY: The device is registered, and the field never changes while it is.
+        unsafe { (*self.as_raw()).dma_device }
+    }
+}
+
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
         (self.raw, self.port) == (other.raw, other.port)
     }
 }
 
+/// The name of a device and the number of a port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DeviceName(Name<64>, u32);
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.0, self.1)
+    }
+}
+
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: The device is valid. A rename may race with this, which at worst mixes two names.
-        let name = unsafe { (&raw const (*self.as_raw()).name).read_volatile() };
-        write!(f, "{} port {}", Name(name), self.port)
+        self.name().fmt(f)
     }
 }
 
@@ -121,8 +158,7 @@ impl Domain {
         let capabilities = device.query();
         #[cfg(test_hooks)]
         let (capabilities, checker) = {
-            // SAFETY: The device is registered, and the field never changes while it is.
-            let software = unsafe { (*device.as_raw()).dma_device.is_null() };
+            let software = device.dma_device().is_null();
             (
                 super::check::lower(capabilities)?,
                 super::check::Checker::new(software)?,

@@ -17,7 +17,7 @@ pub(crate) enum Direction {
 }
 
 impl Direction {
-    fn raw(self) -> dma_data_direction {
+    pub(super) fn raw(self) -> dma_data_direction {
         match self {
             Self::ToDevice => kernel::bindings::dma_data_direction_DMA_TO_DEVICE,
             Self::FromDevice => kernel::bindings::dma_data_direction_DMA_FROM_DEVICE,

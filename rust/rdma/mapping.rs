@@ -3,7 +3,11 @@
 //! Mapping somebody's pages for a device.
 
 use super::{Direction, Domain};
-use crate::support::{bindings, errno::EMSGSIZE, pages::Pages};
+use crate::support::{
+    bindings,
+    errno::{EMSGSIZE, EOPNOTSUPP},
+    pages::{DmaDevice, Foreign, Pages},
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings::{scatterlist, sg_table},
@@ -16,6 +20,8 @@ struct Mapped {
     /// The entries that were filled. The DMA layer wants this count back.
     entries: c_int,
     direction: Direction,
+    /// What mapped them, unless that was the domain.
+    foreign: Option<&'static Foreign>,
 }
 
 /// A scatter list that can be filled again and again.
@@ -51,7 +57,7 @@ impl ScatterList {
     /// Fills the list from `pages`, and gives the number of entries and the last one.
     fn fill(&mut self, pages: &impl Pages, len: u32) -> Result<(c_int, NonNull<scatterlist>)> {
         let (mut entries, mut last, mut left) = (0u32, None, len);
-        for fragment in pages.vector()?.prefix(len).fragments() {
+        for fragment in pages.vector().prefix(len).fragments() {
             if entries == self.table.orig_nents {
                 return Err(EMSGSIZE.into());
             }
@@ -83,22 +89,41 @@ impl ScatterList {
     /// Maps the first `len` bytes of `pages`, and gives the number of DMA segments.
     fn map(&mut self, pages: &impl Pages, len: u32, direction: Direction) -> Result<u32> {
         let (entries, last) = self.fill(pages, len)?;
+        let (list, foreign) = (self.table.sgl, pages.foreign());
+        let device = self.domain.device().dma_device();
         // SAFETY: The first `entries` entries are filled, up to `last`. A `Mapping` keeps their
-        // pages until it has unmapped them.
+        // pages until it has unmapped them, and `Pages` vouches for a foreign mapper.
         let segments = unsafe {
             bindings::helper_sg_mark_end(last.as_ptr());
-            self.domain.map_list(self.table.sgl, entries, direction)?
+            match foreign.map(|foreign| (foreign.map)(device, list, entries, direction.raw())) {
+                None => self.domain.map_list(list, entries, direction)?,
+                Some(0) => return Err(EOPNOTSUPP.into()),
+                Some(error @ ..0) => return Err(Error::from_errno(error)),
+                Some(segments) => segments.min(entries).unsigned_abs(),
+            }
         };
         // INVARIANT: They have just been mapped.
-        self.mapped = Some(Mapped { entries, direction });
+        self.mapped = Some(Mapped {
+            entries,
+            direction,
+            foreign,
+        });
         Ok(segments)
     }
 
     fn unmap(&mut self) {
-        if let Some(Mapped { entries, direction }) = self.mapped.take() {
-            // SAFETY: This is the mapping of the invariants. A queue pair keeps or leaks a
-            // `Mapping` for as long as a request may use it.
-            unsafe { self.domain.unmap_list(self.table.sgl, entries, direction) };
+        let Some(mapped) = self.mapped.take() else {
+            return;
+        };
+        let (list, device) = (self.table.sgl, self.domain.device().dma_device());
+        let (entries, direction) = (mapped.entries, mapped.direction);
+        // SAFETY: This is the mapping of the invariants. A queue pair keeps or leaks a `Mapping`
+        // for as long as a request may use it.
+        unsafe {
+            match mapped.foreign {
+                Some(foreign) => (foreign.unmap)(device, list, entries, direction.raw()),
+                None => self.domain.unmap_list(list, entries, direction),
+            }
         }
     }
 }

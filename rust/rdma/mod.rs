@@ -18,16 +18,18 @@ mod dma;
 mod mapping;
 mod qp;
 mod region;
+mod watch;
 
 pub(crate) use capabilities::{Capabilities, Transport};
-pub(crate) use device::{Device, Domain};
+pub(crate) use device::{Device, DeviceName, Domain};
 pub(crate) use dma::Direction;
 pub(crate) use mapping::{Mapping, ScatterList};
 pub(crate) use qp::{
-    Completion, Fate, Hardware, NotMade, QpConfig, QueuePair, Receives, RemoteRange, Returned,
+    Completion, Fate, Hardware, Messages, NotMade, QpConfig, QueuePair, RemoteRange, Returned,
     StaleKeys,
 };
 pub(crate) use region::{Region, RegionConfig};
+pub(crate) use watch::PortWatch;
 
 use kernel::prelude::*;
 

@@ -3,7 +3,7 @@
 //! Whole pages that stand in for a buffer which a device cannot be given.
 
 use super::{
-    pages::{Pages, Vector},
+    pages::{Foreign, Pages, Vector},
     ring::filled,
 };
 use kernel::{
@@ -71,7 +71,8 @@ pub(crate) struct Staged<P> {
 impl<P: Pages> Staged<P> {
     /// Stages `buffer` in `bounce`, if given, which is zeroed so that no earlier use shows through.
     pub(crate) fn new(buffer: P, bounce: Option<Bounce>) -> Self {
-        let len = buffer.vector().map_or(0, |vector| vector.len());
+        // They are used whole, as swiotlb may move part of a page off its boundary.
+        let len = (buffer.vector().len() as usize).next_multiple_of(PAGE_SIZE) as u32;
         let bounce = bounce.map(|mut bounce| {
             // Nothing in the closure fails.
             let _ = bounce.each_page(len, |_, page| {
@@ -99,10 +100,14 @@ impl<P: Pages> Staged<P> {
 // SAFETY: The vector is either `P`'s, or by the invariant of `Bounce` whole pages that this value
 // owns and touches only when it is borrowed mutably.
 unsafe impl<P: Pages> Pages for Staged<P> {
-    fn vector(&self) -> Result<Vector<'_>> {
+    fn vector(&self) -> Vector<'_> {
         match &self.bounce {
-            Some((bounce, len)) => Ok(Vector::new(&bounce.entries, 0, *len)),
+            Some((bounce, len)) => Vector::new(&bounce.entries, 0, *len),
             None => self.buffer.vector(),
         }
+    }
+
+    fn foreign(&self) -> Option<&'static Foreign> {
+        self.buffer.foreign().filter(|_| self.bounce.is_none())
     }
 }

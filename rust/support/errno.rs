@@ -13,6 +13,7 @@ pub(crate) const EADDRNOTAVAIL: Code = Code(bindings::EADDRNOTAVAIL);
 pub(crate) const EAFNOSUPPORT: Code = Code(bindings::EAFNOSUPPORT);
 pub(crate) const ECONNREFUSED: Code = Code(bindings::ECONNREFUSED);
 pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);
+pub(crate) const ENETDOWN: Code = Code(bindings::ENETDOWN);
 pub(crate) const EOPNOTSUPP: Code = Code(bindings::EOPNOTSUPP);
 pub(crate) const ESHUTDOWN: Code = Code(bindings::ESHUTDOWN);
 

@@ -60,8 +60,14 @@ macro_rules! warn_limited {
 pub(crate) use warn_limited;
 
 /// A short name from C, such as an interface's or a device's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Name<const N: usize>(pub(crate) [c_char; N]);
+
+impl<const N: usize> Name<N> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.first().map_or(true, |&byte| byte == 0)
+    }
+}
 
 impl<const N: usize> fmt::Display for Name<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,17 +2,21 @@
 
 //! What the `kernel` crate lacks, or changes between releases.
 
+pub(crate) mod bell;
 pub(crate) mod bindings;
 pub(crate) mod bounce;
 pub(crate) mod clock;
 pub(crate) mod debugfs;
 pub(crate) mod disposal;
 pub(crate) mod errno;
+pub(crate) mod line;
 pub(crate) mod log;
 pub(crate) mod namespace;
+pub(crate) mod netdev;
 pub(crate) mod noio;
 pub(crate) mod pages;
 pub(crate) mod params;
 pub(crate) mod ring;
 pub(crate) mod task;
 pub(crate) mod tether;
+pub(crate) mod trace;

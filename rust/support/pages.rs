@@ -2,9 +2,10 @@
 
 //! Buffers that are vectors of page fragments.
 
+use super::{bindings::device, errno::EOPNOTSUPP};
 use core::ptr::NonNull;
 use kernel::{
-    bindings::{bio_vec, page},
+    bindings::{bio_vec, dma_data_direction, page, scatterlist},
     page::BorrowedPage,
     prelude::*,
 };
@@ -67,20 +68,52 @@ impl<'a> Vector<'a> {
     }
 }
 
-/// The owner of a buffer in ordinary memory.
+/// Something that a [`Foreign`] buffer can be mapped for.
+///
+/// # Safety
+///
+/// The pointer must be null, or valid for as long as the value.
+pub(crate) unsafe trait DmaDevice {
+    /// What does its DMA, unless that is software.
+    fn dma_device(&self) -> *mut device;
+}
+
+type ListCall<T> =
+    unsafe extern "C" fn(*mut device, *mut scatterlist, c_int, dma_data_direction) -> T;
+
+/// What maps pages that only stand for another device's memory, such as a GPU's.
+pub(crate) struct Foreign {
+    /// Like `dma_map_sg`, but it takes a null device, and may also fail with a negative errno.
+    pub(crate) map: ListCall<c_int>,
+    /// Like `dma_unmap_sg`.
+    pub(crate) unmap: ListCall<()>,
+}
+
+/// The owner of a buffer.
 ///
 /// # Safety
 ///
 /// Every fragment of what [`Pages::vector`] gives must lie in one valid page. Until the value is
 /// dropped or borrowed mutably, even if it is moved or forgotten, those pages must stay allocated
-/// and nobody but its owner may write the fragments, nor read those that the owner writes.
+/// and nobody but its owner may write the fragments, nor read those that the owner writes. The
+/// functions of [`Pages::foreign`] must be sound for a list of those fragments.
 pub(crate) unsafe trait Pages {
-    /// The buffer, or an error if the CPU and the ordinary DMA calls must not touch it.
-    fn vector(&self) -> Result<Vector<'_>>;
+    fn vector(&self) -> Vector<'_>;
+
+    /// What maps the buffer, if the CPU and the ordinary DMA calls must not touch it.
+    fn foreign(&self) -> Option<&'static Foreign>;
+
+    /// The buffer, or `EOPNOTSUPP` if it is foreign.
+    fn copyable(&self) -> Result<Vector<'_>> {
+        match self.foreign() {
+            Some(_) => Err(EOPNOTSUPP.into()),
+            None => Ok(self.vector()),
+        }
+    }
 
     /// Fills `to` from the start of the buffer.
     fn read(&self, mut to: &mut [u8]) -> Result {
-        for fragment in self.vector()?.prefix(to.len().try_into()?).fragments() {
+        for fragment in self.copyable()?.prefix(to.len().try_into()?).fragments() {
             let (part, rest) = to.split_at_mut(to.len().min(fragment.len as usize));
             // SAFETY: By the trait's contract the page is valid and nobody writes the fragment.
             // `part` is valid for its length.
@@ -95,7 +128,7 @@ pub(crate) unsafe trait Pages {
 
     /// Copies `from` into the buffer, from byte `at` on.
     fn write(&mut self, at: u32, mut from: &[u8]) -> Result {
-        let whole = self.vector()?;
+        let whole = self.copyable()?;
         let range = Vector {
             skip: whole.skip.checked_add(at).ok_or(EFAULT)?,
             len: whole.len.checked_sub(at).ok_or(EFAULT)?,

@@ -37,6 +37,7 @@ readers! {
     fmr_pool_size: i32,
     fmr_flush_trigger: i32,
     fmr_cache: i32,
+    dev_failover: i32,
     require_privileged_port: i32,
     use_privileged_port: i32,
     wrq_sge: u32,
@@ -53,6 +54,8 @@ readers! {
     test_qp_limit: u32,
     #[cfg(test_hooks)]
     test_region_limit: i32,
+    #[cfg(test_hooks)]
+    test_device_change: i32,
 }
 
 macro_rules! string_readers {

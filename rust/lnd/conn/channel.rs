@@ -8,27 +8,29 @@ use super::{
     super::{
         config,
         finish::{self, Remains},
+        keeper::KeptPools,
         pools::{Count, Kit, Want},
         report,
     },
     failed,
     flush::Flush,
+    status::Counters,
     Conn,
 };
 use crate::{
-    lnet::{Msg, Reply, SendQueue},
+    lnet::{self, Msg, Reply, SendQueue},
     proto::{
         cause::Cause,
         failure::Failure,
         link::{Id, Opening, Outcome, Port, Rx, Source, Waiting},
         plan::{self, Route},
-        wire::{self, Body, Envelope, LnetHeader, Window},
+        wire::{self, Body, Envelope, LnetHeader, Message, Window},
     },
     rdma::{Direction, Fate, Mapping, QueuePair, RemoteRange},
-    support::{bounce::Staged, pages::Pages, ring::filled},
+    support::{bounce::Staged, errno::EOPNOTSUPP, pages::Pages, ring::filled},
 };
 use core::task::Poll;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 /// A request is tagged with its transfer, if it has one.
 pub(super) type Qp = QueuePair<Staged<Msg>, Option<Id>>;
@@ -61,10 +63,12 @@ pub(super) struct Channel {
     pub(super) fault: Option<Cause>,
     /// The fault is a flush, and so gives way to a failure that explains it.
     pub(super) only_flushed: bool,
+    pub(super) counters: Counters,
+    pub(super) pools: Arc<KeptPools>,
 }
 
 impl Channel {
-    pub(super) fn new(qp: Qp, places: Places) -> Self {
+    pub(super) fn new(qp: Qp, places: Places, pools: Arc<KeptPools>) -> Self {
         Self {
             qp,
             backlog: SendQueue::default(),
@@ -72,6 +76,8 @@ impl Channel {
             flush: Flush::default(),
             fault: None,
             only_flushed: false,
+            counters: Counters::default(),
+            pools,
         }
     }
 
@@ -93,6 +99,11 @@ impl Channel {
             mut reply,
             bounced,
         } = self.place(id).map(core::mem::take).unwrap_or_default();
+        self.counters.ended(outcome);
+        match outcome {
+            Ok(len) => conn.trace.transfer(len as i32, 0),
+            Err(failure) => conn.trace.transfer(failure.errno, failure.health as u32),
+        }
         let lent = self.qp.is_lent(id.0);
         let loan = self
             .qp
@@ -101,7 +112,7 @@ impl Channel {
             .as_ref()
             .is_some_and(|loan| matches!(loan.region, Fate::Dirty))
         {
-            self.flush.note_dirty(conn);
+            self.flush.note_dirty(conn, &self.pools);
         }
         if lent && loan.is_none() {
             // The device may still write the sink, so LNet must never hear of it again.
@@ -138,18 +149,17 @@ pub(super) struct Attached<'a> {
 
 impl Attached<'_> {
     fn take(&self, want: Want) -> Option<Kit> {
-        self.conn.pools().take(want, &self.conn.waiter)
+        self.channel.pools.take(want, &self.conn.waiter)
     }
 
     fn needs_bounce(&self, msg: &Msg) -> bool {
-        msg.vector()
-            .is_ok_and(|vector| !self.conn.pools().config.fits(vector))
+        !self.channel.pools.config.fits(msg.vector())
     }
 
     fn unusable(&self, error: Error) -> Failure {
         // A queue pair that refuses requests is the connection's failure, not this buffer's.
         if !self.channel.qp.has_halted() {
-            report::unusable_buffer(&self.conn.net, self.conn.peer, error);
+            report::unusable_buffer(self.conn, error);
         }
         Failure::local(error.to_errno())
     }
@@ -162,7 +172,9 @@ impl Attached<'_> {
             self.channel.keep(id, msg);
             return Err(EINVAL);
         };
+        let bounced = kit.bounce.is_some();
         let staged = Staged::new(msg, kit.bounce.take());
+        let len = if bounced { staged.vector().len() } else { len };
         let (error, staged, list) = match Mapping::new(list, staged, len, direction) {
             Ok(mapping) => {
                 let segments = mapping.segments();
@@ -182,10 +194,13 @@ impl Attached<'_> {
 
     /// Registers a lent transfer with the region in `kit`, where it stays if that fails.
     fn register(&mut self, id: Id, kit: &mut Kit) -> Result<RemoteRange> {
+        if lnet::simulates_short_map() {
+            return Err(EINVAL);
+        }
         let region = kit.region.take().ok_or(ENOENT)?;
         match self.channel.qp.register(id.0, region) {
             Ok(range) => {
-                self.conn.pools().count(Count::Registrations);
+                self.channel.pools.count(Count::Registrations);
                 Ok(range)
             }
             Err((error, region)) => {
@@ -198,31 +213,35 @@ impl Attached<'_> {
     /// Gives a lent transfer a dirty region that fits it, if there is one.
     fn reuse(&mut self, id: Id) -> Option<RemoteRange> {
         let range = self.channel.qp.reuse(id.0)?;
-        self.conn.pools().count(Count::CacheHits);
-        self.conn.pools().regions_cleaned(1);
+        self.channel.pools.count(Count::CacheHits);
+        self.channel.pools.regions_cleaned(1);
         Some(range)
     }
 
     fn give_back(&self, kit: Kit) {
         if kit.list.is_some() || kit.region.is_some() || kit.bounce.is_some() {
-            self.conn.pools().put(kit);
+            self.channel.pools.put(kit);
         }
     }
 
-    fn open_sink(&mut self, id: Id, mut kit: Kit, len: u32) -> Result<Window, Failure> {
-        if let (Some(_), Ok(place)) = (&kit.bounce, self.channel.place(id)) {
+    fn register_sink(&mut self, id: Id, kit: &mut Kit, len: u32) -> Result<RemoteRange> {
+        if kit.bounce.is_some() {
+            let place = self.channel.place(id)?;
+            if place.msg.as_ref().and_then(Msg::foreign).is_some() {
+                return Err(EOPNOTSUPP.into());
+            }
             place.bounced = true;
-            self.conn.pools().count(Count::BouncedSinks);
+            self.channel.pools.count(Count::BouncedSinks);
         }
-        let range = self
-            .lend(id, &mut kit, len, Direction::FromDevice)
-            .and_then(|_| {
-                self.reuse(id)
-                    .map_or_else(|| self.register(id, &mut kit), Ok)
-            });
+        self.lend(id, kit, len, Direction::FromDevice)?;
+        self.reuse(id).map_or_else(|| self.register(id, kit), Ok)
+    }
+
+    fn open_sink(&mut self, id: Id, mut kit: Kit, len: u32) -> Result<Window, Failure> {
+        let range = self.register_sink(id, &mut kit, len);
         self.give_back(kit);
         range
-            .map(|RemoteRange { key, address, len }| Window { key, address, len })
+            .map(|RemoteRange { key, address, .. }| Window { key, address, len })
             .map_err(|error| self.unusable(error))
     }
 
@@ -246,7 +265,7 @@ impl Attached<'_> {
             self.open_sink(id, kit, len)
                 .map(|sink| Opening::Get(header, sink))
         } else {
-            self.conn.pools().put(kit);
+            self.channel.pools.put(kit);
             Err(Failure::local(EIO.to_errno()))
         })
     }
@@ -297,23 +316,23 @@ impl Port for Attached<'_> {
         let Some(mut kit) = self.take(Want::Source) else {
             return Poll::Pending;
         };
-        let pools = self.conn.pools();
+        let config = self.channel.pools.config;
         let place = self.channel.place(id).ok();
-        let vector = place.and_then(|place| place.msg.as_ref()?.vector().ok());
-        let seamless = vector.is_some_and(|vector| pools.config.fits(vector.prefix(len)));
+        let vector = place.and_then(|place| Some(place.msg.as_ref()?.vector()));
+        let seamless = vector.is_some_and(|vector| config.fits(vector.prefix(len)));
 
         let lent = self.lend(id, &mut kit, len, Direction::ToDevice);
         let source = lent.map(|segments| {
             let registered = seamless
                 && plan::worth_registering(segments, self.channel.qp.sges())
                 && (self.reuse(id).is_some() || {
-                    kit.region = pools.spare_region();
+                    kit.region = self.channel.pools.spare_region();
                     self.register(id, &mut kit).is_ok()
                 });
             if registered {
                 return Source::Registered;
             }
-            pools.count(Count::GatheredSources);
+            self.channel.pools.count(Count::GatheredSources);
             Source::Gathered
         });
         self.give_back(kit);
@@ -339,7 +358,14 @@ impl Port for Attached<'_> {
     }
 
     fn send(&mut self, id: Option<Id>, envelope: &Envelope, body: &Body<Window>) {
-        let Channel { qp, places, .. } = &mut *self.channel;
+        let Channel {
+            qp,
+            places,
+            counters,
+            ..
+        } = &mut *self.channel;
+        counters.sent = counters.sent.wrapping_add(1);
+        self.conn.trace.send(body.name(), envelope.credits);
         #[cfg(test_hooks)]
         if let Some(split) = hooks::Split::of(body) {
             let result = qp.send(
@@ -367,13 +393,19 @@ impl Port for Attached<'_> {
     }
 
     fn revoke(&mut self, id: Id) {
-        self.conn.pools().count(Count::Invalidations);
+        self.channel.pools.count(Count::Invalidations);
         let result = self.channel.qp.invalidate(id.0, Some(id));
         self.channel.check(result);
     }
 
     fn received(&self, rx: Rx) -> &[u8] {
         self.channel.qp.received(rx).unwrap_or_default()
+    }
+
+    fn arrived(&mut self, Message { envelope, body }: &Message) {
+        let received = &mut self.channel.counters.received;
+        *received = received.wrapping_add(1);
+        self.conn.trace.receive(body.name(), envelope.credits);
     }
 
     fn repost(&mut self, rx: Rx) {

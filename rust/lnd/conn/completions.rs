@@ -3,7 +3,7 @@
 //! Working through a connection's completions, and the upcalls that they lead to.
 
 use super::{
-    super::{finish::Remains, report},
+    super::{finish::Remains, pools::Pools, report},
     Conn, Receipt, State,
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         wire::LnetHeader,
         Millis,
     },
-    rdma::{Completion, Transport},
+    rdma::Completion,
     support::{clock, errno::ESHUTDOWN},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -47,7 +47,7 @@ impl State {
                 return None;
             }
             Completion::Stray => {
-                report::stray_completion(&conn.net, conn.peer);
+                report::stray_completion(conn);
                 return None;
             }
             Completion::Received(rx) => match link.receive(&mut port, rx, now) {
@@ -59,9 +59,7 @@ impl State {
             Completion::Failed { flushed: true, .. } if port.channel.fault.is_some() => {
                 return None
             }
-            Completion::Failed { flushed: true, .. }
-                if conn.net.domain.capabilities().transport == Transport::Iwarp =>
-            {
+            Completion::Failed { flushed: true, .. } if port.channel.pools.is_iwarp() => {
                 Cause::Disconnected
             }
             Completion::Failed {
@@ -126,12 +124,12 @@ impl State {
 
 impl Conn {
     /// Handles up to `batches` of completions, and says whether there may be more.
-    pub(super) fn serve(this: &Arc<Self>, mut batches: u32) -> bool {
+    pub(super) fn serve(this: &Arc<Self>, pools: &Pools, mut batches: u32) -> bool {
         loop {
             let step = this.state.lock().advance(this, &mut batches);
             match step {
                 Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
-                Step::Finish(remains) => remains.finish(&this.net, this.pools()),
+                Step::Finish(remains) => remains.finish(&this.net, pools),
                 Step::Idle => return false,
                 Step::Yield => return true,
             }

@@ -3,7 +3,7 @@
 //! Invalidating a connection's dirty regions, under `mr_policy=fmr`.
 
 use super::{
-    super::pools::{Count, Kit},
+    super::pools::{Count, Kit, Pools},
     channel::Channel,
     Conn,
 };
@@ -26,12 +26,12 @@ pub(super) struct Flush {
 }
 
 impl Flush {
-    pub(super) fn note_dirty(&mut self, conn: &Conn) {
+    pub(super) fn note_dirty(&mut self, conn: &Conn, pools: &Pools) {
         if self.deadline.is_none() {
             self.deadline = Some(clock::now().saturating_add(DIRTY_TIME));
-            self.round = conn.pools().read(Count::TriggeredFlushes);
+            self.round = pools.read(Count::TriggeredFlushes);
         }
-        conn.pools().region_dirtied(&conn.holder);
+        pools.region_dirtied(&conn.holder);
     }
 
     /// When the connection's task must run to begin a flush.
@@ -41,9 +41,9 @@ impl Flush {
 }
 
 impl Channel {
-    fn return_flushed(&mut self, conn: &Conn) {
+    fn return_flushed(&mut self) {
         while let Some(region) = self.qp.take_flushed() {
-            conn.pools().put(Kit {
+            self.pools.put(Kit {
                 region: Some(region),
                 ..Kit::default()
             });
@@ -51,17 +51,17 @@ impl Channel {
     }
 
     /// Returns the regions that are clean again, and invalidates the dirty ones if that is due.
-    pub(super) fn tend_regions(&mut self, conn: &Conn, now: Millis) {
-        self.return_flushed(conn);
-        let (Some(deadline), pools) = (self.flush.deadline, conn.pools()) else {
+    pub(super) fn tend_regions(&mut self, now: Millis) {
+        self.return_flushed();
+        let Some(deadline) = self.flush.deadline else {
             return;
         };
-        if !self.flush.running && pools.read(Count::TriggeredFlushes) == self.flush.round {
+        if !self.flush.running && self.pools.read(Count::TriggeredFlushes) == self.flush.round {
             if now < deadline {
                 return;
             }
             if self.qp.dirty_regions() > 0 {
-                pools.count(Count::TimedFlushes);
+                self.pools.count(Count::TimedFlushes);
             }
         }
 
@@ -74,9 +74,9 @@ impl Channel {
                     break;
                 }
             }
-            pools.count(Count::Invalidations);
+            self.pools.count(Count::Invalidations);
         }
-        pools.regions_cleaned(flushed);
+        self.pools.regions_cleaned(flushed);
         self.flush.running = true;
         if self.qp.dirty_regions() == 0 {
             self.flush = Flush::default();
@@ -84,12 +84,12 @@ impl Channel {
     }
 
     /// Destroys the dirty regions of a connection that has stopped.
-    pub(super) fn destroy_regions(&mut self, conn: &Conn) {
-        self.return_flushed(conn);
+    pub(super) fn destroy_regions(&mut self) {
+        self.return_flushed();
         let (dirty, lost) = self.qp.destroy_dirty();
         if lost > 0 {
-            conn.pools().regions_cleaned(dirty);
-            conn.pools().regions_lost(lost);
+            self.pools.regions_cleaned(dirty);
+            self.pools.regions_lost(lost);
         }
     }
 }

@@ -5,7 +5,7 @@
 //! The connection manager's threads are shared, so its handler does no more than leave a note here.
 
 use crate::{
-    proto::{cause::Cause, handshake::Refusal, phase::Event, wire::Reject},
+    proto::{cause::Cause, handshake::Refusal, outage::Outage, phase::Event, wire::Reject},
     rdma::cm::{self, Handler, Rejection},
     support::{ring::Ring, task::Task},
 };
@@ -145,7 +145,7 @@ impl Handler for Inbox {
             cm::Event::Unreachable(status) => Event::Unreachable(status),
             cm::Event::Rejected(rejection) => Event::Rejected(refusal(rejection)),
             cm::Event::Disconnected => Event::Disconnected,
-            cm::Event::DeviceRemoval => return self.abort(Cause::DeviceRemoved),
+            cm::Event::DeviceRemoval => return self.abort(Cause::Outage(Outage::DeviceRemoved)),
             cm::Event::Other => Event::Notice,
         };
         if self.mail.lock().events.push(event).is_err() {

@@ -3,24 +3,24 @@
 //! A connection's task: it carries out what [`Phase::on`] decides.
 
 use super::{
-    super::{config, finish, net::Net, peers::Partition, report},
-    inbox::Inbox,
+    super::{config, finish, keeper::KeptPools, net::Net, partition::Partition, report},
     Conn,
 };
 use crate::{
     proto::{
         cause::Cause,
-        failure::{Failure, Progress},
+        failure::{Blame, Failure, Progress},
         handshake::{self, Dial, Request},
+        history::Incident,
         nid::Nid,
         phase::{Action, Event, Phase},
         Millis,
     },
-    rdma::{cm, Hardware, Transport},
+    rdma::{cm, Hardware},
     support::{
         clock,
         disposal::Disposal,
-        task::{Actor, Cpu, Flow, Starter},
+        task::{Actor, Flow, Starter},
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -54,14 +54,14 @@ pub(super) struct Life {
     pub(super) role: Role,
     /// The CM id, until the queue pair takes it.
     pub(super) id: Option<cm::Id>,
-    pub(super) cpu: Option<Cpu>,
+    pub(super) pools: Arc<KeptPools>,
     /// The greatest depth that is worth trying, and later the one that the queue pair has.
     pub(super) depth: u16,
     phase: Phase,
     /// When the phase began, and when it needs attention.
     since: Millis,
     deadline: Millis,
-    timed_out: bool,
+    blame: Blame,
     /// How long after opening a NOOP is owed, until it has been asked for.
     nudge: Option<Millis>,
     disposal: Option<Disposal<Debris>>,
@@ -80,31 +80,29 @@ impl Unborn {
     pub(in super::super) fn new(
         net: &Arc<Net>,
         partition: &Arc<Partition>,
+        pools: &Arc<KeptPools>,
         peer: Nid,
         role: Role,
         depth: Option<u16>,
     ) -> Result<Self> {
-        let cpu = partition.next_cpu();
-        let (task, starter) = partition.spawner.task(cpu)?;
-        let inbox = Inbox::new(task, net.settings.mtu)?;
+        let (conn, starter) = Conn::new(net, partition, peer, pools.domain.device().name())?;
         let (phase, pause, asked, nudge) = match role {
             Role::Dial(dial) => (Phase::Pausing, dial.pause, dial.depth, NUDGE_TIME),
             Role::Accept(request) => (Phase::Requested, 0, request.terms.depth, 2 * NUDGE_TIME),
         };
-        let iwarp = net.domain.capabilities().transport == Transport::Iwarp;
         let now = clock::now();
         let life = Life {
             role,
             id: None,
-            cpu,
+            pools: pools.clone(),
             depth: depth.map_or(asked, |depth| depth.min(asked)),
             phase,
             since: now,
             deadline: now.saturating_add(pause),
-            timed_out: false,
-            nudge: iwarp.then_some(nudge),
+            blame: Blame::Nobody,
+            nudge: pools.is_iwarp().then_some(nudge),
             disposal: Some(Disposal::new(&partition.janitor)?),
-            conn: Conn::new(net, partition, peer, inbox)?,
+            conn,
         };
         let life = KBox::new(life, GFP_KERNEL)?;
         Ok(Self { life, starter })
@@ -151,10 +149,10 @@ impl Life {
             Action::Accept => self.accept()?,
             Action::Open => self.open(false)?,
             Action::OpenEarly => self.open(true)?,
-            Action::Close(cause) => self.close(before, &cause),
+            Action::Close(cause) => self.close(before, cause),
             Action::Release => self.release(),
             Action::Abandon => {
-                report::undrained(&self.conn.net, self.conn.peer);
+                report::undrained(&self.conn);
                 self.release();
             }
         }
@@ -169,15 +167,25 @@ impl Life {
             Phase::Draining => DRAIN_TIME,
             Phase::Pausing | Phase::Requested | Phase::Open | Phase::Closed => 0,
         };
+        self.conn.trace.phase(format_args!("{phase:?}"));
         self.phase = phase;
         self.since = clock::now();
         self.deadline = self.since.saturating_add(time);
     }
 
-    fn close(&mut self, from: Phase, cause: &Cause) {
+    fn close(&mut self, from: Phase, cause: Cause) {
         let conn = &self.conn;
-        self.timed_out = cause.is_timeout();
-        let parting = Partition::leave(&conn.partition, conn, &self.role, cause);
+        // Whatever fails on an NI that is out of service fails for that reason.
+        let outage = conn.net.outage().filter(|_| cause != Cause::Requested);
+        let cause = outage.map_or(cause, Cause::Outage);
+        conn.trace.close(format_args!("{cause}"));
+        self.blame = cause.blame();
+        let end = Incident {
+            cause,
+            was_open: from == Phase::Open,
+            time: clock::now(),
+        };
+        let parting = Partition::leave(&conn.partition, conn, &self.role, end);
 
         let mut state = conn.state.lock();
         state.closing = true;
@@ -187,11 +195,11 @@ impl Life {
         let last_alive = state.last_alive;
         drop(state);
 
-        if !parting.replaced {
-            report::ended(&conn.net, conn.peer, from, cause);
+        if parting.news {
+            report::ended(&conn.net, conn.peer, from, &cause);
         }
         // A request that came to nothing says little about the node that it named.
-        let tried = from == Phase::Open || matches!(self.role, Role::Dial(_));
+        let tried = end.was_open || matches!(self.role, Role::Dial(_));
         if tried && parting.was_last && cause.condemns_peer() {
             conn.net.ni.peer_down(conn.peer.0, last_alive / 1000);
         }
@@ -207,9 +215,9 @@ impl Life {
     fn release(&mut self) {
         let conn = &self.conn;
         if let Some(link) = &mut conn.state.lock().link {
-            link.abort(self.timed_out);
+            link.abort(self.blame);
         }
-        Conn::serve(conn, 0);
+        Conn::serve(conn, &self.pools, 0);
 
         let mut state = conn.state.lock();
         state.link = None;
@@ -217,15 +225,15 @@ impl Life {
             .channel
             .take()
             .map(|mut channel| {
-                channel.destroy_regions(conn);
+                channel.destroy_regions();
                 let (received, hardware) = channel.qp.dismantle();
-                state.received = Some(received);
+                state.received = received;
                 (hardware, channel.backlog)
             })
             .unzip();
         drop(state);
 
-        let failure = Failure::aborted(Progress::Queued, self.timed_out);
+        let failure = Failure::aborted(Progress::Queued, self.blame);
         finish::all_unsent(&conn.net, unsent.unwrap_or_default(), failure);
         if let Some(disposal) = self.disposal.take() {
             disposal.dispose((hardware, self.id.take(), conn.clone()));
@@ -294,7 +302,7 @@ impl Actor for Life {
             if (self.phase, event) == (Phase::Open, Event::Disconnected) {
                 // The peer takes what it sent before it disconnected for delivered. And a request
                 // that failed meanwhile says more than the disconnect that it provoked.
-                Conn::serve(&self.conn, WHOLE_QUEUE);
+                Conn::serve(&self.conn, &self.pools, WHOLE_QUEUE);
                 event = self.conn.inbox.take_abort().unwrap_or(event);
             }
             self.handle(event);
@@ -304,7 +312,7 @@ impl Actor for Life {
         }
 
         let served = matches!(self.phase, Phase::Open | Phase::Draining);
-        let busy = served && Conn::serve(&self.conn, BUDGET);
+        let busy = served && Conn::serve(&self.conn, &self.pools, BUDGET);
         let now = clock::now();
         match self.phase {
             Phase::Draining if busy => {}

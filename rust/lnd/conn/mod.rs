@@ -12,32 +12,36 @@ mod flush;
 mod inbox;
 mod life;
 mod setup;
+mod status;
 
 pub(super) use life::{Role, Unborn};
 
-use super::{
-    finish,
-    net::Net,
-    peers::Partition,
-    pools::{Pools, Waiter},
-};
+use super::{finish, net::Net, partition::Partition, pools::Waiter, report};
 use crate::{
     lnet::{Msg, Outgoing, SendQueue},
     proto::{
         cause::Cause,
-        failure::{Failure, Progress},
+        failure::{Blame, Failure, Progress},
         link::{self, Delivery, Outcome, Transfer},
         nid::Nid,
         wire, Millis,
     },
-    rdma::Receives,
-    support::{clock, pages::Pages},
+    rdma::{DeviceName, Messages},
+    support::{
+        clock,
+        pages::Pages,
+        task::{Cpu, Starter},
+        trace,
+    },
 };
 use channel::{Attached, Channel};
 use inbox::Inbox;
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
 };
 
 type Link = link::Link<KVec<Transfer>>;
@@ -60,7 +64,7 @@ struct State {
     /// From when it opens until it is released.
     link: Option<Link>,
     /// After that, the messages that LNet still holds.
-    received: Option<Receives>,
+    received: Messages,
     /// An empty receipt for each credit that the peer has.
     tokens: KVec<KBox<Option<Receipt>>>,
     /// It has left its peer, and takes no more messages.
@@ -83,7 +87,7 @@ impl State {
         let Some((link, mut port)) = self.open(conn).filter(|_| !closing) else {
             return;
         };
-        port.channel.tend_regions(conn, now);
+        port.channel.tend_regions(now);
         link.pump(&mut port, now);
         if !polling {
             link.pump_noop(&mut port, now);
@@ -96,29 +100,31 @@ impl State {
     }
 
     /// Copies the wanted part of an IMMEDIATE's payload.
-    fn copy_payload(&self, delivery: &Delivery, msg: &mut Msg) -> Outcome {
+    fn copy_payload(&self, conn: &Conn, delivery: &Delivery, msg: &mut Msg) -> Outcome {
         let received = match &self.channel {
             Some(channel) => channel.qp.received(delivery.rx()),
-            None => self
-                .received
-                .as_ref()
-                .and_then(|kept| kept.get(delivery.rx())),
+            None => self.received.get(delivery.rx()),
         };
         let payload = received.and_then(|received| wire::payload(received, msg.len()));
         let copied = payload
             .ok_or(EFAULT)
             .and_then(|payload| msg.write(0, payload));
-        copied
-            .map(|()| 0)
-            .map_err(|error| Failure::local(error.to_errno()))
+        copied.map(|()| 0).map_err(|error| {
+            report::unusable_buffer(conn, error);
+            Failure::local(error.to_errno())
+        })
     }
 }
 
+/// LNet can hold this for any time, so only its channel and its task hold the device.
 #[pin_data]
 pub(super) struct Conn {
     #[pin]
     state: Mutex<State>,
     pub(super) peer: Nid,
+    pub(super) device: DeviceName,
+    cpu: Option<Cpu>,
+    trace: trace::Conn,
     inbox: Arc<Inbox>,
     /// Its places among those who wait for the pools, and those who hold dirty regions.
     waiter: Arc<Waiter>,
@@ -133,24 +139,33 @@ impl Conn {
         net: &Arc<Net>,
         partition: &Arc<Partition>,
         peer: Nid,
-        inbox: Arc<Inbox>,
-    ) -> Result<Arc<Self>> {
+        device: DeviceName,
+    ) -> Result<(Arc<Self>, Starter)> {
+        static NUMBERS: Atomic<u32> = Atomic::new(1);
+
+        let cpu = partition.next_cpu();
+        let (task, starter) = partition.spawner.task(cpu)?;
+        let inbox = Inbox::new(task, net.settings.mtu)?;
+        let trace = trace::Conn {
+            local: net.nid().0,
+            peer: peer.0,
+            number: NUMBERS.fetch_add(1, Relaxed),
+        };
         let waiter = Waiter::new(inbox.task.clone())?;
         let holder = Waiter::new(inbox.task.clone())?;
         let conn = pin_init!(Self {
             state <- new_mutex!(State::default()),
             peer,
+            device,
+            cpu,
+            trace,
             inbox,
             waiter,
             holder,
             partition: partition.clone(),
             net: net.clone(),
         });
-        Arc::pin_init(conn, GFP_KERNEL)
-    }
-
-    fn pools(&self) -> &Pools {
-        &self.partition.pools
+        Ok((Arc::pin_init(conn, GFP_KERNEL)?, starter))
     }
 
     /// The path MTU, or 0 if there is none.
@@ -198,9 +213,9 @@ impl Conn {
 
         let immediate = delivery.transfer().is_none();
         let outcome = match &mut msg {
-            Some(msg) if immediate => state.copy_payload(&delivery, msg),
+            Some(msg) if immediate => state.copy_payload(&conn, &delivery, msg),
             // This stands only if the link does not take the message.
-            _ => Err(Failure::aborted(Progress::Offered, false)),
+            _ => Err(Failure::aborted(Progress::Offered, Blame::Remote)),
         };
         if let Some((link, mut port)) = state.open(&conn) {
             match msg.as_ref().filter(|_| !immediate).map(Msg::len) {

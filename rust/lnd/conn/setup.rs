@@ -99,14 +99,14 @@ impl Life {
             large_buffers: shape.depth,
             small_size: wire::CONTROL_SIZE.next_multiple_of(64),
             loans: link::table_size(shape.depth),
-            dirty: match self.conn.net.regions.policy {
+            dirty: match self.pools.config.policy {
                 Policy::FastReg => 0,
                 // Transfers go on ending while a flush waits for slots.
                 Policy::Fmr { trigger, .. } => {
                     trigger.saturating_add(link::table_size(shape.depth).into())
                 }
             },
-            vector: self.cpu.map_or(0, Cpu::number),
+            vector: self.conn.cpu.map_or(0, Cpu::number),
             task: &self.conn.inbox.task,
         };
         #[cfg(test_hooks)]
@@ -118,23 +118,25 @@ impl Life {
             },
             ..config
         };
-        Qp::new(id, &self.conn.net.domain, &config)
+        Qp::new(id, &self.pools.domain, &config)
     }
 
     /// Makes the deepest queue pair, up to `self.depth`, that the device will give.
-    fn create_channel(&mut self) -> Result<Channel> {
-        let device = self.conn.net.domain.capabilities();
+    fn create_channel(&mut self) -> Result<Channel, Cause> {
+        let short = |error| failed("allocate a connection's buffers", error);
+        let refused = |error: Error| Cause::NoQueuePair(error.to_errno());
+        let device = self.pools.domain.capabilities();
         let limits = QueueLimits {
             requests: device.requests,
             sges: device.sges,
             completions: device.completions,
         };
-        let places = Places::new(link::table_size(self.depth))?;
-        let shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(EINVAL)?;
+        let places = Places::new(link::table_size(self.depth)).map_err(short)?;
+        let shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
         let mut shape = shape.with_inline(device.transport == Transport::Iwarp);
         let mut refusal = None;
         let qp = loop {
-            let id = self.id.take().ok_or(EINVAL)?;
+            let id = self.id.take().ok_or(short(EINVAL))?;
             let NotMade {
                 error,
                 by_device,
@@ -144,16 +146,19 @@ impl Life {
                 Err(not_made) => not_made,
             };
             self.id = Some(id);
-            let too_large = by_device && (error == ENOMEM || error == EINVAL);
-            shape = shape.shrink().filter(|_| too_large).ok_or(error)?;
+            shape = match by_device {
+                false => Err(short(error)),
+                true if error == ENOMEM || error == EINVAL => shape.shrink().ok_or(refused(error)),
+                true => Err(failed("create a queue pair", error)),
+            }?;
             refusal = Some(error);
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
         if shape.depth < asked && conn.partition.remember_depth(conn.peer, shape.depth) {
-            report::depth_lowered(&conn.net, conn.peer, asked, shape.depth, refusal);
+            report::depth_lowered(conn, asked, shape.depth, refusal);
         }
-        Ok(Channel::new(qp, places))
+        Ok(Channel::new(qp, places, self.pools.clone()))
     }
 
     /// Sends this end's half of the handshake with `verb`, and then shares the channel.
@@ -176,26 +181,23 @@ impl Life {
         let Role::Dial(mut dial) = self.role else {
             return Ok(());
         };
-        let channel = self
-            .create_channel()
-            .map_err(|error| Cause::NoQueuePair(error.to_errno()))?;
+        let channel = self.create_channel()?;
         dial.depth = self.depth;
         self.role = Role::Dial(dial);
-        let request = dial.request(self.conn.net.host.party, self.conn.peer);
+        let request = dial.request(self.conn.net.party, self.conn.peer);
         self.shake(channel, request, Qp::connect)
             .map_err(|error| failed("send a connection request", error))
     }
 
     pub(super) fn accept(&mut self) -> Result<(), Cause> {
-        let (Role::Accept(request), host) = (self.role, self.conn.net.host) else {
+        let (Role::Accept(request), host) = (self.role, self.conn.net.host()) else {
             return Ok(());
         };
         // If a reject fails, destroying the id sends one without data.
         let reject = |objection: Objection| config::encode_reject(&objection.reject(Some(&host)));
-        let mut channel = self.create_channel().map_err(|error| {
-            let data = reject(Objection::NoResources(error.to_errno()));
+        let mut channel = self.create_channel().inspect_err(|cause| {
+            let data = reject(Objection::NoResources(cause.unconnected().errno));
             let _ = self.id.as_mut().map(|id| id.reject(&data));
-            Cause::NoQueuePair(error.to_errno())
         })?;
         match request.grant(&host, self.depth) {
             Ok(answer) => self
@@ -212,7 +214,7 @@ impl Life {
     /// Starts carrying messages. `early` says that the connection manager does not know yet.
     pub(super) fn open(&mut self, early: bool) -> Result<(), Cause> {
         let conn = &self.conn;
-        let local = conn.net.host.party;
+        let local = conn.net.party;
         let Agreement { peer, depth } = match self.role {
             Role::Dial(dial) => dial
                 .confirm(conn.inbox.answer().bytes(), local, conn.peer)

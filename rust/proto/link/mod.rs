@@ -17,7 +17,7 @@ pub use table::{Id, Transfer};
 
 use super::{
     credits::Credits,
-    failure::{Failure, Progress},
+    failure::{Blame, Failure, Progress},
     plan::Cursor,
     sizing,
     wire::Party,
@@ -183,6 +183,16 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         }
     }
 
+    /// Its credits and queues, by name, for an administrator.
+    pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u16)> {
+        let half = self.table.len() / 2;
+        self.credits.gauges().into_iter().chain([
+            ("own_transfers", half.saturating_sub(self.own_room)),
+            ("peer_transfers", half.saturating_sub(self.peer_room)),
+            ("held_by_lnet", self.held),
+        ])
+    }
+
     /// Stops receiving and posting. Completions still count.
     pub fn close(&mut self) {
         self.closed = true;
@@ -191,13 +201,13 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
     /// Ends every transfer, once the device has stopped.
     ///
     /// Requests that LNet still holds are not among them: [`Link::accept`] refuses those.
-    pub fn abort(&mut self, timed_out: bool) {
+    pub fn abort(&mut self, blame: Blame) {
         self.closed = true;
         for id in self.table.ids() {
             let Some(transfer) = self.table.get_mut(id) else {
                 continue;
             };
-            let aborted = |progress| Err(Failure::aborted(progress, timed_out));
+            let aborted = |progress| Err(Failure::aborted(progress, blame));
             let sink = matches!(transfer.role, Role::GetSink | Role::PutSink);
             let outcome = match transfer.stage {
                 Stage::Free | Stage::Held(_) | Stage::Finished(_) => continue,

@@ -6,7 +6,7 @@ use super::{
     super::{
         failure::Failure,
         plan::Route,
-        wire::{Body, Envelope, LnetHeader, Window},
+        wire::{Body, Envelope, LnetHeader, Message, Window},
         Millis,
     },
     Id, Rx,
@@ -87,6 +87,9 @@ pub trait Port {
 
     /// The message in a receive buffer that has not been posted again.
     fn received(&self, rx: Rx) -> &[u8];
+
+    /// Notes a message that has parsed, before the link acts on it.
+    fn arrived(&mut self, _: &Message) {}
 
     /// Posts a receive buffer again.
     fn repost(&mut self, rx: Rx);

@@ -91,8 +91,9 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         if self.closed {
             return Ok(None);
         }
-        let Message { envelope, body } =
-            wire::decode(port.received(rx)).map_err(Violation::Malformed)?;
+        let message = wire::decode(port.received(rx)).map_err(Violation::Malformed)?;
+        port.arrived(&message);
+        let Message { envelope, body } = message;
         if (envelope.from, envelope.to) != (self.peer, self.local) {
             return Err(Violation::Misaddressed);
         }

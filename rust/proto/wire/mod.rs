@@ -187,6 +187,24 @@ pub enum Body<S> {
     GetDone(Ending),
 }
 
+impl<S> Body<S> {
+    /// The name of its type.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ConnReq(_) => "CONNREQ",
+            Self::ConnAck(_) => "CONNACK",
+            Self::Noop => "NOOP",
+            Self::Immediate(_) => "IMMEDIATE",
+            Self::PutReq(..) => "PUT_REQ",
+            Self::PutNak(_) => "PUT_NAK",
+            Self::PutAck { .. } => "PUT_ACK",
+            Self::PutDone(_) => "PUT_DONE",
+            Self::GetReq(..) => "GET_REQ",
+            Self::GetDone(_) => "GET_DONE",
+        }
+    }
+}
+
 /// A received message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {

@@ -10,7 +10,10 @@ pub(crate) use listener::{Acceptor, Listener, Request};
 
 use super::Device;
 use crate::support::{bindings, namespace::Namespace};
-use core::{net::SocketAddrV4, ptr::NonNull};
+use core::{
+    net::{Ipv4Addr, SocketAddrV4},
+    ptr::NonNull,
+};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
@@ -26,6 +29,19 @@ fn sockaddr(address: SocketAddrV4) -> bindings::sockaddr_in {
         },
         ..Default::default()
     }
+}
+
+/// The port of the RDMA device that has a local address now.
+pub(crate) fn device_of(namespace: &Namespace, address: Ipv4Addr) -> Result<Device> {
+    struct Deaf;
+
+    impl Handler for Deaf {
+        fn event(&self, _: Event<'_>) {}
+    }
+
+    let mut id = Id::new(namespace, Arc::new(Deaf, GFP_KERNEL)?)?;
+    id.bind(SocketAddrV4::new(address, 0))?;
+    id.device().ok_or(ENODEV)
 }
 
 /// What either end sends with its half of the handshake.
@@ -144,8 +160,8 @@ impl Id {
     /// The port that the id is bound to, unless it has none or that is going away.
     fn device(&self) -> Option<Device> {
         let raw = self.as_raw();
-        // SAFETY: The id is valid, and keeps its device until it is destroyed. Only `Listener`
-        // calls this, whose binding is complete and never changes.
+        // SAFETY: The id is valid, and keeps its device until it is destroyed. The callers have
+        // bound it and resolve nothing, so its binding is complete and never changes.
         unsafe { Device::get((*raw).device, (*raw).port_num) }
     }
 

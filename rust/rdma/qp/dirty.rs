@@ -30,14 +30,14 @@ impl StaleKeys {
 /// is the request before the number beside it.
 pub(super) struct Dirty {
     /// Oldest first. It never grows.
-    valid: KVec<Region>,
+    valid: KVVec<Region>,
     flushing: Ring<(Region, u64)>,
 }
 
 impl Dirty {
     pub(super) fn new(room: usize, slots: usize) -> Result<Self> {
         Ok(Self {
-            valid: KVec::with_capacity(room, GFP_KERNEL)?,
+            valid: KVVec::with_capacity(room, GFP_KERNEL)?,
             flushing: Ring::new(room.min(slots))?,
         })
     }

@@ -10,7 +10,7 @@ mod send;
 
 pub(crate) use dirty::StaleKeys;
 pub(crate) use loan::{Fate, RemoteRange, Returned};
-pub(crate) use receive::Receives;
+pub(crate) use receive::Messages;
 
 use super::{
     cm::{Handshake, Id},
@@ -23,6 +23,7 @@ use core::ptr::NonNull;
 use dirty::Dirty;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 use loan::Loans;
+use receive::Receives;
 use send::Sends;
 
 /// Set in the id of a receive, whose other bits are its buffer's number. A send's id counts up.
@@ -353,6 +354,10 @@ impl<P, T> QueuePair<P, T> {
         unsafe { bindings::ib_modify_qp(qp.as_ptr(), &mut attr, bindings::IB_QP_STATE as c_int) };
     }
 
+    pub(crate) fn completion_vector(&self) -> u32 {
+        self.hardware.cq.vector()
+    }
+
     /// Whether a post has failed or the queue pair was stopped.
     pub(crate) fn has_halted(&self) -> bool {
         self.halted.is_some()
@@ -370,13 +375,7 @@ impl<P, T> QueuePair<P, T> {
 
     /// Ends the use of the queue pair. Gives the messages that were received and not posted again,
     /// and what is still to be destroyed.
-    pub(crate) fn dismantle(self) -> (Receives, Hardware) {
-        let Self {
-            hardware,
-            mut receives,
-            ..
-        } = self;
-        receives.keep_messages();
-        (receives, hardware)
+    pub(crate) fn dismantle(self) -> (Messages, Hardware) {
+        (self.receives.into_messages(), self.hardware)
     }
 }

@@ -37,8 +37,10 @@ struct Slot {
 ///
 /// Each slot's state is true of its buffer, and `posted` counts those that are [`State::Posted`].
 /// `queued` names only slots that are [`State::Empty`], each once.
-pub(crate) struct Receives {
+pub(super) struct Receives {
     slots: KVec<Slot>,
+    /// Room for [`Receives::into_messages`].
+    spare: KVec<(u16, KVec<u8>)>,
     queued: Ring<u16>,
     posted: usize,
 }
@@ -60,6 +62,7 @@ impl Receives {
             queued.push(number).map_err(|_| EINVAL)?;
         }
         Ok(Self {
+            spare: KVec::with_capacity(slots.len(), GFP_KERNEL)?,
             slots,
             queued,
             posted: 0,
@@ -67,7 +70,7 @@ impl Receives {
     }
 
     /// The message in a buffer, if it holds one.
-    pub(crate) fn get(&self, number: u16) -> Option<&[u8]> {
+    pub(super) fn get(&self, number: u16) -> Option<&[u8]> {
         let slot = self.slots.get(usize::from(number))?;
         let State::Filled(len) = slot.state else {
             return None;
@@ -157,15 +160,34 @@ impl Receives {
         self.posted == 0
     }
 
-    /// Frees the buffers that hold no message and that the device does not have.
-    pub(super) fn keep_messages(&mut self) {
-        for slot in self
-            .slots
-            .iter_mut()
-            .filter(|slot| slot.state == State::Empty)
-        {
-            slot.buffer = None;
+    /// Keeps the messages that the buffers hold.
+    pub(super) fn into_messages(mut self) -> Messages {
+        let mut messages = core::mem::take(&mut self.spare);
+        for (slot, number) in self.slots.iter_mut().zip(0..) {
+            let State::Filled(len) = slot.state else {
+                continue;
+            };
+            if let Some(buffer) = slot.buffer.take() {
+                // SAFETY: In that state no request uses it.
+                let mut bytes = unsafe { buffer.into_bytes() };
+                bytes.truncate(len);
+                // There is room for every slot.
+                let _ = messages.push_within_capacity((number, bytes));
+            }
         }
+        Messages(messages)
+    }
+}
+
+/// Received messages that have outlived their queue pair, and do not hold up its device's removal.
+#[derive(Default)]
+pub(crate) struct Messages(KVec<(u16, KVec<u8>)>);
+
+impl Messages {
+    /// The message that was in a buffer.
+    pub(crate) fn get(&self, buffer: u16) -> Option<&[u8]> {
+        let found = self.0.iter().find(|(number, _)| *number == buffer);
+        found.map(|(_, bytes)| bytes.as_slice())
     }
 }
 

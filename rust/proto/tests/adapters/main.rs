@@ -89,7 +89,7 @@ fn omni_path_is_told_by_its_management_datagrams() {
 
 #[test]
 fn every_depth_fits_every_adapter_at_the_first_try() {
-    for (name, inline) in [("mlx4", 0), ("mlx5", 148), ("hfi1", 0)] {
+    for (name, inline) in [("mlx4", 0), ("mlx5", 96), ("hfi1", 0)] {
         let adapter = profile(name);
         for (depth, sges) in (3..=255).flat_map(|depth| [(depth, 8), (depth, 30)]) {
             let shape = first_shape(&adapter.capabilities, depth, sges);
@@ -130,7 +130,7 @@ fn shrinking_gives_up_inline_bytes_slots_and_entries_before_depth() {
         .map(|s| (s.inline, s.send_slots(), s.sges, s.depth))
         .collect();
     let expected = [
-        (148, 133, 8, 32),
+        (96, 133, 8, 32),
         (0, 133, 8, 32),
         (0, 69, 8, 32),
         (0, 69, 1, 32),

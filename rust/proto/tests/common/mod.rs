@@ -6,6 +6,7 @@
 #![allow(dead_code)]
 
 use proto::{
+    failure::Blame,
     nid::Nid,
     wire::{LnetHeader, Party},
 };
@@ -104,3 +105,5 @@ pub fn get_req(cookie: [u8; 8], fragments: &[(u64, u32)]) -> Vec<u8> {
 pub fn ending(kind: u8, cookie: [u8; 8], status: i32) -> Vec<u8> {
     message(kind, &[&cookie, &status.to_ne_bytes()])
 }
+
+pub const BLAMES: [Blame; 4] = [Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout];

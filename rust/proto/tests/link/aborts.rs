@@ -2,31 +2,32 @@
 
 //! What LNet is told of a transfer at each point where its connection can end.
 
+use crate::common::BLAMES;
 use crate::{
     bench::{Bench, LEN, THEIRS},
     common::*,
 };
 use proto::{
-    failure::{Failure, Progress},
+    failure::{Blame, Failure, Progress},
     link::Outcome,
     plan::Route,
 };
 
-/// Ends the connection after `steps`, with and without a timeout.
+/// Ends the connection after `steps`, with each blame.
 #[track_caller]
-fn assert_abort(steps: impl Fn(&mut Bench), expected: impl Fn(bool) -> Outcome) {
-    for timed_out in [false, true] {
+fn assert_abort(steps: impl Fn(&mut Bench), expected: impl Fn(Blame) -> Outcome) {
+    for blame in BLAMES {
         let mut bench = Bench::new();
         steps(&mut bench);
-        bench.link.abort(timed_out);
-        assert_eq!(bench.finished(), [expected(timed_out)]);
-        bench.link.abort(timed_out);
+        bench.link.abort(blame);
+        assert_eq!(bench.finished(), [expected(blame)]);
+        bench.link.abort(blame);
         assert_eq!(bench.finished(), []);
     }
 }
 
-fn aborted(progress: Progress) -> impl Fn(bool) -> Outcome {
-    move |timed_out| Err(Failure::aborted(progress, timed_out))
+fn aborted(progress: Progress) -> impl Fn(Blame) -> Outcome {
+    move |blame| Err(Failure::aborted(progress, blame))
 }
 
 #[test]
@@ -106,7 +107,7 @@ fn a_put_nak_stands_although_the_put_req_was_flushed() {
 fn a_closed_link_leaves_held_requests_to_lnet() {
     let mut bench = Bench::new();
     let [accepted, declined] = [(); 2].map(|()| bench.receive(put_req(THEIRS, LEN)).unwrap());
-    bench.link.abort(false);
+    bench.link.abort(Blame::Nobody);
 
     let Bench { link, port, .. } = &mut bench;
     assert_eq!(link.accept(port, accepted.unwrap(), LEN, 0), None);

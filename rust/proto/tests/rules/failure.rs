@@ -4,9 +4,10 @@
 
 use proto::{
     cause::Cause,
-    failure::{Failure, Progress},
+    failure::{Blame, Failure, Progress},
     handshake::{Objection, Refusal},
     link::{Violation, Wait},
+    outage::Outage,
     wire::{Reason, Reject},
 };
 
@@ -45,15 +46,21 @@ fn a_failure_always_has_an_errno() {
 fn a_closed_connection_blames_by_progress() {
     #[rustfmt::skip]
     let table = [
-        (Progress::Queued, (ECONNABORTED, LOCAL_ERROR), LOCAL_TIMEOUT),
-        (Progress::Posted, (EIO, REMOTE_DROPPED), NETWORK_TIMEOUT),
-        (Progress::Offered, (ECONNABORTED, REMOTE_DROPPED), REMOTE_TIMEOUT),
-        (Progress::Exposed, (ECONNABORTED, REMOTE_ERROR), REMOTE_TIMEOUT),
+        (Progress::Queued, [LOCAL_ERROR, LOCAL_DROPPED, REMOTE_DROPPED, LOCAL_TIMEOUT]),
+        (Progress::Posted, [REMOTE_DROPPED, LOCAL_DROPPED, REMOTE_DROPPED, NETWORK_TIMEOUT]),
+        (Progress::Offered, [REMOTE_DROPPED, LOCAL_DROPPED, REMOTE_DROPPED, REMOTE_TIMEOUT]),
+        (Progress::Exposed, [REMOTE_ERROR, LOCAL_ERROR, REMOTE_ERROR, REMOTE_TIMEOUT]),
     ];
-    for (progress, closed, timed_out) in table {
-        assert_eq!(numbers(Failure::aborted(progress, false)), closed);
-        let failure = Failure::aborted(progress, true);
-        assert_eq!(numbers(failure), (ETIMEDOUT, timed_out));
+    let blames = [Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout];
+    for (progress, healths) in table {
+        for (blame, health) in blames.into_iter().zip(healths) {
+            let errno = match (progress, blame) {
+                (_, Blame::Timeout) => ETIMEDOUT,
+                (Progress::Posted, _) => EIO,
+                _ => ECONNABORTED,
+            };
+            assert_eq!(numbers(Failure::aborted(progress, blame)), (errno, health));
+        }
     }
 }
 
@@ -86,7 +93,7 @@ fn each_cause_has_its_failure_verdict_and_words() {
         (Requested, ECONNABORTED, LOCAL_ERROR, Routine, "administrator"),
         (Disconnected, ECONNABORTED, REMOTE_DROPPED, Routine, "disconnected"),
         (Restarted, ECONNABORTED, REMOTE_DROPPED, Logged, "restarted"),
-        (DeviceRemoved, ENETDOWN, LOCAL_DROPPED, Logged, "removed"),
+        (Outage(self::Outage::DeviceRemoved), ENETDOWN, LOCAL_DROPPED, Logged, "removed"),
         (NoAddress(-19), EHOSTUNREACH, NETWORK_TIMEOUT, PeerDown, "-19"),
         (NoRoute(-22), EHOSTUNREACH, NETWORK_TIMEOUT, PeerDown, "-22"),
         (Unreachable(-110), ETIMEDOUT, NETWORK_TIMEOUT, PeerDown, "-110"),
@@ -105,7 +112,8 @@ fn each_cause_has_its_failure_verdict_and_words() {
         assert_eq!(numbers(cause.unconnected()), (errno, health), "{cause:?}");
         assert_eq!(cause.is_routine(), verdict == Routine, "{cause:?}");
         assert_eq!(cause.condemns_peer(), verdict == PeerDown, "{cause:?}");
-        assert_eq!(cause.is_timeout(), cause == stalled);
+        assert_eq!(cause.blame() == Blame::Timeout, cause == stalled);
+        assert_eq!(cause.blame() == Blame::Local, health == LOCAL_DROPPED);
         assert_eq!(cause.is_lost_race(), cause == refused(Reason::RACE));
         assert!(cause.to_string().contains(words), "{cause}");
     }

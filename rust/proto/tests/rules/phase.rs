@@ -14,7 +14,7 @@ use proto::{
 const EXPIRED: Event = Event::Expired(5000);
 const REJECTED: Event = Event::Rejected(Refusal::NoListener);
 const UNREACHABLE: Event = Event::Unreachable(-3);
-const ABORT: Event = Event::Abort(Cause::DeviceRemoved);
+const ABORT: Event = Event::Abort(Cause::Requested);
 
 const EVENTS: [Event; 13] = [
     EXPIRED,
@@ -52,7 +52,7 @@ fn assert_phase(phase: Phase, rows: &[Row], otherwise: Action) {
 #[track_caller]
 fn assert_live_phase(phase: Phase, rows: &[Row]) {
     let shared = [
-        (ABORT, close(Cause::DeviceRemoved)),
+        (ABORT, close(Cause::Requested)),
         (Event::Notice, (phase, Action::None)),
     ];
     assert_phase(phase, &[rows, &shared].concat(), Action::Note);

@@ -22,7 +22,7 @@ fn paged(mut offset: u32, mut len: u32, page: u32) -> Vec<(u32, u32)> {
 #[test]
 fn rdma_starts_above_3976_bytes() {
     for (direct_get, bulk) in [(false, Route::Put), (true, Route::Get)] {
-        let routes = [0, 3976, 3977, MIB].map(|len| Route::choose(direct_get, len));
+        let routes = [0, 3976, 3977, MIB].map(|len| Route::choose(direct_get, len, true));
         assert_eq!(routes, [Route::Immediate, Route::Immediate, bulk, bulk]);
     }
 }
@@ -91,4 +91,11 @@ fn a_source_is_gathered_while_four_writes_suffice() {
         assert!(!worth_registering(4 * sges, sges));
         assert!(worth_registering(4 * sges + 1, sges));
     }
+}
+
+#[test]
+fn a_buffer_that_the_cpu_must_not_touch_moves_by_rdma_at_any_size() {
+    assert_eq!(Route::choose(false, 1, false), Route::Put);
+    assert_eq!(Route::choose(true, 1, false), Route::Get);
+    assert_eq!(Route::choose(false, 0, false), Route::Immediate);
 }

@@ -179,3 +179,30 @@ fn ib_mtu_is_one_of_infinibands() {
         assert_eq!(path_mtu(mtu).unwrap_err().name, "ib_mtu");
     }
 }
+
+#[test]
+fn retry_counts_fit_three_bits() {
+    for (given, used) in [(-1, 0), (0, 0), (7, 7), (8, 7)] {
+        let (count, clamp) = proto::tunables::retries("retry_count", given);
+        assert_eq!(i32::from(count), used);
+        let change = clamp.map(|clamp| (clamp.from, clamp.to));
+        assert_eq!(
+            change,
+            (given != used).then_some((given.into(), used.into()))
+        );
+    }
+}
+
+#[test]
+fn nscheds_is_no_more_than_the_cpus() {
+    for (given, used, told) in [
+        (0, 4, false),
+        (1, 1, false),
+        (4, 4, false),
+        (5, 4, true),
+        (-1, 4, true),
+    ] {
+        let (count, clamp) = proto::tunables::schedulers(given, 4);
+        assert_eq!((count, clamp.is_some()), (used, told), "{given}");
+    }
+}

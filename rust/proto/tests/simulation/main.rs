@@ -7,6 +7,8 @@
 //! seed. `SIMULATION_SCALE=100` tries that many times more seeds.
 
 mod audit;
+#[path = "../common/mod.rs"]
+mod common;
 mod node;
 mod port;
 mod queue_pair;

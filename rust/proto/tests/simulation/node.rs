@@ -9,7 +9,7 @@ use crate::{
     seen::State,
 };
 use proto::{
-    failure::{Failure, Progress},
+    failure::{Blame, Failure, Progress},
     link::{Delivery, Link, Outcome, Port, Transfer},
     plan::Route,
     wire::{self, Body, Ending},
@@ -229,10 +229,10 @@ impl Node {
         self.late.append(&mut self.parked);
     }
 
-    pub fn abort(&mut self, timed_out: bool, ledger: &mut [Record]) {
+    pub fn abort(&mut self, blame: Blame, ledger: &mut [Record]) {
         self.take_finished(ledger);
         self.port.qp.stop();
-        self.link.abort(timed_out);
+        self.link.abort(blame);
         self.take_finished(ledger);
     }
 
@@ -253,6 +253,6 @@ fn abort_state(outcome: Outcome) -> Option<State> {
     ];
     let found = states
         .into_iter()
-        .find(|&(progress, _)| failure == Failure::aborted(progress, false));
+        .find(|&(progress, _)| failure == Failure::aborted(progress, Blame::Nobody));
     found.map(|(_, state)| state)
 }

@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use proto::{
-    failure::{errno, Failure, Progress},
+    failure::{errno, Blame, Failure, Progress},
     link::Outcome,
     plan::Route,
     wire::{LnetHeader, MAX_IMMEDIATE, MAX_PAYLOAD},
@@ -170,10 +170,10 @@ impl Record {
     }
 
     /// Each end has the scripted outcome, or a failure that is true to what the other end saw.
-    pub fn assert_ended_by_close(&self, timed_out: bool) {
+    pub fn assert_ended_by_close(&self, blame: Blame) {
         use Progress::{Exposed, Offered, Posted, Queued};
 
-        let aborted = |progress| Some(Err(Failure::aborted(progress, timed_out)));
+        let aborted = |progress| Some(Err(Failure::aborted(progress, blame)));
         let cut_short = |outcome| {
             outcome == Some(NOT_TAKEN)
                 || [Queued, Posted, Offered, Exposed]
@@ -195,7 +195,7 @@ impl Record {
         // LNet may send these again, so their payload must not have arrived.
         let resendable = self.sent == Some(NOT_TAKEN)
             || self.sent == aborted(Queued)
-            || (self.sent == aborted(Offered) && !timed_out);
+            || (self.sent == aborted(Offered) && blame != Blame::Timeout);
         if resendable {
             assert!(!matches!(self.received, Some(Ok(1..))), "{self:?}");
         }

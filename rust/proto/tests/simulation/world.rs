@@ -2,6 +2,7 @@
 
 //! Two connected nodes, and the seeded choice of what happens next.
 
+use crate::common::BLAMES;
 use crate::{
     node::Node,
     port::{Pool, SimulatedPort},
@@ -307,13 +308,13 @@ impl World {
 
     /// Closes and stops both ends, each in its own time, and checks every message's end.
     pub fn tear_down(&mut self) {
-        let timed_out = self.rng.bool();
+        let blame = BLAMES[self.rng.usize(..BLAMES.len())];
         let mut order = [0, 0, 1, 1];
         self.rng.shuffle(&mut order);
         for end in order {
             let node = &mut self.nodes[end];
             if node.closed {
-                node.abort(timed_out, &mut self.ledger);
+                node.abort(blame, &mut self.ledger);
             } else {
                 node.close(&mut self.ledger);
             }
@@ -322,7 +323,7 @@ impl World {
         }
         self.settle();
         for record in &self.ledger {
-            record.assert_ended_by_close(timed_out);
+            record.assert_ended_by_close(blame);
         }
         for (node, pools) in self.nodes.iter().zip(self.pools) {
             assert!(node.port.places.iter().all(Option::is_none));

@@ -1,0 +1,349 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One NI in one CPU partition: finding, making and ending the connections to its peers there.
+
+use super::{
+    config,
+    conn::{Conn, Role, Unborn},
+    finish,
+    keeper::KeptPools,
+    net::Net,
+    peers::{Member, Peer, Standing, Table},
+    Crew,
+};
+use crate::{
+    lnet::{Entry, Outgoing, SendQueue},
+    proto::{
+        cause::Cause,
+        failure::Failure,
+        handshake::{Dial, Request},
+        history::Incident,
+        nid::Nid,
+    },
+    support::{
+        clock,
+        errno::ENETDOWN,
+        task::{Cpu, Spawner},
+    },
+};
+use core::fmt;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
+};
+
+/// What became of a message that needs a connection.
+pub(super) enum Way {
+    /// It should be offered to this one.
+    Through(Arc<Conn>, Outgoing),
+    /// It waits for one.
+    Waiting,
+    /// It must fail.
+    None(Outgoing, Failure),
+}
+
+/// What a connection must do after it has left its peer.
+#[derive(Default)]
+pub(super) struct Parting {
+    /// Its end is worth a line in the log.
+    pub(super) news: bool,
+    /// The peer has no connection left, nor an attempt at one.
+    pub(super) was_last: bool,
+    /// Messages that waited for a connection in vain.
+    pub(super) stranded: SendQueue,
+}
+
+struct State {
+    table: Table,
+    /// Present while the NI has a device, and has not been stopped.
+    pools: Option<Arc<KeptPools>>,
+}
+
+/// What new connections are made with.
+#[derive(Clone, Copy)]
+struct Home<'a> {
+    net: &'a Arc<Net>,
+    partition: &'a Arc<Partition>,
+    pools: Option<&'a Arc<KeptPools>>,
+}
+
+impl Home<'_> {
+    /// Makes a connection that is a member of `peer`, and that its caller must start.
+    fn recruit(self, peer: &mut Peer, nid: Nid, role: Role) -> Result<Unborn> {
+        let standing = match role {
+            Role::Dial(_) => Standing::Dialing,
+            Role::Accept(_) => Standing::Accepting,
+        };
+        let pools = self.pools.ok_or(ENETDOWN)?;
+        let unborn = Unborn::new(self.net, self.partition, pools, nid, role, peer.depth)?;
+        let conn = unborn.conn().clone();
+        peer.members.push(Member { conn, standing }, GFP_KERNEL)?;
+        Ok(unborn)
+    }
+}
+
+impl State {
+    fn split<'a>(
+        &'a mut self,
+        partition: &'a Arc<Partition>,
+        net: &'a Arc<Net>,
+    ) -> (&'a mut Table, Home<'a>) {
+        let home = Home {
+            net,
+            partition,
+            pools: self.pools.as_ref(),
+        };
+        (&mut self.table, home)
+    }
+
+    fn dismiss_all(&mut self, cause: Cause) {
+        let peers = self.table.peers.values_mut();
+        for member in peers.flat_map(|peer| &mut peer.members) {
+            member.dismiss(cause);
+        }
+    }
+}
+
+#[pin_data]
+pub(super) struct Partition {
+    #[pin]
+    state: Mutex<State>,
+    pub(super) spawner: Spawner,
+    pub(super) janitor: Spawner,
+    cpus: KVec<Cpu>,
+    next_cpu: Atomic<usize>,
+}
+
+impl Partition {
+    pub(super) fn new(crew: &Crew) -> Result<Arc<Self>> {
+        let state = State {
+            table: Table::new()?,
+            pools: None,
+        };
+        let mut cpus = KVec::new();
+        cpus.extend_from_slice(&crew.cpus, GFP_KERNEL)?;
+        let partition = pin_init!(Self {
+            state <- new_mutex!(state),
+            spawner: crew.workers.spawner(),
+            janitor: crew.janitor.clone(),
+            cpus,
+            next_cpu: Atomic::new(0),
+        });
+        Arc::pin_init(partition, GFP_KERNEL)
+    }
+
+    pub(super) fn pools(&self) -> Option<Arc<KeptPools>> {
+        self.state.lock().pools.clone()
+    }
+
+    /// Lets connections begin, on the device of `pools`.
+    pub(super) fn attach(&self, pools: Arc<KeptPools>) {
+        self.state.lock().pools = Some(pools);
+    }
+
+    /// Closes every connection, and lets no new one begin.
+    pub(super) fn detach(&self, cause: Cause) {
+        let mut state = self.state.lock();
+        state.pools = None;
+        state.dismiss_all(cause);
+        // The next device may give more.
+        let peers = state.table.peers.values_mut();
+        peers.for_each(|peer| peer.depth = None);
+    }
+
+    /// Closes every connection. The messages that wait for one fail when the last attempt has left.
+    pub(super) fn dismiss_all(&self, cause: Cause) {
+        self.state.lock().dismiss_all(cause);
+    }
+
+    /// A CPU of the partition, for work that belongs to no connection.
+    pub(super) fn first_cpu(&self) -> Option<Cpu> {
+        self.cpus.first().copied()
+    }
+
+    /// The CPU for a new connection, unless the partition has none.
+    pub(super) fn next_cpu(&self) -> Option<Cpu> {
+        let turn = self.next_cpu.fetch_add(1, Relaxed);
+        self.cpus.get(turn.checked_rem(self.cpus.len())?).copied()
+    }
+
+    /// Finds a message a connection to `nid`, and dials if there is none.
+    pub(super) fn route(this: &Arc<Self>, net: &Arc<Net>, nid: Nid, msg: Outgoing) -> Way {
+        let mut state = this.state.lock();
+        let (table, home) = state.split(this, net);
+        if let Some(conn) = table.peers.get_mut(&nid).and_then(Peer::pick) {
+            return Way::Through(conn, msg);
+        }
+
+        let now = clock::now();
+        let dialing = table.with_peer(nid, |peer| {
+            if peer.has(Standing::Dialing) {
+                return Ok(());
+            }
+            let dial = Dial::new(net.depth(), now.saturating_add(config::timeout()));
+            let mut start = || home.recruit(peer, nid, Role::Dial(dial)).map(Unborn::start);
+            start()?;
+            // One attempt is enough for the message.
+            let _ = (1..net.ni.conns_per_peer()).try_for_each(|_| start());
+            Ok(())
+        });
+        match dialing.and_then(|()| table.peers.get_mut(&nid).ok_or(ENOENT)) {
+            Ok(peer) => {
+                peer.waiting.push(msg, now);
+                Way::Waiting
+            }
+            Err(error) => Way::None(msg, Failure::dropped(error.to_errno())),
+        }
+    }
+
+    /// Makes the connection for a request.
+    pub(super) fn admit(this: &Arc<Self>, net: &Arc<Net>, request: Request) -> Result<Unborn> {
+        let nid = request.from.nid;
+        let mut state = this.state.lock();
+        let (table, home) = state.split(this, net);
+        table.with_peer(nid, |peer| home.recruit(peer, nid, Role::Accept(request)))
+    }
+
+    /// Lets `conn` carry messages, beginning with those that wait.
+    pub(super) fn opened(&self, conn: &Conn, incarnation: u64) {
+        let mut state = self.state.lock();
+        let Some(peer) = state.table.peers.get_mut(&conn.peer) else {
+            return;
+        };
+        let member = peer
+            .position(conn)
+            .and_then(|index| peer.members.get_mut(index));
+        match member {
+            Some(member) if member.standing != Standing::Dismissed => {
+                member.standing = Standing::Open(incarnation);
+            }
+            _ => return,
+        }
+        for member in &mut peer.members {
+            if member.is_open() && member.standing != Standing::Open(incarnation) {
+                member.dismiss(Cause::Restarted);
+            }
+        }
+        peer.history.recovered();
+        conn.adopt(&mut peer.waiting);
+    }
+
+    /// Notes the depth that the device could give for `nid`, and says whether that is news.
+    pub(super) fn remember_depth(&self, nid: Nid, depth: u16) -> bool {
+        let mut state = self.state.lock();
+        let peer = state.table.peers.get_mut(&nid);
+        peer.is_some_and(|peer| peer.depth.replace(depth) != Some(depth))
+    }
+
+    /// Takes `conn` away from its peer, and dials again if a refusal invites that.
+    pub(super) fn leave(this: &Arc<Self>, conn: &Conn, role: &Role, end: Incident) -> Parting {
+        let mut state = this.state.lock();
+        let (table, home) = state.split(this, &conn.net);
+        let Some(peer) = table.peers.get_mut(&conn.peer) else {
+            return Parting::default();
+        };
+        let member = peer
+            .position(conn)
+            .and_then(|index| peer.members.remove(index).ok());
+        let was_dialing = member.is_some_and(|member| member.standing == Standing::Dialing);
+        let connected = peer.open().next().is_some();
+
+        let mut replaced = false;
+        if let (true, Role::Dial(dial), Cause::Refused(refusal)) = (was_dialing, role, &end.cause) {
+            let again = dial.retry(refusal, connected, end.time);
+            let next = again.and_then(|dial| home.recruit(peer, conn.peer, Role::Dial(dial)).ok());
+            replaced = next.map(Unborn::start).is_some() || (connected && end.cause.is_lost_race());
+        }
+        let mut parting = Parting::default();
+        if !peer.has(Standing::Dialing) {
+            parting.stranded = core::mem::take(&mut peer.waiting);
+        }
+        parting.was_last = !peer.is_active();
+
+        // No end of an attempt of this node's is routine, as messages wait for it.
+        let attempt = matches!(role, Role::Dial(_)) && !end.was_open;
+        let expected = end.cause == Cause::Requested || (end.cause.is_routine() && !attempt);
+        parting.news = !replaced && !expected && table.record(conn.peer, end);
+        table.prune(conn.peer);
+        parting
+    }
+
+    /// Closes the connections to one peer or to all, and says whether there were any. With
+    /// `forget`, attempts count too, and what is known of the peer goes.
+    pub(super) fn disconnect(&self, net: &Net, only: Option<Nid>, forget: bool) -> bool {
+        let (mut found, mut stranded) = (false, SendQueue::default());
+        let mut state = self.state.lock();
+        for (_, peer) in state
+            .table
+            .peers
+            .iter_mut()
+            .filter(|(&nid, _)| only.map_or(true, |only| only == nid))
+        {
+            for member in &mut peer.members {
+                if member.is_open() || (forget && member.standing != Standing::Dismissed) {
+                    member.dismiss(Cause::Requested);
+                    found = true;
+                }
+            }
+            if forget {
+                found |= peer.depth.take().is_some();
+                stranded.append(&mut peer.waiting, 0);
+            }
+        }
+        drop(state);
+        finish::all_unsent(net, stranded, Cause::Requested.unconnected());
+        found
+    }
+
+    /// Calls `visit`, under the partition's lock, for every peer.
+    pub(super) fn each_peer(
+        &self,
+        mut visit: impl FnMut(Nid, &Peer) -> fmt::Result,
+    ) -> fmt::Result {
+        let state = self.state.lock();
+        let mut peers = state.table.peers.iter();
+        peers.try_for_each(|(nid, peer)| visit(*nid, peer))
+    }
+
+    /// The same for one peer, if it is known.
+    pub(super) fn with_peer<T>(&self, nid: Nid, visit: impl FnOnce(&Peer) -> T) -> Option<T> {
+        self.state.lock().table.peers.get(&nid).map(visit)
+    }
+
+    /// The peer that has `index` before it here, or else takes those here off `index`.
+    pub(super) fn peer_at(&self, index: &mut usize) -> Option<Entry> {
+        let state = self.state.lock();
+        let peers = state
+            .table
+            .peers
+            .iter()
+            .filter(|(_, peer)| peer.is_active());
+        let entries = peers.map(|(nid, peer)| Entry {
+            nid: nid.0,
+            value: peer.open().count() as u32,
+        });
+        seek(entries, index)
+    }
+
+    /// The same for open connections.
+    pub(super) fn conn_at(&self, index: &mut usize) -> Option<Entry> {
+        let state = self.state.lock();
+        let entries = state
+            .table
+            .peers
+            .values()
+            .flat_map(Peer::open)
+            .map(|member| Entry {
+                nid: member.conn.peer.0,
+                value: member.conn.mtu(),
+            });
+        seek(entries, index)
+    }
+}
+
+fn seek(mut entries: impl Iterator<Item = Entry>, index: &mut usize) -> Option<Entry> {
+    entries.find(|_| index.checked_sub(1).map(|left| *index = left).is_none())
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What went wrong with a peer, and which of it is worth a line in the log.
+
+use super::{cause::Cause, Millis};
+
+/// A peer that keeps failing in one way is mentioned this often.
+const REMINDER_TIME: Millis = 60_000;
+/// A peer's connections that break within this time have one cause, however it shows.
+const SIBLING_TIME: Millis = 5000;
+
+/// The end of a connection, or of an attempt at one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incident {
+    /// Why it ended.
+    pub cause: Cause,
+    /// It had carried messages.
+    pub was_open: bool,
+    /// When.
+    pub time: Millis,
+}
+
+impl Incident {
+    fn repeats(&self, earlier: &Self) -> bool {
+        let alike = match (self.cause, earlier.cause) {
+            (Cause::Stalled(..), Cause::Stalled(..)) | (Cause::NoAnswer(_), Cause::NoAnswer(_)) => {
+                true
+            }
+            (one, other) => one == other,
+        };
+        let age = self.time.saturating_sub(earlier.time);
+        (alike && age < REMINDER_TIME) || (self.was_open && earlier.was_open && age < SIBLING_TIME)
+    }
+}
+
+/// One peer's incidents.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    last: Option<Incident>,
+    /// The last that was news, unless a connection has opened since.
+    told: Option<Incident>,
+}
+
+impl History {
+    /// Notes an incident, and says whether it is news.
+    pub fn record(&mut self, incident: Incident) -> bool {
+        self.last = Some(incident);
+        let news = !self.told.is_some_and(|told| incident.repeats(&told));
+        if news {
+            self.told = Some(incident);
+        }
+        news
+    }
+
+    /// Notes that a connection has opened, after which any incident is news.
+    pub fn recovered(&mut self) {
+        self.told = None;
+    }
+
+    /// The last incident.
+    pub fn last(&self) -> Option<Incident> {
+        self.last
+    }
+}

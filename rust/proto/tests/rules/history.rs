@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which of a peer's failures are logged.
+
+use proto::{
+    cause::Cause,
+    handshake::Refusal,
+    history::{History, Incident},
+    link::Wait,
+};
+
+const NO_LISTENER: Cause = Cause::Refused(Refusal::NoListener);
+const FLUSHED: Cause = Cause::Completion {
+    request: "send",
+    status: "WR flushed",
+};
+
+fn news<const N: usize>(history: &mut History, incidents: [(Cause, bool, u64); N]) -> [bool; N] {
+    incidents.map(|(cause, was_open, time)| {
+        let incident = Incident {
+            cause,
+            was_open,
+            time,
+        };
+        let news = history.record(incident);
+        assert_eq!(history.last(), Some(incident));
+        news
+    })
+}
+
+#[test]
+fn a_lasting_failure_is_told_once_a_minute() {
+    let attempts = [0, 1, 59_999, 60_000, 60_001].map(|time| (NO_LISTENER, false, time));
+    let told = news(&mut History::default(), attempts);
+    assert_eq!(told, [true, false, false, true, false]);
+}
+
+#[test]
+fn connections_that_break_together_are_told_once() {
+    let ends = [
+        (Cause::Stalled(Wait::Credit, 50_000), true, 0),
+        (FLUSHED, true, 10),
+        (Cause::Stalled(Wait::Data, 50_100), true, 20_000),
+        (NO_LISTENER, false, 20_001),
+    ];
+    let told = news(&mut History::default(), ends);
+    assert_eq!(told, [true, false, false, true]);
+}
+
+#[test]
+fn a_failure_after_a_recovery_is_news() {
+    let mut history = History::default();
+    assert_eq!(news(&mut history, [(FLUSHED, true, 0)]), [true]);
+    history.recovered();
+    assert!(history.last().is_some());
+    assert_eq!(news(&mut history, [(FLUSHED, true, 1)]), [true]);
+}

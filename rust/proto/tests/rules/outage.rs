@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When an NI is out of service.
+
+use proto::outage::{next_look, DeviceState, Outage};
+
+#[test]
+fn the_deepest_fault_is_the_one_named() {
+    let device = |superseded, fatal, active| {
+        Some(DeviceState {
+            superseded,
+            fatal,
+            active,
+        })
+    };
+    #[rustfmt::skip]
+    let table = [
+        (None, None, Some(Outage::AddressGone)),
+        (None, device(false, false, true), Some(Outage::AddressGone)),
+        (Some(false), None, Some(Outage::DeviceRemoved)),
+        (Some(false), device(true, true, false), Some(Outage::DeviceChanged)),
+        (Some(false), device(false, true, false), Some(Outage::DeviceFatal)),
+        (Some(false), device(false, false, false), Some(Outage::LinkDown)),
+        (Some(true), device(false, false, false), Some(Outage::PortDown)),
+        (Some(true), device(false, false, true), None),
+    ];
+    for (carrier, device, outage) in table {
+        assert_eq!(
+            Outage::of(carrier, device),
+            outage,
+            "{carrier:?} {device:?}"
+        );
+    }
+}
+
+#[test]
+fn a_settled_node_polls_only_for_failover() {
+    assert_eq!(next_look(false, false), None);
+    assert_eq!(next_look(false, true), Some(10_000));
+    assert_eq!(next_look(true, false), Some(1000));
+    assert_eq!(next_look(true, true), Some(1000));
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device's asynchronous events.
+
+use super::Domain;
+use crate::support::{bell::Bell, bindings};
+use kernel::{
+    container_of,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    types::Opaque,
+};
+
+struct Subscription {
+    handler: Opaque<bindings::ib_event_handler>,
+    fatal: Atomic<bool>,
+    bell: Arc<Bell>,
+    domain: Arc<Domain>,
+}
+
+/// Rings a bell whenever a domain's device has an event. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// The handler is registered with that device.
+pub(crate) struct PortWatch(Pin<KBox<Subscription>>);
+
+// SAFETY: Any thread may unregister a handler, and the other fields are `Send` and `Sync`.
+unsafe impl Send for PortWatch {}
+
+impl PortWatch {
+    pub(crate) fn new(domain: &Arc<Domain>, bell: Arc<Bell>) -> Result<Self> {
+        let handler = bindings::ib_event_handler {
+            device: domain.device().as_raw(),
+            handler: Some(Self::event),
+            ..Default::default()
+        };
+        let subscription = Subscription {
+            handler: Opaque::new(handler),
+            fatal: Atomic::new(false),
+            bell,
+            domain: domain.clone(),
+        };
+        let subscription = KBox::pin(subscription, GFP_KERNEL)?;
+        // SAFETY: The handler stays where it is, and the domain keeps its device, until `drop`.
+        unsafe { bindings::ib_register_event_handler(subscription.handler.get()) };
+        // INVARIANT: It has just been registered.
+        Ok(Self(subscription))
+    }
+
+    /// Whether the device has reported a fatal error, and its port has not become active since.
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.0.fatal.load(Relaxed)
+    }
+
+    /// # Safety
+    ///
+    /// Only the RDMA core may call this, for the handler of a [`Subscription`].
+    unsafe extern "C" fn event(
+        handler: *mut bindings::ib_event_handler,
+        event: *mut bindings::ib_event,
+    ) {
+        // SAFETY: The handler is in a subscription, whose unregistering waits for this call. The
+        // event is valid during it.
+        let (this, event) = unsafe {
+            let this = container_of!(Opaque::cast_from(handler), Subscription, handler);
+            (&*this, &*event)
+        };
+        match event.event {
+            bindings::IB_EVENT_DEVICE_FATAL => this.fatal.store(true, Relaxed),
+            bindings::IB_EVENT_PORT_ACTIVE
+                // SAFETY: A port's event has its number.
+                if unsafe { event.element.port_num } == this.domain.device().port() =>
+            {
+                this.fatal.store(false, Relaxed)
+            }
+            _ => {}
+        }
+        this.bell.ring();
+    }
+}
+
+impl Drop for PortWatch {
+    fn drop(&mut self) {
+        // SAFETY: It is registered. No call runs or starts after this.
+        unsafe { bindings::ib_unregister_event_handler(self.0.handler.get()) };
+    }
+}

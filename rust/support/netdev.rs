@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state of network interfaces.
+
+use super::{bell::Bell, bindings, log::Name, namespace::Namespace};
+use core::net::Ipv4Addr;
+use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
+
+/// The name of a network interface, or the label of one of its addresses.
+pub(crate) type InterfaceName = Name<{ kernel::bindings::IFNAMSIZ as usize }>;
+
+/// What an interface was like a moment ago.
+pub(crate) type State = bindings::helper_netdev_state;
+
+/// The state of the interface that has `name`.
+pub(crate) fn by_name(namespace: &Namespace, mut name: InterfaceName) -> Option<State> {
+    // A label is its interface's name, a colon, and anything.
+    let end = name.0.iter().position(|&byte| byte == b':' || byte == 0)?;
+    *name.0.get_mut(end)? = 0;
+    let mut state = State::default();
+    // SAFETY: The namespace is valid, the name has just been terminated, and `state` is writable.
+    unsafe { bindings::helper_netdev_by_name(namespace.as_raw(), name.0.as_ptr(), &mut state) }
+        .then_some(state)
+}
+
+/// The state of the interface that has `address`.
+pub(crate) fn by_address(namespace: &Namespace, address: Ipv4Addr) -> Option<State> {
+    let (address, mut state) = (u32::from(address).to_be(), State::default());
+    // SAFETY: The namespace is valid, and `state` is writable.
+    unsafe { bindings::helper_netdev_by_address(namespace.as_raw(), address, &mut state) }
+        .then_some(state)
+}
+
+/// Rings a bell whenever an interface or an IPv4 address changes, in any namespace.
+///
+/// Making and dropping it sleep, and take RTNL.
+///
+/// # Invariants
+///
+/// `raw` is registered, and its context points to `_bell`.
+pub(crate) struct Watch {
+    raw: Pin<KBox<Opaque<bindings::helper_netdev_watch>>>,
+    _bell: Arc<Bell>,
+}
+
+// SAFETY: Any thread may unregister a notifier.
+unsafe impl Send for Watch {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl Sync for Watch {}
+
+impl Watch {
+    pub(crate) fn new(bell: Arc<Bell>) -> Result<Self> {
+        let raw = KBox::pin(Opaque::uninit(), GFP_KERNEL)?;
+        let context = Arc::as_ptr(&bell).cast_mut().cast();
+        // SAFETY: The call initializes the structure, which stays where it is. The context is what
+        // the function expects. After a failure nothing is registered.
+        to_result(unsafe { bindings::helper_netdev_watch(raw.get(), Some(Self::ring), context) })?;
+        // INVARIANT: It has just been registered.
+        Ok(Self { raw, _bell: bell })
+    }
+
+    /// # Safety
+    ///
+    /// `bell` must point to a valid [`Bell`].
+    unsafe extern "C" fn ring(bell: *mut c_void) {
+        // SAFETY: The caller vouches for it.
+        unsafe { &*bell.cast::<Bell>() }.ring();
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        // SAFETY: It is registered. No call runs or starts after this.
+        unsafe { bindings::helper_netdev_unwatch(self.raw.get()) };
+    }
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tracepoints, which `include/ko2iblnd_events.h` defines.
+
+use super::bindings;
+use core::fmt;
+
+type Line = super::line::Line<160>;
+
+/// Names a connection in its events.
+pub(crate) type Conn = bindings::helper_trace_conn;
+
+fn text(bytes: &[u8]) -> bindings::helper_text {
+    bindings::helper_text {
+        start: bytes.as_ptr(),
+        len: bytes.len(),
+    }
+}
+
+pub(crate) fn ni(nid: u64, state: fmt::Arguments<'_>) {
+    let state = Line::of(state);
+    // SAFETY: The text is valid for the call.
+    unsafe { bindings::helper_trace_ni(nid, text(state.bytes())) };
+}
+
+impl Conn {
+    pub(crate) fn phase(&self, phase: fmt::Arguments<'_>) {
+        let phase = Line::of(phase);
+        // SAFETY: Both are valid for the call.
+        unsafe { bindings::helper_trace_phase(self, text(phase.bytes())) };
+    }
+
+    pub(crate) fn close(&self, cause: fmt::Arguments<'_>) {
+        let cause = Line::of(cause);
+        // SAFETY: Both are valid for the call.
+        unsafe { bindings::helper_trace_close(self, text(cause.bytes())) };
+    }
+
+    pub(crate) fn send(&self, kind: &str, credits: u8) {
+        // SAFETY: Both are valid for the call.
+        unsafe { bindings::helper_trace_send(self, text(kind.as_bytes()), credits) };
+    }
+
+    pub(crate) fn receive(&self, kind: &str, credits: u8) {
+        // SAFETY: Both are valid for the call.
+        unsafe { bindings::helper_trace_receive(self, text(kind.as_bytes()), credits) };
+    }
+
+    /// `result` is the bytes that moved by RDMA, or a negative errno.
+    pub(crate) fn transfer(&self, result: i32, health: u32) {
+        // SAFETY: The connection is valid for the call.
+        unsafe { bindings::helper_trace_transfer(self, result, health) };
+    }
+}
