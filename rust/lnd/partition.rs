@@ -17,7 +17,7 @@ use crate::{
         cause::Cause,
         failure::Failure,
         handshake::{Dial, Request},
-        history::Incident,
+        history::{Incident, Stage},
         nid::Nid,
     },
     support::{
@@ -264,7 +264,7 @@ impl Partition {
         parting.was_last = !peer.is_active();
 
         // No end of an attempt of this node's is routine, as messages wait for it.
-        let attempt = matches!(role, Role::Dial(_)) && !end.was_open;
+        let attempt = end.stage == Stage::Dialing;
         let expected = end.cause == Cause::Requested || (end.cause.is_routine() && !attempt);
         parting.news = !replaced && !expected && table.record(conn.peer, end);
         table.prune(conn.peer);

@@ -9,13 +9,24 @@ const REMINDER_TIME: Millis = 60_000;
 /// A peer's connections that break within this time have one cause, however it shows.
 const SIBLING_TIME: Millis = 5000;
 
+/// How far a connection had come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// This node was asking for it.
+    Dialing,
+    /// The peer was.
+    Accepting,
+    /// It carried messages.
+    Open,
+}
+
 /// The end of a connection, or of an attempt at one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Incident {
     /// Why it ended.
     pub cause: Cause,
-    /// It had carried messages.
-    pub was_open: bool,
+    /// How far it had come.
+    pub stage: Stage,
     /// When.
     pub time: Millis,
 }
@@ -29,7 +40,8 @@ impl Incident {
             (one, other) => one == other,
         };
         let age = self.time.saturating_sub(earlier.time);
-        (alike && age < REMINDER_TIME) || (self.was_open && earlier.was_open && age < SIBLING_TIME)
+        let sibling = self.stage == Stage::Open && age < SIBLING_TIME;
+        self.stage == earlier.stage && (sibling || (alike && age < REMINDER_TIME))
     }
 }
 

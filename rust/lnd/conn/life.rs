@@ -11,7 +11,7 @@ use crate::{
         cause::Cause,
         failure::{Blame, Failure, Progress},
         handshake::{self, Dial, Request},
-        history::Incident,
+        history::{Incident, Stage},
         nid::Nid,
         phase::{Action, Event, Phase},
         Millis,
@@ -182,7 +182,11 @@ impl Life {
         self.blame = cause.blame();
         let end = Incident {
             cause,
-            was_open: from == Phase::Open,
+            stage: match (from, self.role) {
+                (Phase::Open, _) => Stage::Open,
+                (_, Role::Dial(_)) => Stage::Dialing,
+                (_, Role::Accept(_)) => Stage::Accepting,
+            },
             time: clock::now(),
         };
         let parting = Partition::leave(&conn.partition, conn, &self.role, end);
@@ -199,8 +203,7 @@ impl Life {
             report::ended(&conn.net, conn.peer, from, &cause);
         }
         // A request that came to nothing says little about the node that it named.
-        let tried = end.was_open || matches!(self.role, Role::Dial(_));
-        if tried && parting.was_last && cause.condemns_peer() {
+        if end.stage != Stage::Accepting && parting.was_last && cause.condemns_peer() {
             conn.net.ni.peer_down(conn.peer.0, last_alive / 1000);
         }
         finish::all_unsent(&conn.net, parting.stranded, cause.unconnected());

@@ -5,7 +5,10 @@
 use proto::{
     cause::Cause,
     handshake::Refusal,
-    history::{History, Incident},
+    history::{
+        History, Incident,
+        Stage::{self, Accepting, Dialing, Open},
+    },
     link::Wait,
 };
 
@@ -15,13 +18,9 @@ const FLUSHED: Cause = Cause::Completion {
     status: "WR flushed",
 };
 
-fn news<const N: usize>(history: &mut History, incidents: [(Cause, bool, u64); N]) -> [bool; N] {
-    incidents.map(|(cause, was_open, time)| {
-        let incident = Incident {
-            cause,
-            was_open,
-            time,
-        };
+fn news<const N: usize>(history: &mut History, incidents: [(Cause, Stage, u64); N]) -> [bool; N] {
+    incidents.map(|(cause, stage, time)| {
+        let incident = Incident { cause, stage, time };
         let news = history.record(incident);
         assert_eq!(history.last(), Some(incident));
         news
@@ -30,7 +29,7 @@ fn news<const N: usize>(history: &mut History, incidents: [(Cause, bool, u64); N
 
 #[test]
 fn a_lasting_failure_is_told_once_a_minute() {
-    let attempts = [0, 1, 59_999, 60_000, 60_001].map(|time| (NO_LISTENER, false, time));
+    let attempts = [0, 1, 59_999, 60_000, 60_001].map(|time| (NO_LISTENER, Dialing, time));
     let told = news(&mut History::default(), attempts);
     assert_eq!(told, [true, false, false, true, false]);
 }
@@ -38,10 +37,10 @@ fn a_lasting_failure_is_told_once_a_minute() {
 #[test]
 fn connections_that_break_together_are_told_once() {
     let ends = [
-        (Cause::Stalled(Wait::Credit, 50_000), true, 0),
-        (FLUSHED, true, 10),
-        (Cause::Stalled(Wait::Data, 50_100), true, 20_000),
-        (NO_LISTENER, false, 20_001),
+        (Cause::Stalled(Wait::Credit, 50_000), Open, 0),
+        (FLUSHED, Open, 10),
+        (Cause::Stalled(Wait::Data, 50_100), Open, 20_000),
+        (NO_LISTENER, Dialing, 20_001),
     ];
     let told = news(&mut History::default(), ends);
     assert_eq!(told, [true, false, false, true]);
@@ -50,8 +49,14 @@ fn connections_that_break_together_are_told_once() {
 #[test]
 fn a_failure_after_a_recovery_is_news() {
     let mut history = History::default();
-    assert_eq!(news(&mut history, [(FLUSHED, true, 0)]), [true]);
+    assert_eq!(news(&mut history, [(FLUSHED, Open, 0)]), [true]);
     history.recovered();
     assert!(history.last().is_some());
-    assert_eq!(news(&mut history, [(FLUSHED, true, 1)]), [true]);
+    assert_eq!(news(&mut history, [(FLUSHED, Open, 1)]), [true]);
+}
+
+#[test]
+fn each_direction_is_told() {
+    let ends = [Dialing, Accepting].map(|stage| (Cause::NoQueuePair(-12), stage, 0));
+    assert_eq!(news(&mut History::default(), ends), [true, true]);
 }
