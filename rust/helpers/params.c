@@ -71,7 +71,7 @@ PARAM(test_swap_bytes, int, 0644, "Send in the other byte order");
 PARAM(test_stale_key, int, 0644, "Write to the previous transfer's sink");
 PARAM(test_fmr_fragments, uint, 0444, "Describe sinks zero-based, in pieces");
 PARAM(test_profile, charp, 0444, "Impose the limits of mlx4, mlx5 or hfi1");
-PARAM(test_dma, int, 0444, "1: check DMA through copies; 2: merge segments too");
+PARAM(test_dma, int, 0444, "Check DMA: 1 plain, 2 as an IOMMU, 3 as swiotlb");
 PARAM(test_qp_limit, uint, 0644, "Refuse a queue pair of more work requests");
 PARAM(test_region_limit, int, 0644, "Refuse more memory regions than this");
 PARAM(test_device_change, int, 0644, "A new value: the device is another one");

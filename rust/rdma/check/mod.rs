@@ -30,7 +30,8 @@ fn profile() -> Result<Option<&'static Profile>> {
 }
 
 /// Lowers a device's capabilities to the profile's.
-pub(super) fn lower(device: Capabilities) -> Result<Capabilities> {
+pub(super) fn lower(mut device: Capabilities) -> Result<Capabilities> {
+    device.keeps_offsets &= params::test_dma() != shadow::DISPLACING;
     Ok(profile()?.map_or(device, |profile| profile.lower(device)))
 }
 

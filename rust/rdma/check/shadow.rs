@@ -20,6 +20,8 @@ use kernel::{
 
 /// Fills a shadow beside its data, and all of it once it is unmapped.
 const POISON: u8 = 0xa5;
+/// The `test_dma` that stands for swiotlb.
+pub(super) const DISPLACING: i32 = 3;
 /// The most that is merged into one segment.
 const MAX_SEGMENT: usize = 1 << 16;
 
@@ -178,19 +180,22 @@ pub(crate) struct Checker {
     ledger: Mutex<Ledger>,
     /// Fragments that meet on a page boundary become one segment, as behind an IOMMU.
     merge: bool,
+    /// Part of a page gets another offset, as behind swiotlb.
+    displace: bool,
 }
 
 impl Checker {
     /// Makes one if `test_dma` asks for it. The device must be a software provider.
     pub(in super::super) fn new(software: bool) -> Result<Option<Pin<KBox<Self>>>> {
-        let merge = match params::test_dma() {
+        let level = match params::test_dma() {
             0 => return Ok(None),
             _ if !software => return Err(EINVAL),
-            level => level > 1,
+            level => level,
         };
         let checker = pin_init!(Self {
             ledger <- new_mutex!(Ledger::default()),
-            merge,
+            merge: level == 2,
+            displace: level == DISPLACING,
         });
         KBox::pin_init(checker, GFP_KERNEL).map(Some)
     }
@@ -301,6 +306,7 @@ impl Checker {
                 {
                     *total = total.saturating_add(len);
                 }
+                _ if self.displace && len < PAGE_SIZE => segments.push((2048, len), GFP_KERNEL)?,
                 _ => segments.push((offset, len), GFP_KERNEL)?,
             }
         }

@@ -2,7 +2,8 @@
 
 //! Device capabilities, and transfers under other adapters' limits and the checking DMA layer.
 
-use super::{rust_first, transfer, Scenario, Scope};
+use super::{connect, rust_first, transfer, Scenario, Scope};
+use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -25,6 +26,9 @@ pub const SCENARIOS: &[Scenario] = &[
     })
     .with_hooks()
     .rxe_only(),
+    Scenario::new("behind-swiotlb", Scope::Minilnet, behind_swiotlb)
+        .with_hooks()
+        .rxe_only(),
     Scenario::new("checked-dma", Scope::Lustre, checked_dma)
         .with_hooks()
         .rxe_only(),
@@ -87,6 +91,19 @@ fn profile(
         Ok(())
     })?;
     ensure!((merged > 0) == (dma == 2), "{merged} fragments were merged");
+    Ok(())
+}
+
+/// Only a sink of whole pages keeps its layout there.
+fn behind_swiotlb(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "test_dma=3")?;
+    for (size, bounced) in [(8192, 0), (5000, 1), (200_000, 2)] {
+        a.transfer(b, &[Op::Put, Op::Get].map(|op| Transfer::new(op, size)))?;
+        for node in [a, b] {
+            let pools = Status::pools(node)?;
+            ensure!(pools.sum("bounced_sinks")? == bounced, "{size}: {pools:?}");
+        }
+    }
     Ok(())
 }
 

@@ -10,6 +10,13 @@ use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("pool-grows-and-shrinks", Scope::Minilnet, grows_and_shrinks),
+    Scenario::new(
+        "pool-shrinks-from-its-limit",
+        Scope::Minilnet,
+        shrinks_from_limit,
+    )
+    .with_hooks()
+    .rxe_only(),
     Scenario::new("pool-runs-dry", Scope::Minilnet, runs_dry).with_hooks(),
     Scenario::new("pool-half-built", Scope::OneNode, half_built).with_hooks(),
     Scenario::new("pool-unknown-policy", Scope::Minilnet, unknown_policy),
@@ -74,6 +81,23 @@ fn grows_and_shrinks(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.host.stop_traffic()
     })?;
     a.guest.wait_until("the pools shrank", at_reserve)
+}
+
+/// A pool that could not grow as far as it wanted still frees what it got.
+fn shrinks_from_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // Each of the two partitions has a reserve of 8.
+    a.up("peer_credits=32 fmr_pool_size=1 test_region_limit=28")?;
+    b.up("peer_credits=32")?;
+    b.host.hold(b.guest)?;
+    let gets = Transfer::new(Op::Get, 8192).repeat(32, 1);
+    a.host.start_load(&[a.flow(b, &gets)])?;
+    a.guest.wait_until("the pool hit the limit", || {
+        Ok(pooled(a, "regions")? == 28 && pooled(a, "idle_regions")? < 12)
+    })?;
+    b.host.release(b.guest)?;
+    a.host.stop_traffic()?;
+    a.guest
+        .wait_until("the pool shrank", || Ok(pooled(a, "regions")? == 16))
 }
 
 /// With no region beyond the reserve, sinks wait and sources gather.
