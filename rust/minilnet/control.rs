@@ -257,7 +257,7 @@ fn release(mut args: Args<'_>) -> Result<(), Failure> {
 fn log_peer(mut args: Args<'_>) -> Result<(), Failure> {
     let peer = required("to", take_peer(&mut args)?)?;
     args.finish()?;
-    acquire(peer.net())?.driver().log_peer(peer)?;
+    acquire(peer.net())?.driver().log_peer(peer);
     Ok(())
 }
 
@@ -281,7 +281,7 @@ fn gpu_priority(mut args: Args<'_>) -> Result<(), Failure> {
     let net = take_net(&mut args)?;
     let gpu = args.number("gpu", 0..=u32::MAX)?.unwrap_or(0);
     args.finish()?;
-    let priority = acquire(net)?.driver().gpu_priority(gpu)?;
+    let priority = acquire(net)?.driver().gpu_priority(gpu);
     STATS.last_gpu_priority.set(priority.into());
     Ok(())
 }

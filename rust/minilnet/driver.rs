@@ -51,8 +51,8 @@ struct Callbacks {
     peer_at: EntryFn,
     conn_at: EntryFn,
     disconnect: unsafe extern "C" fn(*mut c_void, u64, bool) -> c_int,
-    log_peer: Option<unsafe extern "C" fn(*mut c_void, u64)>,
-    gpu_priority: Option<unsafe extern "C" fn(*mut c_void, u32) -> u32>,
+    log_peer: unsafe extern "C" fn(*mut c_void, u64),
+    gpu_priority: unsafe extern "C" fn(*mut c_void, u32) -> u32,
 }
 
 /// The registered driver.
@@ -88,8 +88,8 @@ impl Driver {
                 peer_at: ops.peer_at?,
                 conn_at: ops.conn_at?,
                 disconnect: ops.disconnect?,
-                log_peer: ops.log_peer,
-                gpu_priority: ops.gpu_priority,
+                log_peer: ops.log_peer?,
+                gpu_priority: ops.gpu_priority?,
             },
             context: ops.driver,
         })
@@ -174,18 +174,15 @@ impl Instance {
         to_result(unsafe { (self.callbacks.disconnect)(self.data, nid.0, forget) })
     }
 
-    pub(crate) fn log_peer(&self, nid: Nid) -> Result {
-        let log_peer = self.callbacks.log_peer.ok_or(EINVAL)?;
+    pub(crate) fn log_peer(&self, nid: Nid) {
         // SAFETY: The callback and `data` are valid by the invariant.
-        unsafe { log_peer(self.data, nid.0) };
-        Ok(())
+        unsafe { (self.callbacks.log_peer)(self.data, nid.0) }
     }
 
-    pub(crate) fn gpu_priority(&self, gpu: u32) -> Result<u32> {
-        let gpu_priority = self.callbacks.gpu_priority.ok_or(EINVAL)?;
+    pub(crate) fn gpu_priority(&self, gpu: u32) -> u32 {
         let _atomic = NET_LOCK.lock();
         // SAFETY: The callback and `data` are valid by the invariant, and it does not sleep.
-        Ok(unsafe { gpu_priority(self.data, gpu) })
+        unsafe { (self.callbacks.gpu_priority)(self.data, gpu) }
     }
 }
 
