@@ -133,7 +133,9 @@ impl Guest {
 
     /// The numbers of queue pairs, regions, CM ids and the like that exist.
     pub fn rdma_resources(&self) -> Result<String> {
-        Ok(self.run("rdma resource show")?.trim().to_owned())
+        // A device that is added again has a new index.
+        let devices = self.run("rdma resource show | cut -d ' ' -f 2- | sort")?;
+        Ok(devices.trim().to_owned())
     }
 
     /// Waits until another MiB has crossed the link.

@@ -18,6 +18,9 @@ pub struct Minilnet<'a> {
 }
 
 impl<'a> Minilnet<'a> {
+    /// The health status that blames the node's own NI.
+    pub const LOCAL_ERROR: u64 = 5;
+
     pub fn new(guests: &'a [Guest; 2], build: &'static str) -> Self {
         Self {
             guests,

@@ -8,6 +8,7 @@ mod credits;
 mod encoding;
 mod faults;
 mod fragments;
+mod gpu;
 mod lifecycle;
 mod page_size;
 mod partitions;
@@ -15,6 +16,7 @@ mod pools;
 mod queues;
 mod rails;
 mod routers;
+mod simulated;
 mod transfer;
 
 use crate::guest::{Provider, Topology};
@@ -153,6 +155,8 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         adapters::SCENARIOS,
         pools::SCENARIOS,
         fragments::SCENARIOS,
+        gpu::SCENARIOS,
+        simulated::SCENARIOS,
         queues::SCENARIOS,
         rails::SCENARIOS,
         routers::SCENARIOS,
