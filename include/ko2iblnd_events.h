@@ -10,7 +10,7 @@
 
 #include "trace.h"
 
-#define NID_FORMAT "%u.%u.%u.%u@o2ib%.0u"
+#define NID_FORMAT "%u.%u.%u.%u@o2ib%u"
 #define NID_FIELDS(nid) \
 	(u8)((nid) >> 24), (u8)((nid) >> 16), (u8)((nid) >> 8), (u8)(nid), \
 	(u16)((nid) >> 32)

@@ -4,9 +4,12 @@
 
 use super::{config, net::Net, report};
 use crate::{
-    proto::handshake::{self, Objection},
+    proto::{
+        handshake::{self, Objection},
+        history::LastRefusal,
+    },
     rdma::cm::{Acceptor, Request},
-    support::bell::Bell,
+    support::{bell::Bell, clock},
 };
 use core::net::SocketAddrV4;
 use kernel::{
@@ -22,6 +25,8 @@ use kernel::{
 pub(super) struct Gate {
     #[pin]
     pub(super) nets: Mutex<KVec<Arc<Net>>>,
+    #[pin]
+    refused: Mutex<LastRefusal>,
     pub(super) address: SocketAddrV4,
     /// The removal of the listener's device waits for the warden.
     pub(super) evicted: Atomic<bool>,
@@ -32,6 +37,7 @@ impl Gate {
     pub(super) fn new(address: SocketAddrV4, warden: Arc<Bell>) -> Result<Arc<Self>> {
         let gate = pin_init!(Self {
             nets <- new_mutex!(KVec::new()),
+            refused <- new_mutex!(LastRefusal::default()),
             address,
             evicted: Atomic::new(false),
             warden,
@@ -58,7 +64,8 @@ impl Acceptor for Gate {
         };
 
         let first = || self.nets.lock().first().map(|net| net.nid());
-        if let Some(local) = host.map(|host| host.party.nid).or_else(first) {
+        let news = (self.refused.lock()).record(*source.ip(), &objection, clock::now());
+        if let (true, Some(local)) = (news, host.map(|host| host.party.nid).or_else(first)) {
             match asked {
                 Ok(asked) => report::refused(local, &asked.from.nid, &objection),
                 Err(_) => report::refused(local, source.ip(), &objection),

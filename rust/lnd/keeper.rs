@@ -8,7 +8,7 @@ use super::{
     shelf::Shelf,
 };
 use crate::{
-    proto::Millis,
+    proto::{nid::Nid, Millis},
     rdma::Domain,
     support::{
         clock,
@@ -30,12 +30,14 @@ pub(super) struct KeptPools(Arc<Pools>);
 impl KeptPools {
     pub(super) fn new(
         (task, starter): (Task, Starter),
+        nid: Nid,
         domain: &Arc<Domain>,
         config: PoolConfig,
         tether: Tether,
     ) -> Result<Self> {
         let pools = Pools::new(domain, config, task, tether)?;
         let keeper = Keeper {
+            nid,
             pools: pools.clone(),
             next_trim: 0,
         };
@@ -61,6 +63,7 @@ impl Drop for KeptPools {
 
 /// Allocates and frees for the pools, without their lock.
 struct Keeper {
+    nid: Nid,
     pools: Arc<Pools>,
     next_trim: Millis,
 }
@@ -82,7 +85,8 @@ impl Keeper {
             .map(Ring::new)
             .transpose()
             .and_then(|ring| Ok((ring, make()?)));
-        let (ring, item) = made.inspect_err(|&error| report::pool_stunted(what, error))?;
+        let (ring, item) =
+            made.inspect_err(|&error| report::pool_stunted(self.nid, what, error))?;
 
         let mut stock = self.pools.stock.lock();
         if let Some(ring) = ring {

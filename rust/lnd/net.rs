@@ -130,7 +130,7 @@ impl Net {
         for (_, partition) in self.partitions() {
             // Its keeper allocates on the partition's own NUMA node.
             let keeper = partition.spawner.task(partition.first_cpu())?;
-            let pools = KeptPools::new(keeper, domain, config, self.ni.tether())?;
+            let pools = KeptPools::new(keeper, self.nid(), domain, config, self.ni.tether())?;
             partition.attach(Arc::new(pools, GFP_KERNEL)?);
         }
         Ok(())
@@ -164,7 +164,10 @@ impl Net {
             return report::in_service(self);
         };
         trace::ni(self.nid().0, format_args!("{outage:?}"));
-        report::out_of_service(self, outage);
+        // When a link returns, its port follows a moment later.
+        if (before, outage) != (Some(Outage::LinkDown), Outage::PortDown) {
+            report::out_of_service(self, outage);
+        }
         for (_, partition) in self.partitions() {
             partition.dismiss_all(Cause::Outage(outage));
         }

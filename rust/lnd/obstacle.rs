@@ -94,7 +94,9 @@ impl fmt::Display for Obstacle {
             ),
             Self::NoDevice => write!(f, "it has no RDMA device; check `rdma link`"),
             Self::PortTaken(port) => write!(f, "port {port} is taken; check `service`"),
-            Self::Unfit(device, unfit) => write!(f, "cannot use {device}: {unfit}"),
+            Self::Unfit(device, unfit) => {
+                write!(f, "cannot use {device}: {unfit}; check the adapter")
+            }
             Self::Other(error) => write!(
                 f,
                 "a call failed (error {}); check free memory and the device's log",

@@ -6,7 +6,7 @@ use super::{conn::Conn, net::Net, obstacle::Obstacle, peers::Peer};
 use crate::{
     proto::{
         cause::Cause,
-        handshake::Objection,
+        handshake::{Objection, Refusal},
         nid::Nid,
         outage::Outage,
         phase::{Event, Phase},
@@ -119,9 +119,20 @@ pub(super) fn gap_regions(device: &dyn Display, granted: bool) {
 
 /// `peer` is its NID, or its address if the request does not tell that.
 pub(super) fn refused(local: Nid, peer: &dyn Display, objection: &Objection) {
-    if !objection.is_negotiation() {
-        warn_limited!("{local}: refused a connection from {peer}: {objection}");
-    }
+    static PORT: RateLimit = RateLimit::new();
+    static ADDRESS: RateLimit = RateLimit::new();
+    static RESOURCES: RateLimit = RateLimit::new();
+    static VIOLATION: RateLimit = RateLimit::new();
+
+    let limit = match objection {
+        Objection::Unprivileged(_) => &PORT,
+        Objection::WrongReceiver(_) | Objection::WrongSender(_) => &ADDRESS,
+        Objection::NoResources(_) => &RESOURCES,
+        _ => &VIOLATION,
+    };
+    limit.warn(format_args!(
+        "{local}: refused a connection from {peer}: {objection}"
+    ));
 }
 
 /// Says why a connection ended, or why an attempt in `phase` did.
@@ -129,6 +140,7 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
     // A flood of one kind must not hide another.
     static UNRESOLVED: RateLimit = RateLimit::new();
     static UNANSWERED: RateLimit = RateLimit::new();
+    static UNHEARD: RateLimit = RateLimit::new();
     static REFUSED: RateLimit = RateLimit::new();
     static VIOLATION: RateLimit = RateLimit::new();
     static STALLED: RateLimit = RateLimit::new();
@@ -141,6 +153,7 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
         Cause::Requested | Cause::Outage(_) => return,
         Cause::NoAddress(_) | Cause::NoRoute(_) => &UNRESOLVED,
         Cause::Unreachable(_) | Cause::NoAnswer(_) => &UNANSWERED,
+        Cause::Refused(Refusal::NoListener) => &UNHEARD,
         Cause::Refused(_) => &REFUSED,
         Cause::Violation(_) | Cause::Objected(_) => &VIOLATION,
         Cause::Stalled(..) => &STALLED,
@@ -166,7 +179,10 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
 pub(super) fn depth_lowered(conn: &Conn, from: u16, to: u16, refusal: Option<Error>) {
     let (local, peer, device) = (conn.net.nid(), conn.peer, conn.device);
     let say = |why: &dyn Display| {
-        warn_limited!("{local}: queue depth for {peer} lowered from {from} to {to}: {why}")
+        warn_limited!(
+            "{local}: queue depth for {peer} lowered from {from} to {to}: {why}; \
+             check peer_credits"
+        )
     };
     match refusal {
         Some(error) => say(&format_args!(
@@ -179,7 +195,8 @@ pub(super) fn depth_lowered(conn: &Conn, from: u16, to: u16, refusal: Option<Err
 
 pub(super) fn out_of_place(net: &Net, peer: Nid, phase: Phase, event: &Event) {
     warn_limited!(
-        "{}: ignored {event:?} on a connection to {peer} that is {phase:?}",
+        "{}: ignored {event:?} on a connection to {peer} that is {phase:?}; \
+         check the fabric if this repeats",
         net.nid()
     );
 }
@@ -253,9 +270,10 @@ pub(super) fn unknown_peer(net: &Net, nid: Nid) {
     log!(pr_info, "{}: peer {nid}: not known", net.nid());
 }
 
-pub(super) fn pool_stunted(what: &str, error: Error) {
+pub(super) fn pool_stunted(local: Nid, what: &str, error: Error) {
     warn_limited!(
-        "cannot allocate more {what}, so transfers may wait ({})",
+        "{local}: cannot allocate more {what}, so transfers may wait ({}); \
+         check free memory and the device's limits",
         Errno(error)
     );
 }

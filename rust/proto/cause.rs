@@ -127,8 +127,8 @@ impl fmt::Display for Cause {
 
         match self {
             Self::Requested => write!(f, "an administrator asked for it"),
-            Self::Disconnected => write!(f, "the peer disconnected"),
-            Self::Restarted => write!(f, "the peer has restarted"),
+            Self::Disconnected => write!(f, "the peer disconnected; check the peer's log"),
+            Self::Restarted => write!(f, "the peer has restarted; check the peer's log"),
             Self::Outage(outage) => write!(f, "this NI was out of service: {outage}"),
             Self::NoAddress(errno) => write!(
                 f,
@@ -164,7 +164,7 @@ impl fmt::Display for Cause {
                 "the device refuses a queue pair even of depth {MIN_DEPTH} (error {errno}); \
                  check its limits and free memory"
             ),
-            Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno})"),
+            Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno}); check free memory and the device's log"),
         }
     }
 }

@@ -11,7 +11,6 @@ use super::{
     },
     Millis,
 };
-use core::fmt;
 
 /// The fragment limit to ask for. Every release takes it, where the oldest reject 257.
 const FRAGMENTS: u16 = 256;
@@ -98,37 +97,6 @@ impl Objection {
             reject.terms = terms(depth, MAX_FRAGMENTS);
         }
         reject
-    }
-}
-
-impl fmt::Display for Objection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed(what) => write!(f, "it sent {what}"),
-            Self::WrongKind => write!(f, "it sent a message that is no part of a handshake"),
-            Self::Unprivileged(port) => write!(
-                f,
-                "it came from port {port} and require_privileged_port is set; \
-                 check use_privileged_port on the peer"
-            ),
-            Self::WrongReceiver(nid) => write!(
-                f,
-                "it is meant for {nid}, which is not on this interface; \
-                 check the net numbers, and ARP and routing if interfaces share a subnet"
-            ),
-            Self::WrongSender(nid) => write!(f, "it came from the unexpected NID {nid}"),
-            Self::Stale => write!(f, "it is meant for an earlier start of this NI"),
-            Self::Depth { asked, limit } => {
-                write!(f, "its queue depth is {asked}, not {MIN_DEPTH} to {limit}")
-            }
-            Self::Fragments(count) => write!(f, "its fragment limit of {count} is out of range"),
-            Self::MessageSize(size) => {
-                write!(f, "its messages take {size} bytes, above {MESSAGE_SIZE}")
-            }
-            Self::NoResources(errno) => {
-                write!(f, "this node is out of resources (error {errno})")
-            }
-        }
     }
 }
 
@@ -242,43 +210,10 @@ pub enum Refusal {
     StaleQueuePair,
     /// The peer's driver rejected it.
     Driver(Reject),
+    /// The port is in use, but no driver answered: as a rule, the listener has another address.
+    Unclaimed,
     /// Something else rejected it, with this status of the transport's.
     Other(i32),
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reject = match self {
-            Self::NoListener => {
-                return f.write_str(
-                    "nothing listens there; check that its net is up and `service` is the same",
-                )
-            }
-            Self::StaleQueuePair => return f.write_str("it still knows an old connection"),
-            Self::Other(status) => return write!(f, "its transport gave status {status}"),
-            Self::Driver(reject) => reject,
-        };
-        let Terms {
-            depth, fragments, ..
-        } = reject.terms;
-        match reject.reason {
-            _ if reject.version != VERSION => {
-                write!(f, "it speaks only protocol version {:#x}", reject.version)
-            }
-            Reason::RACE => f.write_str("it insists on its own attempt, which never arrived"),
-            Reason::NO_RESOURCES => f.write_str("it is out of resources; check the peer's log"),
-            Reason::FATAL => f.write_str(
-                "it found the request invalid; check the NID's net number and the peer's log",
-            ),
-            Reason::INCOMPATIBLE => f.write_str("it found the protocol version incompatible"),
-            Reason::STALE => f.write_str("it remembers an earlier start of this NI"),
-            Reason::FRAGMENTS => write!(f, "it wants a limit of {fragments} fragments"),
-            Reason::DEPTH => write!(f, "it wants a queue depth of {depth}"),
-            Reason::SERVICE => f.write_str("it does not serve that port; check `service`"),
-            Reason::EARLY => f.write_str("its NI is still starting"),
-            Reason(other) => write!(f, "it gave the unknown reason {other}"),
-        }
-    }
 }
 
 /// One attempt to connect, with what the attempts before it have learnt.

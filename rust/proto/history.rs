@@ -2,7 +2,11 @@
 
 //! What went wrong with a peer, and which of it is worth a line in the log.
 
-use super::{cause::Cause, Millis};
+use super::{cause::Cause, handshake::Objection, Millis};
+use core::{
+    mem::{discriminant, Discriminant},
+    net::Ipv4Addr,
+};
 
 /// A peer that keeps failing in one way is mentioned this often.
 const REMINDER_TIME: Millis = 60_000;
@@ -72,5 +76,24 @@ impl History {
     /// The last incident.
     pub fn last(&self) -> Option<Incident> {
         self.last
+    }
+}
+
+/// The last request that a listener refused, and told of.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastRefusal(Option<(Ipv4Addr, Discriminant<Objection>, Millis)>);
+
+impl LastRefusal {
+    /// Notes a refusal, and says whether it is news.
+    pub fn record(&mut self, from: Ipv4Addr, objection: &Objection, now: Millis) -> bool {
+        let kind = discriminant(objection);
+        let repeats = self.0.is_some_and(|(address, other, time)| {
+            (address, other) == (from, kind) && now.saturating_sub(time) < REMINDER_TIME
+        });
+        let news = !repeats && !objection.is_negotiation();
+        if news {
+            self.0 = Some((from, kind, now));
+        }
+        news
     }
 }

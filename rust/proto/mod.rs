@@ -26,6 +26,7 @@ pub mod nid;
 pub mod outage;
 pub mod phase;
 pub mod plan;
+mod refusals;
 pub mod regions;
 pub mod sizing;
 pub mod tunables;

@@ -211,7 +211,12 @@ pub fn resolve(
         ),
         ntx: clamp("ntx", value(|g| g.ntx), 0, 0, u16::MAX.into(), "0 to 65535"),
         tos: type_of_service(pick(|g| g.tos))?,
-        peer_timeout: convert("peer_timeout", value(|g| g.peer_timeout), 0, COUNT)?,
+        peer_timeout: convert(
+            "peer_timeout",
+            value(|g| g.peer_timeout),
+            i64::MIN,
+            "a 32-bit number",
+        )?,
         peer_buffer_credits: convert(
             "peer_buffer_credits",
             value(|g| g.peer_buffer_credits),

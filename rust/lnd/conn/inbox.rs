@@ -119,7 +119,7 @@ fn refusal(rejection: Rejection<'_>) -> Refusal {
         Rejection::NoListener => Refusal::NoListener,
         Rejection::Stale => Refusal::StaleQueuePair,
         Rejection::Consumer(data) => {
-            Reject::decode(data).map_or(Refusal::Other(0), Refusal::Driver)
+            Reject::decode(data).map_or(Refusal::Unclaimed, Refusal::Driver)
         }
         Rejection::Other(status) => Refusal::Other(status),
     }

@@ -106,6 +106,7 @@ fn each_refusal_is_retried_or_final() {
         (version_1, None, "version 0x11"),
         (Refusal::StaleQueuePair, paced, "old connection"),
         (Refusal::NoListener, None, "nothing listens"),
+        (Refusal::Unclaimed, None, "that address"),
         (Refusal::Other(-104), None, "-104"),
     ] {
         let retry = dial().retry(&refusal, false, 0);

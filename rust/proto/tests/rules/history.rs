@@ -4,9 +4,9 @@
 
 use proto::{
     cause::Cause,
-    handshake::Refusal,
+    handshake::{Objection, Refusal},
     history::{
-        History, Incident,
+        History, Incident, LastRefusal,
         Stage::{self, Accepting, Dialing, Open},
     },
     link::Wait,
@@ -59,4 +59,20 @@ fn a_failure_after_a_recovery_is_news() {
 fn each_direction_is_told() {
     let ends = [Dialing, Accepting].map(|stage| (Cause::NoQueuePair(-12), stage, 0));
     assert_eq!(news(&mut History::default(), ends), [true, true]);
+}
+
+#[test]
+fn a_listener_tells_of_like_refusals_once_a_minute() {
+    let mut last = LastRefusal::default();
+    for (host, objection, time, news) in [
+        (1, Objection::Unprivileged(2000), 0, true),
+        (1, Objection::Stale, 1, false),
+        (1, Objection::Unprivileged(2001), 59_999, false),
+        (1, Objection::Unprivileged(2002), 60_000, true),
+        (2, Objection::Unprivileged(2002), 60_001, true),
+        (2, Objection::WrongKind, 60_002, true),
+    ] {
+        let from = [10, 0, 0, host].into();
+        assert_eq!(last.record(from, &objection, time), news, "at {time}");
+    }
 }

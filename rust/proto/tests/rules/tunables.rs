@@ -149,7 +149,7 @@ fn an_impossible_value_is_refused_by_name() {
         ("credits", 1 << 31),
         ("tos", 256),
         ("tos", -2),
-        ("peer_timeout", -2),
+        ("peer_timeout", 1 << 31),
         ("peer_buffer_credits", -2),
         ("fmr_pool_size", -1),
         ("fmr_flush_trigger", -1),
@@ -159,6 +159,11 @@ fn an_impossible_value_is_refused_by_name() {
         let words = format!("{name} is {value}, but must be ");
         assert!(refusal.to_string().starts_with(&words), "{refusal}");
     }
+}
+
+#[test]
+fn a_negative_peer_timeout_loads_as_with_the_c_driver() {
+    assert!(load("peer_timeout=-2", "").is_ok());
 }
 
 #[test]

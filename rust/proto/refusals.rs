@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A handshake that either end turned down, in words.
+
+use super::{
+    handshake::{Objection, Refusal},
+    sizing::MIN_DEPTH,
+    wire::{Reason, Terms, MESSAGE_SIZE, VERSION},
+};
+use core::fmt;
+
+const DRIVER: &str = "check the peer's driver";
+const PEER_LOG: &str = "check the peer's log";
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed(what) => write!(f, "it sent {what}; {DRIVER}"),
+            Self::WrongKind => write!(
+                f,
+                "it sent a message that is no part of a handshake; {DRIVER}"
+            ),
+            Self::Unprivileged(port) => write!(
+                f,
+                "it came from port {port} and require_privileged_port is set; \
+                 check use_privileged_port on the peer"
+            ),
+            Self::WrongReceiver(nid) => write!(
+                f,
+                "it is meant for {nid}, which is not on this interface; \
+                 check the net numbers, and ARP and routing if interfaces share a subnet"
+            ),
+            Self::WrongSender(nid) => write!(
+                f,
+                "it came from the unexpected NID {nid}; check the net numbers"
+            ),
+            Self::Stale => write!(f, "it is meant for an earlier start of this NI; try again"),
+            Self::Depth { asked, limit } => {
+                write!(f, "its queue depth is {asked}, not {MIN_DEPTH} to {limit}; check peer_credits on both nodes")
+            }
+            Self::Fragments(count) => {
+                write!(f, "its fragment limit of {count} is out of range; {DRIVER}")
+            }
+            Self::MessageSize(size) => {
+                write!(
+                    f,
+                    "its messages take {size} bytes, above {MESSAGE_SIZE}; {DRIVER}"
+                )
+            }
+            Self::NoResources(errno) => {
+                write!(
+                    f,
+                    "this node is out of resources (error {errno}); check free memory"
+                )
+            }
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reject = match self {
+            Self::NoListener => {
+                return f.write_str(
+                    "nothing listens there; check that its net is up and `service` is the same",
+                )
+            }
+            Self::StaleQueuePair => {
+                return f.write_str("it still knows an old connection; try again")
+            }
+            Self::Unclaimed => {
+                return f.write_str(
+                    "no NI answers on that address; check that the NID is one of the peer's",
+                )
+            }
+            Self::Other(status) => {
+                return write!(f, "its transport gave status {status}; {PEER_LOG}")
+            }
+            Self::Driver(reject) => reject,
+        };
+        let Terms {
+            depth, fragments, ..
+        } = reject.terms;
+        match reject.reason {
+            _ if reject.version != VERSION => {
+                write!(
+                    f,
+                    "it speaks only protocol version {:#x}; {DRIVER}",
+                    reject.version
+                )
+            }
+            Reason::RACE => write!(
+                f,
+                "it insists on its own attempt, which never arrived; {PEER_LOG}"
+            ),
+            Reason::NO_RESOURCES => write!(f, "it is out of resources; {PEER_LOG}"),
+            Reason::FATAL => f.write_str(
+                "it found the request invalid; check the NID's net number and the peer's log",
+            ),
+            Reason::INCOMPATIBLE => {
+                write!(f, "it found the protocol version incompatible; {DRIVER}")
+            }
+            Reason::STALE => write!(f, "it remembers an earlier start of this NI; {PEER_LOG}"),
+            Reason::FRAGMENTS => write!(f, "it wants a limit of {fragments} fragments; {DRIVER}"),
+            Reason::DEPTH => write!(
+                f,
+                "it wants a queue depth of {depth}; check peer_credits on both nodes"
+            ),
+            Reason::SERVICE => f.write_str("it does not serve that port; check `service`"),
+            Reason::EARLY => f.write_str("its NI is still starting; {PEER_LOG}"),
+            Reason(other) => write!(f, "it gave the unknown reason {other}; {DRIVER}"),
+        }
+    }
+}
