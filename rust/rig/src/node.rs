@@ -21,8 +21,8 @@ pub struct Node<'a> {
     pub guest: &'a Guest,
     pub host: &'a dyn Host,
     pub driver: Driver,
+    pub module: PathBuf,
     router: Option<&'a Node<'a>>,
-    module: PathBuf,
     /// Parameters for every load of the Rust driver.
     preset: RefCell<String>,
     loaded: Cell<bool>,
@@ -247,6 +247,16 @@ impl<'a> Node<'a> {
             "{found} lines say {text:?}, not {count}: {log:#?}"
         );
         Ok(())
+    }
+
+    /// Waits for one of those lines to contain `text`, and returns it.
+    pub fn wait_for_log(&self, text: &str) -> Result<String> {
+        let mut found = None;
+        self.guest.wait_until(&format!("it logged {text:?}"), || {
+            found = self.rust_log()?.into_iter().find(|l| l.contains(text));
+            Ok(found.is_some())
+        })?;
+        Ok(found.unwrap_or_default())
     }
 
     pub fn ping_command(&self, to: Nid) -> String {

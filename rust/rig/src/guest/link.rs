@@ -3,7 +3,7 @@
 //! A guest's network cards and RDMA devices: set-up, faults and observation.
 
 use super::{Guest, Provider};
-use crate::wire::{self, Message};
+use crate::wire::{self, Message, Transport};
 use anyhow::{Context, Result};
 use std::fs;
 use std::net::Ipv4Addr;
@@ -177,6 +177,11 @@ impl Guest {
     /// The messages of the current or last recording.
     pub fn recorded(&self) -> Result<Vec<Message>> {
         wire::messages(&fs::read(self.dump_path())?)
+    }
+
+    /// What the RoCE headers of that recording show.
+    pub fn recorded_transport(&self) -> Result<Transport> {
+        Transport::of(&fs::read(self.dump_path())?)
     }
 
     fn dump_path(&self) -> PathBuf {

@@ -57,6 +57,19 @@ impl<'a> Lustre<'a> {
         counter(&stats(guest)?, key)
     }
 
+    /// Loads LNet with these module parameters, configures it with these options, and adds `lst`.
+    fn start(&self, guest: &Guest, parameters: &str, options: &str) -> Result<()> {
+        let insmod = |module, parameters| guest.insmod(&self.tree.join(module), parameters);
+        insmod("lnet/lnet/lnet.ko", parameters)?;
+        // The C driver says why a connection failed only at this level.
+        guest.run("lctl set_param printk=+neterror")?;
+        guest.run(&format!("lnetctl lnet configure {options}"))?;
+        insmod(
+            "lnet/selftest/lnet_selftest.ko",
+            "brw_srv_workitems=256 ping_srv_workitems=256",
+        )
+    }
+
     /// Puts the tools on the guest's `PATH`.
     fn install_tools(&self, guest: &Guest) -> Result<()> {
         let libraries = LIBRARIES.map(|path| host_file(&self.tree.join(path)) + "/*.so.*");
@@ -106,16 +119,14 @@ impl Host for Lustre<'_> {
         }
         self.install_tools(guest)?;
         guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
-        let insmod = |module, parameters| guest.insmod(&self.tree.join(module), parameters);
-        insmod("lnet/libcfs/libcfs.ko", "libcfs_console_ratelimit=0")?;
-        insmod("lnet/lnet/lnet.ko", topology_parameters(guest))?;
-        // The C driver says why a connection failed only at this level.
-        guest.run("lctl set_param printk=+neterror")?;
-        guest.run("lnetctl lnet configure")?;
-        insmod(
-            "lnet/selftest/lnet_selftest.ko",
-            "brw_srv_workitems=256 ping_srv_workitems=256",
-        )
+        let libcfs = self.tree.join("lnet/libcfs/libcfs.ko");
+        guest.insmod(&libcfs, "libcfs_console_ratelimit=0")?;
+        self.start(guest, topology_parameters(guest), "")
+    }
+
+    fn restart_with(&self, guest: &Guest, networks: &str) -> Result<()> {
+        guest.run("rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod lnet")?;
+        self.start(guest, &format!("'networks={networks}'"), "--all")
     }
 
     fn finish(&self, guest: &Guest) -> Result<()> {
@@ -128,10 +139,8 @@ impl Host for Lustre<'_> {
         Ok(())
     }
 
-    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
-        guest
-            .run(&format!("lnetctl net add --net o2ib{net} --if {interface}"))
-            .map(drop)
+    fn net_add_command(&self, net: u32, interface: &str) -> String {
+        format!("lnetctl net add --net o2ib{net} --if {interface}")
     }
 
     fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()> {
@@ -150,10 +159,10 @@ impl Host for Lustre<'_> {
         format!("lnetctl net del --net o2ib{net}")
     }
 
-    fn peer_credits(&self, guest: &Guest) -> Result<u64> {
+    fn tunable(&self, guest: &Guest, name: &str) -> Result<u64> {
         counter(
             &parse_counters(&guest.run("lnetctl net show --net o2ib -v")?),
-            "peer_credits",
+            &name.replace("peer_credits_hiw", "peercredits_hiw"),
         )
     }
 
@@ -167,6 +176,12 @@ impl Host for Lustre<'_> {
 
     fn connections(&self, guest: &Guest) -> Result<Vec<String>> {
         listed(guest, "conn_list")
+    }
+
+    fn path_mtus(&self, guest: &Guest) -> Result<Vec<String>> {
+        let list = guest.run("lctl --net o2ib conn_list")?;
+        let mtus = list.lines().filter_map(|line| line.split_once(" mtu "));
+        Ok(mtus.map(|(_, mtu)| mtu.trim().to_owned()).collect())
     }
 
     fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()> {

@@ -99,8 +99,8 @@ impl Host for Minilnet<'_> {
         guest.run("rmmod minilnet").map(drop)
     }
 
-    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
-        Self::control(guest, &format!("net_add net={net} if={interface}"))
+    fn net_add_command(&self, net: u32, interface: &str) -> String {
+        Self::command(&format!("net_add net={net} if={interface}"))
     }
 
     fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()> {
@@ -112,8 +112,8 @@ impl Host for Minilnet<'_> {
         Self::command(&format!("net_del net={net} timeout={seconds}"))
     }
 
-    fn peer_credits(&self, guest: &Guest) -> Result<u64> {
-        Ok(listed(guest, "ni", "peer_credits")?
+    fn tunable(&self, guest: &Guest, name: &str) -> Result<u64> {
+        Ok(listed(guest, "ni", name)?
             .first()
             .context("no NI")?
             .parse()?)
@@ -129,6 +129,10 @@ impl Host for Minilnet<'_> {
 
     fn connections(&self, guest: &Guest) -> Result<Vec<String>> {
         listed(guest, "conn", "nid")
+    }
+
+    fn path_mtus(&self, guest: &Guest) -> Result<Vec<String>> {
+        listed(guest, "conn", "mtu")
     }
 
     fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()> {

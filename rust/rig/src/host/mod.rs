@@ -111,16 +111,23 @@ pub trait Host {
     /// Ends a scenario once the driver is gone, and fails if the host has seen it misbehave.
     fn finish(&self, guest: &Guest) -> Result<()>;
 
-    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()>;
+    fn net_add_command(&self, net: u32, interface: &str) -> String;
+    fn net_add(&self, guest: &Guest, net: u32, interface: &str) -> Result<()> {
+        guest.run(&self.net_add_command(net, interface)).map(drop)
+    }
     /// Starts net 0 on `eth0`, in one CPU partition.
     fn net_add_in(&self, guest: &Guest, cpt: u32) -> Result<()>;
     /// Loads the driver for `tcp` nets.
     fn load_tcp_driver(&self, _guest: &Guest) -> Result<()> {
         anyhow::bail!("only Lustre has a driver for TCP")
     }
+    /// Loads LNet anew, and has it start the nets of this `networks` option.
+    fn restart_with(&self, _guest: &Guest, _networks: &str) -> Result<()> {
+        anyhow::bail!("only Lustre has a networks option")
+    }
     fn net_del_command(&self, net: u32) -> String;
-    /// The value that the driver settled on.
-    fn peer_credits(&self, guest: &Guest) -> Result<u64>;
+    /// The value that the driver settled on, by its module parameter's name.
+    fn tunable(&self, guest: &Guest, name: &str) -> Result<u64>;
 
     /// A shell command that succeeds if `to` answers within `seconds`.
     fn ping_command(&self, to: Nid, seconds: u32) -> String;
@@ -128,6 +135,8 @@ pub trait Host {
     fn peers(&self, guest: &Guest) -> Result<Vec<String>>;
     /// The peer's NID for each of the driver's connections.
     fn connections(&self, guest: &Guest) -> Result<Vec<String>>;
+    /// The path MTU of each of them.
+    fn path_mtus(&self, guest: &Guest) -> Result<Vec<String>>;
     fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()>;
     fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()>;
 

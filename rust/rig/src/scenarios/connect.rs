@@ -151,7 +151,7 @@ fn wrong_net(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn unequal_credits(a: &Node<'_>, of_a: u64, b: &Node<'_>, of_b: u64) -> Result<()> {
     for (node, credits) in [(a, of_a), (b, of_b)] {
         node.up(&format!("peer_credits={credits}"))?;
-        let shown = node.host.peer_credits(node.guest)?;
+        let shown = node.host.tunable(node.guest, "peer_credits")?;
         ensure!(shown == credits, "peer_credits is {shown}, not {credits}");
     }
     let seen = a.guest.record(|| a.without_errors(b, || a.ping(b)))?;

@@ -5,12 +5,16 @@
 mod adapters;
 mod connect;
 mod credits;
+mod diagnostics;
 mod encoding;
 mod faults;
 mod fragments;
 mod gpu;
+mod interfaces;
 mod lifecycle;
+mod lnetctl;
 mod page_size;
+mod parameters;
 mod partitions;
 mod pools;
 mod queues;
@@ -43,6 +47,12 @@ enum Scope {
     /// Other pairings would show nothing new.
     Only(&'static [Pairing]),
 }
+
+const ONCE: Scope = Scope::Only(&[Pairing::MINILNET]);
+/// The Rust driver on a and the C driver on b.
+const AGAINST_C: Scope = Scope::Only(&[Pairing::RUST_C]);
+/// Both of those.
+const BESIDE_C: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_C]);
 
 pub struct Scenario {
     pub name: &'static str,
@@ -152,6 +162,10 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         encoding::SCENARIOS,
         faults::SCENARIOS,
         lifecycle::SCENARIOS,
+        parameters::SCENARIOS,
+        interfaces::SCENARIOS,
+        lnetctl::SCENARIOS,
+        diagnostics::SCENARIOS,
         adapters::SCENARIOS,
         pools::SCENARIOS,
         fragments::SCENARIOS,

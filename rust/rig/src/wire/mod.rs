@@ -7,6 +7,8 @@
 mod iwarp;
 mod roce;
 
+pub use roce::Transport;
+
 use anyhow::{ensure, Context, Result};
 use std::net::Ipv4Addr;
 
@@ -90,14 +92,21 @@ enum Carrier {
 /// The sender and the receiver of a packet.
 type Ends = [Ipv4Addr; 2];
 
-/// Extracts the messages from a pcap file that this machine wrote, or is still writing.
-pub fn messages(pcap: &[u8]) -> Result<Vec<Message>> {
+/// An IPv4 packet.
+struct Packet<'a> {
+    ends: Ends,
+    protocol: u8,
+    tos: u8,
+    payload: &'a [u8],
+}
+
+/// The packets in a pcap file that this machine wrote, or is still writing.
+fn packets(pcap: &[u8]) -> Result<Vec<Packet<'_>>> {
     ensure!(
         pcap.starts_with(&0xa1b2_c3d4u32.to_ne_bytes()),
         "not a pcap file"
     );
     let mut rest = pcap.get(24..).context("short pcap header")?;
-    let mut streams = iwarp::Streams::default();
     let mut found = Vec::new();
     while let Some((header, body)) = rest.split_first_chunk::<16>() {
         let length = u32::from_ne_bytes(header[8..12].try_into()?) as usize;
@@ -105,14 +114,21 @@ pub fn messages(pcap: &[u8]) -> Result<Vec<Message>> {
             break;
         };
         rest = next;
-        let Some((ends, protocol, packet)) = ip_packet(frame) else {
-            continue;
-        };
-        let mut keep = |carrier, bytes: &[u8]| found.extend(message(ends, carrier, bytes));
-        match protocol {
-            TCP => streams.add(ends, packet, keep),
+        found.extend(ip_packet(frame));
+    }
+    Ok(found)
+}
+
+/// Extracts the messages from such a file.
+pub fn messages(pcap: &[u8]) -> Result<Vec<Message>> {
+    let mut streams = iwarp::Streams::default();
+    let mut found = Vec::new();
+    for packet in packets(pcap)? {
+        let mut keep = |carrier, bytes: &[u8]| found.extend(message(packet.ends, carrier, bytes));
+        match packet.protocol {
+            TCP => streams.add(packet.ends, packet.payload, keep),
             UDP => {
-                if let Some((carrier, bytes)) = roce::payload(packet) {
+                if let Some((carrier, bytes)) = roce::payload(packet.payload) {
                     keep(carrier, bytes);
                 }
             }
@@ -122,16 +138,19 @@ pub fn messages(pcap: &[u8]) -> Result<Vec<Message>> {
     Ok(found)
 }
 
-/// The addresses, protocol and payload of an Ethernet frame that holds IPv4.
-fn ip_packet(frame: &[u8]) -> Option<(Ends, u8, &[u8])> {
+fn ip_packet(frame: &[u8]) -> Option<Packet<'_>> {
     let (ethernet, ip) = frame.split_at_checked(14)?;
     let header = ip.first_chunk::<20>()?;
     if ethernet[12..] != [0x08, 0x00] || header[0] != 0x45 {
         return None;
     }
     let length = usize::from(u16::from_be_bytes([header[2], header[3]]));
-    let ends = [12, 16].map(|at| Ipv4Addr::new(ip[at], ip[at + 1], ip[at + 2], ip[at + 3]));
-    Some((ends, header[9], ip.get(20..length)?))
+    Some(Packet {
+        ends: [12, 16].map(|at| Ipv4Addr::new(ip[at], ip[at + 1], ip[at + 2], ip[at + 3])),
+        protocol: header[9],
+        tos: header[1],
+        payload: ip.get(20..length)?,
+    })
 }
 
 fn message([from, to]: Ends, carrier: Carrier, bytes: &[u8]) -> Option<Message> {

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Interfaces that cannot carry a net, and those of another network namespace.
+
+use super::{Scenario, BESIDE_C};
+use crate::guest::quote;
+use crate::host::Nid;
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("interface-unfit", BESIDE_C, unfit),
+    Scenario::new("interface-in-namespace", BESIDE_C, in_namespace),
+];
+
+/// BusyBox's knows neither namespaces nor the peer of a veth.
+const IP: &str = "/sbin/ip";
+
+/// Runs a `net add` that must fail with one line, which has `words`, and leave nothing behind.
+fn expect_refusal(node: &Node<'_>, command: &str, words: &str) -> Result<()> {
+    let (resources, lines) = (node.guest.rdma_resources()?, node.rust_log()?.len());
+    ensure!(!node.guest.try_run(command)?.success, "`{command}` worked");
+    let log = node.rust_log()?.split_off(lines);
+    ensure!(
+        matches!(&log[..], [line] if line.contains(words)),
+        "`{command}` logged {log:#?}, not one line with {words:?}"
+    );
+    let left = node.guest.rdma_resources()?;
+    ensure!(left == resources, "`{command}` left {left}");
+    Ok(())
+}
+
+/// Each step mends what the line before it complained of.
+fn unfit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.load_driver("")?;
+    let add = a.host.net_add_command(1, "spare");
+    for (words, remedy) in [
+        (
+            "no such interface",
+            "link add spare type veth peer name far",
+        ),
+        ("it is down", "link set spare up"),
+        (
+            "it has no IPv4 address",
+            "address add fd00::1/64 dev spare nodad",
+        ),
+        ("IPv6", "address add 10.0.9.1/24 dev spare"),
+        ("it has no RDMA device", "link set far up"),
+    ] {
+        expect_refusal(a, &add, words)?;
+        a.guest.run(&format!("{IP} {remedy}"))?;
+    }
+    a.expect_log("cannot start on \"spare\"", 5)?;
+    a.guest.add_device(1, "spare")?;
+    a.net_add_on(1, "spare")?;
+    a.expect_log("10.0.9.1@o2ib1: up on spare, rxe1", 1)?;
+
+    a.net_add(0)?;
+    b.up("")?;
+    a.ping(b)?;
+    a.net_del(1)?;
+    a.guest.run("rdma link del rxe1; ip link del spare")?;
+    Ok(())
+}
+
+/// The namespace's `eth0` has the name and address of the real one, and leads nowhere. rxe carries
+/// no traffic there.
+fn in_namespace(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let inside = |command: &str| format!("nsenter -n/run/netns/inner sh -ec {}", quote(command));
+    let twin = Nid { net: 1, ..a.nid() };
+    a.up("")?;
+    b.up("")?;
+    b.net_add(1)?;
+    a.guest.run(&format!("{IP} netns add inner"))?;
+    let add = inside(&a.host.net_add_command(1, "eth0"));
+    expect_refusal(a, &add, "no such interface")?;
+
+    a.guest.run(&inside(&format!(
+        "{IP} link add eth0 type veth peer name far
+        ip address add {}/32 dev eth0
+        ip link set far up
+        ip link set eth0 up
+        rdma link add rxe1 type rxe netdev eth0",
+        twin.address
+    )))?;
+    expect_refusal(a, &a.host.net_add_command(2, "far"), "no such interface")?;
+    a.guest.run(&add)?;
+    let devices = Status::devices(a)?;
+    devices.expect("device", &["rxe0 port 1", "rxe1 port 1"])?;
+    devices.expect("nids", &[&a.nid().to_string(), &twin.to_string()])?;
+
+    let requests = a.guest.cm_sent("req")?;
+    let beyond = Nid { net: 1, ..b.nid() };
+    ensure!(!a.reaches(beyond)?, "the inner NI reached b");
+    ensure!(
+        a.guest.cm_sent("req")? == requests,
+        "the inner NI sent a request through the outer interface"
+    );
+    ensure!(!b.reaches(twin)?, "b reached the inner NI");
+    a.wait_for_log(&format!("meant for {twin}, which is not on this interface"))?;
+
+    a.guest.run(&inside("ip link set eth0 down"))?;
+    a.wait_for_log(&format!("{twin}: out of service"))?;
+    a.ping(b)?;
+    a.expect_log("out of service", 1)?;
+
+    a.guest.run(&inside(&a.host.net_del_command(1)))?;
+    a.guest
+        .run(&format!("rdma link del rxe1; {IP} netns del inner"))?;
+    Ok(())
+}

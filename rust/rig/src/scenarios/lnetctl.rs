@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lustre's tools, which must print for the Rust driver on a what they do for the C driver on b.
+
+use super::{connect, Scenario, AGAINST_C};
+use crate::guest::{host_file, quote};
+use crate::host::Nid;
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("lnetctl-add", AGAINST_C, add),
+    Scenario::new("lnetctl-module-options", AGAINST_C, module_options),
+    Scenario::new("lnetctl-set", AGAINST_C, set),
+    Scenario::new("lnetctl-import-export", AGAINST_C, import_export),
+    Scenario::new("lnetctl-two-interfaces", AGAINST_C, two_interfaces).with_two_rails(),
+    Scenario::new("lnetctl-peers", AGAINST_C, peers),
+    Scenario::new("lnetctl-autoload", AGAINST_C, autoload),
+];
+
+const SHOW: &str = "lnetctl net show -v";
+const DELETE: &str = "lnetctl net del --net o2ib";
+
+/// Runs a command on both nodes, with `$N` as the last byte of their addresses. Both must print the
+/// same, but for that byte.
+fn on_both(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<String> {
+    let host = |node: &Node<'_>| node.guest.address.octets()[3];
+    let [ours, theirs] = [a, b].map(|node| {
+        let command = format!("N={}; {command}", host(node));
+        node.guest.spawn(&command)
+    });
+    let ours = ours?.finish()?;
+    let theirs = theirs?
+        .finish()?
+        .replace(&format!(".{}@", host(b)), &format!(".{}@", host(a)));
+    ensure!(
+        ours == theirs,
+        "`{command}` prints\n{ours}\nbut with the C driver\n{theirs}"
+    );
+    Ok(ours)
+}
+
+/// Runs a command on both, and returns the nets that both then have.
+fn configure(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<Status> {
+    Status::parse(&on_both(a, b, &format!("{command}; {SHOW}"))?)
+}
+
+/// Fails unless the last NI shown has these values, given as `key=value`.
+fn expect_last(nets: &Status, values: &str) -> Result<()> {
+    for (key, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
+        ensure!(
+            nets.values(key).last() == Some(&value),
+            "{key} is not {value} in {nets:?}"
+        );
+    }
+    Ok(())
+}
+
+fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
+    a.load_driver(options)?;
+    b.load_driver(options)
+}
+
+fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    load(a, b, "")?;
+    for (options, values) in [
+        (
+            "--net o2ib --if eth0",
+            "nid=10.0.0.1@o2ib status=up peer_credits=8 timeout=50 tos=-1",
+        ),
+        ("--nid 10.0.0.$N@o2ib1", "nid=10.0.0.1@o2ib1"),
+        (
+            "--net o2ib2 --if eth0 --cpt [0] --peer-credits 32 --credits 512 --peer-timeout 60 \
+             --peer-buffer-credits 4 --conns-per-peer 3 --tos 104",
+            "CPT=[0] peer_credits=32 peercredits_hiw=16 concurrent_sends=32 credits=512 \
+             peer_timeout=60 peer_buffer_credits=4 conns_per_peer=3 tos=104",
+        ),
+        (
+            "--net o2ib3 --if eth0 --peer-credits 300 --credits 100 --peer-timeout 0 --tos 0",
+            "peer_credits=100 peer_timeout=0 tos=0",
+        ),
+    ] {
+        expect_last(
+            &configure(a, b, &format!("lnetctl net add {options}"))?,
+            values,
+        )?;
+    }
+    on_both(a, b, "! lnetctl net add --net o2ib --if eth0")?;
+
+    // The four nets share a listener, and each keeps its own tunables.
+    let nid = |net| Nid { net, ..b.nid() };
+    for net in 0..4 {
+        a.guest.run(&a.ping_command(nid(net)))?;
+    }
+    a.guest.wait_until("net 2 had three connections", || {
+        let list = a.guest.run("lctl --net o2ib2 conn_list")?;
+        Ok(list.matches(&nid(2).to_string()).count() == 3)
+    })?;
+
+    let left = on_both(
+        a,
+        b,
+        "lnetctl net del --net o2ib --if eth0; lnetctl net del --nid 10.0.0.$N@o2ib1
+        lnetctl net del --net o2ib3; lnetctl net show",
+    )?;
+    Status::parse(&left)?.expect("nid", &["0@lo", "10.0.0.1@o2ib2"])?;
+    a.guest.wait_until("net 2 answered", || a.reaches(nid(2)))?;
+    on_both(a, b, "lnetctl net del --net o2ib2").map(drop)
+}
+
+/// An NI takes from the module what its command leaves out.
+fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for (options, values) in [
+        (
+            "peer_credits=32 peer_credits_hiw=20 credits=1024 concurrent_sends=64 ntx=2048 \
+             map_on_demand=256 fmr_pool_size=2048 fmr_flush_trigger=512 fmr_cache=0 \
+             conns_per_peer=4 tos=8 timeout=65 peer_timeout=0 peer_buffer_credits=2",
+            "peer_credits=16 peercredits_hiw=15 concurrent_sends=32 ntx=2048 tos=8 timeout=65",
+        ),
+        (
+            "conns_per_peer=0 timeout=0 map_on_demand=0 peer_timeout=-1",
+            "conns_per_peer=1",
+        ),
+    ] {
+        load(a, b, options)?;
+        let commands = "lnetctl net add --net o2ib --if eth0
+            lnetctl net add --net o2ib1 --if eth0 --peer-credits 16";
+        expect_last(&configure(a, b, commands)?, values)?;
+        on_both(a, b, &format!("{DELETE}; {DELETE}1"))?;
+        a.down_with(b)?;
+    }
+    Ok(())
+}
+
+fn set(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    for (options, values) in [
+        ("--net o2ib --lnd-timeout 65", "timeout=65"),
+        ("--all --conns-per-peer 2", "conns_per_peer=2"),
+        (
+            "--nid 10.0.0.$N@o2ib --conns-per-peer 3",
+            "conns_per_peer=3",
+        ),
+    ] {
+        expect_last(
+            &configure(a, b, &format!("lnetctl net set {options}"))?,
+            values,
+        )?;
+    }
+    a.ping(b)?;
+    a.wait_for_connections(b, 3)?;
+
+    a.guest.run("lnetctl net set --all --conns-per-peer 0")?;
+    a.disconnect(b)?;
+    b.wait_for_connections(a, 0)?;
+    a.ping(b)?;
+    a.wait_for_connections(b, 1)
+}
+
+const CONFIGURATION: &str = "net:
+- net type: o2ib
+  local NI(s):
+  - interfaces:
+      0: eth0
+    tunables:
+      peer_timeout: 90
+      peer_credits: 16
+      peer_buffer_credits: 2
+      credits: 128
+    lnd tunables:
+      peercredits_hiw: 12
+      map_on_demand: 1
+      concurrent_sends: 24
+      fmr_pool_size: 1024
+      fmr_flush_trigger: 256
+      fmr_cache: 1
+      ntx: 1024
+      conns_per_peer: 2
+      timeout: 7
+      tos: 32
+";
+
+/// a ends up with what the C driver exported.
+fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let import = |yaml: &str| format!("echo {} >/run/net; lnetctl import /run/net", quote(yaml));
+    load(a, b, "")?;
+    let nets = configure(a, b, &import(CONFIGURATION))?;
+    expect_last(
+        &nets,
+        "peer_credits=16 peercredits_hiw=12 concurrent_sends=24 fmr_pool_size=1024 \
+         fmr_flush_trigger=256 ntx=1024 conns_per_peer=2 timeout=50 tos=32",
+    )?;
+    on_both(a, b, "lnetctl export --backup")?;
+
+    let backup = b.guest.run("lnetctl export --backup")?;
+    ensure!(backup.contains("peercredits_hiw: 12"), "{backup}");
+    a.guest.run(&format!("{DELETE}; {}", import(&backup)))?;
+    on_both(a, b, SHOW)?;
+    a.ping(b)?;
+    on_both(a, b, DELETE).map(drop)
+}
+
+fn two_interfaces(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    load(a, b, "")?;
+    let nets = configure(a, b, "lnetctl net add --net o2ib --if eth0,eth1")?;
+    nets.expect("nid", &["0@lo", "10.0.0.1@o2ib", "10.0.1.1@o2ib"])?;
+    Status::devices(a)?.expect("device", &["rxe0 port 1", "rxe1 port 1"])?;
+
+    let nets = configure(a, b, &format!("{DELETE} --if eth0"))?;
+    nets.expect("nid", &["0@lo", "10.0.1.1@o2ib"])?;
+    Status::devices(a)?.expect("device", &["rxe1 port 1"])?;
+    let address = b.guest.address_of(1);
+    a.guest.run(&a.ping_command(Nid { address, net: 0 }))?;
+    on_both(a, b, DELETE).map(drop)
+}
+
+fn peers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let lctl = |words| format!("lctl --net o2ib {words}");
+    connect(a, b, "conns_per_peer=2")?;
+    a.wait_for_connections(b, 2)?;
+    b.wait_for_connections(a, 2)?;
+    for (node, peer) in [(a, b), (b, a)] {
+        let list = node.guest.run(&lctl("conn_list"))?;
+        ensure!(
+            list == format!("{} mtu 4096\n", peer.nid()).repeat(2),
+            "{list}"
+        );
+        let list = node.guest.run(&lctl("peer_list"))?;
+        let words: Vec<_> = list.split_whitespace().collect();
+        ensure!(
+            words.len() == 2 && words[0] == peer.nid().to_string(),
+            "{list}"
+        );
+    }
+
+    let lines = a.rust_log()?.len();
+    a.guest
+        .run(&format!("lnetctl debug peer --nid {}", b.nid()))?;
+    let logged = a.rust_log()?.split_off(lines).concat();
+    ensure!(
+        logged.contains(&b.nid().to_string()) && logged.matches("credits").count() >= 2,
+        "debug peer logged {logged:?}"
+    );
+
+    for command in ["disconnect 10.0.0.9@o2ib", "del_peer 10.0.0.9@o2ib"] {
+        on_both(a, b, &format!("! {}", lctl(command)))?;
+    }
+    // Without a NID they mean every peer.
+    for command in ["disconnect", "del_peer"] {
+        a.guest.run(&lctl(command))?;
+        a.wait_for_connections(b, 0)?;
+        b.wait_for_connections(a, 0)?;
+        a.ping(b)?;
+    }
+    Ok(())
+}
+
+/// LNet asks for the driver by name, for a `net add` and for its own `networks` option.
+fn autoload(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const HELPER: &str = "/proc/sys/kernel/modprobe";
+
+    let usual = a.guest.run(&format!("cat {HELPER}"))?;
+    for node in [a, b] {
+        let script = format!(
+            "#!/bin/sh\n[ \"$3\" = ko2iblnd ] && /run/bin/insmod {} ipif_name=eth0 peer_credits=16",
+            host_file(&node.module)
+        );
+        node.guest.run(&format!(
+            "echo {} >/run/modprobe; chmod +x /run/modprobe; echo /run/modprobe >{HELPER}",
+            quote(&script)
+        ))?;
+    }
+    let nets = configure(a, b, "lnetctl net add --net o2ib --if eth0")?;
+    expect_last(&nets, "nid=10.0.0.1@o2ib peer_credits=16")?;
+    on_both(a, b, &format!("{DELETE}; rmmod ko2iblnd"))?;
+
+    for node in [a, b] {
+        node.host.restart_with(node.guest, "o2ib,o2ib1(eth0)[0]")?;
+    }
+    let nets = Status::parse(&on_both(a, b, SHOW)?)?;
+    nets.expect("nid", &["0@lo", "10.0.0.1@o2ib", "10.0.0.1@o2ib1"])?;
+    expect_last(&nets, "peer_credits=16 peercredits_hiw=8")?;
+    a.ping(b)?;
+    let undo = format!(
+        "{DELETE}; {DELETE}1; rmmod ko2iblnd; echo {} >{HELPER}",
+        usual.trim()
+    );
+    on_both(a, b, &undo).map(drop)
+}
