@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps the manual's tables in step with the driver's source, in both directions.
+
+mod messages;
+mod tables;
+
+use regex_lite::Regex;
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn top() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    let path = top().join(path);
+    fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// The groups of each match.
+fn captures<const N: usize>(pattern: &str, text: &str) -> Vec<[String; N]> {
+    let pattern = Regex::new(pattern).unwrap();
+    let found = pattern.captures_iter(text);
+    found.map(|c| c.extract().1.map(str::to_owned)).collect()
+}
+
+/// The one group of each match.
+fn matches(pattern: &str, text: &str) -> Vec<String> {
+    captures::<1>(pattern, text).into_flattened()
+}
+
+#[track_caller]
+fn assert_same(source: impl IntoIterator<Item = String>, manual: impl IntoIterator<Item = String>) {
+    let (source, manual) = (BTreeSet::from_iter(source), BTreeSet::from_iter(manual));
+    assert!(!source.is_empty(), "nothing was found in the source");
+    assert!(
+        source == manual,
+        "only in the source: {:#?}\nonly in the manual: {:#?}",
+        Vec::from_iter(source.difference(&manual)),
+        Vec::from_iter(manual.difference(&source)),
+    );
+}
+
+#[test]
+fn parameters_have_their_names_types_defaults_and_modes() {
+    let hooks = Regex::new(r"(?s)#ifdef KO2IBLND_TEST_HOOKS.*?#endif").unwrap();
+    let source = read("rust/helpers/params.c");
+    let source = hooks.replace_all(&source, "");
+    let defaults = captures(r#"(?m)^\t\.(\w+) = "?(.*?)"?,$"#, &source);
+    let declared = captures(r"(?m)^PARAM\((\w+),\s+(\w+),\s+(\d+),", &source);
+    let declared = declared.iter().map(|[name, kind, mode]| {
+        let default = defaults.iter().find(|[other, _]| other == name);
+        let default = default.map_or("0", |[_, value]| value);
+        format!("`{name}` {kind} {default} {mode}")
+    });
+    let rows = tables::rows("parameters.md", "Parameter");
+    assert_same(declared, rows.iter().map(|row| row[..4].join(" ")));
+}
+
+#[test]
+fn lnetctl_keys_are_those_of_the_glue() {
+    let keys = matches(r#"KEY\("(\w+)""#, &read("rust/helpers/lustre_config.c"));
+    assert_same(
+        keys,
+        tables::quoted("parameters.md", "Key in `lnd tunables`"),
+    );
+}
+
+#[test]
+fn tracepoints_are_those_of_the_header() {
+    let events = matches(
+        r"(?m)^(?:TRACE_EVENT\(|DEFINE_EVENT\(\w+, )(\w+),",
+        &read("include/ko2iblnd_events.h"),
+    );
+    assert_same(events, tables::quoted("troubleshooting.md", "Tracepoint"));
+}
+
+#[test]
+fn every_message_is_explained_and_no_other() {
+    let placeholder = Regex::new("<[^>]+>").unwrap();
+    let listed = tables::quoted("troubleshooting.md", "Message").into_iter();
+    assert_same(
+        messages::all(),
+        listed.map(|text| placeholder.replace_all(&text, "<>").into_owned()),
+    );
+}
+
+/// The test above reads only Rust.
+#[test]
+fn the_c_helpers_log_nothing() {
+    let call =
+        r"\b(printk|pr_\w+|dev_(?:err|warn|info)\w*|WARN\w*|C(?:ERROR|WARN|NETERR)|LCONSOLE\w*)\(";
+    for file in messages::files(&top().join("rust/helpers"), "c") {
+        let calls = matches(call, &read(&file));
+        assert!(calls.is_empty(), "{} calls {calls:?}", file.display());
+    }
+}
