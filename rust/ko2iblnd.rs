@@ -30,7 +30,7 @@ module! {
 
 struct Ko2iblnd {
     // Dropped in this order.
-    _status: lnd::Status,
+    _status: Option<lnd::Status>,
     _registration: lnet::Registration<lnd::Driver>,
 }
 
@@ -40,10 +40,10 @@ impl kernel::Module for Ko2iblnd {
         // SAFETY: With `mr_policy=fmr` the administrator vouches for the peers, as the manual says.
         let stale_keys = lnd::wants_fmr()?.then(|| unsafe { rdma::StaleKeys::permit() });
         let driver = lnd::Driver::new(&host, stale_keys)?;
-        let mut _status = driver.status()?;
         // SAFETY: This is the only call, and the module's state is dropped when it is unloaded.
         let _registration = unsafe { lnet::Registration::new(&host, module, driver) }?;
-        _status.publish();
+        // An open file would outlive a module whose loading failed, so this is last and optional.
+        let _status = _registration.driver().publish().ok();
         Ok(Self {
             _status,
             _registration,

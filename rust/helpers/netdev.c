@@ -16,7 +16,9 @@ static bool describe_rcu(struct net_device *dev,
 
 	inet = __in_dev_get_rcu(dev);
 	state->up = netif_running(dev);
-	state->carrier = state->up && netif_carrier_ok(dev);
+	/* Only the carrier dips while a driver reconfigures, and it returns first. */
+	state->carrier = state->up &&
+			 (netif_oper_up(dev) || netif_carrier_ok(dev));
 	state->has_address = inet && rcu_access_pointer(inet->ifa_list);
 	return true;
 }

@@ -29,6 +29,15 @@ pub(super) fn status(outcome: Outcome) -> Status {
     }
 }
 
+/// A GET can have only one reply. Sending it again would fail, and lower a sound NI's health.
+fn settled(failure: Failure, has_reply: bool) -> Failure {
+    if has_reply {
+        failure.without_resend()
+    } else {
+        failure
+    }
+}
+
 /// `len` is that of the reply.
 fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, status: Status, len: u32) {
     if let Some(msg) = msg {
@@ -41,6 +50,7 @@ fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, status: Status, l
 
 /// Fails a message that never became a transfer.
 pub(super) fn unsent(net: &Net, msg: Outgoing, failure: Failure) {
+    let failure = settled(failure, route(&msg) == Route::Get);
     fail(net, msg, status(Err(failure)));
 }
 
@@ -97,6 +107,7 @@ impl Remains {
             }
             pools.put(kit);
         }
+        let outcome = outcome.map_err(|failure| settled(failure, reply.is_some()));
         finalize(net, msg, reply, status(outcome), outcome.unwrap_or(0));
     }
 }

@@ -38,7 +38,7 @@ use crate::{
         task::{Cpu, Spawner, Workers},
     },
 };
-use kernel::{c_str, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 use net::Net;
 use obstacle::Obstacle;
 use site::Sites;
@@ -86,9 +86,9 @@ impl Driver {
         })
     }
 
-    /// Prepares the files in debugfs.
-    pub(crate) fn status(&self) -> Result<Status> {
-        status::files(&self.warden.sites).map(Status)
+    /// Shows the files in debugfs, which must be dropped before the driver.
+    pub(crate) fn publish(&self) -> Result<Status> {
+        status::publish(&self.warden.sites).map(|_directory| Status { _directory })
     }
 
     fn open(&self, ni: Ni<Net>, settings: config::Settings) -> Result<Arc<Net>, Obstacle> {
@@ -98,14 +98,9 @@ impl Driver {
     }
 }
 
-/// The driver's files in debugfs, which must go before it does.
-pub(crate) struct Status(Directory<Sites>);
-
-impl Status {
-    /// Shows them. An open file outlives a module whose loading fails, so nothing may fail later.
-    pub(crate) fn publish(&mut self) {
-        self.0.publish(c_str!("ko2iblnd"));
-    }
+/// The driver's files in debugfs.
+pub(crate) struct Status {
+    _directory: Directory<Sites>,
 }
 
 impl Lnd for Driver {

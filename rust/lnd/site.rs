@@ -6,15 +6,17 @@ use super::{config, gate::Gate, net::Net, obstacle::Obstacle, report};
 use crate::{
     proto::{
         cause::Cause,
-        outage::{DeviceState, Outage},
+        outage::{DeviceState, Outage, SETTLE_TIME},
         regions::{RegionLimits, RegionShape},
+        Millis,
     },
     rdma::{
         cm::{self, Listener},
-        Domain, PortWatch,
+        Domain, PortWatch, Transport,
     },
     support::{
         bell::Bell,
+        clock,
         namespace::{Namespace, NamespaceId},
         netdev,
     },
@@ -32,6 +34,10 @@ struct Attachment {
     watch: PortWatch,
     domain: Arc<Domain>,
     shape: RegionShape,
+    /// The address leads to another device.
+    superseded: bool,
+    /// Since when it has led to none.
+    unserved: Option<Millis>,
     #[cfg(test_hooks)]
     generation: i32,
 }
@@ -71,18 +77,42 @@ impl Attachment {
             watch: PortWatch::new(&domain, gate.warden.clone())?,
             shape: region_shape(&domain)?,
             domain,
+            superseded: false,
+            unserved: None,
             #[cfg(test_hooks)]
             generation: crate::support::params::test_device_change(),
         })
     }
 
-    fn is_superseded(&self, gate: &Gate, namespace: &Namespace) -> bool {
+    /// Finds where the address leads now, and says whether the site should follow it there.
+    fn probe(&mut self, gate: &Gate, namespace: &Namespace) -> bool {
+        let (own, found) = (
+            self.domain.device(),
+            cm::device_of(namespace, *gate.address.ip()),
+        );
+        let unserved = found.as_ref().is_err_and(|&error| error == ENODEV);
+        self.unserved = unserved.then(|| self.unserved.unwrap_or_else(clock::now));
+        let other = found.ok().filter(|device| device != own);
+        self.superseded = other.is_some();
         #[cfg(test_hooks)]
         if self.generation != crate::support::params::test_device_change() {
-            return true;
+            self.superseded = true;
         }
-        cm::device_of(namespace, *gate.address.ip())
-            .is_ok_and(|device| device != *self.domain.device())
+        // The C driver needs no `dev_failover` for a bond of one adapter's ports.
+        self.superseded && (config::fails_over() || other.is_some_and(|other| other.is_beside(own)))
+    }
+
+    fn state(&self) -> DeviceState {
+        let transport = self.domain.capabilities().transport;
+        let ethernet = matches!(transport, Transport::Roce | Transport::Iwarp);
+        let lasting = |since| clock::now().saturating_sub(since) >= SETTLE_TIME;
+        DeviceState {
+            superseded: self.superseded,
+            unserved: self.unserved.is_some_and(lasting),
+            fatal: self.watch.is_fatal(),
+            // There the interface's carrier says the same, and is never out of date.
+            active: ethernet || self.domain.device().is_active(),
+        }
     }
 }
 
@@ -121,21 +151,16 @@ impl Site {
         Ok(attached.inspect_err(|_| self.detach(Outage::DeviceRemoved))?)
     }
 
-    /// Lets go of a device that is being removed, or that `dev_failover` should leave. Says
-    /// whether it keeps one that no longer has the address.
-    fn release(&mut self, namespace: &Namespace) -> bool {
-        let Some(held) = &self.attachment else {
-            return false;
+    /// Lets go of a device that is being removed, or that the address should be followed from.
+    fn release(&mut self, namespace: &Namespace) {
+        let Some(held) = &mut self.attachment else {
+            return;
         };
         if self.gate.evicted.load(Relaxed) {
             self.detach(Outage::DeviceRemoved);
-        } else if held.is_superseded(&self.gate, namespace) {
-            if !config::fails_over() {
-                return true;
-            }
+        } else if held.probe(&self.gate, namespace) {
             self.detach(Outage::DeviceChanged);
         }
-        false
     }
 
     fn note_obstacle(&mut self, obstacle: Option<Obstacle>) {
@@ -147,19 +172,15 @@ impl Site {
         }
     }
 
-    fn outage(&self, namespace: &Namespace, superseded: bool) -> Option<Outage> {
+    fn outage(&self, namespace: &Namespace) -> Option<Outage> {
         let interface = netdev::by_address(namespace, *self.gate.address.ip());
-        let device = self.attachment.as_ref().map(|held| DeviceState {
-            superseded,
-            fatal: held.watch.is_fatal(),
-            active: held.domain.device().is_active(),
-        });
+        let device = self.attachment.as_ref().map(Attachment::state);
         Outage::of(interface.map(|state| state.carrier), device)
     }
 }
 
-/// Brings one site in line with its interface and device, and gives its outage.
-fn inspect(sites: &mut [Site], index: usize) -> Option<Outage> {
+/// Brings one site in line with its interface and device, and says whether to look again soon.
+fn inspect(sites: &mut [Site], index: usize) -> Option<bool> {
     let site = sites.get_mut(index)?;
     let (gate, before) = (
         site.gate.clone(),
@@ -168,7 +189,7 @@ fn inspect(sites: &mut [Site], index: usize) -> Option<Outage> {
     let first = gate.nets.lock().first()?.clone();
     let namespace = first.ni.namespace();
 
-    let superseded = site.release(namespace);
+    site.release(namespace);
     let vacant = site.attachment.is_none();
     let fresh = vacant.then(|| Attachment::new(&gate, namespace, sites));
     let site = sites.get_mut(index)?;
@@ -179,9 +200,13 @@ fn inspect(sites: &mut [Site], index: usize) -> Option<Outage> {
             site.each_net(|net| report::moved(net, &from, to.device()));
         }
     }
-    let outage = site.outage(namespace, superseded);
+    let outage = site.outage(namespace);
     site.each_net(|net| net.set_outage(outage));
-    outage
+    let doubtful = site
+        .attachment
+        .as_ref()
+        .is_some_and(|held| held.unserved.is_some());
+    Some(outage.is_some() || doubtful)
 }
 
 /// Calls its argument for each of some nets.
@@ -249,11 +274,11 @@ impl Sites {
         sites.retain(|site| !site.gate.nets.lock().is_empty());
     }
 
-    /// Brings every NI in line with its interface and device, and says whether any is out of service.
+    /// Brings every NI in line with its interface and device, and says whether to look again soon.
     pub(super) fn inspect(&self) -> bool {
         let mut sites = self.sites.lock();
-        let outages = (0..sites.len()).filter_map(|index| inspect(&mut sites, index));
-        outages.count() > 0
+        let troubled = (0..sites.len()).filter(|&index| inspect(&mut sites, index) == Some(true));
+        troubled.count() > 0
     }
 
     pub(super) fn each_net(&self, mut visit: impl FnMut(&Net) -> fmt::Result) -> fmt::Result {

@@ -10,13 +10,13 @@ use crate::support::{
 use core::fmt::{self, Formatter};
 use kernel::{c_str, prelude::*, sync::Arc};
 
-pub(super) fn files(sites: &Arc<Sites>) -> Result<Directory<Sites>> {
+pub(super) fn publish(sites: &Arc<Sites>) -> Result<Directory<Sites>> {
     let files: [(_, Show<Sites>); 3] = [
         (c_str!("devices"), devices),
         (c_str!("pools"), pools),
         (c_str!("peers"), peers),
     ];
-    Directory::new(sites, &files)
+    Directory::new(c_str!("ko2iblnd"), sites, &files)
 }
 
 fn devices(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {

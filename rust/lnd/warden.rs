@@ -6,7 +6,7 @@
 
 use super::{config, site::Sites};
 use crate::{
-    proto::outage,
+    proto::{outage, Millis},
     support::{
         bell::Bell,
         clock, netdev,
@@ -29,6 +29,8 @@ pub(super) struct Warden {
 }
 
 struct Rounds {
+    /// When the last event will have had all of its effects.
+    settled: Millis,
     sites: Arc<Sites>,
     retired: Arc<Atomic<bool>>,
 }
@@ -44,6 +46,7 @@ impl Warden {
             retired: Arc::new(Atomic::new(false), GFP_KERNEL)?,
         };
         let rounds = Rounds {
+            settled: 0,
             sites: warden.sites.clone(),
             retired: warden.retired.clone(),
         };
@@ -61,12 +64,15 @@ impl Drop for Warden {
 
 impl Actor for Rounds {
     fn run(&mut self) -> Flow {
-        let rung = self.sites.warden.has_rung();
+        let now = clock::now();
+        if self.sites.warden.has_rung() {
+            self.settled = now.saturating_add(outage::SETTLE_TIME);
+        }
         if self.retired.load(Relaxed) {
             return Flow::Done;
         }
         let troubled = self.sites.inspect();
-        match outage::next_look(rung || troubled, config::fails_over()) {
+        match outage::next_look(now < self.settled || troubled, config::fails_over()) {
             Some(delay) => Flow::Until(clock::now().saturating_add(delay)),
             None => Flow::Idle,
         }

@@ -92,7 +92,7 @@ pub(crate) struct Registration<T: Lnd> {
 
 // SAFETY: `T` is `Send`, and any thread may unregister.
 unsafe impl<T: Lnd> Send for Registration<T> {}
-// SAFETY: A shared reference allows nothing.
+// SAFETY: A shared reference leads only to `T`, which is `Sync`.
 unsafe impl<T: Lnd> Sync for Registration<T> {}
 
 impl<T: Lnd> Registration<T> {
@@ -144,6 +144,11 @@ impl<T: Lnd> Registration<T> {
             registered,
             _owns: PhantomData,
         })
+    }
+
+    pub(crate) fn driver(&self) -> &T {
+        // SAFETY: By the invariant the box is valid, and nobody changes it.
+        unsafe { &self.registered.as_ref().driver }
     }
 
     /// # Safety

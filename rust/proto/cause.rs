@@ -59,6 +59,14 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// The true cause, if the NI has an `outage`: that, unless the peer was heard.
+    pub fn during(self, outage: Option<Outage>) -> Self {
+        match self {
+            Self::Requested | Self::Refused(_) | Self::Objected(_) | Self::Violation(_) => self,
+            _ => outage.map_or(self, Self::Outage),
+        }
+    }
+
     /// Whether this is part of normal operation, and so neither logged nor held against the peer.
     pub fn is_routine(&self) -> bool {
         match self {

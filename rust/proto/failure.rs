@@ -101,6 +101,16 @@ impl Failure {
         Self::new(status, Health::RemoteError)
     }
 
+    /// The same blame, for a message that LNet must not send again.
+    pub fn without_resend(self) -> Self {
+        let health = match self.health {
+            Health::LocalDropped | Health::LocalTimeout => Health::LocalError,
+            Health::RemoteDropped => Health::RemoteError,
+            other => other,
+        };
+        Self { health, ..self }
+    }
+
     /// The message's connection was closed.
     ///
     /// Short of a timeout, LNet may send it another way unless the peer may have written its sink.

@@ -6,7 +6,7 @@ use super::Millis;
 use core::fmt;
 
 /// The RDMA core learns of an interface's change, and a device of its address, a little later.
-const SETTLE_TIME: Millis = 1000;
+pub const SETTLE_TIME: Millis = 1000;
 /// How often `dev_failover` looks for a change that no event announced.
 const FAILOVER_TIME: Millis = 10_000;
 
@@ -25,6 +25,8 @@ pub enum Outage {
     LinkDown,
     /// Its device's port is not active.
     PortDown,
+    /// Its address leads to no RDMA device.
+    Unserved,
 }
 
 impl fmt::Display for Outage {
@@ -36,6 +38,7 @@ impl fmt::Display for Outage {
             Self::DeviceFatal => "its RDMA device had a fatal error; check that driver's log",
             Self::LinkDown => "its interface has no link; check `ip link` and the cable",
             Self::PortDown => "its RDMA port is not active; check the subnet manager",
+            Self::Unserved => "no RDMA device has its address; check `rdma link`",
         })
     }
 }
@@ -45,6 +48,8 @@ impl fmt::Display for Outage {
 pub struct DeviceState {
     /// The NI's address leads to another.
     pub superseded: bool,
+    /// It has led to none for longer than the core takes to settle.
+    pub unserved: bool,
     /// It has reported a fatal error, and no active port since.
     pub fatal: bool,
     /// Its port is active.
@@ -62,13 +67,14 @@ impl Outage {
             (_, Some(device)) if device.superseded => Some(Self::DeviceChanged),
             (_, Some(device)) if device.fatal => Some(Self::DeviceFatal),
             (Some(false), _) => Some(Self::LinkDown),
-            (_, Some(device)) => (!device.active).then_some(Self::PortDown),
+            (_, Some(device)) if !device.active => Some(Self::PortDown),
+            (_, Some(device)) => device.unserved.then_some(Self::Unserved),
         }
     }
 }
 
-/// How soon to look again without an event. `unsettled` says that there was one just now, or that
-/// an NI is out of service.
+/// How soon to look again without an event. `unsettled` says that there was one within
+/// [`SETTLE_TIME`], or that an NI is or may soon be out of service.
 pub fn next_look(unsettled: bool, failover: bool) -> Option<Millis> {
     if unsettled {
         Some(SETTLE_TIME)

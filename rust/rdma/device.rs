@@ -49,7 +49,12 @@ impl Device {
         DeviceName(Name(name), self.port)
     }
 
-    /// Whether the port was active at its last event.
+    /// Whether `other` is a port of the same device.
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        self.raw == other.raw
+    }
+
+    /// Whether the port was active at its last event. On Ethernet not every change has one.
     pub(crate) fn is_active(&self) -> bool {
         let mut state = bindings::IB_PORT_DOWN;
         // SAFETY: The device is registered, and `state` is writable. A failure leaves it alone.

@@ -15,7 +15,6 @@ pub(crate) type Show<T> = fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result;
 struct File<T> {
     /// Comes first, so that its address is the file's.
     raw: bindings::helper_debugfs_file,
-    name: &'static CStr,
     data: Arc<T>,
     show: Show<T>,
 }
@@ -44,11 +43,10 @@ impl<T> File<T> {
 ///
 /// # Invariants
 ///
-/// `dentry` is null, or this value's result from `debugfs_create_dir`. The files in it point to
-/// `files`, which never changes.
+/// `dentry` is this value's result from `debugfs_create_dir`. The files in it point to `_files`.
 pub(crate) struct Directory<T> {
     dentry: *mut kernel::bindings::dentry,
-    files: KVec<File<T>>,
+    _files: KVec<File<T>>,
 }
 
 // SAFETY: Any thread may remove the directory, and the files share `T` with others as it is.
@@ -57,48 +55,35 @@ unsafe impl<T: Send + Sync> Send for Directory<T> {}
 unsafe impl<T: Send + Sync> Sync for Directory<T> {}
 
 impl<T: Send + Sync> Directory<T> {
-    /// Prepares a directory of files that show `data`.
-    pub(crate) fn new(data: &Arc<T>, listing: &[(&'static CStr, Show<T>)]) -> Result<Self> {
+    /// Makes a directory of files that show `data`.
+    pub(crate) fn new(name: &CStr, data: &Arc<T>, listing: &[(&CStr, Show<T>)]) -> Result<Self> {
         let mut files = KVec::new();
-        for &(name, show) in listing {
+        for &(_, show) in listing {
             let raw = bindings::helper_debugfs_file {
                 show: Some(File::<T>::show),
             };
             let data = data.clone();
-            files.push(
-                File {
-                    raw,
-                    name,
-                    data,
-                    show,
-                },
-                GFP_KERNEL,
-            )?;
-        }
-        // INVARIANT: There is no directory yet.
-        let dentry = core::ptr::null_mut();
-        Ok(Self { dentry, files })
-    }
-
-    /// Creates the directory, unless that has been done.
-    pub(crate) fn publish(&mut self, name: &CStr) {
-        if !self.dentry.is_null() {
-            return;
+            files.push(File { raw, data, show }, GFP_KERNEL)?;
         }
         // SAFETY: The name is a C string.
-        self.dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_char_ptr()) };
-        for file in &self.files {
-            let (name, file) = (file.name.as_char_ptr(), core::ptr::from_ref(file).cast());
+        let dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_char_ptr()) };
+        for ((name, _), file) in listing.iter().zip(&files) {
+            let file = core::ptr::from_ref(file).cast();
             // SAFETY: debugfs takes its own errors as parents. The file stays where it is until
             // the directory has been removed.
-            unsafe { bindings::helper_debugfs_create_file(name, self.dentry, file) };
+            unsafe { bindings::helper_debugfs_create_file(name.as_char_ptr(), dentry, file) };
         }
+        // INVARIANT: As above.
+        Ok(Self {
+            dentry,
+            _files: files,
+        })
     }
 }
 
 impl<T> Drop for Directory<T> {
     fn drop(&mut self) {
-        // SAFETY: The directory is null or ours. No read runs or starts after this.
+        // SAFETY: The directory is ours. No read runs or starts after this.
         unsafe { bindings::helper_debugfs_remove(self.dentry) };
     }
 }

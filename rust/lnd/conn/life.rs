@@ -175,9 +175,7 @@ impl Life {
 
     fn close(&mut self, from: Phase, cause: Cause) {
         let conn = &self.conn;
-        // Whatever fails on an NI that is out of service fails for that reason.
-        let outage = conn.net.outage().filter(|_| cause != Cause::Requested);
-        let cause = outage.map_or(cause, Cause::Outage);
+        let cause = cause.during(conn.net.outage());
         conn.trace.close(format_args!("{cause}"));
         self.blame = cause.blame();
         let end = Incident {

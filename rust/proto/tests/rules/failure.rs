@@ -118,3 +118,27 @@ fn each_cause_has_its_failure_verdict_and_words() {
         assert!(cause.to_string().contains(words), "{cause}");
     }
 }
+
+#[test]
+fn an_outage_explains_all_but_what_the_peer_said() {
+    let outage = Some(Outage::LinkDown);
+    let refused = Cause::Refused(Refusal::Driver(Reject::bare(Reason::DEPTH)));
+    for cause in [refused, Cause::Requested] {
+        assert_eq!(cause.during(outage), cause);
+    }
+    let silence = Cause::NoAnswer(5000);
+    assert_eq!(silence.during(outage), Cause::Outage(Outage::LinkDown));
+    assert_eq!(silence.during(None), silence);
+}
+
+#[test]
+fn a_message_that_cannot_be_resent_keeps_its_blame() {
+    for (blame, health) in [
+        (Blame::Local, LOCAL_ERROR),
+        (Blame::Timeout, LOCAL_ERROR),
+        (Blame::Remote, REMOTE_ERROR),
+    ] {
+        let failure = Failure::aborted(Progress::Queued, blame);
+        assert_eq!(numbers(failure.without_resend()), (failure.errno, health));
+    }
+}

@@ -9,10 +9,15 @@ fn the_deepest_fault_is_the_one_named() {
     let device = |superseded, fatal, active| {
         Some(DeviceState {
             superseded,
+            unserved: false,
             fatal,
             active,
         })
     };
+    let unserved = device(false, false, true).map(|state| DeviceState {
+        unserved: true,
+        ..state
+    });
     #[rustfmt::skip]
     let table = [
         (None, None, Some(Outage::AddressGone)),
@@ -22,6 +27,8 @@ fn the_deepest_fault_is_the_one_named() {
         (Some(false), device(false, true, false), Some(Outage::DeviceFatal)),
         (Some(false), device(false, false, false), Some(Outage::LinkDown)),
         (Some(true), device(false, false, false), Some(Outage::PortDown)),
+        (Some(false), unserved, Some(Outage::LinkDown)),
+        (Some(true), unserved, Some(Outage::Unserved)),
         (Some(true), device(false, false, true), None),
     ];
     for (carrier, device, outage) in table {
