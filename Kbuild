@@ -2,7 +2,8 @@
 #
 # LUSTRE=DIR	builds the glue to that Lustre tree; without it, minilnet.ko
 #		provides include/lnet_host.h
-# TEST_HOOKS=1	adds the module parameters that only tests use
+# TEST_HOOKS=1	adds the module parameters that only tests use, and with
+#		LUSTRE builds fakegpu.ko
 
 include $(src)/scripts/Makefile.bindgen
 
@@ -17,6 +18,11 @@ ccflags-y := -I$(src)/include
 ifneq ($(LUSTRE),)
 lustre-objects := rust/helpers/lustre.o rust/helpers/lustre_config.o
 ko2iblnd-y += $(lustre-objects)
+
+ifeq ($(TEST_HOOKS),1)
+obj-m += rust/fakegpu/fakegpu.o
+lustre-objects += rust/fakegpu/fakegpu.o
+endif
 
 # Lustre's headers stand in for some of the kernel's, so they must come first.
 $(addprefix $(obj)/,$(lustre-objects)): private NOSTDINC_FLAGS += \

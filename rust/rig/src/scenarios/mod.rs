@@ -10,6 +10,7 @@ mod encoding;
 mod faults;
 mod fragments;
 mod gpu;
+mod gpu_lnet;
 mod interfaces;
 mod lifecycle;
 mod lnetctl;
@@ -170,6 +171,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         pools::SCENARIOS,
         fragments::SCENARIOS,
         gpu::SCENARIOS,
+        gpu_lnet::SCENARIOS,
         simulated::SCENARIOS,
         queues::SCENARIOS,
         rails::SCENARIOS,
