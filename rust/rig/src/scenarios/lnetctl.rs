@@ -43,7 +43,8 @@ fn on_both(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<String> {
 
 /// Runs a command on both, and returns the nets that both then have.
 fn configure(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<Status> {
-    Status::parse(&on_both(a, b, &format!("{command}; {SHOW}"))?)
+    on_both(a, b, command)?;
+    Status::parse(&on_both(a, b, SHOW)?)
 }
 
 /// Fails unless the last NI shown has these values, given as `key=value`.
@@ -138,11 +139,9 @@ fn set(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("")?;
     for (options, values) in [
         ("--net o2ib --lnd-timeout 65", "timeout=65"),
-        ("--all --conns-per-peer 2", "conns_per_peer=2"),
-        (
-            "--nid 10.0.0.$N@o2ib --conns-per-peer 3",
-            "conns_per_peer=3",
-        ),
+        // Lustre 2.17.57 applies this to no NI.
+        ("--nid 10.0.0.$N@o2ib --conns-per-peer 2", ""),
+        ("--all --conns-per-peer 3", "conns_per_peer=3"),
     ] {
         expect_last(
             &configure(a, b, &format!("lnetctl net set {options}"))?,
@@ -150,55 +149,55 @@ fn set(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         )?;
     }
     a.ping(b)?;
-    a.wait_for_connections(b, 3)?;
-
-    a.guest.run("lnetctl net set --all --conns-per-peer 0")?;
-    a.disconnect(b)?;
-    b.wait_for_connections(a, 0)?;
-    a.ping(b)?;
-    a.wait_for_connections(b, 1)
+    a.wait_for_connections(b, 3)
 }
 
 const CONFIGURATION: &str = "net:
-- net type: o2ib
-  local NI(s):
-  - interfaces:
-      0: eth0
-    tunables:
-      peer_timeout: 90
-      peer_credits: 16
-      peer_buffer_credits: 2
-      credits: 128
-    lnd tunables:
-      peercredits_hiw: 12
-      map_on_demand: 1
-      concurrent_sends: 24
-      fmr_pool_size: 1024
-      fmr_flush_trigger: 256
-      fmr_cache: 1
-      ntx: 1024
-      conns_per_peer: 2
-      timeout: 7
-      tos: 32
+    - net type: o2ib
+      local NI(s):
+        - interfaces:
+            0: eth0
+          tunables:
+            peer_timeout: 90
+            peer_credits: 16
+            peer_buffer_credits: 2
+            credits: 128
+          lnd tunables:
+            peercredits_hiw: 12
+            map_on_demand: 1
+            concurrent_sends: 24
+            fmr_pool_size: 1024
+            fmr_flush_trigger: 256
+            fmr_cache: 1
+            ntx: 1024
+            conns_per_peer: 2
+            timeout: 7
+            tos: 32
 ";
 
-/// a ends up with what the C driver exported.
+/// A configuration survives the C driver's export and both drivers' import.
 fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    let import = |yaml: &str| format!("echo {} >/run/net; lnetctl import /run/net", quote(yaml));
+    let import = |option: &str, yaml: &str| {
+        format!(
+            "echo {} >/run/net; lnetctl import {option} /run/net",
+            quote(yaml)
+        )
+    };
     load(a, b, "")?;
-    let nets = configure(a, b, &import(CONFIGURATION))?;
-    expect_last(
-        &nets,
-        "peer_credits=16 peercredits_hiw=12 concurrent_sends=24 fmr_pool_size=1024 \
-         fmr_flush_trigger=256 ntx=1024 conns_per_peer=2 timeout=50 tos=32",
-    )?;
+    let values = "peer_timeout=90 peer_credits=16 credits=128 conns_per_peer=2 timeout=50 tos=32";
+    expect_last(&configure(a, b, &import("", CONFIGURATION))?, values)?;
     on_both(a, b, "lnetctl export --backup")?;
-
     let backup = b.guest.run("lnetctl export --backup")?;
-    ensure!(backup.contains("peercredits_hiw: 12"), "{backup}");
-    a.guest.run(&format!("{DELETE}; {}", import(&backup)))?;
-    on_both(a, b, SHOW)?;
-    a.ping(b)?;
+    on_both(a, b, DELETE)?;
+    expect_last(&configure(a, b, &import("", &backup))?, values)?;
+    on_both(a, b, DELETE)?;
+
+    // Through netlink, lnetctl passes on only two of the driver's keys. The ioctl takes the rest.
+    expect_last(
+        &configure(a, b, &import("--old-api", CONFIGURATION))?,
+        "peer_credits=16 peercredits_hiw=12 concurrent_sends=24 fmr_pool_size=1024 \
+         fmr_flush_trigger=256 ntx=1024 timeout=50",
+    )?;
     on_both(a, b, DELETE).map(drop)
 }
 

@@ -216,6 +216,10 @@ fn of_the_path(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("service=1987")?;
     a.guest.record(|| {
         a.ping(b)?;
+        for node in [a, b] {
+            let listed = node.host.path_mtus(node.guest)?;
+            ensure!(listed == ["1024"], "{} lists {listed:?}", node.guest.name);
+        }
         a.verify(b)
     })?;
     let seen = a.guest.recorded_transport()?;
@@ -223,10 +227,6 @@ fn of_the_path(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         seen.services == [1987].into() && seen.tos == [104].into() && seen.mtus == [1024].into(),
         "{seen:?}"
     );
-    for node in [a, b] {
-        let listed = node.host.path_mtus(node.guest)?;
-        ensure!(listed == ["1024"], "{} lists {listed:?}", node.guest.name);
-    }
 
     a.host.stop_traffic()?;
     a.down()?;
