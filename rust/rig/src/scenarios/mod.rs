@@ -14,6 +14,7 @@ mod gpu_lnet;
 mod interfaces;
 mod lifecycle;
 mod lnetctl;
+mod log_peer;
 mod page_size;
 mod parameters;
 mod partitions;
@@ -173,6 +174,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         gpu::SCENARIOS,
         gpu_lnet::SCENARIOS,
         simulated::SCENARIOS,
+        log_peer::SCENARIOS,
         queues::SCENARIOS,
         rails::SCENARIOS,
         routers::SCENARIOS,
