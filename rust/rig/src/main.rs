@@ -5,6 +5,7 @@
 mod bed;
 mod capture;
 mod demo;
+mod filesystem;
 mod guest;
 mod host;
 mod node;

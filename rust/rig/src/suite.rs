@@ -3,6 +3,7 @@
 //! Chooses scenarios, shares them among pairs of guests, and counts the results.
 
 use crate::bed::{self, Bed};
+use crate::filesystem;
 use crate::guest::Spec;
 use crate::node::Setup;
 use crate::pairing::{Lnet, Pairing};
@@ -24,8 +25,12 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     pub fn reason_to_skip(&self) -> Option<&'static str> {
-        (self.setup.pairing.lnet == Lnet::Real && self.setup.lustre.is_none())
-            .then_some("needs Lustre's LNet, and LUSTRE is not set")
+        match self.setup.lustre {
+            None => (self.setup.pairing.lnet == Lnet::Real)
+                .then_some("needs Lustre's LNet, and LUSTRE is not set"),
+            Some(tree) => (self.scenario.file_system && !filesystem::has_server(tree))
+                .then_some("needs a file system, and LUSTRE has no server modules"),
+        }
     }
 }
 

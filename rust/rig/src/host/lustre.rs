@@ -111,6 +111,10 @@ fn listed(guest: &Guest, list: &str) -> Result<Vec<String>> {
 }
 
 impl Host for Lustre<'_> {
+    fn lustre_tree(&self) -> Option<&Path> {
+        Some(self.tree)
+    }
+
     /// LNet and its selftest take seconds to load, so they stay from one scenario to the next.
     /// Deleting a net drops its peers, and ending a session its error counts.
     fn load(&self, guest: &Guest) -> Result<()> {

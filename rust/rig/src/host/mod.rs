@@ -14,6 +14,7 @@ use anyhow::Result;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::path::Path;
 
 pub const MIB: u32 = 1 << 20;
 
@@ -107,6 +108,10 @@ pub type Counters = BTreeMap<String, u64>;
 
 /// An LNet, on both guests. Methods without a net number mean net 0.
 pub trait Host {
+    fn lustre_tree(&self) -> Option<&Path> {
+        None
+    }
+
     fn load(&self, guest: &Guest) -> Result<()>;
     /// Ends a scenario once the driver is gone, and fails if the host has seen it misbehave.
     fn finish(&self, guest: &Guest) -> Result<()>;

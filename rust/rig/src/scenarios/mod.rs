@@ -8,6 +8,7 @@ mod credits;
 mod diagnostics;
 mod encoding;
 mod faults;
+mod files;
 mod fragments;
 mod gpu;
 mod gpu_lnet;
@@ -61,6 +62,8 @@ pub struct Scenario {
     pub body: Body,
     /// It needs the Rust driver's test hooks.
     pub hooks: bool,
+    /// It needs Lustre's server modules.
+    pub file_system: bool,
     pub topology: Topology,
     pub router: Option<Driver>,
     scope: Scope,
@@ -73,6 +76,7 @@ impl Scenario {
             name,
             body,
             hooks: false,
+            file_system: false,
             topology: Topology::OneRail,
             router: None,
             scope,
@@ -83,6 +87,13 @@ impl Scenario {
     const fn with_hooks(self) -> Self {
         Self {
             hooks: true,
+            ..self
+        }
+    }
+
+    const fn with_file_system(self) -> Self {
+        Self {
+            file_system: true,
             ..self
         }
     }
@@ -176,6 +187,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         simulated::SCENARIOS,
         log_peer::SCENARIOS,
         queues::SCENARIOS,
+        files::SCENARIOS,
         rails::SCENARIOS,
         routers::SCENARIOS,
         partitions::SCENARIOS,

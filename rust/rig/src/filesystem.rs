@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A Lustre file system in one guest's memory, mounted on the other.
+
+use crate::guest::{host_file, run_together, Guest};
+use crate::node::Node;
+use anyhow::{ensure, Context, Result};
+use std::path::Path;
+
+/// Each module comes after those that it uses. A server needs these too.
+const CLIENT: [&str; 10] = [
+    "obdclass/obdclass",
+    "ptlrpc/ptlrpc",
+    "fld/fld",
+    "fid/fid",
+    "mgc/mgc",
+    "lmv/lmv",
+    "osc/osc",
+    "lov/lov",
+    "mdc/mdc",
+    "llite/lustre",
+];
+const SERVER: [&str; 9] = [
+    "lfsck/lfsck",
+    "quota/lquota",
+    "osd-wbcfs/osd_wbcfs",
+    "mgs/mgs",
+    "mdd/mdd",
+    "mdt/mdt",
+    "lod/lod",
+    "ofd/ofd",
+    "osp/osp",
+];
+
+const TARGETS: [&str; 2] = ["MDT", "OST"];
+const MOUNT: &str = "/run/lustre";
+/// Local files on the client, to which everything is done that is done to those in [`MOUNT`].
+const MODEL: &str = "/run/model";
+/// Random bytes on the client, for writers to copy from.
+pub const SOURCE: &str = "/run/source";
+const SOURCE_MIB: u32 = 8;
+
+pub fn has_server(tree: &Path) -> bool {
+    let built = |module| tree.join(format!("lustre/{module}.ko")).exists();
+    SERVER.into_iter().all(built)
+}
+
+pub struct FileSystem<'a> {
+    client: &'a Guest,
+    server: &'a Guest,
+}
+
+impl<'a> FileSystem<'a> {
+    /// Both nodes must have their nets up.
+    pub fn mount(client: &Node<'a>, server: &Node<'a>) -> Result<Self> {
+        let tree = client.host.lustre_tree().context("this needs Lustre")?;
+        let tree = host_file(&tree.join("lustre"));
+        let this = Self {
+            client: client.guest,
+            server: server.guest,
+        };
+        this.for_each_module(false, |module| format!("insmod {tree}/{module}.ko"))?;
+
+        let (mount, nid) = (format!("{tree}/utils/.libs/mount.lustre"), server.nid());
+        for kind in TARGETS {
+            this.server.run(&format!(
+                "mkdir /run/{kind}
+                LUSTRE={tree} OSD_WBC_TGT_TYPE={kind} OSD_WBC_FSNAME=rig OSD_WBC_INDEX=0 \
+                OSD_WBC_MGS_NID={nid} OSD_WBC_PRIMARY_MDT=1 {mount} -n lustre-wbcfs /run/{kind}"
+            ))?;
+        }
+        this.server
+            .run("lctl set_param 'mdt.*.identity_upcall=NONE'")?;
+        // A client that comes sooner is refused, and takes 25 seconds to try again.
+        this.server.wait_until("the MDT had reached the OST", || {
+            let state = this.server.try_run("lctl get_param 'osp.*.import'")?;
+            Ok(state.text.contains("state: FULL"))
+        })?;
+        // With its own checksums, Lustre would send corrupted data again and so hide it.
+        this.client.run(&format!(
+            "mkdir {MOUNT} {MODEL}
+            {mount} -n {nid}:/rig {MOUNT}
+            lctl set_param 'osc.*.checksums=0' 'llite.*.hybrid_io=0'
+            dd if=/dev/urandom of={SOURCE} bs=1M count={SOURCE_MIB}"
+        ))?;
+        Ok(this)
+    }
+
+    /// Leaves the guests as [`FileSystem::mount`] found them.
+    pub fn unmount(self) -> Result<()> {
+        self.client
+            .run(&format!("umount {MOUNT}; rm -r {MOUNT} {MODEL} {SOURCE}"))?;
+        run_together(TARGETS.map(|kind| {
+            (
+                self.server,
+                format!("umount -f /run/{kind}; rmdir /run/{kind}"),
+            )
+        }))?;
+        for guest in [self.client, self.server] {
+            guest.wait_until("Lustre's devices were gone", || {
+                Ok(guest.try_run("lctl device_list")?.text.trim().is_empty())
+            })?;
+        }
+        self.for_each_module(true, |module| format!("rmmod $(basename {module})"))
+    }
+
+    fn for_each_module(&self, reverse: bool, command: impl Fn(&str) -> String) -> Result<()> {
+        let sides = [(self.client, &[][..]), (self.server, &SERVER[..])];
+        run_together(sides.map(|(guest, own)| {
+            let mut steps: Vec<_> = CLIENT.iter().chain(own).map(|name| command(name)).collect();
+            if reverse {
+                steps.reverse();
+            }
+            (guest, steps.join("; "))
+        }))
+    }
+
+    /// Runs the shell command `writer` in the file system and in its model.
+    pub fn write(&self, writer: &str) -> Result<()> {
+        self.write_during(writer, || Ok(()))
+    }
+
+    /// Like [`FileSystem::write`], and calls `action` meanwhile.
+    pub fn write_during(&self, writer: &str, action: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.client.run(&format!("cd {MODEL}; {writer}"))?;
+        let job = self.client.spawn(&format!("cd {MOUNT}; {writer}; sync"))?;
+        action()?;
+        job.finish().map(drop)
+    }
+
+    /// Fails unless the shell command `reader` gets from the server what it gets from the model.
+    pub fn verify(&self, reader: &str) -> Result<()> {
+        let read = |directory| {
+            self.client.run(&format!(
+                "cd {directory}; {reader} >/run/read; wc -c </run/read; md5sum </run/read; rm /run/read"
+            ))
+        };
+        let expected = read(MODEL)?;
+        let bytes: u64 = expected.lines().next().unwrap_or_default().parse()?;
+
+        // A client can cache only what it holds a lock on.
+        self.client
+            .run("lctl set_param 'ldlm.namespaces.*.lru_size=clear'")?;
+        let before = self.received()?;
+        let found = read(MOUNT)?;
+        let received = self.received()? - before;
+        ensure!(
+            found == expected,
+            "`{reader}` gave the length and checksum {found:?}, not {expected:?}"
+        );
+        ensure!(
+            (1..=received).contains(&bytes),
+            "`{reader}` gave {bytes} bytes, while {received} crossed the wire"
+        );
+        Ok(())
+    }
+
+    fn received(&self) -> Result<u64> {
+        let counts = self
+            .client
+            .run("cat /sys/class/net/eth*/statistics/rx_bytes")?;
+        counts.lines().map(|line| Ok(line.parse::<u64>()?)).sum()
+    }
+
+    pub fn set_pages_per_rpc(&self, pages: u32) -> Result<()> {
+        self.client
+            .run(&format!("lctl set_param 'osc.*.max_pages_per_rpc={pages}'"))
+            .map(drop)
+    }
+
+    pub fn writes_in_flight(&self) -> Result<u64> {
+        self.rpc_stat("write RPCs in flight:", 0)
+    }
+
+    /// How many RPCs have read, and how many have written, from 257 to 512 pages.
+    pub fn rpcs_over_256_pages(&self) -> Result<[u64; 2]> {
+        Ok([self.rpc_stat("512:", 0)?, self.rpc_stat("512:", 4)?])
+    }
+
+    /// A column of the first row with this title in the client's RPC statistics.
+    fn rpc_stat(&self, title: &str, column: usize) -> Result<u64> {
+        let stats = self.client.run("lctl get_param -n 'osc.*.rpc_stats'")?;
+        let row = stats.lines().find_map(|line| line.strip_prefix(title));
+        row.and_then(|row| row.split_whitespace().nth(column)?.parse().ok())
+            .with_context(|| format!("no row {title:?} in {stats}"))
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Files in a Lustre file system that b serves and a mounts.
+
+use super::{connect, Scenario, Scope};
+use crate::filesystem::{FileSystem, SOURCE};
+use crate::host::{Counters, MIB};
+use crate::node::Node;
+use crate::pairing::Pairing;
+use anyhow::{ensure, Context, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("file-system", Scope::Lustre, file_system)
+        .with_file_system()
+        .rxe_only(),
+    Scenario::new(
+        "file-system-loses-rail",
+        Scope::Only(&[Pairing::RUST_RUST]),
+        loses_rail,
+    )
+    .with_file_system()
+    .with_two_rails(),
+];
+
+/// BusyBox's `dd` does not align its buffer.
+const DD: &str = "/bin/dd status=none";
+
+/// A healthy server drops the ACKs of replies that it no longer waits for, so drops do not count.
+fn failures(node: &Node<'_>) -> Result<Counters> {
+    let mut errors = node.host.errors(node.guest)?;
+    errors.remove("drop_count");
+    Ok(errors)
+}
+
+/// One mount serves all the workloads, as it takes longer than they do.
+fn file_system(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let files = FileSystem::mount(a, b)?;
+    let before = [failures(a)?, failures(b)?];
+    unaligned_direct(a, &files).context("direct I/O")?;
+    buffered(&files).context("buffered I/O")?;
+    small_files(&files).context("small files")?;
+    let after = [failures(a)?, failures(b)?];
+    ensure!(after == before, "errors went from {before:?} to {after:?}");
+
+    interrupted_write(a, b, &files, || a.disconnect(b)).context("disconnect")?;
+    files.unmount()
+}
+
+fn loses_rail(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for node in [a, b] {
+        node.up(&format!("timeout={}", node.guest.seconds(10)))?;
+        node.net_add_on(1, "eth1")?;
+    }
+    let files = FileSystem::mount(a, b)?;
+    interrupted_write(a, b, &files, || a.guest.set_link(0, false))?;
+    files.unmount()?;
+    a.guest.set_link(0, true)
+}
+
+fn unaligned_direct(a: &Node<'_>, files: &FileSystem<'_>) -> Result<()> {
+    // The in-memory back end does not clear a hole in a new file's first page.
+    files.write(&format!("tail -c 4096 {SOURCE} >direct"))?;
+    let extents = [(1000, MIB), (4095, 2), (MIB + 3, 70_001)];
+    let seen = a.guest.record(|| {
+        extents.into_iter().try_for_each(|(offset, size)| {
+            let dd = format!("{DD} bs={size} count=1");
+            files.write(&format!(
+                "{dd} if={SOURCE} of=direct oflag=direct,seek_bytes seek={offset} conv=notrunc"
+            ))?;
+            files.verify(&format!(
+                "{dd} if=direct iflag=direct,skip_bytes skip={offset}"
+            ))
+        })
+    })?;
+
+    let rpcs = files.rpcs_over_256_pages()?;
+    ensure!(
+        rpcs == [1, 1],
+        "{rpcs:?} reads and writes spanned 257 pages"
+    );
+    let sinks = seen.iter().filter_map(|message| message.sink());
+    let unaligned = sinks.filter(|(_, address)| address % 4096 == 1000).count();
+    ensure!(unaligned >= 2, "{unaligned} sinks began at byte 1000");
+    files.verify("cat direct")
+}
+
+fn buffered(files: &FileSystem<'_>) -> Result<()> {
+    files.write(&format!("{DD} if={SOURCE} of=buffered bs=100003 count=45"))?;
+    files.verify("cat buffered")
+}
+
+/// Lustre carries data this short inside its requests and replies.
+fn small_files(files: &FileSystem<'_>) -> Result<()> {
+    for size in [700, 9001] {
+        files.write(&format!(
+            "head -c {} {SOURCE} | split -b {size} - small{size}",
+            50 * size
+        ))?;
+    }
+    files.verify("cat small*")
+}
+
+/// Causes a fault while a write is crossing `eth0`, which is slowed for the purpose.
+fn interrupted_write(
+    a: &Node<'_>,
+    b: &Node<'_>,
+    files: &FileSystem<'_>,
+    fault: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    // Several RPCs, so that every rail has some.
+    files.set_pages_per_rpc(256)?;
+    let errors = failures(b)?;
+    a.guest.impair("rate 8mbit")?;
+    files.write_during(
+        &format!("{DD} if={SOURCE} of=long bs=1M conv=fsync"),
+        || {
+            a.guest.wait_for_traffic()?;
+            fault()?;
+            ensure!(files.writes_in_flight()? > 0, "the write was already over");
+            a.guest.repair()
+        },
+    )?;
+    ensure!(
+        failures(b)? != errors,
+        "the fault cost the server no message"
+    );
+    files.verify("cat long")
+}
