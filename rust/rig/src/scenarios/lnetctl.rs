@@ -192,10 +192,11 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_last(&configure(a, b, &import("", &backup))?, values)?;
     on_both(a, b, DELETE)?;
 
-    // Through netlink, lnetctl passes on only two of the driver's keys. The ioctl takes the rest.
+    // Through netlink, lnetctl passes on only two of the driver's keys. Through the ioctl it
+    // passes on all but the return mark.
     expect_last(
         &configure(a, b, &import("--old-api", CONFIGURATION))?,
-        "peer_credits=16 peercredits_hiw=12 concurrent_sends=24 fmr_pool_size=1024 \
+        "peer_credits=16 peercredits_hiw=8 concurrent_sends=24 fmr_pool_size=1024 \
          fmr_flush_trigger=256 ntx=1024 timeout=50",
     )?;
     on_both(a, b, DELETE).map(drop)
