@@ -5,6 +5,7 @@
 use super::{rust_first, Scenario, Scope};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
+use crate::status::Status;
 use crate::wire::Message;
 use anyhow::{ensure, Result};
 
@@ -51,10 +52,13 @@ fn connect_at_depth(from: &Node<'_>, to: &Node<'_>, depth: u16) -> Result<()> {
     from.exchange(to, load.as_flattened())
 }
 
-fn expect_lowered(node: &Node<'_>, from: u16, to: u16) -> Result<()> {
-    node.expect_log("queue depth for", 1)?;
-    node.expect_log(&format!("lowered from {from} to {to}: "), 1)?;
-    node.expect_log("0 port 1 refused a larger queue pair (error -12)", 1)
+/// `lst` also has a node connect to itself, which is another peer with a line of its own.
+fn expect_lowered(node: &Node<'_>, peer: &Node<'_>, from: u16, to: u16) -> Result<()> {
+    let start = format!("queue depth for {} lowered", peer.nid());
+    let device = Status::devices(node)?.values("device").concat();
+    let why = format!("{device} refused a larger queue pair (error -12)");
+    node.expect_log(&start, 1)?;
+    node.expect_log(&format!("{start} from {from} to {to}: {why}"), 1)
 }
 
 fn one_side(a: &Node<'_>, b: &Node<'_>, connecting: bool) -> Result<()> {
@@ -66,15 +70,15 @@ fn one_side(a: &Node<'_>, b: &Node<'_>, connecting: bool) -> Result<()> {
     } else {
         connect_at_depth(peer, limited, 16)?;
     }
-    expect_lowered(limited, 32, 16)
+    expect_lowered(limited, peer, 32, 16)
 }
 
 fn both_sides(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     up_with_room(a, room_for(16))?;
     up_with_room(b, room_for(3))?;
     connect_at_depth(a, b, 3)?;
-    expect_lowered(a, 32, 16)?;
-    expect_lowered(b, 16, 3)
+    expect_lowered(a, b, 32, 16)?;
+    expect_lowered(b, a, 16, 3)
 }
 
 fn nothing_fits(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
