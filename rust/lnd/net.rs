@@ -23,7 +23,7 @@ use crate::{
         wire::Party,
     },
     rdma::{cm::Request, Domain, StaleKeys, Transport},
-    support::{clock, ring::filled, trace},
+    support::{clock, netdev, ring::filled, trace},
 };
 use kernel::{
     prelude::*,
@@ -108,6 +108,11 @@ impl Net {
 
     pub(super) fn outage(&self) -> Option<Outage> {
         self.service.lock().outage
+    }
+
+    /// Whether the interface with its address has a link, if there is one.
+    pub(super) fn has_link(&self) -> Option<bool> {
+        netdev::by_address(self.ni.namespace(), self.nid().address()).map(|state| state.carrier)
     }
 
     /// Its partitions, with their numbers.

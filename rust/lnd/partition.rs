@@ -154,6 +154,12 @@ impl Partition {
         peers.for_each(|peer| peer.depth = None);
     }
 
+    /// Whether `pools` are those of its present device.
+    pub(super) fn has(&self, pools: &Arc<KeptPools>) -> bool {
+        let state = self.state.lock();
+        (state.pools.as_ref()).is_some_and(|own| Arc::ptr_eq(own, pools))
+    }
+
     /// Closes every connection. The messages that wait for one fail when the last attempt has left.
     pub(super) fn dismiss_all(&self, cause: Cause) {
         self.state.lock().dismiss_all(cause);

@@ -13,10 +13,11 @@ use crate::{
         handshake::{self, Dial, Request},
         history::{Incident, Stage},
         nid::Nid,
+        outage::SETTLE_TIME,
         phase::{Action, Event, Phase},
         Millis,
     },
-    rdma::{cm, Hardware},
+    rdma::{cm, Hardware, Transport},
     support::{
         clock,
         disposal::Disposal,
@@ -64,6 +65,11 @@ pub(super) struct Life {
     blame: Blame,
     /// How long after opening a NOOP is owed, until it has been asked for.
     nudge: Option<Millis>,
+    /// It closed on RoCE without its link or address, so the disconnect waits. The peer would not
+    /// get it, and rxe's connection manager goes deaf for good if IP refuses one of its packets.
+    cut_off: bool,
+    /// What has been released and not yet disposed of.
+    hardware: Option<Hardware>,
     disposal: Option<Disposal<Debris>>,
     // Dropped last, because that may let the NI's shutdown return.
     pub(super) conn: Arc<Conn>,
@@ -101,6 +107,8 @@ impl Unborn {
             deadline: now.saturating_add(pause),
             blame: Blame::Nobody,
             nudge: pools.is_iwarp().then_some(nudge),
+            cut_off: false,
+            hardware: None,
             disposal: Some(Disposal::new(&partition.janitor)?),
             conn,
         };
@@ -165,6 +173,7 @@ impl Life {
             Phase::Addressing | Phase::Routing => handshake::RESOLVE_TIME.saturating_mul(2),
             Phase::Connecting | Phase::Accepting => handshake::answer_time(config::timeout()),
             Phase::Draining => DRAIN_TIME,
+            Phase::Closed if self.cut_off => SETTLE_TIME,
             Phase::Pausing | Phase::Requested | Phase::Open | Phase::Closed => 0,
         };
         self.conn.trace.phase(format_args!("{phase:?}"));
@@ -208,11 +217,13 @@ impl Life {
 
         // This comes last because on iWARP it waits for a handshake that is under way.
         if let Some(channel) = &mut conn.state.lock().channel {
-            channel.qp.stop();
+            let roce = self.pools.domain.capabilities().transport == Transport::Roce;
+            self.cut_off = roce && conn.net.has_link() != Some(true);
+            channel.qp.stop(!self.cut_off);
         }
     }
 
-    /// Ends every message that is left, and frees the queue pair.
+    /// Ends every message that is left, and takes the queue pair apart.
     fn release(&mut self) {
         let conn = &self.conn;
         if let Some(link) = &mut conn.state.lock().link {
@@ -236,9 +247,24 @@ impl Life {
 
         let failure = Failure::aborted(Progress::Queued, self.blame);
         finish::all_unsent(&conn.net, unsent.unwrap_or_default(), failure);
-        if let Some(disposal) = self.disposal.take() {
-            disposal.dispose((hardware, self.id.take(), conn.clone()));
+        self.hardware = hardware;
+    }
+
+    /// Ends the task, unless destroying the CM id would send a disconnect that still cannot leave.
+    ///
+    /// A removed address loses its GID a little later, and the connection manager then sends nothing.
+    fn retire(&mut self, now: Millis) -> Flow {
+        if self.cut_off && now < self.deadline {
+            return Flow::Until(self.deadline);
         }
+        let conn = &self.conn;
+        if self.cut_off && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
+            return Flow::Until(now.saturating_add(SETTLE_TIME));
+        }
+        if let Some(disposal) = self.disposal.take() {
+            disposal.dispose((self.hardware.take(), self.id.take(), conn.clone()));
+        }
+        Flow::Done
     }
 
     /// Closes an open connection on which something has waited too long, or keeps it alive.
@@ -327,7 +353,7 @@ impl Actor for Life {
             }
         }
         match self.phase {
-            Phase::Closed => Flow::Done,
+            Phase::Closed => self.retire(now),
             _ if busy => Flow::Again,
             Phase::Open => Flow::Until(
                 self.flush_deadline()

@@ -329,14 +329,17 @@ impl<P, T> QueuePair<P, T> {
         }
     }
 
-    /// Disconnects, and has the device give back everything that is posted.
-    pub(crate) fn stop(&mut self) {
+    /// Has the device give back everything that is posted. Without `disconnect`, the peer is told
+    /// only when the id is destroyed.
+    pub(crate) fn stop(&mut self, disconnect: bool) {
         self.halted.get_or_insert(EPIPE);
         // If a graceful close interrupts one of siw's requests, those behind it are never flushed.
         if self.domain.capabilities().transport == Transport::Iwarp && !self.sends.is_idle() {
             self.enter_error_state();
         }
-        self.hardware.id.disconnect();
+        if disconnect {
+            self.hardware.id.disconnect();
+        }
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
         self.enter_error_state();
