@@ -138,8 +138,10 @@ impl Worker<'_> {
             .setup
             .pairing
             .specs(self.machines, case.scenario.topology)?;
-        self.guests
-            .take_if(|guests| guests.ends.iter().map(|guest| &guest.spec).ne(&specs));
+        // LNet remembers remote peers, and how low a router's pools have been, past a net's deletion.
+        self.guests.take_if(|bed| {
+            bed.router.is_some() || bed.ends.iter().map(|guest| &guest.spec).ne(&specs)
+        });
         let guests = match &mut self.guests {
             Some(guests) => guests,
             none => none.insert(bed::boot(&specs, logs)?),

@@ -44,6 +44,11 @@ impl Guest {
             self.insmod(&self.spec.kernel.join(module), "")?;
         }
         self.run("ip link set lo up")?;
+        self.configure_cards()
+    }
+
+    /// Gives each card, which must be bare, its address and RDMA device.
+    pub fn configure_cards(&self) -> Result<()> {
         for (index, Card { address, .. }) in self.cards.iter().enumerate() {
             self.run(&format!(
                 "ip link set eth{index} mtu 9000 up; ip address add {address}/24 dev eth{index}"
@@ -68,6 +73,11 @@ impl Guest {
             "rdma link add {device} type {kind} netdev {interface}"
         ))
         .map(drop)
+    }
+
+    pub fn remove_device(&self, index: usize) -> Result<()> {
+        self.run(&format!("rdma link del {}", self.device(index)))
+            .map(drop)
     }
 
     /// Pulls a card's cable, or plugs it in again. The far end keeps its carrier, as behind a switch.

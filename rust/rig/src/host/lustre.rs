@@ -3,7 +3,7 @@
 //! Lustre's LNet as the host, through `lnetctl` and `lctl` in a built tree.
 
 use super::lst::Selftest;
-use super::{counter, parse_counters, Counters, Flow, Host, Nid};
+use super::{counter, parse_counters, Counters, Flow, Host, Nid, HEALTH};
 use crate::guest::{host_file, Guest, Topology};
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
@@ -90,7 +90,7 @@ fn topology_parameters(guest: &Guest) -> &'static str {
         (Topology::Partitions, _) => r#"'cpu_pattern="0[0,2] 1[1,3]"'"#,
         // So few that any concurrent traffic has to wait for them.
         (Topology::Routed, 'c') => {
-            "forwarding=enabled tiny_router_buffers=1 small_router_buffers=1 large_router_buffers=1"
+            "tiny_router_buffers=1 small_router_buffers=1 large_router_buffers=1"
         }
         _ => "",
     }
@@ -250,11 +250,17 @@ impl Host for Lustre<'_> {
         Ok(stats)
     }
 
-    fn timeouts(&self, guest: &Guest) -> Result<u64> {
+    fn failures(&self, guest: &Guest) -> Result<[u64; HEALTH.len()]> {
         let stats = stats(guest)?;
-        ["local", "remote", "network"]
-            .iter()
-            .map(|side| counter(&stats, &format!("{side}_timeout_count")))
-            .sum()
+        let mut failures = [0; HEALTH.len()];
+        for (count, status) in failures.iter_mut().zip(HEALTH) {
+            *count = counter(&stats, &format!("{status}_count"))?;
+        }
+        Ok(failures)
+    }
+
+    fn is_fatal(&self, guest: &Guest, net: u32) -> Result<bool> {
+        let ni = guest.run(&format!("lnetctl net show --net o2ib{net} -v 3"))?;
+        Ok(counter(&parse_counters(&ni), "fatal_error")? != 0)
     }
 }

@@ -2,7 +2,7 @@
 
 //! minilnet as the host, through its files in debugfs.
 
-use super::{counter, parse_counters, Counters, Flow, Host, Nid, Op};
+use super::{counter, parse_counters, Counters, Flow, Host, Nid, Op, HEALTH};
 use crate::guest::{run_together, Guest, Job};
 use anyhow::{ensure, Context, Result};
 use std::cell::RefCell;
@@ -206,12 +206,21 @@ impl Host for Minilnet<'_> {
         .collect()
     }
 
-    fn timeouts(&self, guest: &Guest) -> Result<u64> {
+    fn failures(&self, guest: &Guest) -> Result<[u64; HEALTH.len()]> {
         let stats = stats(guest)?;
-        let local_remote_network = ["health_6", "health_9", "health_10"];
-        Ok(local_remote_network
-            .iter()
-            .filter_map(|key| stats.get(*key))
-            .sum())
+        let count = |index: usize| stats.get(&format!("health_{}", index + 1)).copied();
+        Ok(std::array::from_fn(|index| count(index).unwrap_or(0)))
+    }
+
+    fn is_fatal(&self, guest: &Guest, net: u32) -> Result<bool> {
+        let suffix = Nid {
+            net,
+            ..Nid::of(guest)
+        }
+        .net_name();
+        let nids = listed(guest, "ni", "nid")?.into_iter();
+        let mut nis = nids.zip(listed(guest, "ni", "fatal")?);
+        let ni = nis.find(|(nid, _)| nid.ends_with(&suffix));
+        Ok(ni.context("no such NI")?.1 != "0")
     }
 }

@@ -18,6 +18,20 @@ use std::path::Path;
 
 pub const MIB: u32 = 1 << 20;
 
+/// LNet's health statuses, from number 1.
+pub const HEALTH: [&str; 10] = [
+    "local_interrupt",
+    "local_dropped",
+    "local_aborted",
+    "local_no_route",
+    "local_error",
+    "local_timeout",
+    "remote_error",
+    "remote_dropped",
+    "remote_timeout",
+    "network_timeout",
+];
+
 #[derive(Clone, Copy)]
 pub struct Nid {
     pub address: Ipv4Addr,
@@ -32,14 +46,18 @@ impl Nid {
             net: 0,
         }
     }
+
+    pub fn net_name(self) -> String {
+        match self.net {
+            0 => "o2ib".to_owned(),
+            net => format!("o2ib{net}"),
+        }
+    }
 }
 
 impl fmt::Display for Nid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.net {
-            0 => write!(f, "{}@o2ib", self.address),
-            net => write!(f, "{}@o2ib{net}", self.address),
-        }
+        write!(f, "{}@{}", self.address, self.net_name())
     }
 }
 
@@ -159,8 +177,16 @@ pub trait Host {
 
     /// Every counter that only a failure moves.
     fn errors(&self, guest: &Guest) -> Result<Counters>;
+    /// The messages that have failed, by the health statuses of [`HEALTH`].
+    fn failures(&self, guest: &Guest) -> Result<[u64; HEALTH.len()]>;
+    /// Whether the driver has taken an NI out of service.
+    fn is_fatal(&self, guest: &Guest, net: u32) -> Result<bool>;
     /// Messages that the driver ended with one of the health statuses for a timeout.
-    fn timeouts(&self, guest: &Guest) -> Result<u64>;
+    fn timeouts(&self, guest: &Guest) -> Result<u64> {
+        let failures = HEALTH.iter().zip(self.failures(guest)?);
+        let timeouts = failures.filter(|(status, _)| status.ends_with("timeout"));
+        Ok(timeouts.map(|(_, count)| count).sum())
+    }
 }
 
 /// Collects the lines of the form `key: number`.

@@ -29,7 +29,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("net-del-under-load", Scope::All, net_del_under_load),
 ];
 
-fn short_timeout(node: &Node<'_>) -> String {
+pub(super) fn short_timeout(node: &Node<'_>) -> String {
     format!("timeout={}", node.guest.seconds(3))
 }
 

@@ -7,15 +7,18 @@ mod connect;
 mod credits;
 mod diagnostics;
 mod encoding;
+mod failover;
 mod faults;
 mod files;
 mod fragments;
 mod gpu;
 mod gpu_lnet;
+mod health;
 mod interfaces;
 mod lifecycle;
 mod lnetctl;
 mod log_peer;
+mod outages;
 mod page_size;
 mod parameters;
 mod partitions;
@@ -56,6 +59,9 @@ const ONCE: Scope = Scope::Only(&[Pairing::MINILNET]);
 const AGAINST_C: Scope = Scope::Only(&[Pairing::RUST_C]);
 /// Both of those.
 const BESIDE_C: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_C]);
+/// The Rust driver on both nodes and on rxe: under each LNet, or under one of them.
+const EACH_LNET: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST]);
+const REAL_LNET: Scope = Scope::Only(&[Pairing::RUST_RUST]);
 
 pub struct Scenario {
     pub name: &'static str,
@@ -188,6 +194,9 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         log_peer::SCENARIOS,
         queues::SCENARIOS,
         files::SCENARIOS,
+        health::SCENARIOS,
+        outages::SCENARIOS,
+        failover::SCENARIOS,
         rails::SCENARIOS,
         routers::SCENARIOS,
         partitions::SCENARIOS,

@@ -2,29 +2,100 @@
 
 //! Pools, workers and completion vectors on a node with 4 CPUs in 2 partitions.
 
-use super::{Scenario, Scope};
+use super::{Scenario, EACH_LNET};
+use crate::host::{Op, Transfer};
 use crate::node::Node;
-use crate::pairing::Pairing;
 use crate::status::Status;
-use anyhow::{ensure, Result};
-
-const EACH_LNET: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST]);
+use anyhow::{ensure, Context, Result};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const SCENARIOS: &[Scenario] =
     &[Scenario::new("partitions", EACH_LNET, partitions).with_partitions()];
 
-fn expect_pools(node: &Node<'_>, cpts: &[&str]) -> Result<()> {
-    let pools = Status::pools(node)?;
-    ensure!(pools.values("cpt") == cpts, "not in {cpts:?}: {pools:?}");
-    Ok(())
-}
+const TRACING: &str = "/sys/kernel/debug/tracing";
 
+/// Both LNets put a's own NID and b's in different partitions.
 fn partitions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("")?;
-    a.up("")?;
-    expect_pools(a, &["0", "1"])?;
+    a.up("conns_per_peer=2")?;
+    expect_placement(a, b, &[(0, &[0, 2]), (1, &[1, 3])]).context("on both partitions")?;
+
     a.net_del(0)?;
+    b.wait_for_connections(a, 0)?;
     a.net_add_in(1)?;
-    expect_pools(a, &["1"])?;
-    a.verify(b)
+    expect_placement(a, b, &[(1, &[1, 3])]).context("on partition 1")?;
+
+    a.down()?;
+    b.wait_for_connections(a, 0)?;
+    a.up("conns_per_peer=2 nscheds=1")?;
+    expect_placement(a, b, &[(0, &[0]), (1, &[1])]).context("with nscheds=1")
+}
+
+/// Has a send to itself and to b, which must use just these partitions and, in each, these CPUs.
+fn expect_placement(a: &Node<'_>, b: &Node<'_>, expected: &[(u64, &[u64])]) -> Result<()> {
+    let pools = Status::pools(a)?.entries("pools");
+    let pools = pools.iter().map(|pool| pool.sum("cpt"));
+    let pools = pools.collect::<Result<Vec<_>>>()?;
+    ensure!(
+        pools.iter().eq(expected.iter().map(|(cpt, _)| cpt)),
+        "there are pools in partitions {pools:?}"
+    );
+
+    a.ping(a)?;
+    a.ping(b)?;
+    b.wait_for_connections(a, 2)?;
+    a.wait_for_connections(a, 4)?;
+    let ran = trace_receives(a, || {
+        let gets = [Transfer::new(Op::Get, 8192).repeat(2, 4)];
+        a.transfer(a, &gets)?;
+        a.transfer(b, &gets)
+    })?;
+
+    let mut placed = BTreeMap::new();
+    let mut used = BTreeMap::<_, BTreeSet<_>>::new();
+    for peer in Status::peers(a)?.entries("peers") {
+        for conn in peer.entries("connections") {
+            let cpu = conn.sum("cpu")?;
+            // rxe has a vector for each CPU.
+            ensure!(conn.sum("comp_vector")? == cpu, "{conn:?}");
+            used.entry(peer.sum("cpt")?).or_default().insert(cpu);
+            placed.insert(conn.sum("number")?, BTreeSet::from([cpu]));
+        }
+    }
+    let expected = expected
+        .iter()
+        .map(|&(cpt, cpus)| (cpt, cpus.iter().copied().collect()));
+    ensure!(
+        used == expected.collect(),
+        "the partitions use CPUs {used:?}"
+    );
+    ensure!(
+        ran == placed,
+        "connections placed as {placed:?} ran as {ran:?}"
+    );
+    a.host.stop_traffic()
+}
+
+/// The CPUs on which each connection, by its number, handled messages during `action`.
+fn trace_receives(
+    node: &Node<'_>,
+    action: impl FnOnce() -> Result<()>,
+) -> Result<BTreeMap<u64, BTreeSet<u64>>> {
+    let switch = format!("{TRACING}/events/ko2iblnd/ko2iblnd_receive/enable");
+    node.guest
+        .run(&format!(": >{TRACING}/trace; echo 1 >{switch}"))?;
+    action()?;
+    let trace = node
+        .guest
+        .run(&format!("echo 0 >{switch}; grep conn= {TRACING}/trace"))?;
+
+    let mut cpus = BTreeMap::<_, BTreeSet<_>>::new();
+    for line in trace.lines() {
+        let number = |before, after| line.split_once(before)?.1.split_once(after)?.0.parse().ok();
+        let (conn, cpu) = number("conn=", ' ')
+            .zip(number(" [", ']'))
+            .context(line.to_owned())?;
+        cpus.entry(conn).or_default().insert(cpu);
+    }
+    Ok(cpus)
 }

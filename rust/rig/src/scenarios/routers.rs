@@ -2,23 +2,16 @@
 
 //! LNet routers. Guest c forwards between a's net and b's, and has one buffer of each size.
 
-use super::{Scenario, Scope};
+use super::{Scenario, AGAINST_C, REAL_LNET};
 use crate::host::{Lustre, Op, Transfer, MIB};
 use crate::node::Node;
-use crate::pairing::{Driver, Pairing};
+use crate::pairing::Driver;
 use anyhow::{ensure, Result};
 
-const MIXED_ENDS: Scope = Scope::Only(&[Pairing::RUST_C]);
-
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("router-o2ib-o2ib", MIXED_ENDS, between_o2ib).with_router(Driver::Rust),
-    Scenario::new("router-o2ib-tcp", MIXED_ENDS, to_tcp).with_router(Driver::Rust),
-    Scenario::new(
-        "router-with-c-driver",
-        Scope::Only(&[Pairing::RUST_RUST]),
-        between_o2ib,
-    )
-    .with_router(Driver::C),
+    Scenario::new("router-o2ib-o2ib", AGAINST_C, between_o2ib).with_router(Driver::Rust),
+    Scenario::new("router-o2ib-tcp", AGAINST_C, to_tcp).with_router(Driver::Rust),
+    Scenario::new("router-with-c-driver", REAL_LNET, between_o2ib).with_router(Driver::C),
 ];
 
 fn between_o2ib(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -41,7 +34,6 @@ fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             .run(&format!("lnetctl net add --net tcp --if {interface}"))?;
     }
     route(a, b, "tcp")?;
-    a.host.stop_traffic()?;
     for node in [router, b] {
         node.guest
             .run("lnetctl net del --net tcp; rmmod ksocklnd")?;
@@ -52,22 +44,27 @@ fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// Adds the routes between a on net 0 and b on `far`, and moves data through the router.
 fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
     let router = a.router()?;
-    let add = "lnetctl route add --net";
-    a.guest
-        .run(&format!("{add} {far} --gateway {}", router.nid()))?;
-    b.guest.run(&format!(
-        "{add} o2ib --gateway {}@{far}",
-        router.guest.address_of(1)
-    ))?;
-    for (node, to) in [
-        (a, format!("{}@{far}", b.guest.address)),
-        (b, a.nid().to_string()),
-    ] {
-        let ping = format!("lnetctl ping --timeout {} {to}", node.guest.seconds(2));
-        node.guest.wait_until("a ping crossed the router", || {
+    start_routing(router)?;
+    let ping = |node: &Node<'_>, nid: &str| {
+        let ping = format!("lnetctl ping --timeout {} {nid}", node.guest.seconds(2));
+        node.guest.wait_until(&format!("{nid} answered"), || {
             Ok(node.guest.try_run(&ping)?.success)
-        })?;
+        })
+    };
+    let (near_side, far_side) = (
+        router.nid().to_string(),
+        format!("{}@{far}", router.guest.address_of(1)),
+    );
+    // A router calls a net down until it has heard from it.
+    ping(a, &near_side)?;
+    ping(b, &far_side)?;
+    for (node, net, gateway) in [(a, far, near_side), (b, "o2ib", far_side)] {
+        node.guest.run(&format!(
+            "lnetctl route add --hop 1 --net {net} --gateway {gateway}"
+        ))?;
     }
+    ping(a, &format!("{}@{far}", b.guest.address))?;
+    ping(b, &a.nid().to_string())?;
 
     // A copy, RDMA into a small router buffer, and into a large one. The first two also use up
     // the router's credits for each peer.
@@ -82,7 +79,26 @@ fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
             "the router forwarded {routed} bytes of {due}"
         );
     }
-    expect_exhaustion(router)
+    expect_exhaustion(router)?;
+    a.host.stop_traffic()
+}
+
+/// LNet takes as long over this as its peers may take to notice, so those times are cut meanwhile.
+fn start_routing(router: &Node<'_>) -> Result<()> {
+    let guest = router.guest;
+    let set_times = |seconds| {
+        guest.run(&format!(
+            "cd /sys/module/lnet/parameters
+            echo {seconds} >alive_router_check_interval; echo {seconds} >router_ping_timeout"
+        ))
+    };
+    set_times(1)?;
+    guest.run("lnetctl set routing 1")?;
+    guest.wait_until("it routed", || {
+        let routes = guest.run("cat /sys/kernel/debug/lnet/routes")?;
+        Ok(routes.starts_with("Routing enabled"))
+    })?;
+    set_times(60).map(drop)
 }
 
 /// Fails unless messages have waited for each size of buffer, and none still does.

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `dev_failover`: an NI whose address comes to belong to another RDMA device.
+
+use super::faults::short_timeout;
+use super::outages::{expect_change, resume, BACK, OUT};
+use super::{connect, Scenario, EACH_LNET};
+use crate::guest::Guest;
+use crate::host::{Op, Transfer};
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("failover-bond", EACH_LNET, bond)
+        .with_two_rails()
+        .with_hooks(),
+    Scenario::new("failover-address-moves", EACH_LNET, address_moves).with_two_rails(),
+    Scenario::new("failover-off", EACH_LNET, off).with_two_rails(),
+];
+
+const MOVED: &str = "moved from ";
+
+fn connect_with_failover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, &format!("dev_failover=1 {}", short_timeout(a)))
+}
+
+/// Makes an active-backup bond of both cards, with the address of `eth0` and one RDMA device.
+fn make_bond(guest: &Guest) -> Result<()> {
+    guest.remove_device(0)?;
+    guest.remove_device(1)?;
+    guest.run(&format!(
+        "/sbin/ip link add pair mtu 9000 type bond mode active-backup miimon 100
+        for leg in eth0 eth1; do
+            ip address flush dev $leg; ip link set $leg down; /sbin/ip link set $leg master pair
+        done
+        ip address add {}/24 dev pair
+        ip link set pair up
+        echo eth0 >/sys/class/net/pair/bonding/primary",
+        guest.address
+    ))?;
+    wait_for_leg(guest, "eth0")?;
+    guest.run("echo >/sys/class/net/pair/bonding/primary")?;
+    guest.add_device(0, "pair")
+}
+
+fn wait_for_leg(guest: &Guest, leg: &str) -> Result<()> {
+    guest.wait_until(&format!("{leg} was the active leg"), || {
+        Ok(guest
+            .run("cat /sys/class/net/pair/bonding/active_slave")?
+            .trim()
+            == leg)
+    })
+}
+
+/// The node's RDMA resources once it has no connection, up to the regions, whose pool grows with use.
+fn idle_resources(node: &Node<'_>, peer: &Node<'_>) -> Result<String> {
+    node.wait_for_connections(peer, 0)?;
+    let mut resources = String::new();
+    node.guest.wait_until("only its listener was left", || {
+        resources = node.guest.rdma_resources()?;
+        Ok(resources.contains(" cm_id 1 ") && resources.contains(" qp 1 "))
+    })?;
+    Ok(resources.split(" mr ").take(1).collect())
+}
+
+/// A software device on a bond stays the same, so a's is made to look like another. b's does not.
+fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for node in [a, b] {
+        make_bond(node.guest)?;
+        node.load_driver(&format!("dev_failover=1 {}", short_timeout(a)))?;
+        node.net_add_on(0, "pair")?;
+    }
+    let before = idle_resources(a, b)?;
+    a.ping(b)?;
+
+    // Nothing is sent meanwhile: rxe fails any queue pair whose packet the bond refuses.
+    for node in [a, b] {
+        node.guest.set_link(0, false)?;
+        wait_for_leg(node.guest, "eth1")?;
+    }
+    resume(a, b)?;
+    a.expect_log(MOVED, 0)?;
+
+    let gets = Transfer::new(Op::Get, 65536).repeat(4, 16);
+    a.host.start_load(&[a.flow(b, &gets)])?;
+    a.guest.wait_for_traffic_on(1)?;
+    a.set_parameter("test_device_change", 1)?;
+    a.guest.set_link(0, true)?;
+    a.wait_for_log(MOVED)?;
+    resume(a, b)?;
+    ensure!(!a.host.is_fatal(a.guest, 0)?, "the NI is fatal");
+    a.expect_log(MOVED, 1)?;
+    b.expect_log(MOVED, 0)?;
+
+    a.host.stop_traffic()?;
+    b.down()?;
+    // The console of `lst` connects to itself.
+    if a.connections_to(a)? > 0 {
+        a.disconnect(a)?;
+    }
+    let after = idle_resources(a, b)?;
+    ensure!(after == before, "{before:?} became {after:?}");
+
+    a.down()?;
+    for node in [a, b] {
+        node.guest.remove_device(0)?;
+        node.guest.run("/sbin/ip link del pair")?;
+        node.guest.configure_cards()?;
+        node.guest.set_link(0, true)?;
+    }
+    Ok(())
+}
+
+fn move_address(guest: &Guest, from: &str, to: &str) -> Result<()> {
+    let address = guest.address;
+    guest
+        .run(&format!(
+            "ip address add {address}/24 dev {to}; ip address del {address}/24 dev {from}"
+        ))
+        .map(drop)
+}
+
+fn address_moves(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect_with_failover(a, b)?;
+    a.start_load(b)?;
+    for (from, to) in [(0, 1), (1, 0)] {
+        for node in [a, b] {
+            move_address(node.guest, &format!("eth{from}"), &format!("eth{to}"))?;
+        }
+        for node in [a, b] {
+            let line = node.wait_for_log(&format!("{MOVED}rxe{from}"))?;
+            ensure!(line.contains(&format!("to rxe{to}")), "{line}");
+            let devices = Status::devices(node)?;
+            ensure!(
+                matches!(devices.values("device")[..], [only] if only.contains(&format!("rxe{to}"))),
+                "{devices:?}"
+            );
+        }
+        resume(a, b)?;
+        // The NI has let go of the old device, whose connection manager may have gone deaf: rxe's
+        // does if a disconnect races with the removal of its address.
+        for node in [a, b] {
+            node.guest.remove_device(from)?;
+            node.guest.add_device(from, &format!("eth{from}"))?;
+        }
+    }
+    a.expect_log(MOVED, 2)
+}
+
+fn off(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, &short_timeout(a))?;
+    expect_change(a, true, &[OUT, "dev_failover"], || {
+        move_address(a.guest, "eth0", "eth1")
+    })?;
+    a.wait_for_connections(b, 0)?;
+    expect_change(a, false, &[BACK, "rxe0"], || {
+        move_address(a.guest, "eth1", "eth0")
+    })?;
+    resume(a, b)
+}

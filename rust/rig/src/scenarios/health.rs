@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What LNet is told of failures: health statuses, dead peers, and the failures that it simulates.
+
+use super::faults::short_timeout;
+use super::outages::resume;
+use super::{connect, Scenario, EACH_LNET, ONCE, REAL_LNET};
+use crate::host::{Lustre, Minilnet, Op, Transfer, HEALTH};
+use crate::node::Node;
+use anyhow::{ensure, Context, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("health-statuses", EACH_LNET, statuses),
+    Scenario::new("health-dead-peer", ONCE, |a, b| {
+        dead_peer(a, b, || Minilnet::stat(a.guest, "peer_down"))
+    }),
+    Scenario::new("health-dead-peer", REAL_LNET, dead_peer_in_debug_log),
+    Scenario::new("health-drop-rules", REAL_LNET, drop_rules),
+    Scenario::new("health-short-map", REAL_LNET, short_map),
+];
+
+/// Runs `action`, which must make messages fail with `status` and no other. Returns their number.
+fn fails_as(node: &Node<'_>, status: &str, action: impl FnOnce() -> Result<()>) -> Result<u64> {
+    let before = node.host.failures(node.guest)?;
+    action().context(status.to_owned())?;
+    let mut moved = Vec::new();
+    node.guest
+        .wait_until(&format!("a message failed as {status}"), || {
+            let counts = node.host.failures(node.guest)?.into_iter().zip(before);
+            let growth = HEALTH
+                .into_iter()
+                .zip(counts.map(|(now, before)| now - before));
+            moved = growth.filter(|&(_, count)| count > 0).collect();
+            Ok(!moved.is_empty())
+        })?;
+    match moved[..] {
+        [(only, count)] if only == status => Ok(count),
+        _ => anyhow::bail!("messages failed as {moved:?}, not as {status}"),
+    }
+}
+
+fn ping_fails_as(a: &Node<'_>, b: &Node<'_>, status: &str) -> Result<()> {
+    let ping = || {
+        ensure!(!a.reaches(b.nid())?, "b answered");
+        Ok(())
+    };
+    fails_as(a, status, ping).map(drop)
+}
+
+fn statuses(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up(&format!("use_privileged_port=0 {}", short_timeout(a)))?;
+    ping_fails_as(a, b, "network_timeout").context("no listener")?;
+
+    b.up("require_privileged_port=1")?;
+    ping_fails_as(a, b, "remote_dropped").context("refused")?;
+    b.set_parameter("require_privileged_port", 0)?;
+    a.reconnect(b)?;
+
+    // b's adapter acknowledges a's GET, and its LNet never answers it.
+    let get = [Transfer::new(Op::Get, 65536)];
+    a.transfer(b, &get)?;
+    b.host.hold(b.guest)?;
+    fails_as(a, "remote_timeout", || {
+        a.host.start_load(&[a.flow(b, &get[0])])
+    })
+    .context("a silent peer")?;
+    b.host.release(b.guest)?;
+    resume(a, b)
+}
+
+/// LNet tells of a notification only in its debug log, unless the node routes.
+fn dead_peer_in_debug_log(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let notice = format!("{} notifying {}: down", a.nid(), b.nid());
+    a.guest
+        .run("lctl set_param debug=+net; lctl clear; : >/run/debug")?;
+    dead_peer(a, b, || {
+        let count = format!("lctl dk /run/dump 1 >/dev/null; strings /run/dump >>/run/debug; grep -c '{notice}' /run/debug || true");
+        Ok(a.guest.run(&count)?.trim().parse()?)
+    })?;
+    a.guest.run("lctl set_param debug=-net").map(drop)
+}
+
+/// A peer that says goodbye is not reported. One that falls silent is.
+fn dead_peer(a: &Node<'_>, b: &Node<'_>, notices: impl Fn() -> Result<u64>) -> Result<()> {
+    connect(a, b, &short_timeout(a))?;
+    b.disconnect(a)?;
+    a.wait_for_connections(b, 0)?;
+    a.ping(b)?;
+    ensure!(notices()? == 0, "an orderly disconnect was reported");
+
+    b.guest.impair("loss 100%")?;
+    ensure!(!a.reaches(b.nid())?, "b answered over a dead link");
+    a.guest
+        .wait_until("LNet heard of it", || Ok(notices()? > 0))?;
+    b.guest.repair()?;
+    resume(a, b)
+}
+
+fn drop_rules(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    for status in HEALTH {
+        let (from, to) = (a.nid(), b.nid());
+        a.guest.run(&format!(
+            "lctl net_drop_add -s {from} -d {to} -m GET -r 1 -e {status}"
+        ))?;
+        ping_fails_as(a, b, status)?;
+        Lustre::stop_discarding(a.guest)?;
+        a.ping(b)?;
+    }
+    a.verify(b)
+}
+
+/// `fail_loc` 0xf201, with the flag that makes it strike once.
+fn short_map(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    a.host
+        .start_load(&[a.flow(b, &Transfer::new(Op::Get, 65536))])?;
+    let closes = a.guest.closes()?;
+    let failed = fails_as(a, "local_error", || {
+        a.guest.run("lctl set_param fail_loc=0x8000f201").map(drop)
+    })?;
+    ensure!(failed == 1, "{failed} messages failed");
+    resume(a, b)?;
+    ensure!(a.guest.closes()? == closes, "it cost the connection");
+    a.guest.run("lctl set_param fail_loc=0").map(drop)
+}
