@@ -10,23 +10,20 @@
 
 #include "trace.h"
 
-#define NID_FORMAT "%u.%u.%u.%u@o2ib%u"
-#define NID_FIELDS(nid) \
-	(u8)((nid) >> 24), (u8)((nid) >> 16), (u8)((nid) >> 8), (u8)(nid), \
-	(u16)((nid) >> 32)
-
 TRACE_EVENT(ko2iblnd_ni,
 	TP_PROTO(u64 nid, struct helper_text state),
 	TP_ARGS(nid, state),
 	TP_STRUCT__entry(
-		__field(u64, nid)
+		__field(__be32, nid)
+		__field(u16, nid_net)
 		__string_len(state, state.start, state.len)
 	),
 	TP_fast_assign(
-		__entry->nid = nid;
+		__entry->nid = cpu_to_be32(nid);
+		__entry->nid_net = nid >> 32;
 		__assign_str(state);
 	),
-	TP_printk("nid=" NID_FORMAT " state=%s", NID_FIELDS(__entry->nid),
+	TP_printk("nid=%pI4@o2ib%u state=%s", &__entry->nid, __entry->nid_net,
 		  __get_str(state))
 );
 
@@ -34,20 +31,24 @@ DECLARE_EVENT_CLASS(ko2iblnd_conn,
 	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text text),
 	TP_ARGS(conn, text),
 	TP_STRUCT__entry(
-		__field(u64, local)
-		__field(u64, peer)
+		__field(__be32, local)
+		__field(u16, local_net)
+		__field(__be32, peer)
+		__field(u16, peer_net)
 		__field(u32, conn)
 		__string_len(text, text.start, text.len)
 	),
 	TP_fast_assign(
-		__entry->local = conn->local;
-		__entry->peer = conn->peer;
+		__entry->local = cpu_to_be32(conn->local);
+		__entry->local_net = conn->local >> 32;
+		__entry->peer = cpu_to_be32(conn->peer);
+		__entry->peer_net = conn->peer >> 32;
 		__entry->conn = conn->number;
 		__assign_str(text);
 	),
-	TP_printk("conn=%u local=" NID_FORMAT " peer=" NID_FORMAT " %s",
-		  __entry->conn, NID_FIELDS(__entry->local),
-		  NID_FIELDS(__entry->peer), __get_str(text))
+	TP_printk("conn=%u local=%pI4@o2ib%u peer=%pI4@o2ib%u %s",
+		  __entry->conn, &__entry->local, __entry->local_net,
+		  &__entry->peer, __entry->peer_net, __get_str(text))
 );
 
 DEFINE_EVENT(ko2iblnd_conn, ko2iblnd_phase,
@@ -65,20 +66,22 @@ DECLARE_EVENT_CLASS(ko2iblnd_message,
 		 u8 credits),
 	TP_ARGS(conn, type, credits),
 	TP_STRUCT__entry(
-		__field(u64, peer)
+		__field(__be32, peer)
+		__field(u16, peer_net)
 		__field(u32, conn)
 		__field(u8, credits)
 		__string_len(type, type.start, type.len)
 	),
 	TP_fast_assign(
-		__entry->peer = conn->peer;
+		__entry->peer = cpu_to_be32(conn->peer);
+		__entry->peer_net = conn->peer >> 32;
 		__entry->conn = conn->number;
 		__entry->credits = credits;
 		__assign_str(type);
 	),
-	TP_printk("conn=%u peer=" NID_FORMAT " type=%s credits=%u",
-		  __entry->conn, NID_FIELDS(__entry->peer), __get_str(type),
-		  __entry->credits)
+	TP_printk("conn=%u peer=%pI4@o2ib%u type=%s credits=%u",
+		  __entry->conn, &__entry->peer, __entry->peer_net,
+		  __get_str(type), __entry->credits)
 );
 
 DEFINE_EVENT(ko2iblnd_message, ko2iblnd_send,
@@ -97,20 +100,22 @@ TRACE_EVENT(ko2iblnd_transfer,
 	TP_PROTO(const struct helper_trace_conn *conn, int result, u32 health),
 	TP_ARGS(conn, result, health),
 	TP_STRUCT__entry(
-		__field(u64, peer)
+		__field(__be32, peer)
+		__field(u16, peer_net)
 		__field(u32, conn)
 		__field(int, result)
 		__field(u32, health)
 	),
 	TP_fast_assign(
-		__entry->peer = conn->peer;
+		__entry->peer = cpu_to_be32(conn->peer);
+		__entry->peer_net = conn->peer >> 32;
 		__entry->conn = conn->number;
 		__entry->result = result;
 		__entry->health = health;
 	),
-	TP_printk("conn=%u peer=" NID_FORMAT " result=%d health=%u",
-		  __entry->conn, NID_FIELDS(__entry->peer), __entry->result,
-		  __entry->health)
+	TP_printk("conn=%u peer=%pI4@o2ib%u result=%d health=%u",
+		  __entry->conn, &__entry->peer, __entry->peer_net,
+		  __entry->result, __entry->health)
 );
 
 #endif /* _KO2IBLND_TRACE_EVENTS_H */
