@@ -8,6 +8,7 @@ use crate::host::{Minilnet, MIB};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
+use crate::wire::{Kind, Message};
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -54,7 +55,14 @@ fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// b goes away unheard and returns with a new incarnation, while a still has the old connection.
 fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    if a.guest.spec.provider == Provider::Siw {
+        // TCP would retransmit a's first NOOP until the new b reset the connection. b's follows it.
+        let last =
+            |message: &Message| message.kind == Kind::Noop && message.from == b.guest.address;
+        a.guest.record_until(|| connect(a, b, ""), last)?;
+    } else {
+        connect(a, b, "")?;
+    }
     b.crash()?;
     ensure!(a.connections_to(b)? == 1, "a noticed too soon");
 
