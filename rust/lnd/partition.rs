@@ -244,7 +244,7 @@ impl Partition {
         peer.is_some_and(|peer| peer.depth.replace(depth) != Some(depth))
     }
 
-    /// Takes `conn` away from its peer, and dials again if a refusal invites that.
+    /// Takes `conn` away from its peer, and dials again if its end invites that.
     pub(super) fn leave(this: &Arc<Self>, conn: &Conn, role: &Role, end: Incident) -> Parting {
         let mut state = this.state.lock();
         let (table, home) = state.split(this, &conn.net);
@@ -258,8 +258,12 @@ impl Partition {
         let connected = peer.open().next().is_some();
 
         let mut replaced = false;
-        if let (true, Role::Dial(dial), Cause::Refused(refusal)) = (was_dialing, role, &end.cause) {
-            let again = dial.retry(refusal, connected, end.time);
+        if let (true, Role::Dial(dial)) = (was_dialing, role) {
+            let again = match &end.cause {
+                Cause::Refused(refusal) => dial.retry(refusal, connected, end.time),
+                Cause::PortBusy => dial.repeat(end.time),
+                _ => None,
+            };
             let next = again.and_then(|dial| home.recruit(peer, conn.peer, Role::Dial(dial)).ok());
             replaced = next.map(Unborn::start).is_some() || (connected && end.cause.is_lost_race());
         }

@@ -158,7 +158,7 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
         Cause::Violation(_) | Cause::Objected(_) => &VIOLATION,
         Cause::Stalled(..) => &STALLED,
         Cause::Completion { .. } => &FAILED,
-        Cause::Local { .. } | Cause::NoQueuePair(_) => &LOCAL,
+        Cause::Local { .. } | Cause::NoQueuePair(_) | Cause::PortBusy => &LOCAL,
         Cause::Disconnected | Cause::Restarted => &GONE,
     };
     let (local, port) = (net.nid(), net.settings.service);

@@ -49,6 +49,8 @@ pub enum Cause {
     },
     /// The device gave no queue pair, however small, and its last answer was this errno.
     NoQueuePair(i32),
+    /// TCP still knows a connection from the source port to the peer.
+    PortBusy,
     /// A call into the kernel failed.
     Local {
         /// What was being done.
@@ -100,6 +102,7 @@ impl Cause {
             Self::Stalled(..) => Blame::Timeout,
             Self::Outage(_)
             | Self::NoQueuePair(_)
+            | Self::PortBusy
             | Self::Local { .. }
             | Self::Objected(Objection::NoResources(_)) => Blame::Local,
             _ => Blame::Remote,
@@ -122,6 +125,7 @@ impl Cause {
             Self::Objected(Objection::NoResources(errno)) => (errno, Health::LocalDropped),
             Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteError),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
+            Self::PortBusy => (errno::EADDRNOTAVAIL, Health::LocalDropped),
             Self::Outage(_) => (errno::ENETDOWN, Health::LocalDropped),
             Self::NoQueuePair(errno) | Self::Local { errno, .. } => (errno, Health::LocalDropped),
         };
@@ -167,6 +171,7 @@ impl fmt::Display for Cause {
             Self::Completion { request, status } => {
                 write!(f, "a {request} failed with \"{status}\"; {PATH}")
             }
+            Self::PortBusy => write!(f, "every source port that it tried is still in use; check use_privileged_port"),
             Self::NoQueuePair(errno) => write!(
                 f,
                 "the device refuses a queue pair even of depth {MIN_DEPTH} (error {errno}); \

@@ -10,6 +10,8 @@ pub mod errno {
     pub const ENODATA: i32 = -61;
     /// Message too long.
     pub const EMSGSIZE: i32 = -90;
+    /// Cannot assign requested address.
+    pub const EADDRNOTAVAIL: i32 = -99;
     /// Network is down.
     pub const ENETDOWN: i32 = -100;
     /// Software caused connection abort.

@@ -277,13 +277,26 @@ impl Dial {
         })
     }
 
+    fn longer_pause(&self) -> Millis {
+        self.pause
+            .saturating_mul(2)
+            .clamp(FIRST_PAUSE, LONGEST_PAUSE)
+    }
+
+    fn in_time(self, now: Millis) -> Option<Self> {
+        (now.saturating_add(self.pause) < self.give_up).then_some(self)
+    }
+
+    /// The same attempt once more, after a pause, unless it is too late for that.
+    pub fn repeat(mut self, now: Millis) -> Option<Self> {
+        self.pause = self.longer_pause();
+        self.in_time(now)
+    }
+
     /// The attempt to make after `refusal`, if any. `connected` says that the peer has meanwhile
     /// got a connection some other way.
     pub fn retry(mut self, refusal: &Refusal, connected: bool, now: Millis) -> Option<Self> {
-        let paced = self
-            .pause
-            .saturating_mul(2)
-            .clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        let paced = self.longer_pause();
         match *refusal {
             Refusal::StaleQueuePair => self.pause = paced,
             Refusal::Driver(Reject {
@@ -313,6 +326,6 @@ impl Dial {
             },
             _ => return None,
         }
-        (now.saturating_add(self.pause) < self.give_up).then_some(self)
+        self.in_time(now)
     }
 }

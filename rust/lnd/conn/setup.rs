@@ -38,12 +38,21 @@ const PORTS: Range<u32> = 512..1024;
 
 /// Binds to a free privileged port.
 ///
-/// Each search starts at another port, because on iWARP two connections to one peer cannot share one.
-fn bind_privileged(id: &mut cm::Id, mut address: SocketAddrV4) -> Result {
+/// Each search starts at the next port, because on iWARP two connections to one peer cannot share
+/// one. An attempt that is made `again` starts anywhere, as a port in use has neighbours in use.
+fn bind_privileged(id: &mut cm::Id, mut address: SocketAddrV4, again: bool) -> Result {
     static TURN: Atomic<u32> = Atomic::new(0);
 
     id.share_port()?;
-    let start = TURN.fetch_add(1, Relaxed).checked_rem(PORTS.len() as u32);
+    let leap = if again {
+        clock::wall_micros() as u32
+    } else {
+        0
+    };
+    let start = TURN
+        .fetch_add(1, Relaxed)
+        .wrapping_add(leap)
+        .checked_rem(PORTS.len() as u32);
     for port in PORTS
         .rev()
         .cycle()
@@ -72,7 +81,8 @@ impl Life {
 
         let local = SocketAddrV4::new(net.nid().address(), 0);
         let bound = if config::uses_privileged_port() {
-            bind_privileged(id, local)
+            let again = matches!(self.role, Role::Dial(dial) if dial.pause > 0);
+            bind_privileged(id, local, again)
         } else {
             id.bind(local)
         };
@@ -185,8 +195,13 @@ impl Life {
         dial.depth = self.depth;
         self.role = Role::Dial(dial);
         let request = dial.request(self.conn.net.party, self.conn.peer);
-        self.shake(channel, request, Qp::connect)
-            .map_err(|error| failed("send a connection request", error))
+        self.shake(channel, request, Qp::connect).map_err(|error| {
+            if self.pools.is_iwarp() && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
+                Cause::PortBusy
+            } else {
+                failed("send a connection request", error)
+            }
+        })
     }
 
     pub(super) fn accept(&mut self) -> Result<(), Cause> {

@@ -162,3 +162,11 @@ fn an_answer_may_take_a_quarter_of_the_timeout_and_at_least_five_seconds() {
     let times = [0, 20_000, 50_000].map(answer_time);
     assert_eq!(times, [5000, 5000, 12_500]);
 }
+
+#[test]
+fn a_repeated_attempt_is_paced_and_ends() {
+    let first = dial().repeat(0).unwrap();
+    let second = first.repeat(0).unwrap();
+    assert_eq!((first.depth, first.pause, second.pause), (32, 10, 20));
+    assert_eq!(dial().repeat(GIVE_UP - 10), None);
+}

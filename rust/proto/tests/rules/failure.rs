@@ -106,6 +106,7 @@ fn each_cause_has_its_failure_verdict_and_words() {
         (violation, ECONNABORTED, REMOTE_ERROR, PeerDown, "no credit"),
         (stalled, ETIMEDOUT, NETWORK_TIMEOUT, PeerDown, "50 s for a credit"),
         (completion, ECONNABORTED, REMOTE_DROPPED, PeerDown, "send failed with \"retry exceeded\""),
+        (PortBusy, -99, LOCAL_DROPPED, Logged, "source port"),
         (local, ENOMEM, LOCAL_DROPPED, Logged, "post (error -12)"),
     ];
     for (cause, errno, health, verdict, words) in table {

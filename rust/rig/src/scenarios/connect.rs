@@ -6,6 +6,7 @@ use super::{connect, Scenario, Scope};
 use crate::guest::Provider;
 use crate::host::{Nid, Op, Transfer};
 use crate::node::Node;
+use crate::pairing::Pairing;
 use crate::wire::Kind;
 use anyhow::{ensure, Result};
 use std::collections::BTreeSet;
@@ -27,6 +28,11 @@ pub const SCENARIOS: &[Scenario] = &[
         "connect-privileged-ports",
         Scope::BothRust,
         privileged_ports,
+    ),
+    Scenario::new(
+        "connect-from-used-port",
+        Scope::Only(&[Pairing::MINILNET.on(Provider::Siw)]),
+        used_port,
     ),
     Scenario::new("connect-repeatedly", Scope::Minilnet, repeatedly),
     Scenario::new(
@@ -181,6 +187,28 @@ fn four_per_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     )?;
     ensure!(a.connections_to(b)? == 4, "the connections did not last");
     Ok(())
+}
+
+/// A close that is never acknowledged keeps the port that a new load of the driver tries first.
+fn used_port(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const SYN_SENT: &str = "02";
+    const FIN_WAIT: &str = "04";
+
+    let has_socket = |state| {
+        let sockets = a.guest.run("cat /proc/net/tcp")?;
+        anyhow::Ok(sockets.contains(&format!(":{:04X} {state} ", 987)))
+    };
+    connect(a, b, "")?;
+    a.guest.impair("loss 100%")?;
+    a.down()?;
+    ensure!(has_socket(FIN_WAIT)?, "the port is free");
+    a.up("")?;
+    let ping = a.guest.spawn(&a.ping_command(b.nid()))?;
+    a.guest
+        .wait_until("it tried another port", || has_socket(SYN_SENT))?;
+    a.guest.repair()?;
+    ping.finish()?;
+    a.expect_log("cannot connect", 0)
 }
 
 /// b takes four connections from privileged ports, and none from any other.
