@@ -121,8 +121,10 @@ fn interrupted_write(
             a.guest.repair()
         },
     )?;
+    // The C driver gives what a disconnect aborts no health status, so it may move no counter.
+    let retried = |line: &String| line.contains("client will retry");
     ensure!(
-        failures(b)? != errors,
+        failures(b)? != errors || b.guest.log()?.iter().any(retried),
         "the fault cost the server no message"
     );
     files.verify("cat long")
