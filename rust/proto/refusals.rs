@@ -107,7 +107,7 @@ impl fmt::Display for Refusal {
                 "it wants a queue depth of {depth}; check peer_credits on both nodes"
             ),
             Reason::SERVICE => f.write_str("it does not serve that port; check `service`"),
-            Reason::EARLY => f.write_str("its NI is still starting; {PEER_LOG}"),
+            Reason::EARLY => write!(f, "its NI is still starting; {PEER_LOG}"),
             Reason(other) => write!(f, "it gave the unknown reason {other}; {DRIVER}"),
         }
     }

@@ -143,3 +143,14 @@ fn a_message_that_cannot_be_resent_keeps_its_blame() {
         assert_eq!(numbers(failure.without_resend()), (failure.errno, health));
     }
 }
+
+#[test]
+fn every_reject_reason_says_what_to_check() {
+    for reason in 0..=u8::MAX {
+        let words = Refusal::Driver(Reject::bare(Reason(reason))).to_string();
+        assert!(
+            words.contains("; check ") && !words.contains('{'),
+            "{words}"
+        );
+    }
+}
