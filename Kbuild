@@ -2,8 +2,8 @@
 #
 # LUSTRE=DIR	builds the glue to that Lustre tree; without it, minilnet.ko
 #		provides include/lnet_host.h
-# TEST_HOOKS=1	adds the module parameters that only tests use, and with
-#		LUSTRE builds fakegpu.ko
+# TEST_HOOKS=1	adds the module parameters and fault points that only tests
+#		use, and with LUSTRE builds fakegpu.ko
 
 include $(src)/scripts/Makefile.bindgen
 
@@ -32,6 +32,7 @@ $(addprefix $(obj)/,$(lustre-objects)): private ccflags-y += \
 endif
 
 ifeq ($(TEST_HOOKS),1)
+ko2iblnd-y += rust/helpers/faults.o
 ccflags-y += -DKO2IBLND_TEST_HOOKS
 rustflags-y += --cfg test_hooks
 endif

@@ -24,6 +24,7 @@ LUSTRE=DIR    A Lustre tree built for the same kernel; without it, minilnet is L
 O=DIR         Where plain make puts ko2iblnd.ko (default: build)
 ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
 KERNEL=debug  Boot guests with KASAN and lockdep
+LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 JOBS=N        Pairs of guests to run at once
 CPUS=N        CPUs in each guest

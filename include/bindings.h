@@ -6,6 +6,7 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
+#include "faults.h"
 #include "helpers.h"
 #include "lnet_host.h"
 #include "params.h"

@@ -32,6 +32,8 @@ struct ko2iblnd_params {
 	unsigned int wrq_sge;
 	int tos;
 	char *mr_policy;
+	unsigned int max_conns_per_host;
+	unsigned int max_handshakes;
 #ifdef KO2IBLND_TEST_HOOKS
 	int test_swap_bytes;
 	int test_stale_key;

@@ -32,10 +32,15 @@ struct Ko2iblnd {
     // Dropped in this order.
     _status: Option<lnd::Status>,
     _registration: lnet::Registration<lnd::Driver>,
+    #[cfg(test_hooks)]
+    _faults: support::fault::Controls,
 }
 
 impl kernel::Module for Ko2iblnd {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        #[cfg(test_hooks)]
+        // SAFETY: This is the only call and the first, and its result is dropped last.
+        let _faults = unsafe { support::fault::Controls::new() };
         let host = lnet::Host::new()?;
         // SAFETY: With `mr_policy=fmr` the administrator vouches for the peers, as the manual says.
         let stale_keys = lnd::wants_fmr()?.then(|| unsafe { rdma::StaleKeys::permit() });
@@ -47,6 +52,8 @@ impl kernel::Module for Ko2iblnd {
         Ok(Self {
             _status,
             _registration,
+            #[cfg(test_hooks)]
+            _faults,
         })
     }
 }

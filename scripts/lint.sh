@@ -17,6 +17,12 @@ clippy_modules() {
 		scripts/build-module.sh CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror "${@:2}"
 }
 
+# Every allocation must pass the fault point in gfp(). The checking DMA layer is the device's part.
+allocations() {
+	! grep -rn GFP_KERNEL rust/{lnd,lnet,rdma,support} --exclude=memory.rs --exclude-dir=check
+}
+
+check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
 check lint/shellcheck shellcheck -x scripts/*.sh .ci/run
 check lint/checkpatch "$kernel/source/scripts/checkpatch.pl" --no-tree --terse --show-types --file "${c_files[@]}"

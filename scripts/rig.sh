@@ -32,6 +32,7 @@ build_variant() {
 }
 
 options=(${ONLY:+--only "$ONLY"} ${lustre:+--lustre "$lustre"})
+[ "${LONG:-0}" = 0 ] || options+=(--long)
 [ "${BASELINE:-0}" = 0 ] || options+=(--baseline)
 if [ "$1" = list ]; then
 	rig "$@" "${options[@]}"

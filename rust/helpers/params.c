@@ -28,6 +28,8 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.wrq_sge = 2,
 	.tos = -1,
 	.mr_policy = "fastreg",
+	.max_conns_per_host = 256,
+	.max_handshakes = 8192,
 #ifdef KO2IBLND_TEST_HOOKS
 	.test_profile = "",
 #endif
@@ -65,6 +67,8 @@ PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
 PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
 PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
 PARAM(mr_policy, charp, 0444, "Revoke keys at once (fastreg) or later (fmr)");
+PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
+PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
 
 #ifdef KO2IBLND_TEST_HOOKS
 PARAM(test_swap_bytes, int, 0644, "Send in the other byte order");

@@ -6,6 +6,7 @@ use super::report;
 use crate::{
     lnet::{self, Startup},
     proto::{
+        handshake::Limits,
         tunables::{self, Clamp, Given, Impossible, Tunables},
         wire::{self, Body, Envelope, Order, Window},
         Millis,
@@ -194,6 +195,13 @@ pub(super) fn keepalive() -> Option<Millis> {
 
 pub(super) fn sges() -> u32 {
     params::wrq_sge().max(SGES)
+}
+
+pub(super) fn limits() -> Limits {
+    Limits {
+        per_host: params::max_conns_per_host(),
+        handshakes: params::max_handshakes(),
+    }
 }
 
 pub(super) fn requires_privileged_port() -> bool {

@@ -2,14 +2,14 @@
 
 //! Connection requests. The NIs of one address share a listener, and a request names its NI.
 
-use super::{config, net::Net, report};
+use super::{admission::Admissions, config, net::Net, report};
 use crate::{
     proto::{
         handshake::{self, Objection},
         history::LastRefusal,
     },
     rdma::cm::{Acceptor, Request},
-    support::{bell::Bell, clock},
+    support::{bell::Bell, clock, memory::gfp},
 };
 use core::net::SocketAddrV4;
 use kernel::{
@@ -27,6 +27,7 @@ pub(super) struct Gate {
     pub(super) nets: Mutex<KVec<Arc<Net>>>,
     #[pin]
     refused: Mutex<LastRefusal>,
+    admissions: Arc<Admissions>,
     pub(super) address: SocketAddrV4,
     /// The removal of the listener's device waits for the warden.
     pub(super) evicted: Atomic<bool>,
@@ -35,14 +36,16 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(address: SocketAddrV4, warden: Arc<Bell>) -> Result<Arc<Self>> {
+        let admissions = Admissions::new()?;
         let gate = pin_init!(Self {
             nets <- new_mutex!(KVec::new()),
             refused <- new_mutex!(LastRefusal::default()),
+            admissions,
             address,
             evicted: Atomic::new(false),
             warden,
         });
-        Arc::pin_init(gate, GFP_KERNEL)
+        Arc::pin_init(gate, gfp()?)
     }
 }
 
@@ -56,7 +59,7 @@ impl Acceptor for Gate {
             Ok((net.ok_or(Objection::WrongReceiver(asked.to.nid))?, asked))
         });
         let (request, objection, host) = match found {
-            Ok((net, asked)) => match Net::accept(&net, asked, request) {
+            Ok((net, asked)) => match Net::accept(&net, asked, request, &self.admissions) {
                 Ok(()) => return,
                 Err((request, objection)) => (request, objection, Some(net.host())),
             },
@@ -67,8 +70,10 @@ impl Acceptor for Gate {
         let news = (self.refused.lock()).record(*source.ip(), &objection, clock::now());
         if let (true, Some(local)) = (news, host.map(|host| host.party.nid).or_else(first)) {
             match asked {
-                Ok(asked) => report::refused(local, &asked.from.nid, &objection),
-                Err(_) => report::refused(local, source.ip(), &objection),
+                Ok(asked) if !objection.is_crowding() => {
+                    report::refused(local, &asked.from.nid, &objection)
+                }
+                _ => report::refused(local, source.ip(), &objection),
             }
         }
         // If this fails, the connection manager sends a reject of its own.

@@ -12,6 +12,7 @@ use crate::{
     rdma::Domain,
     support::{
         clock,
+        memory::gfp,
         ring::Ring,
         task::{Actor, Flow, Starter, Task},
         tether::Tether,
@@ -41,7 +42,7 @@ impl KeptPools {
             pools: pools.clone(),
             next_trim: 0,
         };
-        starter.start(KBox::new(keeper, GFP_KERNEL)?);
+        starter.start(KBox::new(keeper, gfp()?)?);
         Ok(Self(pools))
     }
 }

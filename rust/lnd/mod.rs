@@ -3,11 +3,12 @@
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
 //! Locks nest in this order: the sites, a CM id's handler, a gate's nets, a partition's peers, a
-//! connection's state, a partition's pools, a net's service or an inbox. None is held while LNet
-//! parses or finalizes.
+//! connection's state, a partition's pools, a net's service, an inbox or the admissions. None is
+//! held while LNet parses or finalizes.
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod config;
 mod conn;
 mod finish;

@@ -3,6 +3,7 @@
 //! One NI, and LNet's calls for it.
 
 use super::{
+    admission::Admissions,
     config::Settings,
     conn::{Conn, Receipt},
     finish,
@@ -23,7 +24,7 @@ use crate::{
         wire::Party,
     },
     rdma::{cm::Request, Domain, StaleKeys, Transport},
-    support::{clock, netdev, ring::filled, trace},
+    support::{clock, memory::gfp, netdev, ring::filled, trace},
 };
 use kernel::{
     prelude::*,
@@ -80,7 +81,7 @@ impl Net {
             service <- new_spinlock!(Service::default()),
             ni,
         });
-        Arc::pin_init(net, GFP_KERNEL)
+        Arc::pin_init(net, gfp()?)
     }
 
     pub(super) fn nid(&self) -> Nid {
@@ -136,7 +137,7 @@ impl Net {
             // Its keeper allocates on the partition's own NUMA node.
             let keeper = partition.spawner.task(partition.first_cpu())?;
             let pools = KeptPools::new(keeper, self.nid(), domain, config, self.ni.tether())?;
-            partition.attach(Arc::new(pools, GFP_KERNEL)?);
+            partition.attach(Arc::new(pools, gfp()?)?);
         }
         Ok(())
     }
@@ -191,15 +192,17 @@ impl Net {
         this: &Arc<Self>,
         asked: handshake::Request,
         request: Request<'a>,
+        admissions: &Arc<Admissions>,
     ) -> Result<(), (Request<'a>, Objection)> {
         let unborn = asked.judge(&this.host()).and_then(|()| {
+            let seat = Admissions::admit(admissions, *request.source().ip())?;
             this.partition_of(asked.from.nid)
-                .and_then(|partition| Partition::admit(partition, this, asked))
+                .and_then(|partition| Ok((Partition::admit(partition, this, asked)?, seat)))
                 .map_err(|error| Objection::NoResources(error.to_errno()))
         });
         match unborn {
-            Ok(unborn) => {
-                unborn.start_with(request);
+            Ok((unborn, seat)) => {
+                unborn.start_with(request, seat);
                 Ok(())
             }
             Err(objection) => Err((request, objection)),

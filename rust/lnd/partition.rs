@@ -23,6 +23,7 @@ use crate::{
     support::{
         clock,
         errno::ENETDOWN,
+        memory::gfp,
         task::{Cpu, Spawner},
     },
 };
@@ -80,7 +81,7 @@ impl Home<'_> {
         let pools = self.pools.ok_or(ENETDOWN)?;
         let unborn = Unborn::new(self.net, self.partition, pools, nid, role, peer.depth)?;
         let conn = unborn.conn().clone();
-        peer.members.push(Member { conn, standing }, GFP_KERNEL)?;
+        peer.members.push(Member { conn, standing }, gfp()?)?;
         Ok(unborn)
     }
 }
@@ -124,7 +125,7 @@ impl Partition {
             pools: None,
         };
         let mut cpus = KVec::new();
-        cpus.extend_from_slice(&crew.cpus, GFP_KERNEL)?;
+        cpus.extend_from_slice(&crew.cpus, gfp()?)?;
         let partition = pin_init!(Self {
             state <- new_mutex!(state),
             spawner: crew.workers.spawner(),
@@ -132,7 +133,7 @@ impl Partition {
             cpus,
             next_cpu: Atomic::new(0),
         });
-        Arc::pin_init(partition, GFP_KERNEL)
+        Arc::pin_init(partition, gfp()?)
     }
 
     pub(super) fn pools(&self) -> Option<Arc<KeptPools>> {

@@ -10,7 +10,7 @@ use crate::{
         history::{History, Incident},
         nid::Nid,
     },
-    support::ring::Ring,
+    support::{memory::gfp, ring::Ring},
 };
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 
@@ -123,7 +123,7 @@ impl Table {
     ) -> Result<T> {
         if self.peers.get(&nid).is_none() {
             self.peers
-                .try_create_and_insert(nid, Peer::default(), GFP_KERNEL)?;
+                .try_create_and_insert(nid, Peer::default(), gfp()?)?;
         }
         let result = work(self.peers.get_mut(&nid).ok_or(ENOENT)?);
         self.prune(nid);

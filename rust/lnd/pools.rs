@@ -12,7 +12,7 @@ use crate::{
         wire::MAX_PAYLOAD,
     },
     rdma::{Domain, Region, RegionConfig, ScatterList, Transport},
-    support::{bounce::Bounce, pages::Vector, task::Task, tether::Tether},
+    support::{bounce::Bounce, memory::gfp, pages::Vector, task::Task, tether::Tether},
 };
 use core::fmt;
 use kernel::{
@@ -109,7 +109,7 @@ impl Waiter {
             links <- ListLinks::new(),
             tracker <- AtomicTracker::new(),
         });
-        Arc::pin_init(waiter, GFP_KERNEL)
+        Arc::pin_init(waiter, gfp()?)
     }
 }
 
@@ -211,7 +211,7 @@ impl Pools {
             domain: domain.clone(),
             _tether: tether,
         });
-        Arc::pin_init(pools, GFP_KERNEL)
+        Arc::pin_init(pools, gfp()?)
     }
 
     pub(super) fn is_iwarp(&self) -> bool {

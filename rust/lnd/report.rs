@@ -121,6 +121,7 @@ pub(super) fn gap_regions(device: &dyn Display, granted: bool) {
 pub(super) fn refused(local: Nid, peer: &dyn Display, objection: &Objection) {
     static PORT: RateLimit = RateLimit::new();
     static ADDRESS: RateLimit = RateLimit::new();
+    static CROWDING: RateLimit = RateLimit::new();
     static RESOURCES: RateLimit = RateLimit::new();
     static VIOLATION: RateLimit = RateLimit::new();
 
@@ -128,6 +129,7 @@ pub(super) fn refused(local: Nid, peer: &dyn Display, objection: &Objection) {
         Objection::Unprivileged(_) => &PORT,
         Objection::WrongReceiver(_) | Objection::WrongSender(_) => &ADDRESS,
         Objection::NoResources(_) => &RESOURCES,
+        Objection::Connections(_) | Objection::Handshakes(_) => &CROWDING,
         _ => &VIOLATION,
     };
     limit.warn(format_args!(

@@ -17,6 +17,7 @@ use crate::{
     support::{
         bell::Bell,
         clock,
+        memory::gfp,
         namespace::{Namespace, NamespaceId},
         netdev,
     },
@@ -209,6 +210,11 @@ fn inspect(sites: &mut [Site], index: usize) -> Option<bool> {
     Some(outage.is_some() || doubtful)
 }
 
+#[cfg_attr(test_hooks, track_caller)]
+fn push<T>(list: &mut KVec<T>, item: T) -> Result {
+    Ok(list.push(item, gfp()?)?)
+}
+
 /// Calls its argument for each of some nets.
 type Nets<'a> = &'a dyn Fn(&mut dyn FnMut(&Net) -> fmt::Result) -> fmt::Result;
 
@@ -226,7 +232,7 @@ impl Sites {
             sites <- new_mutex!(KVec::new()),
             warden,
         });
-        Arc::pin_init(sites, GFP_KERNEL)
+        Arc::pin_init(sites, gfp()?)
     }
 
     /// Puts `net` on the device that has its address, and listens for it.
@@ -250,14 +256,14 @@ impl Sites {
                 gate,
                 obstacle: None,
             };
-            sites.push(site, GFP_KERNEL).map_err(Error::from)?;
+            push(sites, site)?;
         }
 
         let site = sites.iter().find(is_here).ok_or(EINVAL)?;
         let held = site.attachment.as_ref().ok_or(Obstacle::NoDevice)?;
         net.attach(&held.domain, held.shape)?;
         let mut nets = site.gate.nets.lock();
-        Ok(nets.push(net.clone(), GFP_KERNEL).map_err(Error::from)?)
+        Ok(push(&mut nets, net.clone())?)
     }
 
     /// Stops listening for `net`.

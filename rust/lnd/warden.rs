@@ -9,7 +9,9 @@ use crate::{
     proto::{outage, Millis},
     support::{
         bell::Bell,
-        clock, netdev,
+        clock,
+        memory::gfp,
+        netdev,
         task::{Actor, Flow, Spawner},
     },
 };
@@ -43,14 +45,14 @@ impl Warden {
         let warden = Self {
             _interfaces: netdev::Watch::new(bell.clone())?,
             sites: Sites::new(bell)?,
-            retired: Arc::new(Atomic::new(false), GFP_KERNEL)?,
+            retired: Arc::new(Atomic::new(false), gfp()?)?,
         };
         let rounds = Rounds {
             settled: 0,
             sites: warden.sites.clone(),
             retired: warden.retired.clone(),
         };
-        starter.start(KBox::new(rounds, GFP_KERNEL)?);
+        starter.start(KBox::new(rounds, gfp()?)?);
         Ok(warden)
     }
 }

@@ -4,7 +4,9 @@
 
 use super::{strays, Host, Msg, Outgoing, Startup, Tunables};
 use crate::support::{
-    bindings, noio,
+    bindings,
+    memory::gfp,
+    noio,
     tether::{self, Anchor},
 };
 use core::{marker::PhantomData, ptr::NonNull};
@@ -122,7 +124,7 @@ impl<T: Lnd> Registration<T> {
                 driver,
                 module,
             },
-            GFP_KERNEL,
+            gfp()?,
         )?;
         let registered = NonNull::from(KBox::leak(boxed));
         let raw = registered.as_ptr();
@@ -180,7 +182,7 @@ impl<T: Lnd> Registration<T> {
             let pin = ScopeGuard::new(|| unsafe { kernel::bindings::module_put(module.as_ptr()) });
 
             let ni = NonNull::new(ni).ok_or(EINVAL)?;
-            let running = KBox::new_uninit(GFP_KERNEL)?;
+            let running = KBox::new_uninit(gfp()?)?;
             let (anchor, tether) = tether::pair()?;
             // SAFETY: The NI is starting until this function returns. It is freed only after the
             // anchor has been dropped, here on failure and otherwise in `shutdown`.

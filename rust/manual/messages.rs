@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use syn::Lit;
 
 /// What is no part of a normal build of the module, under `rust`.
-const ELSEWHERE: [&str; 6] = [
+const ELSEWHERE: [&str; 8] = [
+    "fuzz",
+    "peer",
     "lnd/hooks.rs",
     "manual",
     "minilnet",

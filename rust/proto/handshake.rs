@@ -64,6 +64,10 @@ pub enum Objection {
     MessageSize(u32),
     /// This end could not set up a connection, with this errno.
     NoResources(i32),
+    /// The requester's address has this many connections, and may have no more.
+    Connections(u32),
+    /// This many handshakes are under way, and no more may be.
+    Handshakes(u32),
 }
 
 impl Objection {
@@ -75,12 +79,19 @@ impl Objection {
         )
     }
 
+    /// Whether a request was one too many, whatever it said.
+    pub fn is_crowding(&self) -> bool {
+        matches!(self, Self::Connections(_) | Self::Handshakes(_))
+    }
+
     fn reason(&self) -> Reason {
         match *self {
             Self::Stale => Reason::STALE,
             Self::Depth { asked, .. } if asked >= MIN_DEPTH => Reason::DEPTH,
             Self::Fragments(1..) => Reason::FRAGMENTS,
-            Self::NoResources(_) => Reason::NO_RESOURCES,
+            Self::NoResources(_) | Self::Connections(_) | Self::Handshakes(_) => {
+                Reason::NO_RESOURCES
+            }
             _ => Reason::FATAL,
         }
     }
@@ -112,6 +123,28 @@ fn check(offered: &Terms, depth: u16, fragments: u16) -> Result<(), Objection> {
         Err(Objection::MessageSize(offered.message_size))
     } else {
         Ok(())
+    }
+}
+
+/// What requests may make one listener allocate. A limit of 0 is none.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Connections from one address, in any phase.
+    pub per_host: u32,
+    /// Connections from all addresses that have never been open.
+    pub handshakes: u32,
+}
+
+impl Limits {
+    /// Decides on one more request, from an address that has `held` connections.
+    pub fn check(&self, held: u32, handshakes: u32) -> Result<(), Objection> {
+        if (1..=held).contains(&self.per_host) {
+            Err(Objection::Connections(self.per_host))
+        } else if (1..=handshakes).contains(&self.handshakes) {
+            Err(Objection::Handshakes(self.handshakes))
+        } else {
+            Ok(())
+        }
     }
 }
 

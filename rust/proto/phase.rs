@@ -42,14 +42,18 @@ pub enum Event {
     RouteError(i32),
     /// The handshake completed.
     Established,
-    /// The handshake broke off, with this status.
+    /// The other end did not answer, with this status.
     Unreachable(i32),
+    /// The handshake failed at this end, with this status.
+    ConnectError(i32),
     /// The other end rejected the request, or the answer to its own.
     Rejected(Refusal),
     /// The other end disconnected.
     Disconnected,
     /// The connection manager reported something that needs nothing done.
     Notice,
+    /// It reported what no connection should get, by this name.
+    Other(&'static str),
     /// A work request completed successfully.
     Traffic,
     /// Something outside the connection manager ends the connection.
@@ -76,6 +80,7 @@ pub enum Action {
     /// Start carrying messages.
     Open,
     /// Tell the connection manager that its last packet was lost, and start carrying messages.
+    /// The [`Event::Established`] that this brings must not be passed on.
     OpenEarly,
     /// Disconnect and start draining.
     Close(Cause),
@@ -112,9 +117,10 @@ impl Phase {
             (Connecting | Accepting, Event::Established) => (Open, Action::Open),
             (Connecting | Accepting, Event::Expired(waited)) => close(Cause::NoAnswer(waited)),
             (Connecting, Event::Rejected(refusal)) => close(Cause::Refused(refusal)),
-            (Connecting | Requested | Accepting, Event::Unreachable(status)) => {
-                close(Cause::Unreachable(status))
-            }
+            (
+                Connecting | Requested | Accepting,
+                Event::Unreachable(status) | Event::ConnectError(status),
+            ) => close(Cause::Unreachable(status)),
 
             // A requester that gives up sends a reject, which can cross the accept.
             (Requested | Accepting | Open, Event::Rejected(_))
@@ -122,8 +128,7 @@ impl Phase {
                 close(Cause::Disconnected)
             }
 
-            // After an early open, the connection manager's own event is still to come.
-            (Open, Event::Established | Event::Traffic | Event::Expired(_)) => (self, Action::None),
+            (Open, Event::Traffic | Event::Expired(_)) => (self, Action::None),
 
             (
                 _,
@@ -133,6 +138,8 @@ impl Phase {
                 | Event::RouteError(_)
                 | Event::Established
                 | Event::Unreachable(_)
+                | Event::ConnectError(_)
+                | Event::Other(_)
                 | Event::Rejected(_)
                 | Event::Disconnected
                 | Event::Traffic

@@ -47,6 +47,15 @@ impl fmt::Display for Objection {
                     "its messages take {size} bytes, above {MESSAGE_SIZE}; {DRIVER}"
                 )
             }
+            Self::Connections(limit) => write!(
+                f,
+                "that address has {limit} connections already; \
+                 check the peer, and max_conns_per_host"
+            ),
+            Self::Handshakes(limit) => write!(
+                f,
+                "{limit} handshakes are unfinished; check the fabric, and max_handshakes"
+            ),
             Self::NoResources(errno) => {
                 write!(
                     f,

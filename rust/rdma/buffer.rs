@@ -3,7 +3,7 @@
 //! Message buffers, which stay mapped for as long as they exist.
 
 use super::{Direction, Domain};
-use crate::support::bindings;
+use crate::support::{bindings, memory::gfp};
 use kernel::{prelude::*, sync::Arc};
 
 /// A buffer that the CPU and a device take turns with. Its queue knows whose turn it is.
@@ -22,7 +22,7 @@ pub(super) struct Buffer {
 impl Buffer {
     /// Allocates a buffer of zeros, with which it is the CPU's turn.
     pub(super) fn new(domain: &Arc<Domain>, size: usize, direction: Direction) -> Result<Self> {
-        let (mut bytes, short) = (KVec::from_elem(0, size, GFP_KERNEL)?, size.try_into()?);
+        let (mut bytes, short) = (KVec::from_elem(0, size, gfp()?)?, size.try_into()?);
         // SAFETY: The memory comes from `kmalloc`, and is unmapped before it is freed.
         let address = unsafe { domain.map(bytes.as_mut_ptr(), size, direction) }?;
         // INVARIANT: It has just been mapped.

@@ -3,7 +3,7 @@
 //! Completion queues that wake a task, which polls them in batches.
 
 use super::Domain;
-use crate::support::{bindings, ring::filled, task::Task};
+use crate::support::{bindings, fault::Point, memory::gfp, ring::filled, task::Task};
 use core::ptr::NonNull;
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
@@ -43,7 +43,7 @@ impl CompletionQueue {
         vector: u32,
         task: &Task,
     ) -> Result<Self> {
-        let task = Arc::new(task.clone(), GFP_KERNEL)?;
+        let task = Arc::new(task.clone(), gfp()?)?;
         let batch = filled(BATCH, || Ok(bindings::ib_wc::default()))?;
         let vectors = domain.capabilities().completion_vectors;
         let attr = bindings::ib_cq_init_attr {
@@ -52,6 +52,7 @@ impl CompletionQueue {
             flags: 0,
         };
         let context = Arc::as_ptr(&task).cast_mut().cast();
+        Point::Verbs.check()?;
         // SAFETY: The device is valid, and the context is what the handler expects.
         let raw = from_err_ptr(unsafe {
             bindings::helper_ib_create_cq(

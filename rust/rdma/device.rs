@@ -3,7 +3,7 @@
 //! Devices and protection domains.
 
 use super::{Capabilities, Transport};
-use crate::support::{bindings, log::Name, pages::DmaDevice};
+use crate::support::{bindings, fault::Point, log::Name, memory::gfp, pages::DmaDevice};
 use core::{fmt, ptr::NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
@@ -169,6 +169,7 @@ impl Domain {
                 super::check::Checker::new(software)?,
             )
         };
+        Point::Verbs.check()?;
         // SAFETY: The device is registered.
         let raw = from_err_ptr(unsafe { bindings::helper_ib_alloc_pd(device.as_raw()) })?;
         // INVARIANT: The domain is new.
@@ -179,7 +180,7 @@ impl Domain {
             checker,
             device,
         };
-        Ok(Arc::new(domain, GFP_KERNEL)?)
+        Ok(Arc::new(domain, gfp()?)?)
     }
 
     pub(crate) fn device(&self) -> &Device {

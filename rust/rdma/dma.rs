@@ -3,7 +3,7 @@
 //! The DMA calls. A test build can put its checking layer in their place.
 
 use super::Domain;
-use crate::support::bindings;
+use crate::support::{bindings, fault::Point};
 use kernel::{
     bindings::{dma_data_direction, scatterlist},
     prelude::*,
@@ -41,6 +41,7 @@ impl Domain {
     ///
     /// The `len` bytes at `cpu` must come from `kmalloc`, and stay allocated until unmapped.
     pub(super) unsafe fn map(&self, cpu: *mut u8, len: usize, direction: Direction) -> Result<u64> {
+        Point::Verbs.check()?;
         divert!(self.map(cpu, len, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the memory.
@@ -99,6 +100,7 @@ impl Domain {
         entries: c_int,
         direction: Direction,
     ) -> Result<u32> {
+        Point::Verbs.check()?;
         divert!(self.map_list(list, entries, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the list.

@@ -6,6 +6,7 @@ use super::{Direction, Domain};
 use crate::support::{
     bindings,
     errno::{EMSGSIZE, EOPNOTSUPP},
+    memory::raw_gfp,
     pages::{DmaDevice, Foreign, Pages},
 };
 use core::ptr::NonNull;
@@ -43,9 +44,7 @@ impl ScatterList {
     pub(crate) fn new(domain: &Arc<Domain>, entries: u32) -> Result<Self> {
         let mut table = sg_table::default();
         // SAFETY: `table` is valid for writing. The call cleans up after a failure.
-        to_result(unsafe {
-            kernel::bindings::sg_alloc_table(&mut table, entries, kernel::bindings::GFP_KERNEL)
-        })?;
+        to_result(unsafe { kernel::bindings::sg_alloc_table(&mut table, entries, raw_gfp()?) })?;
         // INVARIANT: The table is new.
         Ok(Self {
             table,

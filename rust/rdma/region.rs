@@ -3,7 +3,7 @@
 //! Memory regions for fast registration.
 
 use super::{Direction, Domain, Mapping};
-use crate::support::bindings;
+use crate::support::{bindings, fault::Point, memory::gfp};
 use core::ptr::NonNull;
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -51,12 +51,13 @@ impl Region {
         #[cfg(test_hooks)]
         let _ticket = super::check::RegionTicket::new(domain.capabilities(), config.entries)?;
         let page_size = 1u32.checked_shl(config.page_shift).ok_or(EINVAL)?;
-        let segments = KVec::with_capacity(config.memory, GFP_KERNEL)?;
+        let segments = KVec::with_capacity(config.memory, gfp()?)?;
         let kind = if config.gaps {
             bindings::IB_MR_TYPE_SG_GAPS
         } else {
             bindings::IB_MR_TYPE_MEM_REG
         };
+        Point::Verbs.check()?;
         // SAFETY: The domain is valid.
         let raw =
             from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, config.entries) })?;
@@ -84,12 +85,14 @@ impl Region {
     pub(super) fn cover<P>(&mut self, mapping: &Mapping<P>) -> Result {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
         self.direction = None;
+        Point::Verbs.check()?;
+        let offered = segments.wrapping_sub(Point::ShortMap.strikes().is_some().into());
         // SAFETY: The region is ours and not registered, and the list has that many mapped
         // segments. Only the address and length are read, which that call sets.
         let (covered, len) = unsafe {
             let first = mapping.first_segment();
             let none = core::ptr::null_mut();
-            let covered = bindings::ib_map_mr_sg(raw, first, segments, none, self.page_size);
+            let covered = bindings::ib_map_mr_sg(raw, first, offered, none, self.page_size);
             (covered, (*raw).length)
         };
         to_result(covered)?;

@@ -3,7 +3,7 @@
 //! A device's asynchronous events.
 
 use super::Domain;
-use crate::support::{bell::Bell, bindings};
+use crate::support::{bell::Bell, bindings, memory::gfp};
 use kernel::{
     container_of,
     prelude::*,
@@ -44,7 +44,7 @@ impl PortWatch {
             bell,
             domain: domain.clone(),
         };
-        let subscription = KBox::pin(subscription, GFP_KERNEL)?;
+        let subscription = KBox::pin(subscription, gfp()?)?;
         // SAFETY: The handler stays where it is, and the domain keeps its device, until `drop`.
         unsafe { bindings::ib_register_event_handler(subscription.handler.get()) };
         // INVARIANT: It has just been registered.

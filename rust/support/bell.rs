@@ -2,7 +2,7 @@
 
 //! Waking a task so that it can tell the reason from its timer.
 
-use super::task::Task;
+use super::{memory::gfp, task::Task};
 use kernel::{
     prelude::*,
     sync::{
@@ -20,7 +20,7 @@ pub(crate) struct Bell {
 impl Bell {
     pub(crate) fn new(task: Task) -> Result<Arc<Self>> {
         let rung = Atomic::new(false);
-        Ok(Arc::new(Self { task, rung }, GFP_KERNEL)?)
+        Ok(Arc::new(Self { task, rung }, gfp()?)?)
     }
 
     pub(crate) fn ring(&self) {

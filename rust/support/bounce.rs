@@ -3,6 +3,7 @@
 //! Whole pages that stand in for a buffer which a device cannot be given.
 
 use super::{
+    memory::gfp,
     pages::{Foreign, Pages, Vector},
     ring::filled,
 };
@@ -29,7 +30,7 @@ impl Bounce {
     /// Allocates room for `len` bytes.
     pub(crate) fn new(len: u32) -> Result<Self> {
         let count = (len as usize).div_ceil(PAGE_SIZE);
-        let pages = filled(count, || Ok(Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?))?;
+        let pages = filled(count, || Ok(Page::alloc_page(gfp()? | __GFP_ZERO)?))?;
         let mut next = pages.iter();
         let entries = filled(count, || {
             Ok(bio_vec {

@@ -27,3 +27,8 @@ pub(crate) fn wall_micros() -> u64 {
     unsafe { bindings::ktime_get_real_ts64(&mut time) };
     scale::<1_000_000>(time)
 }
+
+pub(crate) fn sleep(millis: u32) {
+    // SAFETY: This has no preconditions.
+    unsafe { kernel::bindings::msleep(millis) };
+}

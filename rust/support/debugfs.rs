@@ -4,7 +4,7 @@
 //!
 //! Those of the `kernel` crate do not pin their module, so one that is open at unload is a crash.
 
-use super::bindings;
+use super::{bindings, memory::gfp};
 use core::fmt;
 use kernel::{prelude::*, seq_file::SeqFile, seq_print, sync::Arc};
 
@@ -63,7 +63,7 @@ impl<T: Send + Sync> Directory<T> {
                 show: Some(File::<T>::show),
             };
             let data = data.clone();
-            files.push(File { raw, data, show }, GFP_KERNEL)?;
+            files.push(File { raw, data, show }, gfp()?)?;
         }
         // SAFETY: The name is a C string.
         let dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_char_ptr()) };

@@ -2,6 +2,7 @@
 
 //! Dropping a value on a workqueue.
 
+use super::memory::gfp;
 use super::task::{Actor, Flow, Spawner, Starter};
 use kernel::prelude::*;
 
@@ -22,7 +23,7 @@ pub(crate) struct Disposal<T> {
 impl<T: Send + 'static> Disposal<T> {
     pub(crate) fn new(spawner: &Spawner) -> Result<Self> {
         let (_, starter) = spawner.task(None)?;
-        let bin = KBox::new(Bin(None), GFP_KERNEL)?;
+        let bin = KBox::new(Bin(None), gfp()?)?;
         Ok(Self { bin, starter })
     }
 

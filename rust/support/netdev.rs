@@ -2,7 +2,7 @@
 
 //! The state of network interfaces.
 
-use super::{bell::Bell, bindings, log::Name, namespace::Namespace};
+use super::{bell::Bell, bindings, log::Name, memory::gfp, namespace::Namespace};
 use core::net::Ipv4Addr;
 use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
 
@@ -50,7 +50,7 @@ unsafe impl Sync for Watch {}
 
 impl Watch {
     pub(crate) fn new(bell: Arc<Bell>) -> Result<Self> {
-        let raw = KBox::pin(Opaque::uninit(), GFP_KERNEL)?;
+        let raw = KBox::pin(Opaque::uninit(), gfp()?)?;
         let context = Arc::as_ptr(&bell).cast_mut().cast();
         // SAFETY: The call initializes the structure, which stays where it is. The context is what
         // the function expects. After a failure nothing is registered.

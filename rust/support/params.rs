@@ -42,6 +42,8 @@ readers! {
     use_privileged_port: i32,
     wrq_sge: u32,
     tos: i32,
+    max_conns_per_host: u32,
+    max_handshakes: u32,
     #[cfg(test_hooks)]
     test_swap_bytes: i32,
     #[cfg(test_hooks)]

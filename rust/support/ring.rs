@@ -2,13 +2,15 @@
 
 //! Collections of a fixed size, which never allocate after they are made.
 
+use super::memory::gfp;
 use kernel::prelude::*;
 
 /// Makes a vector of `len` elements.
+#[cfg_attr(test_hooks, track_caller)]
 pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVec<T>> {
-    let mut vec = KVec::with_capacity(len, GFP_KERNEL)?;
+    let mut vec = KVec::with_capacity(len, gfp()?)?;
     for _ in 0..len {
-        vec.push(make()?, GFP_KERNEL)?;
+        vec.push_within_capacity(make()?).map_err(|_| ENOSPC)?;
     }
     Ok(vec)
 }
@@ -21,6 +23,7 @@ pub(crate) struct Ring<T> {
 }
 
 impl<T> Ring<T> {
+    #[cfg_attr(test_hooks, track_caller)]
     pub(crate) fn new(capacity: usize) -> Result<Self> {
         Ok(Self {
             places: filled(capacity, || Ok(None))?,

@@ -6,7 +6,9 @@
 //! work at unload.
 
 use super::{
-    bindings, clock, noio,
+    bindings, clock,
+    memory::gfp,
+    noio,
     tether::{self, Anchor, Tether},
 };
 use core::{cell::UnsafeCell, ptr::NonNull};
@@ -136,7 +138,7 @@ impl Spawner {
                 cpu: cpu.map_or(ANY_CPU, |cpu| cpu.0),
                 spawner: self.clone(),
             }),
-            GFP_KERNEL,
+            gfp()?,
         )?;
         Ok((Task(inner.clone()), Starter(inner)))
     }
@@ -157,7 +159,7 @@ impl Cpu {
         let mut from = 0;
         // SAFETY: The caller vouches for `mask`, and any start is allowed.
         while let cpu @ 0.. = unsafe { bindings::helper_cpumask_next(from, mask) } {
-            cpus.push(Self(cpu), GFP_KERNEL)?;
+            cpus.push(Self(cpu), gfp()?)?;
             from = cpu.saturating_add(1);
         }
         Ok(cpus)

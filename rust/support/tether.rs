@@ -2,6 +2,7 @@
 
 //! Waiting until nobody uses something any more.
 
+use super::memory::gfp;
 use kernel::{
     prelude::*,
     sync::{Arc, Completion},
@@ -26,8 +27,8 @@ pub(crate) struct Anchor(Arc<Completion>);
 
 /// Makes an anchor and its first tether.
 pub(crate) fn pair() -> Result<(Anchor, Tether)> {
-    let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-    let signal = Arc::new(Signal(released.clone()), GFP_KERNEL)?;
+    let released = Arc::pin_init(Completion::new(), gfp()?)?;
+    let signal = Arc::new(Signal(released.clone()), gfp()?)?;
     Ok((Anchor(released), Tether { _signal: signal }))
 }
 

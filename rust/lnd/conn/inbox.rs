@@ -7,7 +7,7 @@
 use crate::{
     proto::{cause::Cause, handshake::Refusal, outage::Outage, phase::Event, wire::Reject},
     rdma::cm::{self, Handler, Rejection},
-    support::{ring::Ring, task::Task},
+    support::{memory::gfp, ring::Ring, task::Task},
 };
 use kernel::{
     prelude::*,
@@ -83,7 +83,7 @@ impl Inbox {
             wanted_mtu,
             mtu: Atomic::new(0),
         });
-        Arc::pin_init(inbox, GFP_KERNEL)
+        Arc::pin_init(inbox, gfp()?)
     }
 
     pub(super) fn abort(&self, cause: Cause) {
@@ -143,10 +143,12 @@ impl Handler for Inbox {
                 Event::Established
             }
             cm::Event::Unreachable(status) => Event::Unreachable(status),
+            cm::Event::ConnectError(status) => Event::ConnectError(status),
             cm::Event::Rejected(rejection) => Event::Rejected(refusal(rejection)),
             cm::Event::Disconnected => Event::Disconnected,
             cm::Event::DeviceRemoval => return self.abort(Cause::Outage(Outage::DeviceRemoved)),
-            cm::Event::Other => Event::Notice,
+            cm::Event::Notice => Event::Notice,
+            cm::Event::Other(name) => Event::Other(name),
         };
         if self.mail.lock().events.push(event).is_err() {
             self.abort(super::failed(

@@ -3,7 +3,9 @@
 //! A connection's task: it carries out what [`Phase::on`] decides.
 
 use super::{
-    super::{config, finish, keeper::KeptPools, net::Net, partition::Partition, report},
+    super::{
+        admission::Seat, config, finish, keeper::KeptPools, net::Net, partition::Partition, report,
+    },
     Conn,
 };
 use crate::{
@@ -21,6 +23,7 @@ use crate::{
     support::{
         clock,
         disposal::Disposal,
+        memory::gfp,
         task::{Actor, Flow, Starter},
     },
 };
@@ -65,6 +68,8 @@ pub(super) struct Life {
     blame: Blame,
     /// How long after opening a NOOP is owed, until it has been asked for.
     nudge: Option<Millis>,
+    /// It opened before the connection manager's event, which is still to come.
+    early: bool,
     /// It closed on RoCE without its link or address, so the disconnect waits. The peer would not
     /// get it, and rxe's connection manager goes deaf for good if IP refuses one of its packets.
     cut_off: bool,
@@ -107,12 +112,13 @@ impl Unborn {
             deadline: now.saturating_add(pause),
             blame: Blame::Nobody,
             nudge: pools.is_iwarp().then_some(nudge),
+            early: false,
             cut_off: false,
             hardware: None,
             disposal: Some(Disposal::new(&partition.janitor)?),
             conn,
         };
-        let life = KBox::new(life, GFP_KERNEL)?;
+        let life = KBox::new(life, gfp()?)?;
         Ok(Self { life, starter })
     }
 
@@ -125,7 +131,8 @@ impl Unborn {
     }
 
     /// Starts the accepting end of `request`.
-    pub(in super::super) fn start_with(mut self, request: cm::Request<'_>) {
+    pub(in super::super) fn start_with(mut self, request: cm::Request<'_>, seat: Seat) {
+        self.life.conn.state.lock().seat = Some(seat);
         let inbox = self.life.conn.inbox.clone();
         inbox.set_mtu(request.mtu());
         self.life.id = Some(request.adopt(inbox));
@@ -135,6 +142,9 @@ impl Unborn {
 
 impl Life {
     fn handle(&mut self, event: Event) {
+        if event == Event::Established && core::mem::take(&mut self.early) {
+            return;
+        }
         let before = self.phase;
         let (phase, action) = before.on(event);
         if phase != before {
@@ -156,7 +166,10 @@ impl Life {
             Action::Connect => self.connect()?,
             Action::Accept => self.accept()?,
             Action::Open => self.open(false)?,
-            Action::OpenEarly => self.open(true)?,
+            Action::OpenEarly => {
+                self.early = true;
+                self.open(true)?
+            }
             Action::Close(cause) => self.close(before, cause),
             Action::Release => self.release(),
             Action::Abandon => {

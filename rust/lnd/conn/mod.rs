@@ -16,7 +16,7 @@ mod status;
 
 pub(super) use life::{Role, Unborn};
 
-use super::{finish, net::Net, partition::Partition, pools::Waiter, report};
+use super::{admission::Seat, finish, net::Net, partition::Partition, pools::Waiter, report};
 use crate::{
     lnet::{Msg, Outgoing, SendQueue},
     proto::{
@@ -29,6 +29,7 @@ use crate::{
     rdma::{DeviceName, Messages},
     support::{
         clock,
+        memory::gfp,
         pages::Pages,
         task::{Cpu, Starter},
         trace,
@@ -73,6 +74,8 @@ struct State {
     polling: bool,
     /// When a request last succeeded.
     last_alive: Millis,
+    /// Present if the peer asked for the connection.
+    seat: Option<Seat>,
 }
 
 impl State {
@@ -165,7 +168,7 @@ impl Conn {
             partition: partition.clone(),
             net: net.clone(),
         });
-        Ok((Arc::pin_init(conn, GFP_KERNEL)?, starter))
+        Ok((Arc::pin_init(conn, gfp()?)?, starter))
     }
 
     /// The path MTU, or 0 if there is none.

@@ -23,6 +23,7 @@ use crate::{
     support::{
         clock,
         errno::{EADDRINUSE, EADDRNOTAVAIL},
+        memory::gfp,
         ring::filled,
         task::Cpu,
     },
@@ -242,7 +243,7 @@ impl Life {
 
         let no_memory = |error| failed("allocate a connection's tables", error);
         let table = filled(link::table_size(depth).into(), || Ok(Transfer::default()));
-        let tokens = filled(depth.into(), || Ok(KBox::new(None, GFP_KERNEL)?));
+        let tokens = filled(depth.into(), || Ok(KBox::new(None, gfp()?)?));
         let tunables = &conn.net.settings.tunables;
         let mark = credits::return_mark(depth, tunables.peer_credits, tunables.peer_credits_hiw);
         let now = clock::now();
@@ -252,6 +253,9 @@ impl Life {
         state.tokens = tokens.map_err(no_memory)?;
         state.link = Some(link);
         state.last_alive = now;
+        if let Some(seat) = &mut state.seat {
+            seat.settle();
+        }
         if let Some(channel) = state.channel.as_mut().filter(|_| early) {
             channel.qp.notify_established();
         }

@@ -2,7 +2,8 @@
 
 //! The events of a connection's CM id.
 
-use crate::support::{bindings, errno::ECONNREFUSED};
+use super::super::core_name;
+use crate::support::{bindings, errno::ECONNREFUSED, fault::Point};
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
@@ -77,14 +78,18 @@ pub(crate) enum Event<'a> {
     /// The handshake is complete. On the requesting side this has the answer's private data, which
     /// the transport may have padded.
     Established(&'a [u8]),
-    /// The handshake broke off.
+    /// The other end did not answer.
     Unreachable(i32),
+    /// The handshake failed at this end.
+    ConnectError(i32),
     Rejected(Rejection<'a>),
     Disconnected,
     /// The device's removal waits for the id to be dropped.
     DeviceRemoval,
-    /// Any other event.
-    Other,
+    /// The queue pair's number is free again, or a bond has changed its active leg.
+    Notice,
+    /// An event that no connection of the kernel's should get, in the RDMA core's words.
+    Other(&'static str),
 }
 
 /// The private data of a connection event.
@@ -135,14 +140,20 @@ pub(super) unsafe extern "C" fn dispatch<H: Handler>(
         // SAFETY: This is the handler, and the route has just been resolved.
         bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved(unsafe { Route::of(id) }),
         bindings::RDMA_CM_EVENT_ROUTE_ERROR => Event::RouteError(status),
-        bindings::RDMA_CM_EVENT_ESTABLISHED => Event::Established(data),
-        bindings::RDMA_CM_EVENT_CONNECT_ERROR | bindings::RDMA_CM_EVENT_UNREACHABLE => {
-            Event::Unreachable(status)
+        bindings::RDMA_CM_EVENT_ESTABLISHED => {
+            Point::LateEstablished.delay();
+            Event::Established(data)
         }
+        bindings::RDMA_CM_EVENT_UNREACHABLE => Event::Unreachable(status),
+        bindings::RDMA_CM_EVENT_CONNECT_ERROR => Event::ConnectError(status),
         bindings::RDMA_CM_EVENT_REJECTED => Event::Rejected(rejection(status, data)),
         bindings::RDMA_CM_EVENT_DISCONNECTED => Event::Disconnected,
         bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Event::DeviceRemoval,
-        _ => Event::Other,
+        bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT | bindings::RDMA_CM_EVENT_ADDR_CHANGE => {
+            Event::Notice
+        }
+        // SAFETY: The core has a static name for any number.
+        other => Event::Other(unsafe { core_name(bindings::rdma_event_msg(other)) }),
     });
     // Anything else would have the connection manager destroy the id under its owner.
     0

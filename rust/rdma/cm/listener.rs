@@ -7,7 +7,7 @@ use super::{
     event::{self, Handler, Route},
     Id,
 };
-use crate::support::{bindings, errno::ECONNREFUSED, namespace::Namespace, noio};
+use crate::support::{bindings, errno::ECONNREFUSED, fault::Point, namespace::Namespace, noio};
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
     ptr::NonNull,
@@ -103,6 +103,7 @@ impl Listener {
         let mut id = unsafe { Id::with_function(namespace, Some(dispatch::<A>), acceptor) }?;
         id.bind(address)?;
         let device = id.device().ok_or(ENODEV)?;
+        Point::Verbs.check()?;
         // SAFETY: The id is valid.
         to_result(unsafe { bindings::rdma_listen(id.as_raw(), BACKLOG) })?;
         Ok((Self { _id: id }, device))

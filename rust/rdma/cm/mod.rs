@@ -3,13 +3,15 @@
 //! The RDMA connection manager, for IPv4.
 
 mod event;
+#[cfg(test_hooks)]
+mod forgery;
 mod listener;
 
 pub(crate) use event::{Event, Handler, Rejection};
 pub(crate) use listener::{Acceptor, Listener, Request};
 
 use super::Device;
-use crate::support::{bindings, namespace::Namespace};
+use crate::support::{bindings, fault::Point, memory::gfp, namespace::Namespace};
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
     ptr::NonNull,
@@ -39,7 +41,7 @@ pub(crate) fn device_of(namespace: &Namespace, address: Ipv4Addr) -> Result<Devi
         fn event(&self, _: Event<'_>) {}
     }
 
-    let mut id = Id::new(namespace, Arc::new(Deaf, GFP_KERNEL)?)?;
+    let mut id = Id::new(namespace, Arc::new(Deaf, gfp()?)?)?;
     id.bind(SocketAddrV4::new(address, 0))?;
     id.device().ok_or(ENODEV)
 }
@@ -97,6 +99,7 @@ impl Id {
         function: bindings::rdma_cm_event_handler,
         context: Arc<C>,
     ) -> Result<Self> {
+        Point::Verbs.check()?;
         let pointer = Arc::as_ptr(&context).cast_mut().cast();
         // SAFETY: The namespace is valid, and the caller vouches for the function.
         let raw = from_err_ptr(unsafe {
@@ -115,6 +118,7 @@ impl Id {
 
     /// Lets other ids that do not listen bind to the same port.
     pub(crate) fn share_port(&mut self) -> Result {
+        Point::Verbs.check()?;
         // SAFETY: The id is valid.
         to_result(unsafe { bindings::rdma_set_reuseaddr(self.as_raw(), 1) })
     }
@@ -126,6 +130,7 @@ impl Id {
 
     /// Binds to a local address, and so to the device that has it. It may be tried again.
     pub(crate) fn bind(&mut self, address: SocketAddrV4) -> Result {
+        Point::Verbs.check()?;
         let mut address = sockaddr(address);
         // SAFETY: The id is valid, and the address is complete for its family.
         to_result(unsafe { bindings::rdma_bind_addr(self.as_raw(), (&raw mut address).cast()) })
@@ -133,6 +138,12 @@ impl Id {
 
     /// Starts to resolve the peer's address, from the one that the id is bound to.
     pub(crate) fn resolve_address(&mut self, peer: SocketAddrV4, timeout_ms: u64) -> Result {
+        Point::Verbs.check()?;
+        #[cfg(test_hooks)]
+        if Point::EarlyAddressError.strikes().is_some() {
+            self.forge(bindings::RDMA_CM_EVENT_ADDR_ERROR);
+            return Ok(());
+        }
         let (none, peer) = (core::ptr::null_mut(), sockaddr(peer));
         // SAFETY: The id is valid, and the address is complete for its family.
         to_result(unsafe {
@@ -147,6 +158,7 @@ impl Id {
 
     /// Starts to resolve the route, after [`Event::AddressResolved`].
     pub(crate) fn resolve_route(&mut self, timeout_ms: u64) -> Result {
+        Point::Verbs.check()?;
         // SAFETY: The id is valid, and the call checks its state.
         to_result(unsafe { bindings::rdma_resolve_route(self.as_raw(), timeout_ms as usize) })
     }
@@ -167,6 +179,10 @@ impl Id {
 
     /// Sends a request. The id must have a queue pair.
     pub(super) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
+        Point::Verbs.check()?;
+        if Point::StalledConnect.strikes().is_some() {
+            return Ok(());
+        }
         let mut param = handshake.raw()?;
         // SAFETY: The id is valid, and the private data outlives the call, which copies it.
         to_result(unsafe { bindings::rdma_connect(self.as_raw(), &mut param) })
@@ -174,6 +190,7 @@ impl Id {
 
     /// Grants the request that this id came with. The id must have a queue pair.
     pub(super) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
+        Point::Verbs.check()?;
         let mut param = handshake.raw()?;
         // SAFETY: As in `connect`. Outside a handler, the call needs the handler's lock.
         to_result(unsafe {
@@ -199,6 +216,7 @@ impl Id {
 ///
 /// `id` must be valid.
 unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) -> Result {
+    Point::Verbs.check()?;
     let (len, reason) = (
         data.len().try_into()?,
         bindings::IB_CM_REJ_CONSUMER_DEFINED as u8,

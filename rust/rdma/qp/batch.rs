@@ -2,7 +2,11 @@
 
 //! Send requests that wait to be posted as one chain.
 
-use crate::support::bindings::{self, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge};
+use crate::support::{
+    bindings::{self, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge},
+    fault::Point,
+    memory::gfp,
+};
 use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
 
@@ -54,8 +58,8 @@ unsafe impl Send for Batch {}
 impl Batch {
     pub(super) fn new(width: usize) -> Result<Self> {
         Ok(Self {
-            requests: KVec::with_capacity(REQUESTS, GFP_KERNEL)?,
-            sges: KVec::with_capacity(width.checked_mul(REQUESTS).ok_or(EINVAL)?, GFP_KERNEL)?,
+            requests: KVec::with_capacity(REQUESTS, gfp()?)?,
+            sges: KVec::with_capacity(width.checked_mul(REQUESTS).ok_or(EINVAL)?, gfp()?)?,
             open: 0,
             width,
         })
@@ -170,6 +174,10 @@ impl Batch {
         if count == 0 {
             return (0, Ok(()));
         }
+        if let Err(error) = Point::Verbs.check() {
+            self.clear();
+            return (0, Err(error));
+        }
         let mut sges = self.sges.as_mut_ptr();
         for index in 0..count {
             // SAFETY: `index` is in range, and every request starts with the common part. By the
@@ -184,6 +192,21 @@ impl Batch {
                     (*wr).send_flags |= bindings::IB_SEND_SIGNALED as c_int;
                 }
             }
+        }
+
+        #[cfg(test_hooks)]
+        if let Some(wanted) = Point::PostSend.strikes() {
+            let taken = count.wrapping_sub(1).min(wanted as usize);
+            if let Some(last) = taken.checked_sub(1) {
+                let mut refused = core::ptr::null();
+                // SAFETY: `last` is in the chain, and the caller vouches for the rest.
+                unsafe {
+                    (*first.add(last).cast::<ib_send_wr>()).next = core::ptr::null_mut();
+                    bindings::helper_ib_post_send(qp.as_ptr(), first.cast(), &mut refused);
+                }
+            }
+            self.clear();
+            return (taken, Err(EIO));
         }
 
         let mut refused = first.cast::<ib_send_wr>().cast_const();

@@ -7,7 +7,7 @@ use super::{
     batch::Request,
     QueuePair,
 };
-use crate::support::ring::Ring;
+use crate::support::{memory::gfp, ring::Ring};
 use kernel::prelude::*;
 
 /// Permission to leave a peer's key valid after the pages behind it have been given back.
@@ -37,7 +37,7 @@ pub(super) struct Dirty {
 impl Dirty {
     pub(super) fn new(room: usize, slots: usize) -> Result<Self> {
         Ok(Self {
-            valid: KVVec::with_capacity(room, GFP_KERNEL)?,
+            valid: KVVec::with_capacity(room, gfp()?)?,
             flushing: Ring::new(room.min(slots))?,
         })
     }

@@ -7,7 +7,7 @@ use super::{
     batch::Request,
     QueuePair, StaleKeys,
 };
-use crate::support::{bindings, ring::filled};
+use crate::support::{bindings, fault::Point, ring::filled};
 use kernel::{prelude::*, sync::Arc};
 
 /// Memory that the other end of a connection may write.
@@ -128,6 +128,7 @@ impl<P, T> QueuePair<P, T> {
                 return Err(EINVAL);
             }
             region.cover(&loan.mapping)?;
+            Point::AbortRegistration.check()?;
             let (_, _, key) = region.address_and_keys();
             let access = match loan.mapping.direction() {
                 Some(Direction::FromDevice) => {

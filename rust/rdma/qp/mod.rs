@@ -4,6 +4,8 @@
 
 mod batch;
 mod dirty;
+#[cfg(test_hooks)]
+mod forgery;
 mod loan;
 mod receive;
 mod send;
@@ -18,7 +20,7 @@ use super::{
     cq::CompletionQueue,
     Domain, Transport,
 };
-use crate::support::{bindings, task::Task};
+use crate::support::{bindings, fault::Point, task::Task};
 use core::ptr::NonNull;
 use dirty::Dirty;
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -26,7 +28,8 @@ use loan::Loans;
 use receive::Receives;
 use send::Sends;
 
-/// Set in the id of a receive, whose other bits are its buffer's number. A send's id counts up.
+/// Set in the id of a receive, whose low 16 bits are its buffer's number. The other bits of
+/// that id count up, as does a send's id.
 const RECEIVE_ID: u64 = 1 << 63;
 
 /// What to make a queue pair with.
@@ -135,6 +138,7 @@ impl Hardware {
             qp_type: bindings::IB_QPT_RC,
             ..Default::default()
         };
+        Point::Verbs.check()?;
         // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
         // because one would own it, and the call checks that it is on the domain's device.
         let raw = unsafe {
@@ -161,6 +165,10 @@ impl Hardware {
 
 impl Drop for Hardware {
     fn drop(&mut self) {
+        #[cfg(test_hooks)]
+        if let Some(kind) = Point::DestroyEvent.strikes() {
+            self.id.forge_slowly(kind);
+        }
         // SAFETY: The id is valid and has a queue pair, which is ours.
         unsafe { bindings::rdma_destroy_qp(self.id.as_raw()) };
     }
@@ -183,6 +191,8 @@ pub(crate) struct QueuePair<P, T> {
     domain: Arc<Domain>,
     /// Why nothing more is posted.
     halted: Option<Error>,
+    #[cfg(test_hooks)]
+    echo: forgery::Echo,
 }
 
 impl<P, T> QueuePair<P, T> {
@@ -220,6 +230,8 @@ impl<P, T> QueuePair<P, T> {
                 dirty,
                 domain: domain.clone(),
                 halted: None,
+                #[cfg(test_hooks)]
+                echo: None,
             }),
             Err(error) => {
                 // SAFETY: The id has a queue pair, on which nothing has been posted.
@@ -304,6 +316,9 @@ impl<P, T> QueuePair<P, T> {
             if let Some(tag) = self.sends.retire() {
                 return Some(Completion::Sent(tag));
             }
+            #[cfg(test_hooks)]
+            let entry = self.forged_or_next()?;
+            #[cfg(not(test_hooks))]
             let entry = self.hardware.cq.take()?;
             let (receive, ok) = (
                 entry.id & RECEIVE_ID != 0,
@@ -311,7 +326,7 @@ impl<P, T> QueuePair<P, T> {
             );
             let buffer = entry.id as u16;
             let known = if receive {
-                self.receives.complete(buffer, ok.then_some(entry.len))
+                self.receives.complete(entry.id, ok.then_some(entry.len))
             } else {
                 self.sends.complete(entry.id, ok)
             };
@@ -339,6 +354,10 @@ impl<P, T> QueuePair<P, T> {
         }
         if disconnect {
             self.hardware.id.disconnect();
+        }
+        #[cfg(test_hooks)]
+        if let Some(kind) = Point::DrainEvent.strikes() {
+            self.hardware.id.forge(kind);
         }
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.

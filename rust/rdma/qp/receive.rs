@@ -8,6 +8,8 @@ use super::{
 };
 use crate::support::{
     bindings,
+    fault::Point,
+    memory::gfp,
     ring::{filled, Ring},
 };
 use core::ptr::NonNull;
@@ -29,6 +31,8 @@ enum State {
 struct Slot {
     buffer: Option<Buffer>,
     state: State,
+    /// The id of its latest request. No earlier one had it, so a repeated completion shows.
+    id: u64,
 }
 
 /// The receive buffers of a queue pair.
@@ -55,6 +59,7 @@ impl Receives {
                     Direction::FromDevice,
                 )?),
                 state: State::Empty,
+                id: 0,
             })
         })?;
         let mut queued = Ring::new(slots.len())?;
@@ -62,7 +67,7 @@ impl Receives {
             queued.push(number).map_err(|_| EINVAL)?;
         }
         Ok(Self {
-            spare: KVec::with_capacity(slots.len(), GFP_KERNEL)?,
+            spare: KVec::with_capacity(slots.len(), gfp()?)?,
             slots,
             queued,
             posted: 0,
@@ -108,7 +113,8 @@ impl Receives {
                 let buffer = slot.buffer.as_mut().ok_or(EINVAL)?;
                 // SAFETY: A queued buffer is empty, so no request uses it.
                 *sge = unsafe { buffer.give_to_device(buffer.size()) };
-                request.__bindgen_anon_1.wr_id = RECEIVE_ID | u64::from(number);
+                slot.id = slot.id.wrapping_add(1 << u16::BITS) | RECEIVE_ID | u64::from(number);
+                request.__bindgen_anon_1.wr_id = slot.id;
                 request.sg_list = sge;
                 request.num_sge = 1;
                 request.next = first;
@@ -118,17 +124,19 @@ impl Receives {
             }
 
             let mut refused = first.cast_const();
-            // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
-            // posted and so stay the device's.
-            let result = to_result(unsafe {
-                bindings::helper_ib_post_recv(qp.as_ptr(), first, &mut refused)
+            let result = Point::Verbs.check().and_then(|()| {
+                // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
+                // posted and so stay the device's.
+                to_result(unsafe {
+                    bindings::helper_ib_post_recv(qp.as_ptr(), first, &mut refused)
+                })
             });
             if result.is_err() {
                 // SAFETY: `refused` is in the chain, as is every link that follows it. None of
                 // those requests will complete.
                 while let Some(request) = unsafe { refused.as_ref() } {
                     // SAFETY: The id was stored above.
-                    self.complete(unsafe { request.__bindgen_anon_1.wr_id } as u16, None);
+                    self.complete(unsafe { request.__bindgen_anon_1.wr_id }, None);
                     refused = request.next;
                 }
                 return result;
@@ -137,13 +145,17 @@ impl Receives {
         Ok(())
     }
 
-    /// Notes that the device is done with a buffer, in which it has put a message of `len` or none.
-    /// Says whether it had the buffer.
-    pub(super) fn complete(&mut self, number: u16, len: Option<u32>) -> bool {
+    /// Notes that the device is done with request `id`, which brought a message of `len` or none.
+    /// Says whether it had that request.
+    pub(super) fn complete(&mut self, id: u64, len: Option<u32>) -> bool {
         let Some(Slot {
             buffer: Some(buffer),
             state: state @ State::Posted,
-        }) = self.slots.get_mut(usize::from(number))
+            ..
+        }) = self
+            .slots
+            .get_mut(usize::from(id as u16))
+            .filter(|slot| slot.id == id)
         else {
             return false;
         };

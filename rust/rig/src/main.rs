@@ -5,6 +5,7 @@
 mod bed;
 mod capture;
 mod demo;
+mod fault;
 mod filesystem;
 mod guest;
 mod host;
@@ -58,6 +59,9 @@ struct Options {
     /// Select the scenarios whose names contain any of these
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// Include the lengthy scenarios
+    #[arg(long)]
+    long: bool,
     /// Include the C driver against itself
     #[arg(long)]
     baseline: bool,
@@ -164,14 +168,19 @@ impl Options {
     }
 
     fn list(&self) -> Result<()> {
-        for case in suite::select(&self.only, &self.pairings(), None)? {
+        for case in suite::select(&self.only, &self.pairings(), None, true)? {
             println!("{}", case.name);
         }
         Ok(())
     }
 
     fn test(&self) -> Result<ExitCode> {
-        let cases = suite::select(&self.only, &self.pairings(), self.lustre.as_deref())?;
+        let cases = suite::select(
+            &self.only,
+            &self.pairings(),
+            self.lustre.as_deref(),
+            self.long,
+        )?;
         if self.print_builds {
             let runnable = cases.iter().filter(|case| case.reason_to_skip().is_none());
             print_builds(runnable.map(|case| case.setup));

@@ -21,10 +21,15 @@ pub struct Case<'a> {
     pub name: String,
     pub setup: Setup<'a>,
     scenario: &'static Scenario,
+    /// The lengthy scenarios are wanted.
+    long: bool,
 }
 
 impl Case<'_> {
     pub fn reason_to_skip(&self) -> Option<&'static str> {
+        if self.scenario.lengthy && !self.long {
+            return Some("is lengthy, and LONG is not set");
+        }
         match self.setup.lustre {
             None => (self.setup.pairing.lnet == Lnet::Real)
                 .then_some("needs Lustre's LNet, and LUSTRE is not set"),
@@ -39,6 +44,7 @@ pub fn select<'a>(
     only: &[String],
     pairings: &[Pairing],
     lustre: Option<&'a Path>,
+    long: bool,
 ) -> Result<Vec<Case<'a>>> {
     let mut cases = Vec::new();
     for &pairing in pairings {
@@ -52,6 +58,7 @@ pub fn select<'a>(
                     lustre,
                 },
                 scenario,
+                long,
             });
         }
     }

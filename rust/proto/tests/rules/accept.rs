@@ -4,7 +4,7 @@
 
 use crate::common::*;
 use proto::{
-    handshake::{Host, Objection, Request},
+    handshake::{Host, Limits, Objection, Request},
     nid::Nid,
     wire::{Body, Envelope, Malformed, Reason, Reject, Terms},
 };
@@ -139,4 +139,25 @@ fn on_iwarp_a_depth_is_accepted_or_lowered_where_that_is_safe() {
         let granted = answer(&IWARP, &connreq(asked), fits);
         assert_eq!(granted.map(|terms| terms.depth), expected);
     }
+}
+
+#[test]
+fn a_request_beyond_either_limit_is_refused_for_want_of_resources() {
+    let limits = Limits {
+        per_host: 4,
+        handshakes: 10,
+    };
+    assert_eq!(limits.check(3, 9), Ok(()));
+    assert_eq!(limits.check(4, 9), Err(Objection::Connections(4)));
+    assert_eq!(limits.check(0, 10), Err(Objection::Handshakes(10)));
+    for objection in [Objection::Connections(4), Objection::Handshakes(10)] {
+        assert_eq!(objection.reject(Some(&IWARP)).reason, Reason::NO_RESOURCES);
+        assert!(!objection.is_negotiation());
+    }
+
+    let none = Limits {
+        per_host: 0,
+        handshakes: 0,
+    };
+    assert_eq!(none.check(u32::MAX, u32::MAX), Ok(()));
 }

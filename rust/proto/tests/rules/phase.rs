@@ -14,9 +14,12 @@ use proto::{
 const EXPIRED: Event = Event::Expired(5000);
 const REJECTED: Event = Event::Rejected(Refusal::NoListener);
 const UNREACHABLE: Event = Event::Unreachable(-3);
+const CONNECT_ERROR: Event = Event::ConnectError(-4);
 const ABORT: Event = Event::Abort(Cause::Requested);
 
-const EVENTS: [Event; 13] = [
+const EVENTS: [Event; 15] = [
+    CONNECT_ERROR,
+    Event::Other("connect response"),
     EXPIRED,
     Event::AddressResolved,
     Event::AddressError(-1),
@@ -84,6 +87,7 @@ fn connecting_side() {
             (EXPIRED, close(Cause::NoAnswer(5000))),
             (REJECTED, close(Cause::Refused(Refusal::NoListener))),
             (UNREACHABLE, close(Cause::Unreachable(-3))),
+            (CONNECT_ERROR, close(Cause::Unreachable(-4))),
             (Event::Disconnected, close(Cause::Disconnected)),
         ],
     );
@@ -94,6 +98,7 @@ fn accepting_side() {
     let broken_off = [
         (REJECTED, close(Cause::Disconnected)),
         (UNREACHABLE, close(Cause::Unreachable(-3))),
+        (CONNECT_ERROR, close(Cause::Unreachable(-4))),
         (Event::Disconnected, close(Cause::Disconnected)),
     ];
     let requested = [(EXPIRED, (Accepting, Action::Accept))];
@@ -103,7 +108,7 @@ fn accepting_side() {
         (Event::Traffic, (Open, Action::OpenEarly)),
         (EXPIRED, close(Cause::NoAnswer(5000))),
     ];
-    assert_live_phase(Accepting, &[accepting, broken_off].concat());
+    assert_live_phase(Accepting, &[&accepting[..], &broken_off].concat());
 }
 
 #[test]
@@ -111,7 +116,6 @@ fn an_open_connection_outlives_stray_events() {
     assert_live_phase(
         Open,
         &[
-            (Event::Established, (Open, Action::None)),
             (Event::Traffic, (Open, Action::None)),
             (EXPIRED, (Open, Action::None)),
             (REJECTED, close(Cause::Disconnected)),

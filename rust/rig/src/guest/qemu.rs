@@ -219,7 +219,9 @@ fn machine(spec: &Spec) -> Command {
     let (accelerator, cpu) = if spec.kvm {
         ("kvm", "host")
     } else {
-        ("tcg", emulated_cpu)
+        // With a thread for each CPU, QEMU 7.2 can run code that another CPU has just patched, which
+        // ends in an `int3` oops.
+        ("tcg,thread=single", emulated_cpu)
     };
 
     let clock = clock_option();

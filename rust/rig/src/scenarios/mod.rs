@@ -70,6 +70,8 @@ pub struct Scenario {
     pub hooks: bool,
     /// It needs Lustre's server modules.
     pub file_system: bool,
+    /// It takes too long for every run.
+    pub lengthy: bool,
     pub topology: Topology,
     pub router: Option<Driver>,
     scope: Scope,
@@ -83,6 +85,7 @@ impl Scenario {
             body,
             hooks: false,
             file_system: false,
+            lengthy: false,
             topology: Topology::OneRail,
             router: None,
             scope,
@@ -100,6 +103,14 @@ impl Scenario {
     const fn with_file_system(self) -> Self {
         Self {
             file_system: true,
+            ..self
+        }
+    }
+
+    /// Has it run only with `LONG=1`.
+    const fn lengthy(self) -> Self {
+        Self {
+            lengthy: true,
             ..self
         }
     }

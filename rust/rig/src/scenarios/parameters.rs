@@ -50,7 +50,11 @@ const DECLARED: [&str; 27] = [
     "wrq_sge uint 2 444",
     "tos int -1 444",
 ];
-const ADDED: &str = "mr_policy charp fastreg 444";
+const ADDED: [&str; 3] = [
+    "mr_policy charp fastreg 444",
+    "max_conns_per_host uint 256 644",
+    "max_handshakes uint 8192 644",
+];
 
 /// The same for a loaded module, from its `.modinfo` section and sysfs.
 fn declarations(node: &Node<'_>) -> Result<BTreeSet<String>> {
@@ -76,7 +80,7 @@ fn declarations(node: &Node<'_>) -> Result<BTreeSet<String>> {
 fn declared(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
         node.load_driver("")?;
-        let added = (node.driver == Driver::Rust).then_some(ADDED);
+        let added = ADDED.into_iter().filter(|_| node.driver == Driver::Rust);
         let expected: BTreeSet<_> = DECLARED.into_iter().chain(added).map(From::from).collect();
         let found = declarations(node)?;
         let odd: Vec<_> = found.symmetric_difference(&expected).collect();

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fault points, which `Documentation/testing.md` lists. In a normal build none ever strikes, and
+//! no code is left of them.
+
+use kernel::prelude::*;
+
+macro_rules! points {
+    ($($(#[$doc:meta])+ $point:ident = $name:literal,)+) => {
+        /// A place where a test can make something go wrong.
+        #[derive(Clone, Copy)]
+        #[cfg_attr(not(test_hooks), expect(dead_code, reason = "some are named only by hooks"))]
+        pub(crate) enum Point {
+            $($(#[$doc])+ $point,)+
+        }
+
+        #[cfg(test_hooks)]
+        const NAMES: &[&CStr] = &[$($name,)+];
+    };
+}
+
+points! {
+    /// An allocation fails.
+    Alloc = c"alloc",
+    /// An allocation first sleeps for the value in milliseconds.
+    SlowAlloc = c"slow_alloc",
+    /// A verb, a DMA mapping or a call to the connection manager fails.
+    Verbs = c"verbs",
+    /// The device takes only as many requests of a chain as the value says.
+    PostSend = c"post_send",
+    /// A region covers one segment too few.
+    ShortMap = c"short_map",
+    /// A transfer fails between pointing a region at it and posting the registration.
+    AbortRegistration = c"abort_registration",
+    /// Resolving an address reports its failure before the call returns.
+    EarlyAddressError = c"early_address_error",
+    /// A connection request is never sent.
+    StalledConnect = c"stalled_connect",
+    /// ESTABLISHED is late by the value in milliseconds.
+    LateEstablished = c"late_established",
+    /// An open connection gets the CM event that the value numbers.
+    OpenEvent = c"open_event",
+    /// The same, just after the disconnect.
+    DrainEvent = c"drain_event",
+    /// The same, in a pause before the queue pair is destroyed.
+    DestroyEvent = c"destroy_event",
+    /// The device of an open connection reports the event that the value numbers.
+    DeviceEvent = c"device_event",
+    /// A completion comes again, after as many others as the value says.
+    RepeatedCompletion = c"repeated_completion",
+    /// A send completes that was never made, or with a value other than 0 a receive.
+    UnknownCompletion = c"unknown_completion",
+    /// A send completes although its post failed.
+    UnpostedCompletion = c"unposted_completion",
+}
+
+#[cfg(test_hooks)]
+const _: () = assert!(NAMES.len() <= super::bindings::KO2IBLND_FAULT_POINTS as usize);
+
+impl Point {
+    /// Its value, if it strikes this time.
+    #[cfg(test_hooks)]
+    #[track_caller]
+    pub(crate) fn strikes(self) -> Option<u32> {
+        let (site, mut value) = (core::panic::Location::caller(), 0);
+        let file = site.file().rsplit("rust/").next().unwrap_or_default();
+        // SAFETY: The number is in range, as asserted above, and `file` has that length.
+        unsafe {
+            let (text, len) = (file.as_ptr().cast(), file.len() as c_int);
+            super::bindings::ko2iblnd_fault_strikes(self as u32, text, len, site.line(), &mut value)
+        }
+        .then_some(value)
+    }
+
+    #[cfg(not(test_hooks))]
+    #[inline(always)]
+    pub(crate) fn strikes(self) -> Option<u32> {
+        None
+    }
+
+    /// Fails with `EIO` if it strikes.
+    #[cfg_attr(test_hooks, track_caller)]
+    pub(crate) fn check(self) -> Result {
+        self.strikes().map_or(Ok(()), |_| Err(EIO))
+    }
+
+    /// Sleeps for its value in milliseconds if it strikes.
+    #[cfg_attr(test_hooks, track_caller)]
+    pub(crate) fn delay(self) {
+        if let Some(millis) = self.strikes() {
+            super::clock::sleep(millis);
+        }
+    }
+}
+
+/// The points' directories in debugfs.
+#[cfg(test_hooks)]
+pub(crate) struct Controls(());
+
+#[cfg(test_hooks)]
+impl Controls {
+    /// # Safety
+    ///
+    /// A module may call this once, before any point is asked, and must drop the result after the
+    /// last one has been.
+    pub(crate) unsafe fn new() -> Self {
+        // SAFETY: Nothing else uses the points yet. The numbers are in range.
+        unsafe {
+            super::bindings::ko2iblnd_faults_init();
+            for (name, number) in NAMES.iter().zip(0..) {
+                super::bindings::ko2iblnd_fault_add(number, name.as_char_ptr());
+            }
+        }
+        Self(())
+    }
+}
+
+#[cfg(test_hooks)]
+impl Drop for Controls {
+    fn drop(&mut self) {
+        // SAFETY: `new` made the directories, and no point is asked any more.
+        unsafe { super::bindings::ko2iblnd_faults_exit() };
+    }
+}

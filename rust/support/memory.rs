@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The one source of allocation flags, so that a test can fail every allocation.
+
+use super::fault::Point;
+use kernel::{
+    alloc::{AllocError, Flags},
+    prelude::*,
+};
+
+/// The flags for one allocation, which may sleep. Only a fault point makes this fail.
+#[cfg_attr(test_hooks, track_caller)]
+pub(crate) fn gfp() -> Result<Flags, AllocError> {
+    Point::SlowAlloc.delay();
+    Point::Alloc
+        .strikes()
+        .map_or(Ok(GFP_KERNEL), |_| Err(AllocError))
+}
+
+/// The same, for a function of C's.
+#[cfg_attr(test_hooks, track_caller)]
+pub(crate) fn raw_gfp() -> Result<kernel::bindings::gfp_t, AllocError> {
+    gfp().map(|_| kernel::bindings::GFP_KERNEL)
+}
