@@ -49,7 +49,8 @@ configure() {
 	"$source/scripts/kconfig/merge_config.sh" -m -O "$build" "$build/.config" "${fragments[@]}"
 	kmake olddefconfig
 	while read -r line; do
-		grep -qxF "$line" "$build/.config" || missing+=("$line")
+		grep -qxF "$line" "$build/.config" ||
+			grep -qxF "# ${line%=*} is not set" "${fragments[@]}" || missing+=("$line")
 	done < <(grep -h '^CONFIG_' "${fragments[@]}")
 }
 
