@@ -11,6 +11,7 @@ define HELP
 make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel, and install nothing
 make demo                   Move verified data between two guests
 make test                   Run lint, host tests and guest scenarios
+make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
@@ -23,7 +24,7 @@ make help                   Show this list
 LUSTRE=DIR    A Lustre tree built for the same kernel; without it, minilnet is LNet
 O=DIR         Where plain make puts ko2iblnd.ko (default: build)
 ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
-KERNEL=debug  Boot guests with KASAN and lockdep
+KERNEL=debug  Boot guests with the kernel of test-debug
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 JOBS=N        Pairs of guests to run at once
@@ -33,7 +34,7 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules demo test test-64k shell lint scenarios kernel capture clean help
+.PHONY: modules demo test test-debug test-64k shell lint scenarios kernel capture clean help
 .NOTPARALLEL:
 
 modules:
@@ -46,8 +47,8 @@ demo shell capture:
 test:
 	@scripts/test.sh
 
-test-64k:
-	@scripts/test.sh 64k
+test-debug test-64k:
+	@scripts/test.sh $(@:test-%=%)
 
 lint:
 	@scripts/setup.sh

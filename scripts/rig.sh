@@ -52,8 +52,8 @@ fi
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [ "${KERNEL:-}" = debug ]; then
-	options+=(--memory 3072 --patience 10)
-	CPUS=${CPUS:-4}
+	options+=(--debug --memory 2048 --patience 10)
+	CPUS=${CPUS:-2}
 fi
 options+=(${CPUS:+--cpus "$CPUS"})
 

@@ -4,7 +4,7 @@
 # Runs every stage of the tests, or only the scenarios that ONLY selects, and
 # ends with the sum of their counts.
 #
-# usage: test.sh [64k]   (the scenarios between page sizes instead)
+# usage: test.sh [64k|debug]   (only the scenarios: between page sizes, or on the debug kernel)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -51,6 +51,10 @@ prepare_64k() {
 if [ "${1:-}" = 64k ]; then
 	stage "Set-up" prepare_64k
 	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test-64k
+elif [ "${1:-}" = debug ]; then
+	export KERNEL=debug
+	stage "Set-up" prepare
+	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test
 else
 	stage "Set-up" prepare
 	if [ $failed = 0 ]; then

@@ -64,7 +64,7 @@ pub(super) fn started(net: &Net, interface: &dyn Display) {
         regions.policy.name(),
         if shape.gaps { " with gaps" } else { "" },
         shape.entries,
-        (1u64 << shape.page_shift) / 1024,
+        1u64.wrapping_shl(shape.page_shift) / 1024,
         limits.requests,
         limits.sges,
         limits.completions,

@@ -22,7 +22,7 @@ pub fn max_iov(page_shift: u32) -> u32 {
 pub fn region_page_shift(host_shift: u32, supported: u64) -> Option<u32> {
     (0..=host_shift.min(63))
         .rev()
-        .find(|&shift| (supported >> shift) & 1 == 1)
+        .find(|&shift| supported.wrapping_shr(shift) & 1 == 1)
 }
 
 /// The pages that a region should hold: the largest payload at any offset, if the device allows.
@@ -51,7 +51,8 @@ pub fn fits_region(
         }
         let end = within(offset).saturating_add(len);
         open_ended = within(end) != 0;
-        used = used.saturating_add(end.div_ceil(page_size));
+        let whole = end.checked_shr(page_shift).unwrap_or(0);
+        used = used.saturating_add(whole).saturating_add(open_ended.into());
     }
     used <= pages
 }

@@ -81,6 +81,9 @@ struct Options {
     /// The kernel's build directory
     #[arg(long)]
     kernel: Option<PathBuf>,
+    /// That kernel has KASAN, lockdep and kmemleak
+    #[arg(long)]
+    debug: bool,
     /// The directory that holds the module builds
     #[arg(long)]
     modules: Option<PathBuf>,
@@ -126,6 +129,7 @@ impl Options {
             cpus: 1,
             memory: self.memory,
             kvm: false,
+            debug: self.debug,
             patience: self.patience,
             verbose: self.verbose,
         }];

@@ -4,11 +4,11 @@
 
 use crate::bed::{self, Bed};
 use crate::filesystem;
-use crate::guest::Spec;
+use crate::guest::{self, Spec};
 use crate::node::Setup;
 use crate::pairing::{Lnet, Pairing};
 use crate::scenarios::{self, Scenario};
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
@@ -83,17 +83,20 @@ pub fn run(cases: &[Case<'_>], machines: &[Spec], jobs: usize, logs: &Path) -> b
         }
     }
 
-    let (next, passed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let (next, tally) = (AtomicUsize::new(0), Tally::default());
     let work = |job| {
         let mut worker = Worker {
             machines,
             logs,
             job,
             guests: None,
+            history: Vec::new(),
+            tally: &tally,
         };
         while let Some(case) = queue.get(next.fetch_add(1, Relaxed)) {
-            passed.fetch_add(worker.run(case).into(), Relaxed);
+            worker.run(case);
         }
+        worker.dismiss();
     };
     thread::scope(|scope| {
         for job in 0..jobs {
@@ -101,10 +104,16 @@ pub fn run(cases: &[Case<'_>], machines: &[Spec], jobs: usize, logs: &Path) -> b
         }
     });
 
-    let passed = passed.into_inner();
-    let (failed, skipped) = (queue.len() - passed, cases.len() - queue.len());
+    let (passed, failed) = (tally.passed.into_inner(), tally.failed.into_inner());
+    let skipped = cases.len() - queue.len();
     println!("{passed} passed, {failed} failed, {skipped} skipped");
     failed == 0
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: AtomicUsize,
+    failed: AtomicUsize,
 }
 
 /// Owns a pair of guests, which it keeps until a case fails or needs other guests.
@@ -113,23 +122,63 @@ struct Worker<'a> {
     logs: &'a Path,
     job: usize,
     guests: Option<Bed>,
+    /// The cases that those guests have run.
+    history: Vec<String>,
+    tally: &'a Tally,
 }
 
 impl Worker<'_> {
-    fn run(&mut self, case: &Case<'_>) -> bool {
+    fn run(&mut self, case: &Case<'_>) {
+        let specs = (case.setup.pairing).specs(self.machines, case.scenario.topology);
+        // LNet remembers remote peers, and how low a router's pools have been, past a net's deletion.
+        let suits = |bed: &Bed, specs: &[Spec; 2]| {
+            bed.router.is_none() && bed.ends.iter().map(|guest| &guest.spec).eq(specs)
+        };
+        if !matches!((&self.guests, &specs), (Some(bed), Ok(specs)) if suits(bed, specs)) {
+            self.dismiss();
+        }
+        self.history.push(case.name.clone());
+        self.test(&case.name, |guests, logs| {
+            let guests = match guests {
+                Some(guests) => guests,
+                none => none.insert(bed::boot(&specs?, logs)?),
+            };
+            case.setup.run(guests, &case.name, case.scenario.body)
+        });
+    }
+
+    /// Lets the guests go. On the debug kernel, that they have leaked nothing is a test of its own.
+    fn dismiss(&mut self) {
+        let history = std::mem::take(&mut self.history);
+        let debug = self
+            .guests
+            .as_ref()
+            .is_some_and(|bed| bed.ends[0].spec.debug);
+        if let (true, Some(last)) = (debug, history.last()) {
+            self.test(&format!("{last}-leaks"), |guests, _| {
+                guest::audit(guests.iter().flat_map(Bed::guests))
+                    .with_context(|| format!("after {}", history.join(", ")))
+            });
+        }
+        self.guests = None;
+    }
+
+    /// Runs `body` with the guests and the directory of their logs, and reports the result.
+    fn test(&mut self, name: &str, body: impl FnOnce(&mut Option<Bed>, &Path) -> Result<()>) {
         let live = self.logs.join(format!("guests{}", self.job));
-        let kept = self.logs.join(&case.name);
-        // There are logs to remove only if the case failed last time.
+        let kept = self.logs.join(name);
+        // There are logs to remove only if it failed last time.
         let _ = fs::remove_dir_all(&kept);
 
         let start = Instant::now();
-        let result = self.attempt(case, &live);
-        let title = format!("{} ({:.1}s)", case.name, start.elapsed().as_secs_f32());
+        let result = body(&mut self.guests, &live);
+        let title = format!("{name} ({:.1}s)", start.elapsed().as_secs_f32());
         let Err(error) = result else {
-            println!("ok       {title}");
-            return true;
+            self.tally.passed.fetch_add(1, Relaxed);
+            return println!("ok       {title}");
         };
 
+        self.tally.failed.fetch_add(1, Relaxed);
         self.guests = None;
         let mut details = format!("{error:#}").trim_end().to_owned();
         let _ = match fs::create_dir_all(&kept).and_then(|()| fs::rename(&live, &kept)) {
@@ -137,22 +186,5 @@ impl Worker<'_> {
             Err(error) => write!(details, "\nthe console logs could not be kept: {error}"),
         };
         println!("FAILED   {title}\n    {}", details.replace('\n', "\n    "));
-        false
-    }
-
-    fn attempt(&mut self, case: &Case<'_>, logs: &Path) -> Result<()> {
-        let specs = case
-            .setup
-            .pairing
-            .specs(self.machines, case.scenario.topology)?;
-        // LNet remembers remote peers, and how low a router's pools have been, past a net's deletion.
-        self.guests.take_if(|bed| {
-            bed.router.is_some() || bed.ends.iter().map(|guest| &guest.spec).ne(&specs)
-        });
-        let guests = match &mut self.guests {
-            Some(guests) => guests,
-            none => none.insert(bed::boot(&specs, logs)?),
-        };
-        case.setup.run(guests, &case.name, case.scenario.body)
     }
 }

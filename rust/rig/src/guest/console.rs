@@ -23,7 +23,6 @@ const REPORTS: &[&str] = &[
     "UBSAN:",
     "list_add corruption",
     "list_del corruption",
-    "suspected memory leak",
     "Out of memory",
     "KVM: entry failed",
     "KVM internal error",

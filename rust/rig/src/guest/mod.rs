@@ -2,11 +2,13 @@
 
 //! A virtual machine that runs shell commands.
 
+mod checkers;
 mod console;
 mod link;
 mod qemu;
 
 use anyhow::{bail, ensure, Context, Result};
+pub use checkers::audit;
 use clap::ValueEnum;
 use console::Console;
 pub use link::Card;
@@ -96,6 +98,8 @@ pub struct Spec {
     /// In MiB.
     pub memory: u32,
     pub kvm: bool,
+    /// The kernel has KASAN, lockdep and kmemleak.
+    pub debug: bool,
     /// Multiplies every time limit.
     pub patience: u32,
     /// Print every command and its output.
@@ -155,11 +159,13 @@ impl Guest {
             .with_context(|| format!("{}: boot", self.name))?;
         self.exchange(ENVIRONMENT)?;
         self.run(PREPARE)?;
+        self.start_checkers()?;
         self.run(&format!("hostname {}", self.name)).map(drop)
     }
 
     /// Cuts the power and boots again, as far as a working RDMA device.
     pub fn power_cycle(&self) -> Result<()> {
+        audit([self])?;
         self.log()?;
         self.qemu.borrow_mut().kill();
         let (qemu, ports) = Qemu::start(&self.spec, &self.cards, &self.console_path)?;
