@@ -35,6 +35,9 @@ pub(crate) struct RegionConfig {
 pub(crate) struct Region {
     raw: *mut bindings::ib_mr,
     page_size: u32,
+    /// The address of the first byte, and the local and remote keys. A provider may store to the
+    /// fields of `raw` while it runs a registration, so only these copies are read then.
+    name: (u64, u32, u32),
     direction: Option<Direction>,
     /// It never grows.
     segments: KVec<(u64, u32)>,
@@ -50,7 +53,10 @@ impl Region {
     pub(crate) fn new(domain: &Arc<Domain>, config: &RegionConfig) -> Result<Self> {
         #[cfg(test_hooks)]
         let _ticket = super::check::RegionTicket::new(domain.capabilities(), config.entries)?;
-        let page_size = 1u32.checked_shl(config.page_shift).ok_or(EINVAL)?;
+        let page_size = 1u32
+            .checked_shl(config.page_shift)
+            .filter(|&size| domain.capabilities().page_sizes & u64::from(size) != 0)
+            .ok_or(EINVAL)?;
         let segments = KVec::with_capacity(config.memory, gfp()?)?;
         let kind = if config.gaps {
             bindings::IB_MR_TYPE_SG_GAPS
@@ -61,9 +67,12 @@ impl Region {
         // SAFETY: The domain is valid.
         let raw =
             from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, config.entries) })?;
+        let raw = NonNull::new(raw).ok_or(ENOMEM)?.as_ptr();
         // INVARIANT: The region is new.
         Ok(Self {
-            raw: NonNull::new(raw).ok_or(ENOMEM)?.as_ptr(),
+            raw,
+            // SAFETY: It is valid, and no request knows it.
+            name: unsafe { (0, (*raw).lkey, (*raw).rkey) },
             page_size,
             direction: None,
             segments,
@@ -81,7 +90,7 @@ impl Region {
         &self.domain
     }
 
-    /// Points the region at all of `mapping` under a new key, ready to be registered.
+    /// Points the region at all of `mapping`.
     pub(super) fn cover<P>(&mut self, mapping: &Mapping<P>) -> Result {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
         self.direction = None;
@@ -101,12 +110,6 @@ impl Region {
             return Err(EINVAL);
         }
 
-        // SAFETY: The low byte of the keys belongs to the region's owner.
-        unsafe {
-            let variant = (*raw).rkey.wrapping_add(1) & 0xff;
-            (*raw).lkey = (*raw).lkey & !0xff | variant;
-            (*raw).rkey = (*raw).rkey & !0xff | variant;
-        }
         #[cfg(test_hooks)]
         // SAFETY: The owner may choose any address with the same offset in its page.
         unsafe {
@@ -123,6 +126,21 @@ impl Region {
         Ok(())
     }
 
+    /// Gives a covered region a new key. Its registration must follow, because the next one may
+    /// begin by invalidating this key, which fails if the device has never seen it.
+    pub(super) fn rekey(&mut self) -> u32 {
+        let (raw, (_, lkey, rkey)) = (self.as_raw(), self.name);
+        let variant = rkey.wrapping_add(1) & 0xff;
+        let (lkey, rkey) = (lkey & !0xff | variant, rkey & !0xff | variant);
+        // SAFETY: The region is ours and not registered, and the low byte of the keys belongs to
+        // its owner.
+        unsafe {
+            ((*raw).lkey, (*raw).rkey) = (lkey, rkey);
+            self.name = ((*raw).iova, lkey, rkey);
+        }
+        rkey
+    }
+
     /// Whether the region is known to point at just the DMA addresses of `mapping`, for the same use.
     pub(super) fn covers<P>(&self, mapping: &Mapping<P>) -> bool {
         self.direction
@@ -132,9 +150,7 @@ impl Region {
 
     /// The address of the first byte, and the local and remote keys.
     pub(super) fn address_and_keys(&self) -> (u64, u32, u32) {
-        let raw = self.as_raw();
-        // SAFETY: The region is valid, and only `cover` changes these fields.
-        unsafe { ((*raw).iova, (*raw).lkey, (*raw).rkey) }
+        self.name
     }
 
     /// Destroys the region, which revokes its key whatever state it is in. If that fails, the key

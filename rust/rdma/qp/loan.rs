@@ -129,7 +129,6 @@ impl<P, T> QueuePair<P, T> {
             }
             region.cover(&loan.mapping)?;
             Point::AbortRegistration.check()?;
-            let (_, _, key) = region.address_and_keys();
             let access = match loan.mapping.direction() {
                 Some(Direction::FromDevice) => {
                     bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
@@ -140,6 +139,7 @@ impl<P, T> QueuePair<P, T> {
                 self.sends
                     .push(Request::Invalidate { key: dead_key }, None, false)?;
             }
+            let key = region.rekey();
             let request = Request::Register {
                 region: region.as_raw(),
                 key,
