@@ -185,9 +185,8 @@ impl Life {
             // The connection manager has that long itself, and its verdict is the more exact.
             Phase::Addressing | Phase::Routing => handshake::RESOLVE_TIME.saturating_mul(2),
             Phase::Connecting | Phase::Accepting => handshake::answer_time(config::timeout()),
-            Phase::Draining => DRAIN_TIME,
             Phase::Closed if self.cut_off => SETTLE_TIME,
-            Phase::Pausing | Phase::Requested | Phase::Open | Phase::Closed => 0,
+            Phase::Pausing | Phase::Requested | Phase::Open | Phase::Draining | Phase::Closed => 0,
         };
         self.conn.trace.phase(format_args!("{phase:?}"));
         self.phase = phase;
@@ -234,6 +233,8 @@ impl Life {
             self.cut_off = roce && conn.net.has_link() != Some(true);
             channel.qp.stop(!self.cut_off);
         }
+        // The device's time starts only now, however long that and the upcalls took.
+        self.deadline = clock::now().saturating_add(DRAIN_TIME);
     }
 
     /// Ends every message that is left, and takes the queue pair apart.
