@@ -19,7 +19,7 @@ pub(super) struct Entry {
 
 /// # Invariants
 ///
-/// `raw` is a completion queue that this value owns, and its context points to `_task`.
+/// `raw` is a completion queue that this value owns, and its context points to `task`.
 pub(super) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
     batch: KVec<bindings::ib_wc>,
@@ -28,8 +28,8 @@ pub(super) struct CompletionQueue {
     /// The last poll emptied the queue.
     emptied: bool,
     vector: u32,
-    _task: Arc<Task>,
-    _domain: Arc<Domain>,
+    task: Arc<Task>,
+    domain: Arc<Domain>,
 }
 
 // SAFETY: Any thread may poll and destroy a completion queue, and `ib_wc`'s pointers are not used.
@@ -69,8 +69,8 @@ impl CompletionQueue {
             pending: 0..0,
             emptied: false,
             vector: attr.comp_vector,
-            _task: task,
-            _domain: domain.clone(),
+            task,
+            domain: domain.clone(),
         })
     }
 
@@ -147,7 +147,10 @@ impl CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // SAFETY: The queue is ours, and its queue pair was destroyed first. No event follows.
-        unsafe { bindings::ib_destroy_cq_user(self.as_raw(), core::ptr::null_mut()) };
+        // SAFETY: The queue is ours, and the call checks that its queue pair is gone.
+        if unsafe { bindings::ib_destroy_cq_user(self.as_raw(), core::ptr::null_mut()) } != 0 {
+            // The device has kept it, so events may follow.
+            core::mem::forget((self.task.clone(), self.domain.clone()));
+        }
     }
 }

@@ -63,7 +63,7 @@ impl Request<'_> {
 
     /// Turns the request down with private data.
     pub(crate) fn reject(self, data: &[u8]) -> Result {
-        // SAFETY: The id is valid.
+        // SAFETY: The id is valid, and this consumes the request.
         unsafe { super::reject(self.id.as_ptr(), data) }
     }
 
@@ -82,6 +82,7 @@ impl Request<'_> {
         // INVARIANT: The connection manager now leaves the id to us.
         Id {
             raw: self.id,
+            unanswered: true,
             _context: handler,
         }
     }

@@ -75,9 +75,11 @@ impl Handshake<'_> {
 ///
 /// # Invariants
 ///
-/// `raw` is an id that this value owns, whose context points into `_context`.
+/// `raw` is an id that this value owns, whose context points into `_context`. With `unanswered`,
+/// it came with a request that has been neither accepted nor rejected.
 pub(crate) struct Id {
     raw: NonNull<bindings::rdma_cm_id>,
+    unanswered: bool,
     _context: Arc<dyn Send + Sync>,
 }
 
@@ -108,6 +110,7 @@ impl Id {
         // INVARIANT: The id is new.
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            unanswered: false,
             _context: context,
         })
     }
@@ -163,9 +166,17 @@ impl Id {
         to_result(unsafe { bindings::rdma_resolve_route(self.as_raw(), timeout_ms as usize) })
     }
 
+    /// Takes the one answer that a request gets. iWARP does not survive another.
+    fn answer(&mut self) -> Result {
+        core::mem::take(&mut self.unanswered)
+            .then_some(())
+            .ok_or(EINVAL)
+    }
+
     /// Turns down the request that this id came with.
     pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
-        // SAFETY: The id is valid.
+        self.answer()?;
+        // SAFETY: The id is valid, and its request had no answer.
         unsafe { reject(self.as_raw(), data) }
     }
 
@@ -192,7 +203,9 @@ impl Id {
     pub(super) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
         Point::Verbs.check()?;
         let mut param = handshake.raw()?;
-        // SAFETY: As in `connect`. Outside a handler, the call needs the handler's lock.
+        self.answer()?;
+        // SAFETY: As in `connect`, and the request had no answer. Outside a handler, the call
+        // needs the handler's lock.
         to_result(unsafe {
             bindings::rdma_lock_handler(self.as_raw());
             let status = bindings::rdma_accept(self.as_raw(), &mut param);
@@ -214,7 +227,7 @@ impl Id {
 
 /// # Safety
 ///
-/// `id` must be valid.
+/// `id` must be valid, and have come with a request that has had no answer.
 unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) -> Result {
     Point::Verbs.check()?;
     let (len, reason) = (

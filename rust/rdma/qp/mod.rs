@@ -191,6 +191,8 @@ pub(crate) struct QueuePair<P, T> {
     domain: Arc<Domain>,
     /// Why nothing more is posted.
     halted: Option<Error>,
+    /// It is in the error state. Until then, a provider may run requests that it said it refused.
+    stopped: bool,
     #[cfg(test_hooks)]
     echo: forgery::Echo,
 }
@@ -230,6 +232,7 @@ impl<P, T> QueuePair<P, T> {
                 dirty,
                 domain: domain.clone(),
                 halted: None,
+                stopped: false,
                 #[cfg(test_hooks)]
                 echo: None,
             }),
@@ -362,6 +365,7 @@ impl<P, T> QueuePair<P, T> {
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
         self.enter_error_state();
+        self.stopped = true;
         // SAFETY: The queue was made for this queue pair, which has halted.
         unsafe { self.sends.post_drain_marker(self.hardware.raw) };
     }
@@ -387,7 +391,7 @@ impl<P, T> QueuePair<P, T> {
 
     /// Whether the device has no send request, and will get none.
     fn is_finished(&self) -> bool {
-        self.has_halted() && self.sends.is_idle()
+        self.stopped && self.sends.is_idle()
     }
 
     /// Whether the device has given back everything that was posted.
