@@ -203,15 +203,34 @@ void lnh_ni_set_fatal(struct lnh_ni *handle, bool fatal)
 		lnet_mark_ping_buffer_for_update();
 }
 
-int lnh_parse(struct lnh_ni *ni, const u8 header[LNH_HEADER_SIZE], u64 from,
+/*
+ * LNet frees an NI that it is deleting after it has once seen no reference to
+ * it, and lnet_parse() would take a new one at any time.
+ */
+int lnh_parse(struct lnh_ni *handle, const u8 header[LNH_HEADER_SIZE], u64 from,
 	      void *token, bool rdma)
 {
+	struct lnet_ni *ni = to_ni(handle);
+	int cpt = lnet_net_lock_current();
 	struct lnet_nid hop;
 	struct lnet_hdr hdr;
+	int err;
+
+	if (ni->ni_state == LNET_NI_STATE_DELETING) {
+		lnet_net_unlock(cpt);
+		return -ESHUTDOWN;
+	}
+	lnet_ni_addref_locked(ni, cpt);
+	lnet_net_unlock(cpt);
 
 	lnet_nid4_to_nid(from, &hop);
 	lnet_hdr_from_nid4(&hdr, (const void *)header);
-	return lnet_parse(to_ni(ni), &hdr, &hop, token, rdma);
+	err = lnet_parse(ni, &hdr, &hop, token, rdma);
+
+	lnet_net_lock(cpt);
+	lnet_ni_decref_locked(ni, cpt);
+	lnet_net_unlock(cpt);
+	return err;
 }
 
 void lnh_msg_describe(struct lnh_msg *handle, struct lnh_send *send)
