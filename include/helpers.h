@@ -18,6 +18,7 @@
 struct workqueue_struct *helper_alloc_workqueue(unsigned int number);
 /* An unbound one that does not, and whose work may therefore flush any other. */
 struct workqueue_struct *helper_alloc_plain_workqueue(void);
+void helper_synchronize_rcu_tasks(void);
 void helper_init_work(struct work_struct *work, work_func_t func);
 void helper_timer_setup(struct timer_list *timer,
 			void (*func)(struct timer_list *));

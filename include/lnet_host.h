@@ -28,13 +28,15 @@ struct lnh_msg;
  * @len bytes that start @offset bytes into a page vector. @offset may skip
  * whole entries, and no entry crosses a page boundary. The vector and its pages
  * stay valid until their message is finalized. @vec may be NULL if @len is 0.
- * The CPU must not touch the pages if @gpu is set.
+ * The vector ends early if a peer has named an offset beyond it. The pages may
+ * be written only if @sink is set, and not touched by the CPU if @gpu is.
  */
 struct lnh_pages {
 	const struct bio_vec *vec;
 	u32 count;
 	u32 offset;
 	u32 len;
+	bool sink;
 	bool gpu;
 };
 

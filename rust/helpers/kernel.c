@@ -17,6 +17,11 @@ struct workqueue_struct *helper_alloc_plain_workqueue(void)
 	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
 }
 
+void helper_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
 void helper_init_work(struct work_struct *work, work_func_t func)
 {
 	INIT_WORK(work, func);

@@ -47,6 +47,7 @@ static int glue_recv(struct lnet_ni *ni, void *token, struct lnet_msg *msg,
 		pages.count = to->nr_segs;
 		pages.offset = to->iov_offset;
 		pages.len = iov_iter_count(to);
+		pages.sink = msg->msg_ev.type != LNET_EVENT_GET;
 		pages.gpu = lnet_md_is_gpu(msg->msg_md);
 	}
 	glue_ops->recv(token, (struct lnh_msg *)msg, &pages);
@@ -252,6 +253,7 @@ void lnh_msg_describe(struct lnh_msg *handle, struct lnh_send *send)
 		pages->offset = msg->msg_offset;
 		pages->len = msg->msg_len;
 	}
+	pages->sink = send->direct_get;
 	pages->gpu = lnet_md_is_gpu(msg->msg_md);
 }
 

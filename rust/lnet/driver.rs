@@ -172,7 +172,8 @@ impl<T: Lnd> Registration<T> {
     ) -> c_int {
         from_result(|| {
             let registered = NonNull::new(driver.cast::<Registered<T>>()).ok_or(EINVAL)?;
-            // SAFETY: The host passes `ops.driver`, and is not unregistered during the call.
+            // SAFETY: The host passes `ops.driver`, and is not unregistered during the call. (Lustre
+            // leaves that to the administrator: it does not pin a driver that it is about to call.)
             let Registered { driver, module, .. } = unsafe { registered.as_ref() };
             // SAFETY: The module is this one.
             if !unsafe { kernel::bindings::try_module_get(module.as_ptr()) } {
@@ -209,6 +210,7 @@ impl<T: Lnd> Registration<T> {
         let Registered { driver, module, .. } = unsafe { running.registered.as_ref() };
         driver.shutdown(&running.interface);
         drop(running);
+        strays::flush();
         // SAFETY: `startup` took this reference. The host's unregistering waits for this call.
         unsafe { kernel::bindings::module_put(module.as_ptr()) };
     }
@@ -310,7 +312,9 @@ impl<T: Lnd> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: The driver is registered, and the module is being unloaded, so no NI is up.
         unsafe { bindings::lnh_unregister() };
-        strays::flush();
+        // A thread of LNet's that let the last NI go may have been preempted on its way out.
+        // SAFETY: This has no preconditions.
+        unsafe { bindings::helper_synchronize_rcu_tasks() };
         // SAFETY: The box is ours, and the host no longer knows it.
         drop(unsafe { KBox::from_raw(self.registered.as_ptr()) });
     }

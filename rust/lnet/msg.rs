@@ -6,6 +6,7 @@ use super::{strays, Header, Ni};
 use crate::support::{
     bindings,
     pages::{Foreign, Pages, Vector},
+    tether::Tether,
 };
 use core::{mem::ManuallyDrop, ptr::NonNull};
 use kernel::prelude::*;
@@ -83,7 +84,8 @@ impl Msg {
 }
 
 // SAFETY: The host keeps the vector's pages, whose entries cross no page boundary, for the driver
-// until the message is finalized, and that takes this value or drops it. The host maps GPU pages.
+// until the message is finalized, and that takes this value or drops it. The host says which
+// may be written, and maps GPU pages.
 unsafe impl Pages for Msg {
     fn vector(&self) -> Vector<'_> {
         let pages = self.pages;
@@ -93,6 +95,10 @@ unsafe impl Pages for Msg {
         // SAFETY: The host keeps `count` entries valid and unchanged until the finalize.
         let entries = unsafe { core::slice::from_raw_parts(pages.vec, pages.count as usize) };
         Vector::new(entries, pages.offset, pages.len)
+    }
+
+    fn is_writable(&self) -> bool {
+        self.pages.sink
     }
 
     fn foreign(&self) -> Option<&'static Foreign> {
@@ -178,7 +184,8 @@ impl Outgoing {
     /// There is no [`Reply`] for any other message, or if LNet cannot make one.
     pub(crate) fn expect_reply<I>(self, ni: &Ni<I>) -> (Msg, Option<Reply>) {
         let create = || {
-            // SAFETY: The NI is valid, and the message is a direct GET that has no reply yet.
+            // SAFETY: The NI is valid, and the message is a direct GET. If LNet has sent it again
+            // after it had a reply, LNet makes no other.
             let raw = unsafe { bindings::lnh_msg_create_reply(ni.as_raw(), self.msg.raw.as_ptr()) };
             // INVARIANT: The host gives us the reply, and an empty buffer is true of any message.
             Some(Reply {
@@ -187,6 +194,7 @@ impl Outgoing {
                     pages: bindings::lnh_pages::default(),
                 },
                 room: self.msg.len(),
+                _tether: ni.tether(),
             })
         };
         let reply = self.direct_get.then(create).flatten();
@@ -202,6 +210,8 @@ impl Outgoing {
 pub(crate) struct Reply {
     msg: Msg,
     room: u32,
+    /// A reply does not keep its NI up, and LNet frees it when it ends.
+    _tether: Tether,
 }
 
 impl Reply {

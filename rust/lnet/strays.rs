@@ -72,7 +72,7 @@ pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
     };
 }
 
-/// Waits for the work item, whose code is about to be unloaded.
+/// Waits for the work item, before its messages or its code can go.
 pub(super) fn flush() {
     // SAFETY: Only a registration calls this, and it has run `init`.
     unsafe { kernel::bindings::flush_work(WORK.0.get()) };

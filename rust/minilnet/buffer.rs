@@ -56,6 +56,7 @@ pub(crate) const NO_PAGES: lnh_pages = lnh_pages {
     count: 0,
     offset: 0,
     len: 0,
+    sink: false,
     gpu: false,
 };
 
@@ -181,7 +182,7 @@ impl Buffer {
     }
 
     /// Describes the first `len` bytes. The pointers in it are valid as long as `self` is.
-    pub(crate) fn describe(&self, len: u32) -> lnh_pages {
+    pub(crate) fn describe(&self, len: u32, sink: bool) -> lnh_pages {
         let gpu = self.decoys.is_some();
         if self.vec.is_empty() {
             return lnh_pages { gpu, ..NO_PAGES };
@@ -191,6 +192,7 @@ impl Buffer {
             count: self.vec.len() as u32,
             offset: self.offset,
             len: len.min(self.len),
+            sink,
             gpu,
         }
     }

@@ -126,9 +126,10 @@ impl Msg {
     }
 
     fn pages(&self) -> lnh_pages {
+        let sink = self.source().is_none();
         self.buffer
             .as_ref()
-            .map_or(NO_PAGES, |buffer| buffer.describe(self.len()))
+            .map_or(NO_PAGES, |buffer| buffer.describe(self.len(), sink))
     }
 
     pub(crate) fn is_send(&self) -> bool {

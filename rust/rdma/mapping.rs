@@ -87,6 +87,9 @@ impl ScatterList {
 
     /// Maps the first `len` bytes of `pages`, and gives the number of DMA segments.
     fn map(&mut self, pages: &impl Pages, len: u32, direction: Direction) -> Result<u32> {
+        if direction == Direction::FromDevice && !pages.is_writable() {
+            return Err(EACCES);
+        }
         let (entries, last) = self.fill(pages, len)?;
         let (list, foreign) = (self.table.sgl, pages.foreign());
         let device = self.domain.device().dma_device();

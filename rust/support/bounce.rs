@@ -108,6 +108,10 @@ unsafe impl<P: Pages> Pages for Staged<P> {
         }
     }
 
+    fn is_writable(&self) -> bool {
+        self.buffer.is_writable()
+    }
+
     fn foreign(&self) -> Option<&'static Foreign> {
         self.buffer.foreign().filter(|_| self.bounce.is_none())
     }

@@ -54,7 +54,7 @@ unsafe impl<T: Send + Sync> Send for Directory<T> {}
 // SAFETY: A shared reference allows nothing.
 unsafe impl<T: Send + Sync> Sync for Directory<T> {}
 
-impl<T: Send + Sync> Directory<T> {
+impl<T: Send + Sync + 'static> Directory<T> {
     /// Makes a directory of files that show `data`.
     pub(crate) fn new(name: &CStr, data: &Arc<T>, listing: &[(&CStr, Show<T>)]) -> Result<Self> {
         let mut files = KVec::new();

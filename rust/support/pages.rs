@@ -44,6 +44,12 @@ impl<'a> Vector<'a> {
         self.len
     }
 
+    /// Whether the entries hold all of the range.
+    pub(crate) fn is_whole(self) -> bool {
+        let fragments = self.fragments();
+        fragments.fold(self.len, |left, fragment| left.wrapping_sub(fragment.len)) == 0
+    }
+
     /// The fragments, none of them empty. They add up to less than [`Vector::len`] if the entries
     /// run out.
     pub(crate) fn fragments(self) -> impl Iterator<Item = Fragment> + 'a {
@@ -95,10 +101,13 @@ pub(crate) struct Foreign {
 ///
 /// Every fragment of what [`Pages::vector`] gives must lie in one valid page. Until the value is
 /// dropped or borrowed mutably, even if it is moved or forgotten, those pages must stay allocated
-/// and nobody but its owner may write the fragments, nor read those that the owner writes. The
-/// functions of [`Pages::foreign`] must be sound for a list of those fragments.
+/// and no reference to them may exist. With [`Pages::is_writable`], any bytes may be stored in the
+/// fragments at any time; without, they may still change, as a peer can aim two messages at one
+/// buffer. The functions of [`Pages::foreign`] must be sound for a list of those fragments.
 pub(crate) unsafe trait Pages {
     fn vector(&self) -> Vector<'_>;
+
+    fn is_writable(&self) -> bool;
 
     /// What maps the buffer, if the CPU and the ordinary DMA calls must not touch it.
     fn foreign(&self) -> Option<&'static Foreign>;
@@ -115,8 +124,8 @@ pub(crate) unsafe trait Pages {
     fn read(&self, mut to: &mut [u8]) -> Result {
         for fragment in self.copyable()?.prefix(to.len().try_into()?).fragments() {
             let (part, rest) = to.split_at_mut(to.len().min(fragment.len as usize));
-            // SAFETY: By the trait's contract the page is valid and nobody writes the fragment.
-            // `part` is valid for its length.
+            // SAFETY: By the trait's contract the page is valid, and is shared only as raw memory,
+            // as with a device. `part` is valid for its length.
             unsafe {
                 let page = BorrowedPage::from_raw(fragment.page);
                 page.read_raw(part.as_mut_ptr(), fragment.offset as usize, part.len())?;
@@ -129,6 +138,9 @@ pub(crate) unsafe trait Pages {
     /// Copies `from` into the buffer, from byte `at` on.
     fn write(&mut self, at: u32, mut from: &[u8]) -> Result {
         let whole = self.copyable()?;
+        if !self.is_writable() && !from.is_empty() {
+            return Err(EACCES);
+        }
         let range = Vector {
             skip: whole.skip.checked_add(at).ok_or(EFAULT)?,
             len: whole.len.checked_sub(at).ok_or(EFAULT)?,
@@ -136,8 +148,8 @@ pub(crate) unsafe trait Pages {
         };
         for fragment in range.prefix(from.len().try_into()?).fragments() {
             let (part, rest) = from.split_at(from.len().min(fragment.len as usize));
-            // SAFETY: By the trait's contract the page is valid, and `&mut self` makes the fragment
-            // ours alone. `part` is valid for its length.
+            // SAFETY: By the trait's contract the page is valid and writable, and is shared only as
+            // raw memory. `part` is valid for its length.
             unsafe {
                 let page = BorrowedPage::from_raw(fragment.page);
                 page.write_raw(part.as_ptr(), fragment.offset as usize, part.len())?;
