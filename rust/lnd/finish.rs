@@ -5,10 +5,11 @@
 use super::{
     net::Net,
     pools::{Kit, Pools},
+    report,
 };
 use crate::{
     lnet::{Msg, Outgoing, Reply, SendQueue, Status},
-    proto::{failure::Failure, link::Outcome, plan::Route},
+    proto::{failure::Failure, link::Outcome, nid::Nid, plan::Route},
     rdma::{Fate, Returned},
     support::{bounce::Staged, pages::Pages},
 };
@@ -46,6 +47,15 @@ fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, status: Status, l
     if let Some(reply) = reply {
         reply.finalize(&net.ni, status, len);
     }
+}
+
+/// Why a message to or from `peer` cannot move, if its buffer is not all there. That must not count
+/// against this NI, or any peer could take it out of service.
+pub(super) fn defect(net: &Net, peer: Nid, msg: &Msg) -> Option<Failure> {
+    (!msg.vector().is_whole()).then(|| {
+        report::beyond_buffer(net.nid(), peer);
+        Failure::remote(EFAULT.to_errno())
+    })
 }
 
 /// Fails a message that never became a transfer.

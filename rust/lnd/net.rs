@@ -218,6 +218,9 @@ impl Interface for Net {
         if let Some(status) = msg.simulated_failure() {
             return finish::fail(this, msg, status);
         }
+        if let Some(failure) = finish::defect(this, peer, msg.msg()) {
+            return finish::unsent(this, msg, failure);
+        }
         let partition = match this.partition_of(peer) {
             Ok(partition) => partition,
             Err(error) => return finish::unsent(this, msg, Failure::local(error.to_errno())),

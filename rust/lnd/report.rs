@@ -220,6 +220,13 @@ pub(super) fn undrained(conn: &Conn) {
     );
 }
 
+pub(super) fn beyond_buffer(local: Nid, peer: Nid) {
+    warn_limited!(
+        "{local}: failed a transfer with {peer}: it named an offset beyond the buffer; \
+         check the peer's LNet"
+    );
+}
+
 pub(super) fn unusable_buffer(conn: &Conn, error: Error) {
     let (local, peer) = (conn.net.nid(), conn.peer);
     if error == EOPNOTSUPP {

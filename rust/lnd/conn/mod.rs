@@ -209,19 +209,25 @@ impl Conn {
         let Some(Receipt { conn, delivery }) = token.take() else {
             return;
         };
+        let defect = (msg.as_ref()).and_then(|msg| finish::defect(&conn.net, conn.peer, msg));
         let now = clock::now();
         let mut state = conn.state.lock();
         // It came from there, so there is room.
         let _ = state.tokens.push_within_capacity(token);
 
         let immediate = delivery.transfer().is_none();
-        let outcome = match &mut msg {
-            Some(msg) if immediate => state.copy_payload(&conn, &delivery, msg),
+        let outcome = match (&mut msg, defect) {
+            (_, Some(failure)) => Err(failure),
+            (Some(msg), _) if immediate => state.copy_payload(&conn, &delivery, msg),
             // This stands only if the link does not take the message.
             _ => Err(Failure::aborted(Progress::Offered, Blame::Remote)),
         };
         if let Some((link, mut port)) = state.open(&conn) {
-            match msg.as_ref().filter(|_| !immediate).map(Msg::len) {
+            match msg
+                .as_ref()
+                .filter(|_| !immediate && defect.is_none())
+                .map(Msg::len)
+            {
                 Some(len) => {
                     let id = link.accept(&mut port, delivery, len, now);
                     if let Some((id, msg)) = id.and_then(|id| Some((id, msg.take()?))) {

@@ -32,6 +32,8 @@ pub enum Malformed {
     FragmentRange,
     /// The LNet header is of a kind that this type cannot carry.
     LnetKind,
+    /// The LNet header claims to come from this node's loopback.
+    Loopback,
     /// The LNet header announces more than [`MAX_PAYLOAD`].
     PayloadLength(u32),
 }
@@ -52,6 +54,7 @@ impl fmt::Display for Malformed {
             }
             Self::FragmentRange => write!(f, "a buffer whose address wraps around"),
             Self::LnetKind => write!(f, "an LNet header that does not suit its message"),
+            Self::Loopback => write!(f, "an LNet header from the loopback NID"),
             Self::PayloadLength(len) => write!(f, "a payload length of {len}, above 1 MiB"),
         }
     }
@@ -125,6 +128,10 @@ fn lnet_header(reader: &mut Reader<'_>, kinds: &[LnetKind]) -> Result<LnetHeader
     let header = LnetHeader(whole(reader.raw())?);
     if !header.kind().is_some_and(|kind| kinds.contains(&kind)) {
         return Err(Malformed::LnetKind);
+    }
+    // LNet would answer through its loopback driver, which asserts that the offsets are sound.
+    if header.is_from_loopback() {
+        return Err(Malformed::Loopback);
     }
     match header.payload_len() {
         0..=MAX_PAYLOAD => Ok(header),

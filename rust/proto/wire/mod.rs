@@ -138,6 +138,12 @@ impl LnetHeader {
         }
     }
 
+    /// Whether its source NID is on the loopback driver's net.
+    pub fn is_from_loopback(&self) -> bool {
+        const LOOPBACK: u32 = 9;
+        self.word(12).wrapping_shr(16) == LOOPBACK
+    }
+
     /// The length of the payload.
     pub fn payload_len(&self) -> u32 {
         self.word(28)

@@ -57,6 +57,7 @@ fn each_fault_has_its_name() {
         (get_req(COOKIE, &[(0, 1); 258]), FragmentCount(258), "258 fragments"),
         (get_req(COOKIE, &[(0, 1), (u64::MAX - 1, 3)]), FragmentRange, "wraps"),
         (message(IMMEDIATE, &[&lnet_header(4, 0).0]), LnetKind, "LNet header"),
+        (patched(immediate(&[]), 56, &(9u64 << 48).to_le_bytes()), Loopback, "loopback"),
         (put_req(COOKIE, (1 << 20) + 1), PayloadLength((1 << 20) + 1), "1048577"),
     ];
     for (bytes, fault, words) in table {
