@@ -13,6 +13,7 @@ make demo                   Move verified data between two guests
 make test                   Run lint, host tests and guest scenarios
 make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
+make fuzz                   Fuzz the decoder, the handshake and the connection
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
 make scenarios              List the guest scenarios
@@ -27,6 +28,7 @@ ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
 KERNEL=debug  Boot guests with the kernel of test-debug
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
+FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 JOBS=N        Pairs of guests to run at once
 CPUS=N        CPUs in each guest
 ACCEL=tcg     Emulate, without trying KVM
@@ -34,7 +36,7 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules demo test test-debug test-64k shell lint scenarios kernel capture clean help
+.PHONY: modules demo test test-debug test-64k fuzz shell lint scenarios kernel capture clean help
 .NOTPARALLEL:
 
 modules:
@@ -49,6 +51,9 @@ test:
 
 test-debug test-64k:
 	@scripts/test.sh $(@:test-%=%)
+
+fuzz:
+	@scripts/fuzz.sh
 
 lint:
 	@scripts/setup.sh

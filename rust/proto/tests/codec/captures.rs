@@ -6,7 +6,7 @@
 //! cookie, is read at its offset from the capture that introduces it, and expected in the others.
 
 use crate::{
-    common::patched,
+    common::{from_hex, patched},
     layout::{checksum, swapped, swapped_reject, word, Char},
 };
 use proto::{
@@ -22,10 +22,7 @@ use std::fs;
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/captures");
 
 fn capture(name: &str) -> Vec<u8> {
-    let text = fs::read_to_string(format!("{DIRECTORY}/{name}.hex")).expect(name);
-    let lines = text.lines().filter(|line| !line.starts_with('#'));
-    let bytes = lines.flat_map(str::split_whitespace);
-    bytes.map(|b| u8::from_str_radix(b, 16).unwrap()).collect()
+    from_hex(&fs::read_to_string(format!("{DIRECTORY}/{name}.hex")).expect(name))
 }
 
 fn long(name: &str, offset: usize) -> u64 {

@@ -37,6 +37,13 @@ pub const LNET_GET: u32 = 2;
 /// The key of every descriptor built here.
 pub const KEY: u32 = 0x0102_0304;
 
+/// The bytes of a capture's text.
+pub fn from_hex(text: &str) -> Vec<u8> {
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    let bytes = lines.flat_map(str::split_whitespace);
+    bytes.map(|b| u8::from_str_radix(b, 16).unwrap()).collect()
+}
+
 pub fn lnet_header(kind: u32, payload_len: u32) -> LnetHeader {
     let mut header = [0; 72];
     header[24..28].copy_from_slice(&kind.to_le_bytes());

@@ -1,0 +1,322 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! This end of an open connection: a link, called as the driver calls it, and the LNet above.
+
+use super::{
+    books::Books,
+    peer::{length, share, LONGEST},
+    watched::Watched,
+};
+use crate::{
+    common::{KEY, LOCAL, PEER},
+    decoder::fragments,
+    input::Input,
+    port::SimulatedPort,
+    queue_pair::{QueuePair, Region},
+    script::{Delay, Mishap, Script, NOT_TAKEN},
+};
+use fastrand::Rng;
+use proto::{
+    credits::return_mark,
+    failure::Blame,
+    link::{table_size, Delivery, Id, Link, Outcome, Port, Transfer, Violation, Wait},
+    plan::Route,
+    sizing::{QueueLimits, Shape},
+    wire::{self, Body, MAX_IMMEDIATE},
+    Millis,
+};
+
+pub struct End {
+    link: Link<Vec<Transfer>>,
+    pub port: Watched,
+    /// The peer's queue pair, which takes whatever comes.
+    remote: QueuePair,
+    /// What LNet has not answered, by tag.
+    pub held: Vec<(usize, Delivery)>,
+    pools: [u32; 4],
+}
+
+fn script(route: Route, len: u32, mishap: Mishap) -> Script {
+    Script {
+        tag: 0,
+        route,
+        len,
+        wanted: len,
+        delay: Delay::Late,
+        mishap,
+    }
+}
+
+fn mishap(possible: &[Mishap], input: &mut Input<'_>) -> Mishap {
+    if input.one_in(8) {
+        input.pick(possible)
+    } else {
+        Mishap::None
+    }
+}
+
+impl End {
+    pub fn new(input: &mut Input<'_>) -> Self {
+        let depth = input.pick(&[3, 3, 3, 3, 4, 4, 5, 8, 9, 32, 255]);
+        let roomy = QueueLimits {
+            requests: u32::MAX,
+            sges: 2,
+            completions: u32::MAX,
+        };
+        let mut shape = Shape::fit(depth, 2, &roomy).unwrap();
+        if input.any() {
+            shape = shape.shrink().unwrap();
+        }
+        let mark = return_mark(depth, 255, input.any::<u8>().into());
+        let pools = [(); 4].map(|()| input.pick(&[1024, 1024, 1, 2]));
+        let rng = Rng::with_seed(input.any::<u8>().into());
+
+        let mut remote = QueuePair::new(shape);
+        let region = Region {
+            address: 0,
+            bytes: vec![0; LONGEST as usize],
+            valid: true,
+        };
+        remote.regions.insert(KEY, region);
+        let storage = vec![Transfer::default(); table_size(depth).into()];
+        Self {
+            link: Link::new(LOCAL, PEER, depth, mark, storage, 0),
+            port: Watched {
+                inner: SimulatedPort::new(shape, mark, pools, rng),
+                books: Books::default(),
+                depth,
+                stale_keys: input.one_in(4),
+                closed: false,
+                noops: 0,
+                now: 0,
+                last_send: 0,
+            },
+            remote,
+            held: Vec::new(),
+            pools,
+        }
+    }
+
+    pub fn submit(&mut self, input: &mut Input<'_>) {
+        let route = input.pick(&[Route::Put, Route::Get, Route::Immediate]);
+        let mut len = length(input);
+        if route == Route::Immediate {
+            len %= MAX_IMMEDIATE + 1;
+        }
+        let mishap = mishap(&[Mishap::Admit, Mishap::Prepare], input);
+        let book = self.port.books.open(script(route, len, mishap));
+        if self.port.closed {
+            return book.record.end(true, NOT_TAKEN);
+        }
+        book.since = Some(self.port.now);
+        self.port.inner.outbox.push_back(book.record.script);
+    }
+
+    /// Lets a message of the peer's arrive, unless no receive is posted.
+    pub fn arrive(&mut self, bytes: Vec<u8>) {
+        let qp = &mut self.port.inner.qp;
+        let rx = qp.posted_receives.pop_front();
+        qp.arrivals.extend(rx.map(|rx| (rx, bytes)));
+    }
+
+    /// Polls what has arrived. The link must object to a message exactly if the books do.
+    pub fn receive(&mut self) -> Result<(), Violation> {
+        let port = &mut self.port;
+        let now = port.now;
+        while let Some((rx, bytes)) = port.inner.qp.arrivals.pop_front() {
+            port.inner.buffers[usize::from(rx)] = Some(bytes.clone());
+            let received = self.link.receive(port, rx, now);
+            if port.closed {
+                assert!(matches!(received, Ok(None)), "a closed link received");
+                continue;
+            }
+            let audit = &mut port.inner.audit;
+            let allowed = port.books.received(&bytes, audit, port.depth, now);
+            assert_eq!(received.is_ok(), allowed.is_some(), "{received:?}");
+            let received = received?;
+
+            let (route, header, theirs, sink) = match wire::decode(&bytes).unwrap().body {
+                Body::Immediate(header) => (Route::Immediate, header, None, None),
+                Body::PutReq(header, cookie) => (Route::Put, header, Some(cookie), None),
+                Body::GetReq(header, cookie, sink) => {
+                    (Route::Get, header, Some(cookie), Some(sink))
+                }
+                _ => {
+                    assert!(received.is_none());
+                    continue;
+                }
+            };
+            let (delivered, delivery) = received.expect("LNet never got a message");
+            assert_eq!((delivered, delivery.rx()), (header, rx));
+            assert_eq!(delivery.transfer().is_some(), theirs.is_some());
+            let len = sink.map_or(header.payload_len(), |sink| sink.total());
+            let book = port.books.open(script(route, len, Mishap::None));
+            book.theirs = theirs;
+            book.sink
+                .extend(sink.iter().flat_map(|&s| fragments(s, &bytes)));
+            self.held.push((book.record.script.tag, delivery));
+            assert!(self.held.len() <= port.depth.into(), "no receipt is left");
+        }
+        Ok(())
+    }
+
+    /// LNet answers one of the messages that it holds.
+    pub fn answer(&mut self, input: &mut Input<'_>) {
+        let Some(at) = input.index(self.held.len()) else {
+            return;
+        };
+        let (tag, delivery) = self.held.remove(at);
+        let (now, port) = (self.port.now, &mut self.port);
+        let mut script = port.books.all[tag].record.script;
+        let Some(id) = delivery.transfer() else {
+            assert!(wire::payload(port.received(delivery.rx()), script.len).is_some());
+            self.link.consume(port, delivery, now);
+            return port.books.all[tag].record.end(false, Ok(0));
+        };
+
+        // LNet takes no more than a PUT offers, but it does not know the sink of a GET.
+        script.len = if script.route == Route::Get && input.one_in(8) {
+            length(input)
+        } else {
+            share(script.len.min(LONGEST), input)
+        };
+        script.wanted = script.len;
+        script.mishap = mishap(&[Mishap::Discard, Mishap::Expose, Mishap::Prepare], input);
+        if script.mishap == Mishap::Discard {
+            script.len = 0;
+            self.link.consume(port, delivery, now);
+        } else {
+            let accepted = self.link.accept(port, delivery, script.len, now);
+            assert_eq!(accepted, (!port.closed).then_some(id));
+        }
+        let book = &mut port.books.all[tag];
+        if port.closed {
+            return book.record.end(false, NOT_TAKEN);
+        }
+        (book.record.script, book.since) = (script, Some(now));
+        if script.route == Route::Get {
+            book.due = script.len;
+        }
+        port.inner.occupy(id, script, false);
+    }
+
+    /// The device carries out requests up to the next completion, which is polled.
+    pub fn complete(&mut self) {
+        let (port, remote) = (&mut self.port, &mut self.remote);
+        while port.inner.qp.completable() == 0 && port.inner.qp.can_execute(remote) {
+            port.inner.qp.execute(remote);
+            let used = remote.arrivals.pop_front();
+            remote.posted_receives.extend(used.map(|(rx, _)| rx));
+        }
+        for request in port.inner.qp.complete() {
+            if let Some(id) = request.owner {
+                port.inner.place(id).requests -= 1;
+            } else {
+                port.inner.audit.noop_completed();
+                port.noops -= 1;
+            }
+            if request.is_reported() {
+                self.link.completed(request.owner, port.now);
+            }
+        }
+    }
+
+    /// Posts what can be posted. `idle` says that no further completion is expected.
+    pub fn post(&mut self, idle: bool) {
+        let port = &mut self.port;
+        self.link.pump(port, port.now);
+        if idle {
+            self.link.pump_noop(port, port.now);
+        }
+        port.inner.end_batch();
+        if !port.closed {
+            port.assert_receives_suffice();
+        }
+    }
+
+    /// Takes the transfers that have ended, and says whether there were any.
+    pub fn finish(&mut self) -> bool {
+        let any = self.link.has_finished();
+        while let Some((id, outcome)) = self.link.next_finished() {
+            self.finalize(id, outcome);
+        }
+        any
+    }
+
+    fn finalize(&mut self, id: Id, outcome: Outcome) {
+        let place = self.port.inner.vacate(id);
+        let qp = &mut self.port.inner.qp;
+        let region = place.key.and_then(|key| qp.regions.remove(&key));
+        let book = &mut self.port.books.all[place.script.tag];
+        book.record.end(place.own, outcome);
+        book.since = None;
+        match outcome {
+            Ok(len) => {
+                assert_eq!(book.status, Some(len as i32), "not what the wire said");
+                assert!(len <= place.script.len, "a length beyond the buffer");
+            }
+            Err(failure) => assert!((-4095..0).contains(&failure.errno)),
+        }
+
+        // The driver deregisters what a stopped queue pair has not invalidated.
+        if qp.stopped {
+            let sent_data = place.script.route == Route::Immediate || book.written > 0;
+            let flushed = place.requests > place.key.is_some().into();
+            let lost = outcome.is_ok() && sent_data && flushed;
+            return assert!(!lost, "succeeded although its data was flushed");
+        }
+        assert_eq!(place.requests, 0, "ended with requests posted");
+        let live = region.is_some_and(|region| region.valid);
+        assert!(!live || self.port.stale_keys, "ended with a live key");
+        assert_eq!(book.theirs, None, "ended without answering the peer");
+        let succeeded = book.status.is_some_and(|status| status >= 0);
+        assert_eq!(outcome.is_ok(), succeeded);
+        assert!(book.status.is_some() || place.script.mishap == Mishap::Admit);
+    }
+
+    /// What has waited longest, and for how long. No wait may escape the timeout.
+    pub fn longest_wait(&mut self) -> Option<(Wait, Millis)> {
+        self.finish();
+        let longest = self.link.longest_wait(self.port.waiting());
+        let since = longest.map(|(_, since)| since);
+        let oldest = self.port.books.all.iter().filter_map(|b| b.since).min();
+        if self.port.noops == 0 {
+            assert_eq!(since, oldest);
+        } else {
+            assert!(since.unwrap() <= oldest.unwrap_or(self.port.now));
+        }
+        longest.map(|(wait, since)| (wait, self.port.now - since))
+    }
+
+    pub fn keep_alive(&mut self, interval: Millis) {
+        let port = &mut self.port;
+        let next = self.link.keep_alive(interval, port.now);
+        assert!((port.now..=port.now + interval).contains(&next));
+        port.inner.audit.keepalive_due |= port.now >= port.last_send + interval;
+    }
+
+    pub fn close(&mut self) {
+        self.link.close();
+        self.port.closed = true;
+    }
+
+    /// Ends all that is left once the device has stopped.
+    pub fn release(&mut self, blame: Blame) {
+        self.finish();
+        self.port.inner.qp.stop();
+        self.link.abort(blame);
+        self.finish();
+        for script in self.port.inner.outbox.drain(..) {
+            self.port.books.all[script.tag].record.end(true, NOT_TAKEN);
+        }
+    }
+
+    /// Every message has ended, and given back what it borrowed.
+    pub fn assert_nothing_is_left(&self) {
+        for record in self.port.books.all.iter().map(|book| &book.record) {
+            assert!(record.sent.xor(record.received).is_some(), "{record:?}");
+        }
+        assert_eq!(self.port.inner.pools, self.pools);
+        assert!(self.port.inner.qp.regions.is_empty());
+    }
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A peer that knows every cookie as soon as it is posted, and need not keep the rules.
+
+use super::{
+    books::{Asked, Question},
+    watched::Watched,
+};
+use crate::{
+    common::{
+        ending, get_req, handshake, immediate, message, patched, put_ack, put_req, CONNACK,
+        CONNREQ, GET_DONE, NOOP, PUT_DONE, PUT_NAK,
+    },
+    input::Input,
+    layout::{checksum, swapped, Char},
+};
+use proto::wire::{MAX_FRAGMENTS, MAX_IMMEDIATE};
+
+/// The longest buffer. A link treats all lengths alike, and long ones only slow the fuzzer.
+pub const LONGEST: u32 = 16_384;
+
+pub fn length(input: &mut Input<'_>) -> u32 {
+    match input.within(0..=3) {
+        0 => MAX_IMMEDIATE + 1,
+        1 => input.within(1..=8),
+        _ => input.within(1..=LONGEST),
+    }
+}
+
+/// All of `len` as a rule, and otherwise a part or nothing.
+pub fn share(len: u32, input: &mut Input<'_>) -> u32 {
+    match input.within(0..=7) {
+        6 => input.within(0..=len),
+        7 => 0,
+        _ => len,
+    }
+}
+
+/// A descriptor of `total` bytes, some of whose fragments may be empty.
+fn sink(total: u32, input: &mut Input<'_>) -> Vec<(u64, u32)> {
+    let count = input.pick(&[1, 1, 1, 1, 2, 3, 16, MAX_FRAGMENTS.into()]);
+    let piece = share(total / count, input);
+    let top = u64::MAX - u64::from(total);
+    let start = input.pick(&[0x1000, 0, top - (u64::from(count) << 32)]);
+    let mut fragments: Vec<_> = (1..count)
+        .map(|at| (start + (u64::from(at) << 32), piece))
+        .collect();
+    fragments.push((input.pick(&[start, top]), total - piece * (count - 1)));
+    fragments
+}
+
+fn answer(question: Question, input: &mut Input<'_>) -> Vec<u8> {
+    let Question { cookie, len, .. } = question;
+    let kind = match question.kind {
+        Asked::PutReq if input.one_in(4) => PUT_NAK,
+        Asked::PutReq => {
+            let fragments = sink(share(len, input), input);
+            return put_ack(cookie.0, question.tag.to_le_bytes(), &fragments);
+        }
+        Asked::GetReq => GET_DONE,
+        Asked::PutAck => PUT_DONE,
+    };
+    let status = match kind {
+        _ if input.one_in(8) => input.pick(&[-5, -1, -4096, i32::MIN]),
+        PUT_DONE => len as i32,
+        _ => share(len, input) as i32,
+    };
+    ending(kind, cookie.0, status)
+}
+
+fn request(port: &Watched, input: &mut Input<'_>) -> Vec<u8> {
+    let cookie = port.books.all.len().to_le_bytes();
+    match input.within(0..=2) {
+        0 => put_req(cookie, length(input)),
+        1 => get_req(cookie, &sink(length(input), input)),
+        _ => immediate(&vec![0; length(input).min(MAX_IMMEDIATE) as usize]),
+    }
+}
+
+fn seal(bytes: Vec<u8>, credits: u16, input: &mut Input<'_>) -> Vec<u8> {
+    let mut bytes = patched(bytes, 7, &[credits as u8]);
+    if input.one_in(16) {
+        let sum = checksum(&bytes, Char::Unsigned);
+        bytes = patched(bytes, 12, &sum.to_ne_bytes());
+    }
+    if input.one_in(4) {
+        bytes = swapped(&bytes);
+    }
+    bytes
+}
+
+/// A message within the rules: a request if it `asks` and may, or else an answer or a NOOP.
+pub fn proper(port: &Watched, asks: bool, input: &mut Input<'_>) -> Vec<u8> {
+    let (audit, questions) = (&port.inner.audit, &port.books.questions);
+    let bytes = if asks && audit.taken < port.depth {
+        request(port, input)
+    } else if let Some(at) = input.index(questions.len()).filter(|_| !asks) {
+        answer(questions[at], input)
+    } else {
+        message(NOOP, &[])
+    };
+    let credits = input.pick(&[audit.spent, audit.spent.min(1), 0]);
+    seal(bytes, credits, input)
+}
+
+/// A message that is likely to break a rule, and only just.
+pub fn improper(port: &Watched, input: &mut Input<'_>) -> Vec<u8> {
+    let (books, spent) = (&port.books, port.inner.audit.spent);
+    let known = input.pick(&[&books.questions, &books.questions, &books.answered]);
+    let question = input.index(known.len()).map(|at| known[at]);
+    let bytes = match (input.within(0..=9), question) {
+        (0..=4, Some(mut question)) => {
+            match input.within(0..=4) {
+                0 => question.kind = input.pick(&[Asked::PutReq, Asked::GetReq, Asked::PutAck]),
+                1 => question.len = input.pick(&[question.len + 1, question.len - 1]),
+                2 => question.len = input.any(),
+                3 => question.cookie.0[input.within(0..=7)] ^= 1 << input.within(0..=7),
+                _ => {}
+            }
+            answer(question, input)
+        }
+        (0..=5, _) => request(port, input),
+        (6, _) => handshake(input.pick(&[CONNREQ, CONNACK]), port.depth, 256, 4096),
+        (7, _) => return patched(proper(port, input.any(), input), 7, &[(spent + 1) as u8]),
+        _ => {
+            let mut bytes = proper(port, input.any(), input);
+            for _ in 0..input.within(1..=3) {
+                let at = input.index(bytes.len().min(160)).unwrap();
+                bytes[at] = input.any();
+            }
+            bytes.truncate(share(bytes.len() as u32, input) as usize);
+            return bytes;
+        }
+    };
+    seal(bytes, 0, input)
+}

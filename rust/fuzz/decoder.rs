@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The input is what a peer sent, as a message and as a reject.
+
+use crate::{
+    common::{patched, GET_REQ, IMMEDIATE, PUT_ACK},
+    input::ORDERS,
+    layout::{checksum, swapped, swapped_reject, word, Char},
+    Reached,
+};
+use proto::{
+    nid::Nid,
+    plan::Cursor,
+    wire::{
+        self, decode, Body, Descriptor, Envelope, Malformed, Order, Reject, Window, MAX_FRAGMENTS,
+        MAX_PAYLOAD, MESSAGE_SIZE, PAYLOAD_OFFSET, VERSION,
+    },
+};
+
+const ENVELOPE_SIZE: usize = 48;
+const CHECKSUM: usize = 12;
+
+pub fn run(data: &[u8], reached: &mut Reached) {
+    let data = &data[..data.len().min(MESSAGE_SIZE)];
+    check_reject(data, reached);
+    let verdict = decode(data);
+    if let Err(malformed) = verdict {
+        assert!(!malformed.to_string().is_empty());
+    }
+    let Some(frame) = Frame::of(data) else {
+        return assert!(verdict.is_err(), "decoded without a whole envelope");
+    };
+    check_checksums(&frame, reached);
+
+    // A fuzzer cannot guess a checksum, so the rest does without.
+    let data = &patched(data.to_vec(), CHECKSUM, &[0; 4]);
+    let frame = Frame { data, ..frame };
+    check_bounds(&frame, reached);
+    if let Ok(meaning) = Meaning::of(data) {
+        reached.mark(meaning.body.name());
+        assert_ne!(meaning.envelope.from.nid, Nid::ANY);
+        check_encoding(&frame, &meaning);
+        match frame.order {
+            Order::Native => assert_eq!(Meaning::of(&swapped(data)), Ok(meaning)),
+            Order::Swapped => reached.mark("swapped"),
+        }
+    }
+}
+
+/// Bytes that start with an envelope of this version, and are as long as it states.
+struct Frame<'a> {
+    data: &'a [u8],
+    order: Order,
+    stated: usize,
+}
+
+fn ordered(order: Order, word: u32) -> u32 {
+    match order {
+        Order::Native => word,
+        Order::Swapped => word.swap_bytes(),
+    }
+}
+
+impl<'a> Frame<'a> {
+    fn of(data: &'a [u8]) -> Option<Self> {
+        let envelope = data.get(..ENVELOPE_SIZE)?;
+        let (order, version) = match word(envelope, 0) {
+            0x0be9_1b91 => (Order::Native, VERSION),
+            0x911b_e90b => (Order::Swapped, VERSION.swap_bytes()),
+            _ => return None,
+        };
+        let stated = ordered(order, word(envelope, 8)) as usize;
+        let whole = (ENVELOPE_SIZE..=data.len()).contains(&stated);
+        (whole && envelope[4..6] == version.to_ne_bytes()).then_some(Self {
+            data,
+            order,
+            stated,
+        })
+    }
+}
+
+/// A message, with nothing left in it that depends on its encoding.
+#[derive(Debug, PartialEq)]
+struct Meaning {
+    envelope: Envelope,
+    /// With the first fragment for a sink.
+    body: Body<Window>,
+    fragments: Vec<Window>,
+    payload: Vec<u8>,
+}
+
+impl Meaning {
+    fn of(data: &[u8]) -> Result<Self, Malformed> {
+        let message = decode(data)?;
+        let (mut fragments, mut payload) = (Vec::new(), Vec::new());
+        let mut first = |sink| {
+            fragments = checked_fragments(sink, data);
+            fragments[0]
+        };
+        let body = match message.body {
+            Body::ConnReq(terms) => Body::ConnReq(terms),
+            Body::ConnAck(terms) => Body::ConnAck(terms),
+            Body::Noop => Body::Noop,
+            Body::Immediate(header) => {
+                payload = wire::payload(data, header.payload_len()).unwrap().to_vec();
+                Body::Immediate(header)
+            }
+            Body::PutReq(header, cookie) => {
+                assert!(header.payload_len() <= MAX_PAYLOAD);
+                Body::PutReq(header, cookie)
+            }
+            Body::PutNak(ending) => Body::PutNak(ending),
+            Body::PutAck {
+                source,
+                sink,
+                target,
+            } => Body::PutAck {
+                source,
+                sink,
+                target: first(target),
+            },
+            Body::PutDone(ending) => Body::PutDone(ending),
+            Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, first(sink)),
+            Body::GetDone(ending) => Body::GetDone(ending),
+        };
+        Ok(Self {
+            envelope: message.envelope,
+            body,
+            fragments,
+            payload,
+        })
+    }
+}
+
+pub(crate) fn fragments(sink: Descriptor, message: &[u8]) -> Vec<Window> {
+    (0..).map_while(|at| sink.fragment(message, at)).collect()
+}
+
+/// The fragments add up to the total, none wraps around, and a cursor visits just those.
+fn checked_fragments(sink: Descriptor, message: &[u8]) -> Vec<Window> {
+    let all = fragments(sink, message);
+    assert!((1..=MAX_FRAGMENTS.into()).contains(&all.len()));
+    let mut cursor = Cursor::new(sink, sink.total());
+    let mut left = u32::MAX;
+    for fragment in &all {
+        assert!(fragment.address.checked_add(fragment.len.into()).is_some());
+        let len = fragment.len.min(left);
+        if len > 0 {
+            assert_eq!(cursor.next(message), Some(Window { len, ..*fragment }));
+            cursor.advance(len);
+            left -= len;
+        }
+    }
+    assert_eq!(sink.total(), u32::MAX - left);
+    assert!(cursor.is_done() && cursor.next(message).is_none());
+    all
+}
+
+/// A right checksum changes nothing, and a wrong one is refused.
+fn check_checksums(frame: &Frame<'_>, reached: &mut Reached) {
+    let with = |sum| {
+        let field = ordered(frame.order, sum).to_ne_bytes();
+        decode(&patched(frame.data.to_vec(), CHECKSUM, &field))
+    };
+    let message = &frame.data[..frame.stated];
+    let right = [Char::Unsigned, Char::Signed].map(|reading| checksum(message, reading));
+    let claimed = ordered(frame.order, word(message, CHECKSUM));
+    let unchecked = with(0);
+    assert_ne!(unchecked, Err(Malformed::Checksum));
+    for sum in right {
+        assert_eq!(with(sum), unchecked);
+    }
+    if claimed != 0 && !right.contains(&claimed) {
+        assert_eq!(with(claimed), Err(Malformed::Checksum));
+        reached.mark("wrong checksum");
+    }
+}
+
+/// What follows the stated length has no effect, present or not. The exception is an IMMEDIATE's
+/// payload, which the C driver also looks for in all the bytes received.
+fn check_bounds(frame: &Frame<'_>, reached: &mut Reached) {
+    let Frame { data, stated, .. } = *frame;
+    let mut end = stated;
+    if data[6] == IMMEDIATE && stated >= PAYLOAD_OFFSET {
+        let len = u32::from_le(word(data, ENVELOPE_SIZE + 28)) as usize;
+        end = end.max(PAYLOAD_OFFSET + len).min(data.len());
+    }
+    if end < data.len() {
+        let meaning = Meaning::of(data);
+        assert_eq!(Meaning::of(&data[..end]), meaning);
+        let other: Vec<u8> = data[end..].iter().map(|byte| !byte).collect();
+        assert_eq!(Meaning::of(&patched(data.to_vec(), end, &other)), meaning);
+        reached.mark("surplus bytes");
+    }
+}
+
+/// The encoder gives the same meaning in both orders, and in the sender's the same fields.
+fn check_encoding(frame: &Frame<'_>, meaning: &Meaning) {
+    let count = match frame.data[6] {
+        PUT_ACK => Some(68),
+        GET_REQ => Some(132),
+        _ => None,
+    };
+    for order in ORDERS {
+        let mut again = vec![0; meaning.body.size()];
+        wire::encode(&mut again, order, &meaning.envelope, &meaning.body).unwrap();
+        if let Body::Immediate(_) = meaning.body {
+            let payload = wire::payload_mut(&mut again).unwrap();
+            payload.copy_from_slice(&meaning.payload);
+        }
+        if order == frame.order {
+            // The encoder adds no padding, and describes one fragment.
+            let mut sent = patched(frame.data[..again.len()].to_vec(), 8, &again[8..12]);
+            if let Some(at) = count {
+                let stated = ordered(order, word(&sent, at));
+                assert_eq!(meaning.fragments.len(), stated as usize);
+                sent = patched(sent, at, &again[at..][..4]);
+            }
+            assert_eq!(again, sent);
+        }
+        wire::seal(&mut again, order).unwrap();
+        let read = Meaning::of(&again).unwrap();
+        assert_eq!((read.envelope, read.body), (meaning.envelope, meaning.body));
+        assert_eq!(read.payload, meaning.payload);
+    }
+}
+
+fn check_reject(data: &[u8], reached: &mut Reached) {
+    let reject = Reject::decode(data);
+    let own = &data[..data.len().min(Reject::SIZE)];
+    assert_eq!(Reject::decode(own), reject);
+    let Some(reject) = reject else {
+        return;
+    };
+    assert_eq!(reject.reason.0, data[6]);
+    if own.len() < Reject::SIZE || reject.version < VERSION {
+        let bare = Reject::bare(reject.reason);
+        assert_eq!((reject.incarnation, reject.terms), (0, bare.terms));
+        reached.mark("bare reject");
+    } else {
+        assert_eq!(Reject::decode(&swapped_reject(own)), Some(reject));
+        reached.mark("reject");
+    }
+    for order in ORDERS {
+        let mut again = [0; Reject::SIZE];
+        reject.encode(&mut again, order).unwrap();
+        assert_eq!(Reject::decode(&again), Some(reject));
+    }
+}
