@@ -57,6 +57,7 @@ if [ "${KERNEL:-}" = debug ]; then
 fi
 options+=(${CPUS:+--cpus "$CPUS"})
 
+[ "$1" != test ] || cargo build --quiet --locked --package peer
 variants=$(rig "$@" "${options[@]}" --print-builds)
 for variant in $variants; do
 	for kernel in "${kernels[@]}"; do

@@ -11,6 +11,7 @@ mod guest;
 mod host;
 mod node;
 mod pairing;
+mod peer;
 mod scenarios;
 mod shell;
 mod status;

@@ -10,6 +10,7 @@ mod encoding;
 mod failover;
 mod faults;
 mod files;
+mod floods;
 mod fragments;
 mod gpu;
 mod gpu_lnet;
@@ -26,6 +27,7 @@ mod pools;
 mod queues;
 mod rails;
 mod routers;
+mod scripted;
 mod simulated;
 mod transfer;
 
@@ -205,6 +207,8 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         log_peer::SCENARIOS,
         queues::SCENARIOS,
         files::SCENARIOS,
+        scripted::SCENARIOS,
+        floods::SCENARIOS,
         health::SCENARIOS,
         outages::SCENARIOS,
         failover::SCENARIOS,
