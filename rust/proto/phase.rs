@@ -79,8 +79,8 @@ pub enum Action {
     Accept,
     /// Start carrying messages.
     Open,
-    /// Tell the connection manager that its last packet was lost, and start carrying messages.
-    /// The [`Event::Established`] that this brings must not be passed on.
+    /// Start carrying messages, and tell the connection manager if its last packet stays away.
+    /// The [`Event::Established`] that is still to come must not be passed on.
     OpenEarly,
     /// Disconnect and start draining.
     Close(Cause),

@@ -41,6 +41,11 @@ const DRAIN_TIME: Millis = 30_000;
 /// siw overlooks what arrives between its handshake and its taking over the socket, until more
 /// follows. Without the NOOP, a lone first message could lie there until the next keepalive.
 const NUDGE_TIME: Millis = 500;
+/// How long a connection that opened early waits before it tells the connection manager.
+///
+/// If a disconnect comes right after that notice, the kernel goes on repeating the CONNACK for over
+/// a minute, and destroying the id waits for that. As a rule the last packet is only late.
+const NOTICE_TIME: Millis = 1000;
 
 /// Which end of the handshake a connection is.
 #[derive(Clone, Copy)]
@@ -70,6 +75,8 @@ pub(super) struct Life {
     nudge: Option<Millis>,
     /// It opened before the connection manager's event, which is still to come.
     early: bool,
+    /// The connection manager has been told of that.
+    notified: bool,
     /// It closed on RoCE without its link or address, so the disconnect waits. The peer would not
     /// get it, and rxe's connection manager goes deaf for good if IP refuses one of its packets.
     cut_off: bool,
@@ -113,6 +120,7 @@ impl Unborn {
             blame: Blame::Nobody,
             nudge: pools.is_iwarp().then_some(nudge),
             early: false,
+            notified: false,
             cut_off: false,
             hardware: None,
             disposal: Some(Disposal::new(&partition.janitor)?),
@@ -165,10 +173,10 @@ impl Life {
             Action::ResolveRoute => self.resolve_route()?,
             Action::Connect => self.connect()?,
             Action::Accept => self.accept()?,
-            Action::Open => self.open(false)?,
+            Action::Open => self.open()?,
             Action::OpenEarly => {
                 self.early = true;
-                self.open(true)?
+                self.open()?
             }
             Action::Close(cause) => self.close(before, cause),
             Action::Release => self.release(),
@@ -297,6 +305,15 @@ impl Life {
                 return self.conn.abort(Cause::Stalled(wait, waited));
             }
             self.deadline = self.deadline.min(since.saturating_add(timeout));
+        }
+        if self.early && !self.notified {
+            let due = self.since.saturating_add(NOTICE_TIME);
+            self.notified = now >= due;
+            if self.notified {
+                port.channel.qp.notify_established();
+            } else {
+                self.deadline = self.deadline.min(due);
+            }
         }
         if let Some(due) = self.nudge.map(|delay| self.since.saturating_add(delay)) {
             if now < due {

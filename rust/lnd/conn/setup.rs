@@ -227,8 +227,8 @@ impl Life {
         }
     }
 
-    /// Starts carrying messages. `early` says that the connection manager does not know yet.
-    pub(super) fn open(&mut self, early: bool) -> Result<(), Cause> {
+    /// Starts carrying messages.
+    pub(super) fn open(&mut self) -> Result<(), Cause> {
         let conn = &self.conn;
         let local = conn.net.party;
         let Agreement { peer, depth } = match self.role {
@@ -255,9 +255,6 @@ impl Life {
         state.last_alive = now;
         if let Some(seat) = &mut state.seat {
             seat.settle();
-        }
-        if let Some(channel) = state.channel.as_mut().filter(|_| early) {
-            channel.qp.notify_established();
         }
         drop(state);
         conn.partition.opened(conn, peer.incarnation);
