@@ -63,6 +63,9 @@ pub(super) struct Channel {
     pub(super) fault: Option<Cause>,
     /// The fault is a flush, and so gives way to a failure that explains it.
     pub(super) only_flushed: bool,
+    /// It accepted on iWARP and has heard nothing yet. A message that follows the CONNACK too
+    /// closely breaks the requester's handshake.
+    pub(super) muted: bool,
     pub(super) counters: Counters,
     pub(super) pools: Arc<KeptPools>,
 }
@@ -76,6 +79,7 @@ impl Channel {
             flush: Flush::default(),
             fault: None,
             only_flushed: false,
+            muted: false,
             counters: Counters::default(),
             pools,
         }

@@ -41,6 +41,7 @@ impl State {
             self.last_alive = now;
         }
         let (link, mut port) = self.open(conn)?;
+        port.channel.muted &= !matches!(completion, Completion::Received(_));
         let cause = match completion {
             Completion::Sent(id) => {
                 link.completed(id, now);

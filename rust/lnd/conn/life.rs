@@ -320,6 +320,7 @@ impl Life {
                 self.deadline = self.deadline.min(due);
             } else {
                 self.nudge = None;
+                port.channel.muted = false;
                 link.keep_alive(0, now);
             }
         }

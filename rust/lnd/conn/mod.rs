@@ -91,9 +91,11 @@ impl State {
             return;
         };
         port.channel.tend_regions(now);
-        link.pump(&mut port, now);
-        if !polling {
-            link.pump_noop(&mut port, now);
+        if !port.channel.muted {
+            link.pump(&mut port, now);
+            if !polling {
+                link.pump_noop(&mut port, now);
+            }
         }
         let flushed = port.channel.qp.flush();
         port.channel.check(flushed);

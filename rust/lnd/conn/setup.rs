@@ -215,6 +215,7 @@ impl Life {
             let data = reject(Objection::NoResources(cause.unconnected().errno));
             let _ = self.id.as_mut().map(|id| id.reject(&data));
         })?;
+        channel.muted = self.pools.is_iwarp();
         match request.grant(&host, self.depth) {
             Ok(answer) => self
                 .shake(channel, answer, Qp::accept)
