@@ -12,7 +12,8 @@ void ko2iblnd_faults_init(void);
 void ko2iblnd_faults_exit(void);
 void ko2iblnd_fault_add(unsigned int number, const char *name);
 bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
-			    u32 line, u32 *value);
+			    u32 line);
+u32 ko2iblnd_fault_value(unsigned int number);
 #endif
 
 #endif /* _KO2IBLND_FAULTS_H */

@@ -49,7 +49,7 @@ void ko2iblnd_fault_add(unsigned int number, const char *name)
 }
 
 bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
-			    u32 line, u32 *value)
+			    u32 line)
 {
 	struct point *point = &points[number];
 
@@ -58,6 +58,10 @@ bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
 	snprintf(point->text, sizeof(point->text) - 1, "%.*s:%u", len, file,
 		 line);
 	atomic_inc(&point->hits);
-	*value = READ_ONCE(point->value);
 	return true;
+}
+
+u32 ko2iblnd_fault_value(unsigned int number)
+{
+	return READ_ONCE(points[number].value);
 }

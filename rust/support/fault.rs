@@ -3,6 +3,7 @@
 //! Fault points, which `Documentation/testing.md` lists. In a normal build none ever strikes, and
 //! no code is left of them.
 
+use super::clock;
 use kernel::prelude::*;
 
 macro_rules! points {
@@ -26,7 +27,7 @@ points! {
     SlowAlloc = c"slow_alloc",
     /// A verb, a DMA mapping or a call to the connection manager fails.
     Verbs = c"verbs",
-    /// The device takes only as many requests of a chain as the value says.
+    /// The device takes only as many requests of a longer chain as the value says.
     PostSend = c"post_send",
     /// A region covers one segment too few.
     ShortMap = c"short_map",
@@ -36,6 +37,8 @@ points! {
     EarlyAddressError = c"early_address_error",
     /// A connection request is never sent.
     StalledConnect = c"stalled_connect",
+    /// The answer to one is never sent.
+    StalledAccept = c"stalled_accept",
     /// ESTABLISHED is late by the value in milliseconds.
     LateEstablished = c"late_established",
     /// An open connection gets the CM event that the value numbers.
@@ -46,8 +49,10 @@ points! {
     DestroyEvent = c"destroy_event",
     /// The device of an open connection reports the event that the value numbers.
     DeviceEvent = c"device_event",
-    /// A completion comes again, after as many others as the value says.
-    RepeatedCompletion = c"repeated_completion",
+    /// A send's completion comes again, after as many others as the value says.
+    RepeatedSend = c"repeated_send",
+    /// The same for a receive.
+    RepeatedReceive = c"repeated_receive",
     /// A send completes that was never made, or with a value other than 0 a receive.
     UnknownCompletion = c"unknown_completion",
     /// A send completes although its post failed.
@@ -62,14 +67,36 @@ impl Point {
     #[cfg(test_hooks)]
     #[track_caller]
     pub(crate) fn strikes(self) -> Option<u32> {
-        let (site, mut value) = (core::panic::Location::caller(), 0);
+        let site = core::panic::Location::caller();
         let file = site.file().rsplit("rust/").next().unwrap_or_default();
         // SAFETY: The number is in range, as asserted above, and `file` has that length.
         unsafe {
             let (text, len) = (file.as_ptr().cast(), file.len() as c_int);
-            super::bindings::ko2iblnd_fault_strikes(self as u32, text, len, site.line(), &mut value)
+            super::bindings::ko2iblnd_fault_strikes(self as u32, text, len, site.line())
         }
-        .then_some(value)
+        .then(|| self.value())
+    }
+
+    /// The same, but only a value below `limit` gives it a chance.
+    #[cfg(test_hooks)]
+    #[track_caller]
+    pub(crate) fn strikes_below(self, limit: usize) -> Option<u32> {
+        if self.value() as usize >= limit {
+            return None;
+        }
+        self.strikes()
+    }
+
+    #[cfg(test_hooks)]
+    fn value(self) -> u32 {
+        // SAFETY: The number is in range, as asserted above.
+        unsafe { super::bindings::ko2iblnd_fault_value(self as u32) }
+    }
+
+    #[cfg(not(test_hooks))]
+    #[inline(always)]
+    fn value(self) -> u32 {
+        0
     }
 
     #[cfg(not(test_hooks))]
@@ -84,11 +111,14 @@ impl Point {
         self.strikes().map_or(Ok(()), |_| Err(EIO))
     }
 
-    /// Sleeps for its value in milliseconds if it strikes.
+    /// Sleeps for its value in milliseconds if it strikes. Lowering the value ends that early.
     #[cfg_attr(test_hooks, track_caller)]
     pub(crate) fn delay(self) {
-        if let Some(millis) = self.strikes() {
-            super::clock::sleep(millis);
+        if self.strikes().is_some() {
+            let start = clock::now();
+            while clock::now().saturating_sub(start) < self.value().into() {
+                clock::sleep(1);
+            }
         }
     }
 }

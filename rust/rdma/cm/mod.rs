@@ -202,6 +202,9 @@ impl Id {
     /// Grants the request that this id came with. The id must have a queue pair.
     pub(super) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
         Point::Verbs.check()?;
+        if Point::StalledAccept.strikes().is_some() {
+            return Ok(());
+        }
         let mut param = handshake.raw()?;
         self.answer()?;
         // SAFETY: As in `connect`, and the request had no answer. Outside a handler, the call

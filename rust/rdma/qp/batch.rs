@@ -195,7 +195,7 @@ impl Batch {
         }
 
         #[cfg(test_hooks)]
-        if let Some(wanted) = Point::PostSend.strikes() {
+        if let Some(wanted) = Point::PostSend.strikes_below(count) {
             let taken = count.wrapping_sub(1).min(wanted as usize);
             if let Some(last) = taken.checked_sub(1) {
                 let mut refused = core::ptr::null();

@@ -34,11 +34,13 @@ impl<P, T> QueuePair<P, T> {
         }
 
         let entry = self.hardware.cq.take()?;
+        let point = match entry.id & RECEIVE_ID {
+            0 => Point::RepeatedSend,
+            _ => Point::RepeatedReceive,
+        };
         self.echo = match self.echo {
             Some((entry, wait)) => Some((entry, wait.saturating_sub(1))),
-            None => Point::RepeatedCompletion
-                .strikes()
-                .map(|wait| (entry, wait)),
+            None => point.strikes().map(|wait| (entry, wait)),
         };
         Some(entry)
     }

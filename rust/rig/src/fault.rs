@@ -4,9 +4,20 @@
 
 use crate::guest::Guest;
 use crate::node::Node;
-use anyhow::Result;
+use anyhow::{Context, Result};
+use std::fs;
 
 pub const FAULTS: &str = "/sys/kernel/debug/ko2iblnd-faults";
+
+/// Whether a loaded driver has their directory, and whether its module names the framework's call.
+pub fn traces(node: &Node<'_>) -> Result<[bool; 2]> {
+    const SYMBOL: &[u8] = b"should_fail";
+
+    let directory = node.guest.try_run(&format!("[ -e {FAULTS} ]"))?.success;
+    let module = fs::read(&node.module)?;
+    let symbol = module.windows(SYMBOL.len()).any(|text| text == SYMBOL);
+    Ok([directory, symbol])
+}
 
 /// One fault point of a loaded driver with test hooks.
 pub struct Fault<'a> {
@@ -25,18 +36,37 @@ impl<'a> Fault<'a> {
     /// Clears its count, and has it strike with `value` at every `interval`th chance: so many
     /// `times`, or with -1 until it is disarmed.
     pub fn arm(&self, value: u32, interval: u32, times: i32) -> Result<()> {
-        self.guest
-            .run(&format!(
-                "cd {FAULTS}/{}; echo 0 >probability; echo 0 >hits; echo {value} >value; \
-                 echo {interval} >interval; echo {times} >times; echo 100 >probability",
-                self.name
-            ))
-            .map(drop)
+        self.start(value, interval, times, 0)
     }
 
+    /// Clears its count, and has it strike once, at its `turn`th chance from now.
+    pub fn arm_at(&self, turn: u32) -> Result<()> {
+        self.start(0, 1, 1, turn)
+    }
+
+    fn start(&self, value: u32, interval: u32, times: i32, space: u32) -> Result<()> {
+        self.run(&format!(
+            "echo 0 >probability; echo 0 >hits; echo {value} >value; echo {interval} >interval; \
+             echo {times} >times; echo {space} >space; echo 100 >probability"
+        ))
+        .map(drop)
+    }
+
+    fn run(&self, command: &str) -> Result<String> {
+        self.guest
+            .run(&format!("cd {FAULTS}/{}; {command}", self.name))
+    }
+
+    /// Also ends a delay that it is causing.
     pub fn disarm(&self) -> Result<()> {
-        let command = format!("echo 0 >{FAULTS}/{}/probability", self.name);
-        self.guest.run(&command).map(drop)
+        self.run("echo 0 >probability; echo 0 >value").map(drop)
+    }
+
+    /// Disarms it, and gives the file and line where it last struck since it was armed.
+    pub fn finish(&self) -> Result<Option<String>> {
+        let text = self.run("echo 0 >probability; cat hits site")?;
+        let (hits, site) = text.split_once('\n').context("no count")?;
+        Ok((hits != "0").then(|| site.trim().to_owned()))
     }
 
     /// How often it has struck since it was armed.

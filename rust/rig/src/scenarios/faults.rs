@@ -35,7 +35,7 @@ pub(super) fn short_timeout(node: &Node<'_>) -> String {
 }
 
 /// Stops the load, and shows that the nodes work as before.
-fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+pub(super) fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;
     a.reconnect(b)?;
     b.reconnect(a)?;

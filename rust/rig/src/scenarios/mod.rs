@@ -15,6 +15,7 @@ mod fragments;
 mod gpu;
 mod gpu_lnet;
 mod health;
+mod injected;
 mod interfaces;
 mod lifecycle;
 mod lnetctl;
@@ -193,6 +194,13 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         credits::SCENARIOS,
         encoding::SCENARIOS,
         faults::SCENARIOS,
+        injected::events::SCENARIOS,
+        injected::completions::SCENARIOS,
+        injected::handshakes::SCENARIOS,
+        injected::closes::SCENARIOS,
+        injected::registration::SCENARIOS,
+        injected::pressure::SCENARIOS,
+        injected::sweeps::SCENARIOS,
         lifecycle::SCENARIOS,
         parameters::SCENARIOS,
         interfaces::SCENARIOS,

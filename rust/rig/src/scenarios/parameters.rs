@@ -3,6 +3,7 @@
 //! The module parameters: what there is, what loads, and what each does on the wire.
 
 use super::{connect, Scenario, BESIDE_C, ONCE};
+use crate::fault;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
@@ -86,6 +87,8 @@ fn declared(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         let odd: Vec<_> = found.symmetric_difference(&expected).collect();
         ensure!(odd.is_empty(), "the {:?} driver: {odd:?}", node.driver);
     }
+    let traces = fault::traces(a)?;
+    ensure!(traces == [false; 2], "it has fault points: {traces:?}");
 
     a.down()?;
     let defaults = DECLARED.map(|line| {

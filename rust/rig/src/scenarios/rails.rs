@@ -22,7 +22,7 @@ fn second_nid(node: &Node<'_>) -> Nid {
 }
 
 /// Starts both nets on both nodes, and a load from a to b.
-fn start(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+pub(super) fn start(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
         node.up(&short_timeout(node))?;
         node.net_add_on(1, "eth1")?;
@@ -55,29 +55,29 @@ fn apart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         .wait_until("the rail worked again", || a.reaches(second_nid(b)))
 }
 
+/// LNet's own probes of a dead rail move error counters, so only `lst` judges these transfers.
+pub(super) fn verify(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let [put, get] = [Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 2));
+    a.host.stop_traffic()?;
+    a.host.transfer(&[
+        a.flow(b, &put),
+        a.flow(b, &get),
+        b.flow(a, &put),
+        b.flow(a, &get),
+    ])
+}
+
 /// LNet spreads the load over both rails. b keeps its carrier, and learns of the cut from a.
 fn cut_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    // LNet's own probes of the dead rail move error counters, so only `lst` judges these.
-    let verify = || {
-        let [put, get] = [Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 2));
-        a.host.stop_traffic()?;
-        a.host.transfer(&[
-            a.flow(b, &put),
-            a.flow(b, &get),
-            b.flow(a, &put),
-            b.flow(a, &get),
-        ])
-    };
-
     start(a, b)?;
     a.guest.wait_for_traffic_on(1)?;
     set_rail(a, false)?;
     // More than was in flight. Only those of `lst`'s streams that lose an RPC stop.
     a.guest.wait_for_traffic()?;
-    verify()?;
+    verify(a, b)?;
 
     a.start_load(b)?;
     set_rail(a, true)?;
     a.guest.wait_for_traffic_on(1)?;
-    verify()
+    verify(a, b)
 }

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completions for requests that the device does not have, and posts that it refuses.
+
+use super::super::faults::recover;
+use super::super::{connect, rust_first, Scenario, Scope};
+use super::{failures, start_gets, staying_connected, wait_for_lines};
+use crate::fault::Fault;
+use crate::host::{Op, Transfer};
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("completion-spurious", Scope::Rust, spurious).with_hooks(),
+    Scenario::new("completion-after-refused-post", Scope::Rust, refused_post).with_hooks(),
+];
+
+const STRAY: &str = "that matches no request";
+
+fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // The messages come one at a time, and a connection has 18 receive buffers. So after 6 more
+    // completions a buffer is posted again, and after 60 it has also brought another message.
+    let oddities = [
+        ("repeated_receive", 0),
+        ("repeated_receive", 6),
+        ("repeated_receive", 60),
+        ("repeated_send", 0),
+        ("repeated_send", 60),
+        ("unknown_completion", 0),
+        ("unknown_completion", 1),
+    ];
+
+    connect(a, b, "")?;
+    let (node, peer) = rust_first(a, b);
+    staying_connected(node, || {
+        for ((point, value), count) in oddities.into_iter().zip(1..) {
+            let fault = Fault::new(node, point);
+            fault.arm(value, 1, 1)?;
+            let gets = Transfer::new(Op::Get, 1024).repeat(1, 2 + value);
+            node.transfer(peer, &[gets])?;
+            ensure!(fault.hits()? == 1, "{point} did not strike");
+            wait_for_lines(node, STRAY, count)?;
+        }
+        a.verify(b)
+    })
+}
+
+/// The device takes none, one or two requests of a chain, and later completes the next.
+fn refused_post(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "")?;
+    let node = rust_first(a, b).0;
+    let [post, completion] = ["post_send", "unposted_completion"].map(|n| Fault::new(node, n));
+    for (taken, count) in (0..=2).zip(1..) {
+        start_gets(a, b)?;
+        let before = failures(node)?;
+        completion.arm(0, 1, 1)?;
+        post.arm(taken, 1, 1)?;
+        completion.wait_for_hits(1)?;
+        ensure!(post.hits()? == 1, "no post was refused");
+        wait_for_lines(node, STRAY, count)?;
+        wait_for_lines(node, "failed to post a work request (error -5)", count)?;
+        node.guest
+            .wait_until("a message failed", || Ok(failures(node)? > before))?;
+        recover(a, b)?;
+        node.guest.wait_until("its pools had everything back", || {
+            let pools = Status::pools(node)?;
+            Ok(pools.sum("idle_regions")? == pools.sum("regions")?
+                && pools.sum("idle_lists")? == pools.sum("lists")?)
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Handshakes that fail too soon, end too late or never end.
+
+use super::super::outages::{resume, wait_for_fatal};
+use super::super::{rust_first, Scenario, Scope};
+use super::{failures, staying_connected, wait_for_resources};
+use crate::fault::Fault;
+use crate::host::{Op, Transfer};
+use crate::node::Node;
+use crate::pairing::Driver;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+use std::time::Instant;
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("handshake-early-error", Scope::Rust, early_error).with_hooks(),
+    Scenario::new("handshake-link-flap", Scope::BothRust, link_flap).rxe_only(),
+    Scenario::new("handshake-own-stalls", Scope::Rust, own_stalls).with_hooks(),
+    Scenario::new("handshake-own-expires", Scope::Minilnet, own_expires)
+        .with_hooks()
+        .lengthy(),
+    Scenario::new("handshake-peers-stalls", Scope::Lustre, peers_stalls)
+        .with_hooks()
+        .rxe_only(),
+    Scenario::new("handshake-overtaken", Scope::Rust, overtaken).with_hooks(),
+];
+
+/// Waits until the node has a connection in this state.
+fn wait_for_state(node: &Node<'_>, state: &str) -> Result<()> {
+    node.guest
+        .wait_until(&format!("a connection was {state}"), || {
+            Ok(Status::peers(node)?.values("state").contains(&state))
+        })
+}
+
+/// The address fails to resolve before the call that asked for it has returned.
+fn early_error(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const PINGS: u64 = 4;
+
+    a.up("conns_per_peer=2")?;
+    b.up("conns_per_peer=2")?;
+    let (node, peer) = rust_first(a, b);
+    let (resources, before) = (node.guest.rdma_resources()?, failures(node)?);
+    let fault = Fault::new(node, "early_address_error");
+    fault.arm(0, 1, -1)?;
+    for _ in 0..PINGS {
+        ensure!(!node.reaches(peer.nid())?, "a ping needed no address");
+    }
+    fault.wait_for_hits(2 * PINGS)?;
+    ensure!(failures(node)? >= before + PINGS, "a ping never ended");
+    node.expect_log("its address does not resolve (error -110)", 1)?;
+    wait_for_resources(node, &resources)?;
+    fault.disarm()?;
+    resume(a, b)
+}
+
+/// b's answer is lost, so the link goes and returns while each end is in its half of the handshake.
+fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    // Losing the carrier empties the table of neighbours, but for those that are pinned.
+    let mac = b.guest.run("cat /sys/class/net/eth0/address")?;
+    let own = a.guest.run("cat /sys/class/net/eth0/address")?;
+    let neighbours = [(a, b, mac.trim()), (b, a, own.trim())];
+    for (node, peer, mac) in neighbours {
+        node.guest.run(&format!(
+            "/sbin/ip neighbour replace {} lladdr {mac} dev eth0 nud permanent",
+            peer.guest.address
+        ))?;
+    }
+
+    b.guest.impair("loss 100%")?;
+    let before = failures(a)?;
+    let ping = a
+        .guest
+        .spawn(&format!("{} || true", a.ping_command(b.nid())))?;
+    wait_for_state(b, "accepting")?;
+    wait_for_state(a, "connecting")?;
+    for node in [a, b] {
+        node.guest.set_link(0, false)?;
+        wait_for_fatal(node, 0, true)?;
+    }
+    a.guest
+        .wait_until("the ping failed", || Ok(failures(a)? > before))?;
+    b.guest.repair()?;
+    for node in [a, b] {
+        node.guest.set_link(0, true)?;
+        wait_for_fatal(node, 0, false)?;
+    }
+    ping.finish()?;
+    resume(a, b)?;
+    neighbours.iter().try_for_each(|(node, peer, _)| {
+        let address = peer.guest.address;
+        let command = format!("/sbin/ip neighbour del {address} dev eth0");
+        node.guest.run(&command).map(drop)
+    })
+}
+
+/// The node's own attempt never ends, and what waits for it leaves on the peer's connection.
+fn stall_and_cross(node: &Node<'_>, peer: &Node<'_>) -> Result<()> {
+    let fault = Fault::new(node, "stalled_connect");
+    fault.arm(0, 1, 1)?;
+    node.without_errors(peer, || {
+        let ping = node.guest.spawn(&node.ping_command(peer.nid()))?;
+        fault.wait_for_hits(1)?;
+        peer.ping(node)?;
+        ping.finish().map(drop)
+    })?;
+    Status::peers(node)?.expect("state", &["connecting", "open"])
+}
+
+/// It is on the higher NID, unless that has the C driver.
+fn own_stalls(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let (node, peer) = rust_first(b, a);
+    node.up(&format!("timeout={}", node.guest.seconds(200)))?;
+    peer.up("")?;
+    stall_and_cross(node, peer)?;
+    a.verify(b)
+}
+
+/// The end of that attempt costs the other connection nothing.
+fn own_expires(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up(&format!("timeout={}", b.guest.seconds(20)))?;
+    stall_and_cross(b, a)?;
+    staying_connected(a, || {
+        a.without_errors(b, || b.wait_for_log("got no answer").map(drop))?;
+        Status::peers(b)?.expect("state", &["open"])?;
+        a.verify(b)
+    })
+}
+
+/// The peer's attempt never ends. Meanwhile the C driver turns down 20 requests of a node that loses
+/// its tie-break. Releases differ in that rule, so each NID takes a turn as the C driver's.
+fn peers_stalls(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const RACE: u8 = 1;
+    /// Pauses double from 10 ms, and so take this many tries to reach their second.
+    const SHORT_PAUSES: u64 = 7;
+
+    let (node, peer) = rust_first(a, b);
+    let timeout = format!("timeout={}", a.guest.seconds(200));
+    a.up(&timeout)?;
+    b.up(&timeout)?;
+    let fault = Fault::new(node, "stalled_accept");
+    fault.arm(0, 1, 1)?;
+    let ping = |to: &Node<'_>| a.host.ping_command(to.nid(), a.guest.seconds(45));
+    let stalled = peer.guest.spawn(&ping(node))?;
+    fault.wait_for_hits(1)?;
+
+    let start = Instant::now();
+    let seen = node
+        .guest
+        .record(|| node.guest.run(&ping(peer)).map(drop))?;
+    let took = start.elapsed();
+    stalled.finish()?;
+    let races = seen.iter().filter(|m| m.reject_reason() == Some(RACE));
+    let (races, loses) = (races.count() as u64, b.driver == Driver::C);
+    ensure!(
+        (races > SHORT_PAUSES) == loses && races <= SHORT_PAUSES + took.as_secs(),
+        "{races} requests were turned down in {took:?}"
+    );
+    node.expect_log("cannot connect", 0)?;
+    a.verify(b)
+}
+
+/// The types of the messages that a tracepoint saw while `action` ran on the two nodes.
+fn traced(
+    points: [(&Node<'_>, &str); 2],
+    action: impl FnOnce() -> Result<()>,
+) -> Result<[Vec<String>; 2]> {
+    let switch = |(node, point): (&Node<'_>, &str), on: u8, rest: &str| {
+        node.guest.run(&format!(
+            "cd /sys/kernel/debug/tracing; echo {on} >events/ko2iblnd/ko2iblnd_{point}/enable; {rest}"
+        ))
+    };
+    for point in points {
+        switch(point, 1, ": >trace")?;
+    }
+    action()?;
+    let types = |point| {
+        let trace = switch(point, 0, "cat trace")?;
+        let words = trace.split_whitespace();
+        let types = words.filter_map(|word| word.strip_prefix("type="));
+        anyhow::Ok(types.map(str::to_owned).collect())
+    };
+    Ok([types(points[0])?, types(points[1])?])
+}
+
+/// The accepting end hears that the connection is established only after its transfers are done.
+fn overtaken(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    let (node, peer) = rust_first(b, a);
+    let fault = Fault::new(node, "late_established");
+    fault.arm(u32::MAX, 1, 1)?;
+
+    let mix = [(Op::Put, 1024), (Op::Put, 8192), (Op::Get, 8192)]
+        .map(|(op, size)| Transfer::new(op, size).repeat(2, 4));
+    let flows = mix.each_ref().map(|transfer| peer.flow(node, transfer));
+    let transfers = || {
+        node.without_errors(peer, || {
+            peer.ping(node)?;
+            peer.host.transfer(&flows)
+        })
+    };
+    if peer.driver == Driver::Rust {
+        let [received, sent] = traced([(node, "receive"), (peer, "send")], transfers)?;
+        // A last NOOP may have been under way.
+        ensure!(
+            received.len() > 24 && sent.starts_with(&received),
+            "{sent:?} arrived as {received:?}"
+        );
+    } else {
+        transfers()?;
+    }
+    ensure!(fault.hits()? == 1, "the event was not held up");
+
+    staying_connected(node, || {
+        fault.disarm()?;
+        a.verify(b)
+    })?;
+    // The disconnect follows the event, so that has been handled by then.
+    peer.disconnect(node)?;
+    node.wait_for_connections(peer, 0)?;
+    node.expect_log("ignored", 0)
+}
