@@ -14,6 +14,7 @@ make test                   Run lint, host tests and guest scenarios
 make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make fuzz                   Fuzz the decoder, the handshake and the connection
+make soak                   Apply random faults under verified load
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
 make scenarios              List the guest scenarios
@@ -29,6 +30,9 @@ KERNEL=debug  Boot guests with the kernel of test-debug
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
+SEED=N        Repeat the faults of an earlier soak
+MINUTES=N     How long to soak (default: 30)
+PROVIDER=siw  Run soak, demo or shell on siw, not rxe
 JOBS=N        Pairs of guests to run at once
 CPUS=N        CPUs in each guest
 ACCEL=tcg     Emulate, without trying KVM
@@ -36,13 +40,13 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules demo test test-debug test-64k fuzz shell lint scenarios kernel capture clean help
+.PHONY: modules demo test test-debug test-64k fuzz soak shell lint scenarios kernel capture clean help
 .NOTPARALLEL:
 
 modules:
 	@scripts/build-module.sh
 
-demo shell capture:
+demo shell soak capture:
 	@scripts/setup.sh
 	@scripts/rig.sh $@
 

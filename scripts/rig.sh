@@ -3,7 +3,7 @@
 #
 # Builds the rig and the modules that one of its commands needs, then runs it.
 #
-# usage: rig.sh test|test-64k|demo|shell|capture|list [OPTION...]
+# usage: rig.sh test|test-64k|demo|shell|soak|capture|list [OPTION...]
 #
 # "make help" describes the variables that it reads.
 set -euo pipefail
@@ -50,6 +50,7 @@ if [ "$1" = test-64k ]; then
 	options+=(--arm64-kernel "$kernel" --arm64-modules "$(modules_for "$kernel")" --arm64-root "$root")
 fi
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
+options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:+--minutes "$MINUTES"})
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [ "${KERNEL:-}" = debug ]; then
 	options+=(--debug --memory 2048 --patience 10)

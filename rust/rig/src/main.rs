@@ -14,6 +14,7 @@ mod pairing;
 mod peer;
 mod scenarios;
 mod shell;
+mod soak;
 mod status;
 mod suite;
 mod wire;
@@ -24,7 +25,7 @@ use guest::{Arch, Provider, Spec, Topology};
 use node::Setup;
 use pairing::Pairing;
 use std::collections::BTreeSet;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -39,6 +40,8 @@ enum Action {
     List,
     /// Move verified data and show the driver's log
     Demo,
+    /// Apply random faults under verified load
+    Soak,
     /// Type in the guests
     Shell,
     /// Save one of each of the C driver's messages
@@ -69,6 +72,12 @@ struct Options {
     /// A Lustre tree that was built for the guests' kernel
     #[arg(long)]
     lustre: Option<PathBuf>,
+    /// Decides the soak's faults [default: a random one]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How long to soak
+    #[arg(long, default_value = "30")]
+    minutes: NonZeroU32,
     /// Print the module builds that the action needs, and stop
     #[arg(long)]
     print_builds: bool,
@@ -88,7 +97,7 @@ struct Options {
     /// The directory that holds the module builds
     #[arg(long)]
     modules: Option<PathBuf>,
-    /// For demo and shell; a scenario's is that of its pairing
+    /// For demo, shell and soak; a scenario's is that of its pairing
     #[arg(long, default_value = "rxe")]
     provider: Provider,
     #[arg(long, default_value = "auto")]
@@ -200,6 +209,21 @@ impl Options {
         })
     }
 
+    fn soak(&self) -> Result<()> {
+        if self.lustre.is_some() {
+            bail!("the soak needs minilnet, which counts finalizations: unset LUSTRE");
+        }
+        let seed = self.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        if self.print_builds {
+            return self.once("soak", |_, _| Ok(()));
+        }
+        println!("Seed {seed}");
+        self.once("soak", |a, b| soak::run(a, b, seed, self.minutes.get()))
+            .with_context(|| format!("SEED={seed}"))?;
+        println!("The soak passed");
+        Ok(())
+    }
+
     /// Runs `body` on one pair of guests.
     fn once(
         &self,
@@ -255,6 +279,7 @@ fn main() -> ExitCode {
         Action::Test | Action::Test64k => options.test(),
         Action::List => options.list().map(done),
         Action::Demo => options.once("demo", demo::run).map(done),
+        Action::Soak => options.soak().map(done),
         Action::Shell => options.once("shell", shell::run).map(done),
         Action::Capture => options
             .once("capture", |a, b| capture::run(a, b, &captures))

@@ -6,6 +6,7 @@ use super::{Guest, Provider};
 use crate::wire::{self, Message, Transport};
 use anyhow::{Context, Result};
 use std::fs;
+use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -18,6 +19,17 @@ const PORT: &str = "/sys/class/infiniband/rxe0/ports/1";
 pub struct Card {
     pub address: Ipv4Addr,
     pub wire: UnixStream,
+}
+
+impl Card {
+    /// Discards what waits on the wire, which begins in mid-packet if QEMU died while reading.
+    pub(super) fn drain(&self) -> Result<()> {
+        self.wire.set_nonblocking(true)?;
+        match io::copy(&mut &self.wire, &mut io::sink()) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Provider {
@@ -92,6 +104,12 @@ impl Guest {
     /// Applies netem options, such as `delay 100ms`, to what this guest sends.
     pub fn impair(&self, netem: &str) -> Result<()> {
         self.run(&format!("{TC} qdisc add dev eth0 root netem {netem}"))
+            .map(drop)
+    }
+
+    /// Replaces the options of [`Guest::impair`].
+    pub fn change_impairment(&self, netem: &str) -> Result<()> {
+        self.run(&format!("{TC} qdisc change dev eth0 root netem {netem}"))
             .map(drop)
     }
 

@@ -168,6 +168,7 @@ impl Guest {
         audit([self])?;
         self.log()?;
         self.qemu.borrow_mut().kill();
+        self.cards.iter().try_for_each(Card::drain)?;
         let (qemu, ports) = Qemu::start(&self.spec, &self.cards, &self.console_path)?;
         self.qemu.replace(qemu);
         self.ports.replace(ports);

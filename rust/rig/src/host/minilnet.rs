@@ -39,14 +39,14 @@ impl<'a> Minilnet<'a> {
     }
 
     pub fn stat(guest: &Guest, key: &str) -> Result<u64> {
-        counter(&stats(guest)?, key)
+        counter(&Self::stats(guest)?, key)
     }
-}
 
-fn stats(guest: &Guest) -> Result<Counters> {
-    Ok(parse_counters(
-        &guest.run(&format!("cat {DIRECTORY}/stats"))?,
-    ))
+    pub fn stats(guest: &Guest) -> Result<Counters> {
+        Ok(parse_counters(
+            &guest.run(&format!("cat {DIRECTORY}/stats"))?,
+        ))
+    }
 }
 
 /// The values of `key` in the lines of `nets` that start with `kind`.
@@ -88,7 +88,7 @@ impl Host for Minilnet<'_> {
     }
 
     fn finish(&self, guest: &Guest) -> Result<()> {
-        let stats = stats(guest)?;
+        let stats = Self::stats(guest)?;
         for key in ["violations", "wrong_bytes", "messages_outstanding"] {
             ensure!(
                 counter(&stats, key)? == 0,
@@ -193,7 +193,7 @@ impl Host for Minilnet<'_> {
     }
 
     fn errors(&self, guest: &Guest) -> Result<Counters> {
-        let stats = stats(guest)?;
+        let stats = Self::stats(guest)?;
         [
             "messages_failed",
             "wrong_bytes",
@@ -207,7 +207,7 @@ impl Host for Minilnet<'_> {
     }
 
     fn failures(&self, guest: &Guest) -> Result<[u64; HEALTH.len()]> {
-        let stats = stats(guest)?;
+        let stats = Self::stats(guest)?;
         let count = |index: usize| stats.get(&format!("health_{}", index + 1)).copied();
         Ok(std::array::from_fn(|index| count(index).unwrap_or(0)))
     }
