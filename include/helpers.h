@@ -58,6 +58,9 @@ bool helper_netdev_by_name(struct net *net, const char *name,
 			   struct helper_netdev_state *state);
 bool helper_netdev_by_address(struct net *net, __be32 address,
 			      struct helper_netdev_state *state);
+/* Finds another interface on the subnet of @address that answers ARP for it. */
+bool helper_netdev_arp_rival(struct net *net, __be32 address, char *name,
+			     size_t size);
 
 struct helper_netdev_watch {
 	struct notifier_block link;

@@ -37,6 +37,39 @@ bool helper_netdev_by_address(struct net *net, __be32 address,
 	return describe_rcu(__ip_dev_find(net, address, false), state);
 }
 
+static bool answers_for_rcu(struct net_device *dev, __be32 address)
+{
+	struct in_device *inet = __in_dev_get_rcu(dev);
+	const struct in_ifaddr *ifa;
+
+	if (!inet || !netif_running(dev) ||
+	    dev->flags & (IFF_LOOPBACK | IFF_NOARP) ||
+	    IN_DEV_ARP_IGNORE(inet) || IN_DEV_ARPFILTER(inet))
+		return false;
+
+	in_dev_for_each_ifa_rcu(ifa, inet) {
+		if (inet_ifa_match(address, ifa))
+			return true;
+	}
+	return false;
+}
+
+bool helper_netdev_arp_rival(struct net *net, __be32 address, char *name,
+			     size_t size)
+{
+	struct net_device *dev, *own;
+
+	guard(rcu)();
+	own = __ip_dev_find(net, address, false);
+	for_each_netdev_rcu(net, dev) {
+		if (dev != own && answers_for_rcu(dev, address)) {
+			strscpy(name, dev->name, size);
+			return true;
+		}
+	}
+	return false;
+}
+
 static int link_changed(struct notifier_block *block, unsigned long event,
 			void *info)
 {

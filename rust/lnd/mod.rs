@@ -118,6 +118,7 @@ impl Lnd for Driver {
                 obstacle.error()
             })?;
         report::started(&net, &interface);
+        report::shared_subnet(&net);
         // LNet must know of a link that is down before it uses the NI.
         self.warden.sites.inspect();
         self.warden.sites.warden.ring();

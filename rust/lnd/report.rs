@@ -17,6 +17,7 @@ use crate::{
         errno::EOPNOTSUPP,
         line::Line,
         log::{log, warn_limited, RateLimit},
+        netdev,
     },
 };
 use core::fmt::{self, Display};
@@ -71,6 +72,18 @@ pub(super) fn started(net: &Net, interface: &dyn Display) {
         net.depth(),
         plan::max_iov(PAGE_SHIFT as u32),
     );
+}
+
+/// The RDMA stack drops a request that reaches the wrong device, so there is no later chance to tell.
+pub(super) fn shared_subnet(net: &Net) {
+    if let Some(rival) = netdev::arp_rival(net.ni.namespace(), net.nid().address()) {
+        log!(
+            pr_warn,
+            "{}: {rival} is on its subnet and may answer ARP for it, and requests that arrive \
+             there are lost; check arp_ignore and source routing",
+            net.nid()
+        );
+    }
 }
 
 pub(super) fn stopped(net: &Net) {

@@ -156,7 +156,7 @@ impl fmt::Display for Cause {
             Self::NoAnswer(waited) => {
                 write!(
                     f,
-                    "the handshake got no answer in {} s; {PATH}",
+                    "the handshake got no answer in {} s; check the peer, the fabric and ARP",
                     waited / 1000
                 )
             }

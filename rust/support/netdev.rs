@@ -31,6 +31,16 @@ pub(crate) fn by_address(namespace: &Namespace, address: Ipv4Addr) -> Option<Sta
         .then_some(state)
 }
 
+/// Another interface on the subnet of `address` that answers ARP for it.
+pub(crate) fn arp_rival(namespace: &Namespace, address: Ipv4Addr) -> Option<InterfaceName> {
+    let address = u32::from(address).to_be();
+    let mut name = Name([0; kernel::bindings::IFNAMSIZ as usize]);
+    let (text, size) = (name.0.as_mut_ptr(), name.0.len());
+    // SAFETY: The namespace is valid, and `text` has `size` writable bytes.
+    unsafe { bindings::helper_netdev_arp_rival(namespace.as_raw(), address, text, size) }
+        .then_some(name)
+}
+
 /// Rings a bell whenever an interface or an IPv4 address changes, in any namespace.
 ///
 /// Making and dropping it sleep, and take RTNL.
