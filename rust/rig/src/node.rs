@@ -4,7 +4,7 @@
 
 use crate::bed::Bed;
 use crate::guest::{run_together, Guest};
-use crate::host::{Flow, Host, Lustre, Minilnet, Nid, Op, Transfer};
+use crate::host::{Flow, Host, Lustre, Minilnet, Nid, Op, Transfer, MIB};
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
@@ -129,6 +129,10 @@ impl<'a> Node<'a> {
         Nid::of(self.guest)
     }
 
+    pub fn has_minilnet(&self) -> bool {
+        self.host.lustre_tree().is_none()
+    }
+
     pub fn router(&self) -> Result<&'a Node<'a>> {
         self.router.context("the scenario asked for no router")
     }
@@ -201,6 +205,7 @@ impl<'a> Node<'a> {
         self.nets.take();
         self.loaded.take();
         self.guest.power_cycle()?;
+        self.host.target_crashed();
         self.host.load(self.guest)
     }
 
@@ -346,6 +351,14 @@ impl<'a> Node<'a> {
     pub fn start_load(&self, peer: &Node<'_>) -> Result<()> {
         let mix = [(Op::Put, 65536), (Op::Get, 65536), (Op::Put, 1024)]
             .map(|(op, size)| Transfer::new(op, size).repeat(4, 16));
+        self.host
+            .start_load(&mix.each_ref().map(|transfer| self.flow(peer, transfer)))?;
+        self.guest.wait_for_traffic()
+    }
+
+    /// The same with 16 transfers of 1 MiB at a time, which keep every connection busy.
+    pub fn start_bulk_load(&self, peer: &Node<'_>) -> Result<()> {
+        let mix = [Op::Put, Op::Get].map(|op| Transfer::new(op, MIB).repeat(8, 64));
         self.host
             .start_load(&mix.each_ref().map(|transfer| self.flow(peer, transfer)))?;
         self.guest.wait_for_traffic()

@@ -70,6 +70,14 @@ impl Status {
         Self::read(node, "peers")
     }
 
+    /// The entry in `node`'s peers for `peer` on net 0.
+    pub fn peer(node: &Node<'_>, peer: &Node<'_>) -> Result<Self> {
+        let nid = peer.nid().to_string();
+        let mut peers = Self::peers(node)?.entries("peers").into_iter();
+        let entry = peers.find(|entry| entry.values("nid") == [&nid]);
+        entry.with_context(|| format!("{} does not know {nid}", node.guest.name))
+    }
+
     /// The mappings under `key`.
     pub fn entries(&self, key: &str) -> Vec<Self> {
         let mut entries = Vec::new();

@@ -101,6 +101,11 @@ impl Guest {
         })
     }
 
+    pub fn hardware_address(&self, card: usize) -> Result<String> {
+        let address = self.run(&format!("cat /sys/class/net/eth{card}/address"))?;
+        Ok(address.trim().to_owned())
+    }
+
     /// Applies netem options, such as `delay 100ms`, to what this guest sends.
     pub fn impair(&self, netem: &str) -> Result<()> {
         self.run(&format!("{TC} qdisc add dev eth0 root netem {netem}"))
@@ -164,6 +169,16 @@ impl Guest {
         // A device that is added again has a new index.
         let devices = self.run("rdma resource show | cut -d ' ' -f 2- | sort")?;
         Ok(devices.trim().to_owned())
+    }
+
+    /// The first device's count of one of those kinds, such as `qp`.
+    pub fn rdma_count(&self, kind: &str) -> Result<u64> {
+        let resources = self.rdma_resources()?;
+        let mut words = resources
+            .split_whitespace()
+            .skip_while(|&word| word != kind);
+        let count = words.nth(1).and_then(|count| count.parse().ok());
+        count.with_context(|| format!("no {kind} in {resources}"))
     }
 
     /// Waits until another MiB has crossed the link.

@@ -6,6 +6,7 @@ mod checkers;
 mod console;
 mod link;
 mod qemu;
+mod repeat;
 
 use anyhow::{bail, ensure, Context, Result};
 pub use checkers::audit;
@@ -174,6 +175,15 @@ impl Guest {
         self.ports.replace(ports);
         self.wait_for_boot(self.limit())?;
         self.start_rdma()
+    }
+
+    /// Freezes the guest during `action`, which must give it no command. Afterwards it gets the
+    /// packets that were sent to it.
+    pub fn while_paused<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.qemu.borrow_mut().pause(self.cards.len())?;
+        let result = action();
+        let resumed = self.qemu.borrow_mut().resume(self.cards.len());
+        result.and_then(|value| resumed.map(|()| value))
     }
 
     /// Scales a time limit for this guest's speed.

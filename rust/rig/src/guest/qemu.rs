@@ -142,6 +142,25 @@ impl Qemu {
         self.execute("set_link", json!({"name": format!("eth{card}"), "up": up}))
     }
 
+    /// Stops the CPUs and the clock. What arrives on the `cards` is set aside, since a wire that
+    /// filled up would stop the sender's card too.
+    pub fn pause(&mut self, cards: usize) -> Result<()> {
+        for card in 0..cards {
+            let filter = json!({
+                "qom-type": "filter-buffer", "id": format!("aside{card}"),
+                "netdev": format!("wire{card}"), "queue": "tx", "interval": u32::MAX,
+            });
+            self.execute("object-add", filter)?;
+        }
+        self.execute("stop", json!({}))
+    }
+
+    pub fn resume(&mut self, cards: usize) -> Result<()> {
+        self.execute("cont", json!({}))?;
+        (0..cards)
+            .try_for_each(|card| self.execute("object-del", json!({"id": format!("aside{card}")})))
+    }
+
     pub fn kill(&mut self) {
         // These fail only if it is already gone.
         let _ = self.child.kill();

@@ -121,10 +121,15 @@ impl<'a> Selftest<'a> {
     pub fn start_load(&self, flows: &[Flow<'_>]) -> Result<()> {
         let batch = self.add_batch(flows, true)?;
         // A lost request holds up the console until it expires.
-        self.set_rpc_timeout(3)?;
+        self.set_rpc_timeout(3 * flows.iter().map(Flow::slowness).fold(1, u32::max))?;
         self.lst(&format!("lst run {batch}"))?;
         self.loads.borrow_mut().push(batch);
         Ok(())
+    }
+
+    /// The loads' client has lost its batches, and cannot be asked to stop them.
+    pub fn forget_loads(&self) {
+        self.loads.take();
     }
 
     /// Stops the loads and ends the session.
@@ -166,9 +171,15 @@ impl<'a> Selftest<'a> {
         let batch = format!("batch{}", self.batches.replace(self.batches.get() + 1));
         self.lst(&format!("lst add_batch {batch}"))?;
         for Flow { from, to, transfer } in flows {
-            // Other sizes trip an assertion in lnet_selftest.
+            let offset = match transfer.options.strip_prefix("remote_offset=") {
+                Some(offset) => offset.parse().ok(),
+                None => transfer.options.is_empty().then_some(0),
+            };
+            let offset = offset.with_context(|| format!("lst has no options for {transfer:?}"))?;
+            // Other sizes, and an offset that adds a page, crash lnet_selftest.
+            let pages = |offset: u32| (offset + transfer.size).div_ceil(4096);
             ensure!(
-                transfer.options.is_empty() && transfer.size > 0 && transfer.size % 8 == 0,
+                transfer.size > 0 && transfer.size % 8 == 0 && pages(offset) == pages(0),
                 "lst cannot make {transfer:?}"
             );
             let verb = match transfer.op {
@@ -182,7 +193,7 @@ impl<'a> Selftest<'a> {
             };
             self.lst(&format!(
                 "lst add_test --batch {batch} --loop {rounds} --concurrency {} --from {} --to {} \
-                brw {verb} check=full size={}",
+                brw {verb} check=full size={} off={offset}",
                 transfer.concurrency, to.name, from.name, transfer.size
             ))?;
         }

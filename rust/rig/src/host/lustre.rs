@@ -212,6 +212,10 @@ impl Host for Lustre<'_> {
         self.selftest.stop()
     }
 
+    fn target_crashed(&self) {
+        self.selftest.forget_loads();
+    }
+
     fn hold(&self, guest: &Guest) -> Result<()> {
         let own = Nid::of(guest);
         guest

@@ -5,6 +5,7 @@
 use super::{counter, parse_counters, Counters, Flow, Host, Nid, Op, HEALTH};
 use crate::guest::{run_together, Guest, Job};
 use anyhow::{ensure, Context, Result};
+use rustix::io::Errno;
 use std::cell::RefCell;
 
 const DIRECTORY: &str = "/sys/kernel/debug/minilnet";
@@ -40,6 +41,18 @@ impl<'a> Minilnet<'a> {
 
     pub fn stat(guest: &Guest, key: &str) -> Result<u64> {
         counter(&Self::stats(guest)?, key)
+    }
+
+    /// How many messages have failed with this errno.
+    pub fn failed_with(guest: &Guest, errno: Errno) -> Result<u64> {
+        let key = format!("errno_{}", errno.raw_os_error());
+        Ok(Self::stats(guest)?.get(&key).copied().unwrap_or(0))
+    }
+
+    pub fn wait_until_all_finalized(guest: &Guest) -> Result<()> {
+        guest.wait_until("it had every message back", || {
+            Ok(Self::stat(guest, "messages_outstanding")? == 0)
+        })
     }
 
     pub fn stats(guest: &Guest) -> Result<Counters> {
@@ -162,7 +175,7 @@ impl Host for Minilnet<'_> {
         for guest in self.guests {
             guest.run(&format!(": >{LOAD_FLAG}"))?;
             for flow in flows.iter().filter(|flow| flow.from.name == guest.name) {
-                let command = flow_command(flow, 2);
+                let command = flow_command(flow, 2 * flow.slowness());
                 let repeat = format!("while [ -e {LOAD_FLAG} ]; do {command} || break; done");
                 self.loads.borrow_mut().push(guest.spawn(&repeat)?);
             }

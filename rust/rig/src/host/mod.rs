@@ -76,7 +76,7 @@ pub struct Transfer {
     pub concurrency: u32,
     /// How many times each of the concurrent streams repeats.
     pub rounds: u32,
-    /// Further keys for minilnet's command.
+    /// Further keys for minilnet's command. `lst` can do only `remote_offset`.
     pub options: String,
 }
 
@@ -120,6 +120,17 @@ pub struct Flow<'a> {
     pub from: &'a Guest,
     pub to: &'a Guest,
     pub transfer: &'a Transfer,
+}
+
+impl Flow<'_> {
+    /// Multiplies the time after which a load takes a transfer for lost.
+    fn slowness(&self) -> u32 {
+        if self.transfer.size < MIB {
+            1
+        } else {
+            4
+        }
+    }
 }
 
 pub type Counters = BTreeMap<String, u64>;
@@ -169,6 +180,9 @@ pub trait Host {
     fn start_load(&self, flows: &[Flow<'_>]) -> Result<()>;
     /// Stops everything that sends, so that a net can go away.
     fn stop_traffic(&self) -> Result<()>;
+
+    /// Notes that the target of the loads has lost its state.
+    fn target_crashed(&self) {}
 
     /// Leaves requests that arrive from now on unanswered: at least every GET.
     fn hold(&self, guest: &Guest) -> Result<()>;
