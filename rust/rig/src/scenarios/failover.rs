@@ -3,13 +3,14 @@
 //! `dev_failover`: an NI whose address comes to belong to another RDMA device.
 
 use super::faults::short_timeout;
-use super::outages::{expect_change, resume, BACK, OUT};
+use super::outages::{expect_change, resume, wait_for_fatal, BACK, OUT};
 use super::{connect, Scenario, EACH_LNET};
 use crate::guest::Guest;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
+use std::collections::BTreeSet;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("failover-bond", EACH_LNET, bond)
@@ -64,6 +65,16 @@ fn idle_resources(node: &Node<'_>, peer: &Node<'_>) -> Result<String> {
     Ok(resources.split(" mr ").take(1).collect())
 }
 
+/// The numbers of the node's CM ids and regions, which the kernel does not use again.
+fn holdings(node: &Node<'_>) -> Result<BTreeSet<String>> {
+    let mut all = BTreeSet::new();
+    for (kind, key) in [("cm_id", "cm-idn"), ("mr", "mrn")] {
+        let list = format!("rdma resource show {kind} | grep -o '{key} [0-9]*'");
+        all.extend(node.guest.run(&list)?.lines().map(str::to_owned));
+    }
+    Ok(all)
+}
+
 /// A software device on a bond stays the same, so a's is made to look like another. b's does not.
 fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
@@ -82,6 +93,7 @@ fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     resume(a, b)?;
     a.expect_log(MOVED, 0)?;
 
+    let old = holdings(a)?;
     let gets = Transfer::new(Op::Get, 65536).repeat(4, 16);
     a.host.start_load(&[a.flow(b, &gets)])?;
     a.guest.wait_for_traffic_on(1)?;
@@ -92,13 +104,32 @@ fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ensure!(!a.host.is_fatal(a.guest, 0)?, "the NI is fatal");
     a.expect_log(MOVED, 1)?;
     b.expect_log(MOVED, 0)?;
+    a.guest
+        .wait_until("nothing of the old device was left", || {
+            Ok(holdings(a)?.is_disjoint(&old))
+        })?;
 
+    // A move while no leg has a link leaves the NI fatal only until one returns.
     a.host.stop_traffic()?;
-    b.down()?;
     // The console of `lst` connects to itself.
     if a.connections_to(a)? > 0 {
         a.disconnect(a)?;
     }
+    a.disconnect(b)?;
+    idle_resources(a, b)?;
+    for leg in [0, 1] {
+        a.guest.set_link(leg, false)?;
+    }
+    wait_for_fatal(a, 0, true)?;
+    a.set_parameter("test_device_change", 2)?;
+    a.guest
+        .wait_until("it moved again", || Ok(a.expect_log(MOVED, 2).is_ok()))?;
+    a.guest.set_link(1, true)?;
+    wait_for_fatal(a, 0, false)?;
+    // This takes the new listener.
+    b.reconnect(a)?;
+
+    b.down()?;
     let after = idle_resources(a, b)?;
     ensure!(after == before, "{before:?} became {after:?}");
 

@@ -2,17 +2,19 @@
 
 //! Losing the peer or the connection at a bad moment, and recovering.
 
-use super::{connect, Scenario, Scope};
+use super::{connect, Scenario, Scope, RUST_ON_A};
 use crate::guest::Provider;
 use crate::host::{Minilnet, MIB};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
+use crate::status::Status;
 use crate::wire::{Kind, Message};
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("peer-restart", Scope::All, peer_restart),
+    Scenario::new("peer-restart-under-load", RUST_ON_A, restart_under_load),
     Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load),
     Scenario::new(
         "disconnect-while-writing",
@@ -27,7 +29,6 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("timeout-silent-peer", Scope::All, silent_peer),
     Scenario::new("timeout-dead-link", Scope::All, dead_link),
     Scenario::new("packet-loss", Scope::All, packet_loss).rxe_only(),
-    Scenario::new("net-del-under-load", Scope::All, net_del_under_load),
 ];
 
 pub(super) fn short_timeout(node: &Node<'_>) -> String {
@@ -71,6 +72,53 @@ fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.ping(b)?;
     a.wait_for_connections(b, 1)?;
     a.verify(b)
+}
+
+/// Only b's new incarnation can end a's four busy connections: on rxe, 7 retries are endless.
+fn restart_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let parameters = format!(
+        "conns_per_peer=4 retry_count=7 timeout={}",
+        a.guest.seconds(120)
+    );
+    // If b came back with the same queue pair numbers, a's connection manager would notice first.
+    connect(a, b, &parameters)?;
+    for _ in 0..3 {
+        a.wait_for_connections(b, 4)?;
+        a.disconnect(b)?;
+        b.wait_for_connections(a, 0)?;
+        a.ping(b)?;
+    }
+    a.wait_for_connections(b, 4)?;
+    a.start_bulk_load(b)?;
+    let errors = a.host.errors(a.guest)?;
+    b.crash()?;
+    let old = Status::peer(a, b)?;
+    old.expect("state", &["open"; 4])?;
+    ensure!(
+        old.sum("own_transfers")? > 0,
+        "nothing was under way: {old:?}"
+    );
+
+    b.up(&parameters)?;
+    b.reconnect(a)?;
+    a.guest
+        .wait_until("it had four new connections and no other", || {
+            let now = Status::peer(a, b)?;
+            let survives = |number| old.values("number").contains(number);
+            Ok(now.values("state") == ["open"; 4] && !now.values("number").iter().any(survives))
+        })?;
+    a.expect_log(&format!("to {}: the peer has restarted", b.nid()), 1)?;
+    a.guest.wait_until("their messages failed", || {
+        Ok(a.host.errors(a.guest)? != errors)
+    })?;
+    recover(a, b)?;
+
+    // A queue pair is destroyed only after its last flushed request, which an overflow would lose.
+    a.guest.wait_until("the old queue pairs were gone", || {
+        let open = a.host.connections(a.guest)?.len() as u64;
+        Ok(a.guest.rdma_count("qp")? == open + 1)
+    })?;
+    a.expect_log("did not give back", 0)
 }
 
 /// Retransmissions fall among registrations, and cost no message.
@@ -117,9 +165,7 @@ fn disconnect_while_writing(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.guest.wait_for_traffic()?;
         a.disconnect(b)?;
         job.finish()?;
-        a.guest.wait_until("it had every message back", || {
-            Ok(Minilnet::stat(a.guest, "messages_outstanding")? == 0)
-        })?;
+        Minilnet::wait_until_all_finalized(a.guest)?;
         a.reconnect(b)?;
     }
     recover(a, b)
@@ -173,14 +219,5 @@ fn dead_link(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest
         .wait_until("a message failed", || Ok(a.host.errors(a.guest)? != errors))?;
     b.guest.repair()?;
-    recover(a, b)
-}
-
-fn net_del_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
-    a.start_load(b)?;
-    b.down()?;
-    a.wait_for_connections(b, 0)?;
-    b.up("")?;
     recover(a, b)
 }

@@ -61,7 +61,7 @@ fn loses_rail(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn unaligned_direct(a: &Node<'_>, files: &FileSystem<'_>) -> Result<()> {
     // The in-memory back end does not clear a hole in a new file's first page.
     files.write(&format!("tail -c 4096 {SOURCE} >direct"))?;
-    let extents = [(1000, MIB), (4095, 2), (MIB + 3, 70_001)];
+    let extents = [(8, MIB), (4088, MIB), (4095, 2), (MIB + 3, 70_001)];
     let seen = a.guest.record(|| {
         extents.into_iter().try_for_each(|(offset, size)| {
             let dd = format!("{DD} bs={size} count=1");
@@ -76,12 +76,16 @@ fn unaligned_direct(a: &Node<'_>, files: &FileSystem<'_>) -> Result<()> {
 
     let rpcs = files.rpcs_over_256_pages()?;
     ensure!(
-        rpcs == [1, 1],
+        rpcs == [2, 2],
         "{rpcs:?} reads and writes spanned 257 pages"
     );
-    let sinks = seen.iter().filter_map(|message| message.sink());
-    let unaligned = sinks.filter(|(_, address)| address % 4096 == 1000).count();
-    ensure!(unaligned >= 2, "{unaligned} sinks began at byte 1000");
+    for offset in [8, 4088] {
+        let sinks = seen.iter().filter_map(|message| message.sink());
+        let unaligned = sinks
+            .filter(|(_, address)| address % 4096 == offset)
+            .count();
+        ensure!(unaligned >= 2, "{unaligned} sinks began at byte {offset}");
+    }
     files.verify("cat direct")
 }
 

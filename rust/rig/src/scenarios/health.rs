@@ -20,7 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 /// Runs `action`, which must make messages fail with `status` and no other. Returns their number.
-fn fails_as(node: &Node<'_>, status: &str, action: impl FnOnce() -> Result<()>) -> Result<u64> {
+pub fn fails_as(node: &Node<'_>, status: &str, action: impl FnOnce() -> Result<()>) -> Result<u64> {
     let before = node.host.failures(node.guest)?;
     action().context(status.to_owned())?;
     let mut moved = Vec::new();

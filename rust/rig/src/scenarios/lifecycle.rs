@@ -2,12 +2,25 @@
 
 //! Loading, configuring and unloading.
 
+use super::faults::recover;
 use super::{connect, Scenario, Scope};
+use crate::host::Minilnet;
 use crate::node::Node;
-use anyhow::{ensure, Result};
+use crate::pairing::Driver;
+use crate::status::Status;
+use anyhow::{ensure, Context, Result};
+use rustix::io::Errno;
+use std::time::Instant;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("net-add-del-repeated", Scope::All, add_del_repeated),
+    Scenario::new("net-del-under-load", Scope::All, |a, b| {
+        del_under_load(a, b, 2)
+    }),
+    Scenario::new("net-del-100-times", Scope::BothRust, |a, b| {
+        del_under_load(a, b, 100)
+    })
+    .lengthy(),
     Scenario::new("rmmod-refused", Scope::OneNode, rmmod_refused),
 ];
 
@@ -18,6 +31,66 @@ fn add_del_repeated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b.wait_for_connections(a, 0)?;
         a.net_add(0)?;
         from.ping(to)?;
+    }
+    Ok(())
+}
+
+/// b deletes and adds its net, and then unloads, while a never stops sending.
+fn del_under_load(a: &Node<'_>, b: &Node<'_>, rounds: u32) -> Result<()> {
+    let bare = b.guest.rdma_resources()?;
+    connect(a, b, "")?;
+    let (to, seconds) = (b.nid(), a.guest.seconds(1));
+    let commands = if a.has_minilnet() {
+        // More than the credits, so that some are always queued.
+        let keys = format!("to={to} size=65536 count=9999 concurrency=16 timeout={seconds}");
+        ["put", "get"].map(|verb| Minilnet::command(&format!("{verb} {keys}")))
+    } else {
+        // `lst` gives up at the first deletion.
+        a.start_load(b)?;
+        [(); 2].map(|()| a.host.ping_command(to, seconds))
+    };
+    let senders = commands.map(|command| a.guest.repeat(&format!("{command} || usleep 20000")));
+
+    for round in 0..rounds {
+        if round > 0 {
+            b.net_add(0)?;
+        }
+        del_while_busy(a, b, &bare).with_context(|| format!("deletion {round}"))?;
+    }
+    b.down()?;
+    for sender in senders {
+        sender?.stop()?;
+    }
+    if a.has_minilnet() {
+        Minilnet::wait_until_all_finalized(a.guest)?;
+        let aborted = Minilnet::failed_with(a.guest, Errno::CONNABORTED)?;
+        ensure!(
+            aborted >= rounds.into(),
+            "the closes failed {aborted} waiting messages"
+        );
+    }
+    a.wait_for_connections(b, 0)?;
+    b.expect_log("did not give back", 0)?;
+    b.up("")?;
+    recover(a, b)
+}
+
+/// When the deletion returns, b must be back to its `bare` RDMA resources.
+fn del_while_busy(a: &Node<'_>, b: &Node<'_>, bare: &str) -> Result<()> {
+    b.guest.wait_until("a was sending to it", || {
+        let queues = || anyhow::Ok(Status::peers(a)?.values("queued").iter().any(|&n| n != "0"));
+        Ok(b.connections_to(a)? > 0 && (!a.has_minilnet() || queues()?))
+    })?;
+    let start = Instant::now();
+    b.net_del(0)?;
+    let took = start.elapsed();
+    if b.driver == Driver::Rust {
+        ensure!(
+            took.as_secs() < b.guest.seconds(10).into(),
+            "it took {took:?}"
+        );
+        let left = b.guest.rdma_resources()?;
+        ensure!(left == bare, "it left {left}");
     }
     Ok(())
 }

@@ -24,12 +24,14 @@ mod outages;
 mod page_size;
 mod parameters;
 mod partitions;
+mod paused;
 mod pools;
 mod queues;
 mod rails;
 mod routers;
 mod scripted;
 mod simulated;
+mod storm;
 mod transfer;
 
 use crate::guest::{Provider, Topology};
@@ -64,6 +66,8 @@ const AGAINST_C: Scope = Scope::Only(&[Pairing::RUST_C]);
 const BESIDE_C: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_C]);
 /// The Rust driver on both nodes and on rxe: under each LNet, or under one of them.
 const EACH_LNET: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST]);
+/// The Rust driver on a and on rxe, with each kind of peer.
+const RUST_ON_A: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST, Pairing::RUST_C]);
 const REAL_LNET: Scope = Scope::Only(&[Pairing::RUST_RUST]);
 
 pub struct Scenario {
@@ -201,6 +205,8 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         injected::registration::SCENARIOS,
         injected::pressure::SCENARIOS,
         injected::sweeps::SCENARIOS,
+        paused::SCENARIOS,
+        storm::SCENARIOS,
         lifecycle::SCENARIOS,
         parameters::SCENARIOS,
         interfaces::SCENARIOS,

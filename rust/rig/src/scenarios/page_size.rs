@@ -3,14 +3,16 @@
 //! What follows a node's page size.
 
 use super::{connect, Scenario, Scope};
+use crate::guest::Provider;
 use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
+use crate::status::Status;
+use crate::wire::Message;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("page-size", Scope::Minilnet, start_up_line),
-    // siw's regions are one page short of these.
-    Scenario::new("page-straddling", Scope::Minilnet, straddling).rxe_only(),
+    Scenario::new("page-straddling", Scope::Minilnet, straddling),
 ];
 
 fn start_up_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -30,34 +32,41 @@ fn start_up_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-fn bounced_sinks(node: &Node<'_>) -> Result<u64> {
-    let sum = "awk '/bounced_sinks:/ { n += $2 } END { print n }' /sys/kernel/debug/ko2iblnd/pools";
-    Ok(node.guest.run(sum)?.trim().parse()?)
+pub fn bounced_sinks(node: &Node<'_>) -> Result<u64> {
+    Status::pools(node)?.sum("bounced_sinks")
 }
 
-/// An unaligned MiB has one page more than `LNET_MAX_IOV`, and one region still covers it. None
-/// covers 256 fragments with gaps, even if they share a page.
+/// An unaligned MiB has one page more than `LNET_MAX_IOV`, and one region still covers it, except on
+/// siw. None covers 256 fragments with gaps, even if they share a page.
 fn straddling(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
-    let both_sinks = |size, options: &str| {
-        a.transfer(
-            b,
-            &[Op::Put, Op::Get].map(|op| Transfer::new(op, size).with(options)),
-        )?;
-        anyhow::Ok([bounced_sinks(a)?, bounced_sinks(b)?])
+    // One transfer each way, which gives each node a sink.
+    let both_sinks = |size, options: &str, bounces: bool| {
+        let before = [bounced_sinks(a)?, bounced_sinks(b)?];
+        let transfers = [Op::Put, Op::Get].map(|op| Transfer::new(op, size).with(options));
+        let seen = a.guest.record(|| a.transfer(b, &transfers))?;
+        let bounced = [bounced_sinks(a)? - before[0], bounced_sinks(b)? - before[1]];
+        ensure!(
+            bounced == [u64::from(bounces); 2],
+            "{bounced:?} sinks bounced with {options}"
+        );
+        Ok(seen)
     };
     // 4096 is aligned for small pages only.
-    for offset in [1, 4096, 65535] {
-        let bounced = both_sinks(MIB, &format!("offset={offset} remote_offset={offset}"))?;
+    for offset in [8, 4088, 4096, 65535] {
+        let bounces = a.guest.spec.provider == Provider::Siw && offset != 4096;
+        let seen = both_sinks(
+            MIB,
+            &format!("offset={offset} remote_offset={offset}"),
+            bounces,
+        )?;
+        let sinks = seen.iter().filter_map(Message::sink);
+        let starts: Vec<_> = sinks.map(|(_, address)| address % 4096).collect();
+        let start = if bounces { 0 } else { offset % 4096 };
         ensure!(
-            bounced == [0, 0],
-            "{bounced:?} sinks bounced at offset {offset}"
+            starts.len() >= 2 && starts.iter().all(|&other| other == start),
+            "at offset {offset}, sinks began at {starts:?}"
         );
     }
-    let bounced = both_sinks(20001, "layout=tiny remote_layout=tiny")?;
-    ensure!(
-        bounced == [1, 1],
-        "{bounced:?} sinks of tiny fragments bounced"
-    );
-    Ok(())
+    both_sinks(20001, "layout=tiny remote_layout=tiny", true).map(drop)
 }

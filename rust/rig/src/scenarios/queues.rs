@@ -27,26 +27,34 @@ const fn room_for(depth: u32) -> u32 {
     4 * depth + 7
 }
 
-fn up_with_room(node: &Node<'_>, requests: u32) -> Result<()> {
-    node.up(&format!("peer_credits=32 test_qp_limit={requests}"))
+fn up_with_room(node: &Node<'_>, credits: u16, requests: u32) -> Result<()> {
+    node.up(&format!("peer_credits={credits} test_qp_limit={requests}"))
 }
 
-/// Has `from` connect twice, checks the depth on the wire, and fills it both ways.
+/// Has `from` connect, and checks the depth on the wire.
+fn expect_depth(from: &Node<'_>, to: &Node<'_>, depth: u16) -> Result<()> {
+    let seen = from
+        .guest
+        .record(|| from.without_errors(to, || from.ping(to)))?;
+    let depths: Vec<_> = seen.iter().filter_map(Message::granted_depth).collect();
+    ensure!(
+        !depths.is_empty() && depths.iter().all(|&granted| granted == depth),
+        "depths {depths:?} were granted, not {depth}"
+    );
+    Ok(())
+}
+
+fn part(from: &Node<'_>, to: &Node<'_>) -> Result<()> {
+    from.host.stop_traffic()?;
+    from.disconnect(to)?;
+    to.wait_for_connections(from, 0)
+}
+
+/// Has `from` connect twice at `depth`, and fills that both ways.
 fn connect_at_depth(from: &Node<'_>, to: &Node<'_>, depth: u16) -> Result<()> {
-    for again in [false, true] {
-        if again {
-            from.disconnect(to)?;
-            to.wait_for_connections(from, 0)?;
-        }
-        let seen = from
-            .guest
-            .record(|| from.without_errors(to, || from.ping(to)))?;
-        let depths: Vec<_> = seen.iter().filter_map(Message::granted_depth).collect();
-        ensure!(
-            !depths.is_empty() && depths.iter().all(|&granted| granted == depth),
-            "depths {depths:?} were granted"
-        );
-    }
+    expect_depth(from, to, depth)?;
+    part(from, to)?;
+    expect_depth(from, to, depth)?;
     let load = [Op::Put, Op::Get]
         .map(|op| [1024, 65536].map(|size| Transfer::new(op, size).repeat(32, 1)));
     from.exchange(to, load.as_flattened())
@@ -63,21 +71,30 @@ fn expect_lowered(node: &Node<'_>, peer: &Node<'_>, from: u16, to: u16) -> Resul
 
 fn one_side(a: &Node<'_>, b: &Node<'_>, connecting: bool) -> Result<()> {
     let (limited, peer) = rust_first(a, b);
-    up_with_room(limited, room_for(16))?;
+    up_with_room(limited, 32, room_for(16))?;
     peer.up("peer_credits=32")?;
-    if connecting {
-        connect_at_depth(limited, peer, 16)?;
+    let (from, to) = if connecting {
+        (limited, peer)
     } else {
-        connect_at_depth(peer, limited, 16)?;
-    }
+        (peer, limited)
+    };
+    connect_at_depth(from, to, 16)?;
+
+    // The depth is remembered, not found again, until the peer is deleted.
+    limited.set_parameter("test_qp_limit", 0)?;
+    part(from, to)?;
+    expect_depth(from, to, 16)?;
+    limited.host.del_peer(limited.guest, peer.nid())?;
+    peer.wait_for_connections(limited, 0)?;
+    expect_depth(from, to, 32)?;
     expect_lowered(limited, peer, 32, 16)
 }
 
 fn both_sides(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    up_with_room(a, room_for(16))?;
-    up_with_room(b, room_for(3))?;
+    up_with_room(a, 128, room_for(16))?;
+    up_with_room(b, 128, room_for(3))?;
     connect_at_depth(a, b, 3)?;
-    expect_lowered(a, b, 32, 16)?;
+    expect_lowered(a, b, 128, 16)?;
     expect_lowered(b, a, 16, 3)
 }
 
@@ -85,7 +102,7 @@ fn nothing_fits(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const WHY: &str = "the device refuses a queue pair even of depth 3 (error -12)";
 
     let (limited, peer) = rust_first(a, b);
-    up_with_room(limited, room_for(3) - 1)?;
+    up_with_room(limited, 32, room_for(3) - 1)?;
     peer.up("")?;
     ensure!(
         !limited.reaches(peer.nid())? && !peer.reaches(limited.nid())?,

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Nodes with net 0 on one rail and net 1 on another, of which one is cut.
+//! Nodes with net 0 on one rail and net 1 on another: one is cut, or both share a subnet.
 
 use super::faults::short_timeout;
 use super::outages::{wait_for_fatal, BACK, OUT};
-use super::{Scenario, ONCE, REAL_LNET};
-use crate::host::{Nid, Op, Transfer};
+use super::{Scenario, EACH_LNET, ONCE, REAL_LNET};
+use crate::host::{Minilnet, Nid, Op, Transfer};
 use crate::node::Node;
+use crate::status::Status;
+use crate::wire::Kind;
 use anyhow::{ensure, Result};
+use std::net::Ipv4Addr;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("rails-apart", ONCE, apart).with_two_rails(),
     Scenario::new("rails-cut-under-load", REAL_LNET, cut_under_load).with_two_rails(),
+    Scenario::new("rails-on-one-subnet", EACH_LNET, one_subnet).with_two_rails(),
 ];
 
 fn second_nid(node: &Node<'_>) -> Nid {
@@ -41,18 +45,40 @@ fn set_rail(node: &Node<'_>, up: bool) -> Result<()> {
     node.expect_log(OUT, 1)
 }
 
-/// The load on the first rail sees nothing of it.
+/// minilnet gives each rail a load of its own. That on the first sees nothing of the cut.
 fn apart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let first_rail = || {
+        let peer = Status::peer(a, b)?;
+        peer.expect("failed_transfers", &["0"])?;
+        peer.sum("number")
+    };
+
     start(a, b)?;
-    a.without_errors(b, || {
-        set_rail(a, false)?;
-        a.guest.wait_for_traffic()?;
-        set_rail(a, true)?;
-        a.guest.wait_for_traffic()?;
-        a.host.stop_traffic()
-    })?;
+    let connection = first_rail()?;
+    let gets = format!(
+        "get to={} size=65536 count=999999 concurrency=8",
+        second_nid(b)
+    );
+    let gets = a.guest.spawn(&format!("! {}", Minilnet::command(&gets)))?;
+    a.guest.wait_for_traffic_on(1)?;
+    set_rail(a, false)?;
+    // LNet has its messages back, and could use the other rail.
+    gets.finish()?;
+    ensure!(
+        Minilnet::stat(a.guest, "messages_failed")? > 0,
+        "the cut cost no message"
+    );
+    a.guest.wait_for_traffic()?;
+
+    set_rail(a, true)?;
     a.guest
-        .wait_until("the rail worked again", || a.reaches(second_nid(b)))
+        .wait_until("the rail worked again", || a.reaches(second_nid(b)))?;
+    a.guest.wait_for_traffic()?;
+    ensure!(
+        first_rail()? == connection,
+        "the first rail lost its connection"
+    );
+    Ok(())
 }
 
 /// LNet's own probes of a dead rail move error counters, so only `lst` judges these transfers.
@@ -75,9 +101,74 @@ fn cut_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // More than was in flight. Only those of `lst`'s streams that lose an RPC stop.
     a.guest.wait_for_traffic()?;
     verify(a, b)?;
+    ensure!(
+        a.host.is_fatal(a.guest, 1)?,
+        "the NI came back without its link"
+    );
 
     a.start_load(b)?;
     set_rail(a, true)?;
     a.guest.wait_for_traffic_on(1)?;
     verify(a, b)
+}
+
+/// b's `eth0` answers ARP for `eth1`'s address, so requests for that NID reach the wrong device. The
+/// RDMA stack discards them before b's driver could, which therefore warns when the NI starts.
+fn one_subnet(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const WARNING: &str = "may answer ARP";
+
+    let second = Nid {
+        address: Ipv4Addr::new(10, 0, 0, 3),
+        net: 1,
+    };
+    let set_address = |address| {
+        b.guest.run(&format!(
+            "ip address flush dev eth1; ip address add {address}/24 dev eth1"
+        ))
+    };
+    let ignore_arp = |on| {
+        b.guest.run(&format!(
+            "echo {on} >/proc/sys/net/ipv4/conf/all/arp_ignore"
+        ))
+    };
+    set_address(second.address)?;
+    a.up(&short_timeout(a))?;
+    a.net_add(1)?;
+    b.load_driver("")?;
+    b.net_add_on(1, "eth1")?;
+    let line = b.wait_for_log(WARNING)?;
+    let parts = [&format!("{second}: eth0 "), "arp_ignore", "routing"];
+    ensure!(parts.iter().all(|part| line.contains(part)), "{line}");
+    b.net_add(0)?;
+
+    let seen = b.guest.record(|| {
+        ensure!(!a.reaches(second)?, "b answered on the wrong device");
+        let line = a.wait_for_log(&format!("cannot connect to {second}"))?;
+        ensure!(line.contains("ARP"), "{line}");
+        Ok(())
+    })?;
+    let neighbour = a.guest.run(&format!("ip neigh show {}", second.address))?;
+    ensure!(
+        neighbour.contains(&b.guest.hardware_address(0)?),
+        "eth0 did not answer ARP: {neighbour}"
+    );
+    let asked = seen
+        .iter()
+        .any(|m| m.kind == Kind::ConnReq && m.to == second.address);
+    ensure!(asked, "no request reached eth0");
+    ensure!(
+        !seen.iter().any(|m| m.kind == Kind::ConnAck),
+        "b accepted it"
+    );
+    a.net_del(1)?;
+    a.ping(b)?;
+
+    // The advice ends the warnings.
+    b.net_del(1)?;
+    ignore_arp(1)?;
+    b.net_add_on(1, "eth1")?;
+    b.expect_log(WARNING, 2)?;
+    b.net_del(1)?;
+    ignore_arp(0)?;
+    set_address(b.guest.address_of(1)).map(drop)
 }

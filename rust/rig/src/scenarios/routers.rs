@@ -6,6 +6,7 @@ use super::{Scenario, AGAINST_C, REAL_LNET};
 use crate::host::{Lustre, Op, Transfer, MIB};
 use crate::node::Node;
 use crate::pairing::Driver;
+use crate::wire::Message;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -69,18 +70,40 @@ fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
     // A copy, RDMA into a small router buffer, and into a large one. The first two also use up
     // the router's credits for each peer.
     for (size, concurrency) in [(1024, 16), (4096, 16), (MIB, 2)] {
-        let transfers = [Op::Put, Op::Get].map(|op| Transfer::new(op, size).repeat(concurrency, 2));
-        let before = Lustre::stat(router.guest, "route_length")?;
-        router.without_errors(a, || a.exchange(b, &transfers))?;
-        let routed = Lustre::stat(router.guest, "route_length")? - before;
-        let due = 2 * transfers.iter().map(Transfer::bytes).sum::<u64>();
+        forward(
+            a,
+            b,
+            [Op::Put, Op::Get].map(|op| Transfer::new(op, size).repeat(concurrency, 2)),
+        )?;
+    }
+    // The router's buffers are aligned, so no page of these lines up with one of its.
+    for offset in [8, 4088] {
+        let unaligned = |op| Transfer::new(op, MIB - 4088).with(format!("remote_offset={offset}"));
+        let seen = a
+            .guest
+            .record(|| forward(a, b, [Op::Put, Op::Get].map(unaligned)))?;
+        let mut sinks = seen.iter().filter_map(Message::sink);
         ensure!(
-            routed >= due,
-            "the router forwarded {routed} bytes of {due}"
+            sinks.any(|(_, address)| address % 4096 == offset),
+            "no sink began at byte {offset}"
         );
     }
     expect_exhaustion(router)?;
     a.host.stop_traffic()
+}
+
+/// Runs transfers both ways, all of which the router must forward.
+fn forward(a: &Node<'_>, b: &Node<'_>, transfers: [Transfer; 2]) -> Result<()> {
+    let router = a.router()?;
+    let before = Lustre::stat(router.guest, "route_length")?;
+    router.without_errors(a, || a.exchange(b, &transfers))?;
+    let routed = Lustre::stat(router.guest, "route_length")? - before;
+    let due = 2 * transfers.iter().map(Transfer::bytes).sum::<u64>();
+    ensure!(
+        routed >= due,
+        "the router forwarded {routed} bytes of {due}"
+    );
+    Ok(())
 }
 
 /// LNet takes as long over this as its peers may take to notice, so those times are cut meanwhile.

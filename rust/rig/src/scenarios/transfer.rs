@@ -2,6 +2,7 @@
 
 //! Moving data of every size and shape.
 
+use super::page_size::bounced_sinks;
 use super::{connect, Scenario, Scope};
 use crate::host::{Lustre, Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
@@ -122,6 +123,15 @@ fn gaps(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ]);
     }
     a.transfer(b, &variants(&[1000, 20001, MIB], &options))?;
+    // Each layout but `tiny`, whose MiB is whole pages, gave each node two sinks that no region covers.
+    for node in [a, b] {
+        let bounced = bounced_sinks(node)?;
+        ensure!(
+            bounced >= 6,
+            "{} had {bounced} sinks with gaps",
+            node.guest.name
+        );
+    }
     let both = "layout=tiny remote_layout=gaps";
     a.exchange(
         b,

@@ -3,7 +3,7 @@
 //! Seeded random faults under verified two-way load. See `Documentation/soak.md`.
 
 mod load;
-mod memory;
+pub mod memory;
 mod schedule;
 mod victim;
 
