@@ -171,7 +171,8 @@ impl Host for Lustre<'_> {
     }
 
     fn ping_command(&self, to: Nid, seconds: u32) -> String {
-        format!("lnetctl ping --timeout {seconds} {to}")
+        // lnetctl does not pass on a timeout of 1, and LNet then waits three minutes.
+        format!("lnetctl ping --timeout {} {to}", seconds.max(2))
     }
 
     fn peers(&self, guest: &Guest) -> Result<Vec<String>> {
