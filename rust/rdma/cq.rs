@@ -5,7 +5,14 @@
 use super::Domain;
 use crate::support::{bindings, fault::Point, memory::gfp, ring::filled, task::Task};
 use core::ptr::NonNull;
-use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+use kernel::{
+    error::from_err_ptr,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
 const BATCH: usize = 16;
 
@@ -17,9 +24,16 @@ pub(super) struct Entry {
     pub(super) len: u32,
 }
 
+/// What the events of a completion queue, and of its queue pair, reach.
+struct Context {
+    task: Task,
+    /// The device has refused the other end access to memory.
+    denied: Atomic<bool>,
+}
+
 /// # Invariants
 ///
-/// `raw` is a completion queue that this value owns, and its context points to `task`.
+/// `raw` is a completion queue that this value owns, and its context points to `context`.
 pub(super) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
     batch: KVec<bindings::ib_wc>,
@@ -28,7 +42,7 @@ pub(super) struct CompletionQueue {
     /// The last poll emptied the queue.
     emptied: bool,
     vector: u32,
-    task: Arc<Task>,
+    context: Arc<Context>,
     domain: Arc<Domain>,
 }
 
@@ -43,7 +57,11 @@ impl CompletionQueue {
         vector: u32,
         task: &Task,
     ) -> Result<Self> {
-        let task = Arc::new(task.clone(), gfp()?)?;
+        let context = Context {
+            task: task.clone(),
+            denied: Atomic::new(false),
+        };
+        let context = Arc::new(context, gfp()?)?;
         let batch = filled(BATCH, || Ok(bindings::ib_wc::default()))?;
         let vectors = domain.capabilities().completion_vectors;
         let attr = bindings::ib_cq_init_attr {
@@ -51,14 +69,13 @@ impl CompletionQueue {
             comp_vector: vector.checked_rem(vectors).unwrap_or(0),
             flags: 0,
         };
-        let context = Arc::as_ptr(&task).cast_mut().cast();
         Point::Verbs.check()?;
         // SAFETY: The device is valid, and the context is what the handler expects.
         let raw = from_err_ptr(unsafe {
             bindings::helper_ib_create_cq(
                 domain.device().as_raw(),
                 Some(Self::event),
-                context,
+                Arc::as_ptr(&context).cast_mut().cast(),
                 &attr,
             )
         })?;
@@ -69,7 +86,7 @@ impl CompletionQueue {
             pending: 0..0,
             emptied: false,
             vector: attr.comp_vector,
-            task,
+            context,
             domain: domain.clone(),
         })
     }
@@ -78,11 +95,38 @@ impl CompletionQueue {
     ///
     /// Only the RDMA core may call this, for a queue made by [`Self::new`].
     unsafe extern "C" fn event(_: *mut bindings::ib_cq, context: *mut c_void) {
-        // SAFETY: The context is a `Task` that outlives the queue and its events.
-        unsafe { &*context.cast::<Task>() }.wake();
+        // SAFETY: The context is a `Context` that outlives the queue and its events.
+        unsafe { &*context.cast::<Context>() }.task.wake();
     }
 
-    pub(super) fn as_raw(&self) -> *mut bindings::ib_cq {
+    /// # Safety
+    ///
+    /// Only the RDMA core may call this, for a queue pair made from [`Self::qp_attr`].
+    unsafe extern "C" fn qp_event(event: *mut bindings::ib_event, context: *mut c_void) {
+        // SAFETY: The event is valid during the call. The context outlives the completion queue,
+        // which cannot be destroyed before its queue pair.
+        let (event, context) = unsafe { (&*event, &*context.cast::<Context>()) };
+        if event.event == bindings::IB_EVENT_QP_ACCESS_ERR {
+            context.denied.store(true, Relaxed);
+        }
+    }
+
+    /// The attributes of a queue pair that completes here.
+    pub(super) fn qp_attr(&self) -> bindings::ib_qp_init_attr {
+        bindings::ib_qp_init_attr {
+            event_handler: Some(Self::qp_event),
+            qp_context: Arc::as_ptr(&self.context).cast_mut().cast(),
+            send_cq: self.as_raw(),
+            recv_cq: self.as_raw(),
+            ..Default::default()
+        }
+    }
+
+    pub(super) fn has_denied_access(&self) -> bool {
+        self.context.denied.load(Relaxed)
+    }
+
+    fn as_raw(&self) -> *mut bindings::ib_cq {
         self.raw.as_ptr()
     }
 
@@ -150,7 +194,7 @@ impl Drop for CompletionQueue {
         // SAFETY: The queue is ours, and the call checks that its queue pair is gone.
         if unsafe { bindings::ib_destroy_cq_user(self.as_raw(), core::ptr::null_mut()) } != 0 {
             // The device has kept it, so events may follow.
-            core::mem::forget((self.task.clone(), self.domain.clone()));
+            core::mem::forget((self.context.clone(), self.domain.clone()));
         }
     }
 }

@@ -6,6 +6,7 @@ use super::{
     super::{
         admission::Seat, config, finish, keeper::KeptPools, net::Net, partition::Partition, report,
     },
+    channel::Channel,
     Conn,
 };
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
         failure::{Blame, Failure, Progress},
         handshake::{self, Dial, Request},
         history::{Incident, Stage},
+        link::Violation,
         nid::Nid,
         outage::SETTLE_TIME,
         phase::{Action, Event, Phase},
@@ -204,7 +206,16 @@ impl Life {
 
     fn close(&mut self, from: Phase, cause: Cause) {
         let conn = &self.conn;
-        let cause = cause.during(conn.net.outage());
+        let denied = |channel: &Channel| channel.qp.has_denied_access();
+        let cause = match cause {
+            // On iWARP that looks like any disconnect, and elsewhere like any flush.
+            Cause::Disconnected | Cause::Completion { .. }
+                if conn.state.lock().channel.as_ref().is_some_and(denied) =>
+            {
+                Cause::Violation(Violation::StrayWrite)
+            }
+            _ => cause.during(conn.net.outage()),
+        };
         conn.trace.close(format_args!("{cause}"));
         self.blame = cause.blame();
         let end = Incident {

@@ -39,6 +39,8 @@ pub enum Violation {
     },
     /// LNet refused its header, with this errno.
     Header(i32),
+    /// The device refused one of its WRITEs.
+    StrayWrite,
 }
 
 impl fmt::Display for Violation {
@@ -56,6 +58,7 @@ impl fmt::Display for Violation {
                 buffer,
             } => write!(f, "a {message} of {stated} bytes for a buffer of {buffer}"),
             Self::Header(errno) => write!(f, "a header that LNet refused (error {errno})"),
+            Self::StrayWrite => write!(f, "a WRITE outside the buffers that it was offered"),
         }
     }
 }

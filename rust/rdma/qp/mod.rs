@@ -131,12 +131,10 @@ impl Hardware {
 
         let cq = CompletionQueue::new(domain, entries, config.vector, config.task)?;
         let mut attr = bindings::ib_qp_init_attr {
-            send_cq: cq.as_raw(),
-            recv_cq: cq.as_raw(),
             cap: asked,
             sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
             qp_type: bindings::IB_QPT_RC,
-            ..Default::default()
+            ..cq.qp_attr()
         };
         Point::Verbs.check()?;
         // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
@@ -251,6 +249,11 @@ impl<P, T> QueuePair<P, T> {
     /// Turns down the request that the id came with.
     pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
         self.hardware.id.reject(data)
+    }
+
+    /// Whether the device has reported refusing a WRITE of the other end's. Not every one does.
+    pub(crate) fn has_denied_access(&self) -> bool {
+        self.hardware.cq.has_denied_access()
     }
 
     /// Tells the connection manager that data has arrived, in case its last packet did not.

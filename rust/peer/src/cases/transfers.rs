@@ -113,8 +113,14 @@ fn statuses(kind: Kind) -> [Case; 4] {
 
 /// minilnet finds any byte that changes outside a sink, or in one that it has been given back.
 fn stray_writes(kind: Kind, iwarp: bool) -> [Case; 4] {
-    let words = if iwarp { HUNG_UP } else { "a receive failed" };
+    // rxe reports no refused WRITE to its target, and siw none with a wrong key.
+    let words = |key_change| match (iwarp, key_change) {
+        (false, _) => "a receive failed",
+        (true, 0) => "a WRITE outside the buffers",
+        (true, _) => HUNG_UP,
+    };
     let stray = |name, shift: i64, extra: usize, key_change: u32| {
+        let words = words(key_change);
         at(kind, name, move |session, step| {
             let sink = step.sink()?;
             let (data, key) = (vec![0x5a; sink.len + extra], sink.key ^ key_change);
@@ -123,6 +129,7 @@ fn stray_writes(kind: Kind, iwarp: bool) -> [Case; 4] {
             closes(session, words)
         })
     };
+    let words = words(0);
     let late = at(kind, "before another WRITE", move |session, step| {
         let sink = step.sink()?;
         session.send(&step.message)?;
