@@ -93,13 +93,22 @@ impl<'n> Peer<'n> {
     /// Gives guest b so many of the peer's addresses while `body` runs.
     pub fn with_addresses<T>(&self, count: usize, body: impl FnOnce() -> Result<T>) -> Result<T> {
         ensure!(count < 128, "{count} addresses do not fit in {ADDRESSES}");
-        let addresses = (FIRST_ADDRESS.to_bits()..).map(Ipv4Addr::from_bits);
-        let add = addresses.map(|address| format!("address add {address} dev eth0\n"));
-        let batch = String::from_iter(add.take(count));
-        let guest = self.b.guest;
-        guest.run(&format!("echo '{batch}' | /sbin/ip -batch -"))?;
+        let batch = |guest: &Guest, line: &dyn Fn(Ipv4Addr) -> String| {
+            let addresses = (FIRST_ADDRESS.to_bits()..).map(Ipv4Addr::from_bits);
+            let lines = Vec::from_iter(addresses.take(count).map(line)).join("\n");
+            guest.run(&format!("echo '{lines}' | /sbin/ip -batch -"))
+        };
+        let (a, b) = (self.a.guest, self.b.guest);
+        batch(b, &|address| format!("address add {address} dev eth0"))?;
+        // The RDMA core can miss a prompt answer to ARP, and then waits out its whole timeout.
+        let card = b.run("cat /sys/class/net/eth0/address")?;
+        let card = card.trim();
+        batch(a, &|address| {
+            format!("neigh replace {address} lladdr {card} dev eth0")
+        })?;
         let result = body()?;
-        guest.run(&format!("/sbin/ip address flush dev eth0 to {ADDRESSES}"))?;
+        batch(a, &|address| format!("neigh del {address} dev eth0"))?;
+        b.run(&format!("/sbin/ip address flush dev eth0 to {ADDRESSES}"))?;
         Ok(result)
     }
 
