@@ -36,6 +36,8 @@ impl Memory {
                 [key, kib, "kB"] => drop(sizes.insert(key, kib.parse::<i64>()?)),
                 // Free pages on a CPU's own list are not in MemFree.
                 ["count:", pages] => cpu_pages += pages.parse::<i64>()?,
+                // These are freed lazily, thousands at a time. A live one's pages count as used.
+                ["vmap_area", ..] => {}
                 [cache, live, _, size, _, _, ":", ..] => {
                     let bytes = live.parse::<i64>()? * size.parse::<i64>()?;
                     *slabs.entry(cache.to_owned()).or_default() += bytes;
