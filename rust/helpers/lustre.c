@@ -195,6 +195,11 @@ void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
 	lnet_notify(to_ni(ni), &peer, false, false, last_alive);
 }
 
+bool lnh_ni_is_deleting(struct lnh_ni *ni)
+{
+	return READ_ONCE(to_ni(ni)->ni_state) == LNET_NI_STATE_DELETING;
+}
+
 void lnh_ni_set_fatal(struct lnh_ni *handle, bool fatal)
 {
 	struct lnet_ni *ni = to_ni(handle);

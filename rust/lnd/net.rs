@@ -22,6 +22,7 @@ use crate::{
         outage::Outage,
         regions::{self, Policy, RegionShape},
         wire::Party,
+        Millis,
     },
     rdma::{cm::Request, Domain, StaleKeys, Transport},
     support::{clock, memory::gfp, netdev, ring::filled, trace},
@@ -31,12 +32,17 @@ use kernel::{
     sync::{new_spinlock, Arc, SpinLock},
 };
 
+/// How long messages may hold up their NI's deletion.
+const DELETION_GRACE: Millis = 5000;
+
 /// What changes when an NI's link or device does.
 #[derive(Default)]
 struct Service {
     /// The device, if there is one, and the pools that the partitions have on it.
     device: Option<(Arc<Domain>, PoolConfig)>,
     outage: Option<Outage>,
+    /// When LNet was first seen to be deleting the NI.
+    deleting: Option<Millis>,
 }
 
 /// A running NI. Every connection holds a reference, so the NI's shutdown outlasts them all.
@@ -177,6 +183,14 @@ impl Net {
         for (_, partition) in self.partitions() {
             partition.dismiss_all(Cause::Outage(outage));
         }
+    }
+
+    /// Whether its deletion has waited too long. LNet does not announce one, so this is polled.
+    pub(super) fn is_overdue(&self, now: Millis) -> bool {
+        let deleting = self.ni.is_deleting();
+        let mut service = self.service.lock();
+        service.deleting = deleting.then_some(service.deleting.unwrap_or(now));
+        (service.deleting).is_some_and(|since| now.saturating_sub(since) >= DELETION_GRACE)
     }
 
     fn partition_of(&self, peer: Nid) -> Result<&Arc<Partition>> {

@@ -287,6 +287,20 @@ impl Sites {
         troubled.count() > 0
     }
 
+    /// Closes the connections that hold up an NI's deletion, as a silent peer's would until their
+    /// messages expire.
+    pub(super) fn hasten_deletions(&self, now: Millis) {
+        for site in self.sites.lock().iter() {
+            site.each_net(|net| {
+                if net.is_overdue(now) {
+                    for (_, partition) in net.partitions() {
+                        partition.dismiss_all(Cause::Requested);
+                    }
+                }
+            });
+        }
+    }
+
     pub(super) fn each_net(&self, mut visit: impl FnMut(&Net) -> fmt::Result) -> fmt::Result {
         Self::nets_of(self.sites.lock().iter(), &mut visit)
     }

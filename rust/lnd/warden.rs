@@ -23,6 +23,9 @@ use kernel::{
     },
 };
 
+/// How often to look for NIs that are being deleted.
+const TICK: Millis = 1000;
+
 /// The sites, with a task that tends them until this is dropped.
 pub(super) struct Warden {
     _interfaces: netdev::Watch,
@@ -33,6 +36,8 @@ pub(super) struct Warden {
 struct Rounds {
     /// When the last event will have had all of its effects.
     settled: Millis,
+    /// When to inspect the sites, if they need it.
+    due: Option<Millis>,
     sites: Arc<Sites>,
     retired: Arc<Atomic<bool>>,
 }
@@ -49,6 +54,7 @@ impl Warden {
         };
         let rounds = Rounds {
             settled: 0,
+            due: Some(0),
             sites: warden.sites.clone(),
             retired: warden.retired.clone(),
         };
@@ -69,14 +75,18 @@ impl Actor for Rounds {
         let now = clock::now();
         if self.sites.warden.has_rung() {
             self.settled = now.saturating_add(outage::SETTLE_TIME);
+            self.due = Some(now);
         }
         if self.retired.load(Relaxed) {
             return Flow::Done;
         }
-        let troubled = self.sites.inspect();
-        match outage::next_look(now < self.settled || troubled, config::fails_over()) {
-            Some(delay) => Flow::Until(clock::now().saturating_add(delay)),
-            None => Flow::Idle,
+        self.sites.hasten_deletions(now);
+        if self.due.is_some_and(|due| now >= due) {
+            let troubled = self.sites.inspect();
+            let delay = outage::next_look(now < self.settled || troubled, config::fails_over());
+            self.due = delay.map(|delay| clock::now().saturating_add(delay));
         }
+        let tick = clock::now().saturating_add(TICK);
+        Flow::Until(self.due.map_or(tick, |due| due.min(tick)))
     }
 }

@@ -133,6 +133,12 @@ impl<I> Ni<I> {
         unsafe { bindings::lnh_ni_conns_per_peer(self.as_raw()) }
     }
 
+    /// Whether LNet is deleting this NI. It shuts it down only when it has every message back.
+    pub(crate) fn is_deleting(&self) -> bool {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_is_deleting(self.as_raw()) }
+    }
+
     /// Tells LNet whether to avoid this NI.
     pub(crate) fn set_fatal(&self, fatal: bool) {
         // SAFETY: The NI is valid and bound.

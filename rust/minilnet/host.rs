@@ -232,6 +232,16 @@ unsafe extern "C" fn lnh_ni_set_fatal(ni: *mut lnh_ni, fatal: bool) {
 
 /// # Safety
 ///
+/// `ni` must be a live NI.
+#[no_mangle]
+unsafe extern "C" fn lnh_ni_is_deleting(ni: *mut lnh_ni) -> bool {
+    might_sleep();
+    // SAFETY: The caller passes a live NI.
+    unsafe { as_ni(ni) }.is_closing()
+}
+
+/// # Safety
+///
 /// `ni` must be a live NI, `header` readable for `LNH_HEADER_SIZE` bytes, and `token` fit to be
 /// passed to `lnh_ops.recv` once.
 #[no_mangle]
@@ -397,6 +407,7 @@ check_signatures!(
     lnh_msg_set_reply_len,
     lnh_msg_finalize,
     lnh_ni_set_fatal,
+    lnh_ni_is_deleting,
     lnh_msg_simulated_failure,
     lnh_simulated_short_map,
     lnh_gpu_map,

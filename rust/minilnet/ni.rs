@@ -196,6 +196,10 @@ impl Ni {
         }
     }
 
+    pub(crate) fn is_closing(&self) -> bool {
+        matches!(self.lock().phase, Phase::Closing)
+    }
+
     pub(crate) fn is_up(&self) -> bool {
         matches!(self.lock().phase, Phase::Up(_))
     }

@@ -16,11 +16,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("paused-net-del", EACH_LNET, |a, b| net_del(a, b, 4, 5)),
-    Scenario::new("paused-net-del-long-timeout", ONCE, |a, b| {
-        net_del(a, b, 48, 12)
-    })
-    .lengthy(),
+    Scenario::new("paused-net-del", EACH_LNET, net_del),
+    Scenario::new("paused-net-del-long-timeout", ONCE, long_timeout).lengthy(),
+    Scenario::new("paused-net-del-connected", ONCE, net_del_connected),
     Scenario::new("paused-under-load", Scope::BothRust, under_load),
     Scenario::new("paused-statuses", ONCE, statuses),
     Scenario::new("paused-slow-connect", ONCE, slow_connect),
@@ -60,7 +58,8 @@ fn start_connecting<'a>(a: &Node<'a>, command: &str) -> Result<Job<'a>> {
 
 /// The driver gives up on a handshake after `limit` seconds. The connection manager would go on for
 /// over a minute.
-fn net_del(a: &Node<'_>, b: &Node<'_>, timeout: u32, limit: u32) -> Result<()> {
+fn net_del(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let (timeout, limit) = (4, 5);
     let bare = a.guest.rdma_resources()?;
     a.up(&format!("timeout={timeout}"))?;
     b.up("")?;
@@ -89,6 +88,54 @@ fn net_del(a: &Node<'_>, b: &Node<'_>, timeout: u32, limit: u32) -> Result<()> {
         (limit..=limit + a.guest.seconds(1)).contains(&waited),
         "the limit is {limit} s: {line}"
     );
+    a.up("")?;
+    resume(a, b)
+}
+
+/// Deletes a's net, whose message has longer to wait than a deletion may take.
+fn cut_short(a: &Node<'_>) -> Result<()> {
+    let kept = || Minilnet::stat(a.guest, "messages_outstanding");
+    ensure!(kept()? > 0, "no message waits");
+    let start = Instant::now();
+    a.net_del(0)?;
+    let took = start.elapsed();
+    ensure!(
+        took.as_secs() < a.guest.seconds(10).into(),
+        "the deletion took {took:?}"
+    );
+    a.down()
+}
+
+/// A handshake gets a quarter of the timeout, unless its net is being deleted.
+fn long_timeout(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("timeout=48")?;
+    b.up("")?;
+    without_answer(a, b, || {
+        let ping = format!("! {}", a.host.ping_command(b.nid(), 1));
+        start_connecting(a, &ping)?.finish()?;
+        let line = a.wait_for_log(&format!("cannot connect to {}", b.nid()))?;
+        let waited = seconds_after(&line, "the handshake got no answer in ")?;
+        ensure!((12..=12 + a.guest.seconds(1)).contains(&waited), "{line}");
+
+        a.set_parameter("timeout", 1000)?;
+        start_connecting(a, &ping)?.finish()?;
+        cut_short(a)
+    })?;
+    a.up("")?;
+    resume(a, b)
+}
+
+/// b has taken a's request and will never answer, so the device has nothing to retry.
+fn net_del_connected(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    connect(a, b, "timeout=1000")?;
+    b.host.hold(b.guest)?;
+    let get = Minilnet::command(&format!("get to={} size=65536", b.nid()));
+    let get = a.guest.spawn(&format!("! {get}"))?;
+    b.guest
+        .wait_until("it held the request", || Ok(b.host.held(b.guest)? > 0))?;
+    b.guest.while_paused(|| cut_short(a))?;
+    get.finish()?;
+    b.host.release(b.guest)?;
     a.up("")?;
     resume(a, b)
 }
