@@ -6,7 +6,6 @@ use super::super::faults::recover;
 use super::super::{connect, rust_first, Scenario, Scope};
 use super::{failures, start_gets, staying_connected, wait_for_lines};
 use crate::fault::Fault;
-use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -37,8 +36,9 @@ fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         for ((point, value), count) in oddities.into_iter().zip(1..) {
             let fault = Fault::new(node, point);
             fault.arm(value, 1, 1)?;
-            let gets = Transfer::new(Op::Get, 1024).repeat(1, 2 + value);
-            node.transfer(peer, &[gets])?;
+            // Each has two completions. `lst` would also use a connection of the node to itself.
+            let pings = vec![node.ping_command(peer.nid()); 2 + value as usize / 2].join("; ");
+            node.without_errors(peer, || node.guest.run(&pings).map(drop))?;
             ensure!(fault.hits()? == 1, "{point} did not strike");
             wait_for_lines(node, STRAY, count)?;
         }

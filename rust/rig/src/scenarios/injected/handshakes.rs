@@ -191,6 +191,12 @@ fn traced(
 fn overtaken(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
+    // `lst` needs a connection of a to itself, which could not be made while an event is held up.
+    a.transfer(b, &[Transfer::new(Op::Put, 8)])?;
+    a.disconnect(b)?;
+    a.wait_for_connections(b, 0)?;
+    b.wait_for_connections(a, 0)?;
+
     let (node, peer) = rust_first(b, a);
     let fault = Fault::new(node, "late_established");
     fault.arm(u32::MAX, 1, 1)?;

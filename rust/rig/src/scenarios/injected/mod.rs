@@ -46,13 +46,16 @@ fn start_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest.wait_for_traffic()
 }
 
-/// Fails unless the node has the same connections after `action` as before.
+/// Fails unless the node still has all of its connections after `action`.
 fn staying_connected(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<()> {
     let before = Status::peers(node)?;
     let numbers = before.values("number");
     ensure!(!numbers.is_empty(), "no connection in {before:?}");
     action()?;
-    Status::peers(node)?.expect("number", &numbers)
+    let after = Status::peers(node)?;
+    let kept = |number| after.values("number").contains(number);
+    ensure!(numbers.iter().all(kept), "{before:?} became {after:?}");
+    Ok(())
 }
 
 /// Waits until the node has just these RDMA resources.

@@ -78,6 +78,8 @@ fn gone(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
         node.preset(&format!("{SMALL_POOLS} mr_policy={policy}"));
     }
     connect(a, b, "peer_credits=32")?;
+    // `lst` also needs a connection of a to itself.
+    a.transfer(b, &[Transfer::new(Op::Put, 8)])?;
     let mut ends = Vec::new();
     for (node, _) in rust_ends(a, b) {
         let fault = Fault::new(node, "alloc");
