@@ -12,6 +12,7 @@ pub(crate) const EADDRINUSE: Code = Code(bindings::EADDRINUSE);
 pub(crate) const EADDRNOTAVAIL: Code = Code(bindings::EADDRNOTAVAIL);
 pub(crate) const EAFNOSUPPORT: Code = Code(bindings::EAFNOSUPPORT);
 pub(crate) const ECONNREFUSED: Code = Code(bindings::ECONNREFUSED);
+pub(crate) const EHOSTUNREACH: Code = Code(bindings::EHOSTUNREACH);
 pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);
 pub(crate) const ENETDOWN: Code = Code(bindings::ENETDOWN);
 pub(crate) const EOPNOTSUPP: Code = Code(bindings::EOPNOTSUPP);

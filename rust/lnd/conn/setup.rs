@@ -13,7 +13,7 @@ use crate::{
     proto::{
         cause::Cause,
         credits,
-        handshake::{self, Agreement, Objection},
+        handshake::{self, Agreement, Objection, Refusal},
         link::{self, Transfer},
         regions::Policy,
         sizing::{QueueLimits, Shape},
@@ -22,7 +22,7 @@ use crate::{
     rdma::{cm, NotMade, QpConfig, Transport},
     support::{
         clock,
-        errno::{EADDRINUSE, EADDRNOTAVAIL},
+        errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH},
         memory::gfp,
         ring::filled,
         task::Cpu,
@@ -196,9 +196,15 @@ impl Life {
         dial.depth = self.depth;
         self.role = Role::Dial(dial);
         let request = dial.request(self.conn.net.party, self.conn.peer);
+        // siw connects its socket within the call, so TCP's verdict on the peer is the call's result.
+        let tcp = self.pools.is_iwarp();
         self.shake(channel, request, Qp::connect).map_err(|error| {
-            if self.pools.is_iwarp() && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
+            if tcp && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
                 Cause::PortBusy
+            } else if tcp && error == ECONNREFUSED {
+                Cause::Refused(Refusal::NoListener)
+            } else if tcp && (error == ETIMEDOUT || error == EHOSTUNREACH) {
+                Cause::Unreachable(error.to_errno())
             } else {
                 failed("send a connection request", error)
             }
