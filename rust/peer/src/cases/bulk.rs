@@ -2,6 +2,7 @@
 
 //! Peers that keep the rules, at their limits.
 
+use super::sequences::cycle_credits;
 use super::{Case, Outcome};
 use crate::lnet::{GET, PUT};
 use crate::message::{Kind::*, *};
@@ -12,6 +13,13 @@ use anyhow::{ensure, Result};
 
 const MIB: usize = 1 << 20;
 
+/// siw fails a send that has arrived if the disconnect beats its completion, so the driver's last
+/// one must be a NOOP.
+fn part(mut session: Session) -> Result<Outcome> {
+    cycle_credits(&mut session)?;
+    Ok(Outcome::Unremarkable)
+}
+
 /// Moves 1 MiB each way, or has the driver do so, with sinks of `limit` fragments.
 fn exchange(mut session: Session, limit: usize, own: bool) -> Result<Outcome> {
     let mut traffic = Traffic::new(&mut session, limit);
@@ -20,7 +28,7 @@ fn exchange(mut session: Session, limit: usize, own: bool) -> Result<Outcome> {
         traffic.start(GET, MIB)?;
     }
     traffic.finish(if own { 0 } else { 2 })?;
-    Ok(Outcome::Unremarkable)
+    part(session)
 }
 
 pub fn fragment_limits() -> Vec<Case> {
@@ -85,7 +93,7 @@ pub fn full_queues() -> Vec<Case> {
             .rev()
             .try_for_each(|request| traffic.handle(request))?;
         traffic.finish(REQUESTS)?;
-        Ok(Outcome::Unremarkable)
+        part(session)
     });
     vec![case.cued(CUE, true)]
 }

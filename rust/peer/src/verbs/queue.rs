@@ -7,6 +7,7 @@ use anyhow::{ensure, Context, Result};
 use std::ffi::c_int;
 use std::io;
 use std::ops::Range;
+use std::sync::Once;
 use std::time::Instant;
 
 const RECEIVE_SIZE: usize = 4096;
@@ -80,6 +81,12 @@ impl Endpoint {
 
     /// Makes the queue pair, and keeps so many receives posted from now on.
     pub fn create_queues(&mut self, receives: usize) -> Result<()> {
+        static COVER: Once = Once::new();
+
+        if self.is_iwarp() {
+            // SAFETY: The id is live, and has a device as it has a transport.
+            COVER.call_once(|| unsafe { shim::shim_cover_bad_offset(self.id) });
+        }
         // SAFETY: The id is live.
         let made = unsafe { shim::shim_create_qp(self.id, receives.try_into()?) };
         check(made, "create a queue pair")?;

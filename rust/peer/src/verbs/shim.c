@@ -90,6 +90,15 @@ bool shim_is_iwarp(struct rdma_cm_id *id)
 	       id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
+/*
+ * siw's library takes the mapping offset 0x90000 for "none", and fails the
+ * queue that starts there. This one, made first and kept, reaches across it.
+ */
+void shim_cover_bad_offset(struct rdma_cm_id *id)
+{
+	ibv_create_cq(id->verbs, 32768, NULL, NULL, 0);
+}
+
 static int arm(struct ibv_cq *cq)
 {
 	return rdma_seterrno(ibv_req_notify_cq(cq, 0));

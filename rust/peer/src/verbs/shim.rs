@@ -39,6 +39,7 @@ extern "C" {
     pub fn shim_bind(id: Id, address: u32, port: u16) -> c_int;
     pub fn shim_resolve(id: Id, address: u32, port: u16, ms: c_int) -> c_int;
     pub fn shim_is_iwarp(id: Id) -> bool;
+    pub fn shim_cover_bad_offset(id: Id);
     pub fn shim_create_qp(id: Id, receives: u32) -> c_int;
     pub fn shim_shake(id: Id, accept: bool, data: *const u8, len: u8, qp_num: u32) -> c_int;
     pub fn shim_event(id: Id, out: &mut Event) -> c_int;

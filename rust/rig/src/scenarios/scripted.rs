@@ -214,6 +214,12 @@ fn statuses(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<Vec<
     Ok(moved.map(|(status, _)| status).collect())
 }
 
+fn without_failures(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    let statuses = statuses(node, action)?;
+    ensure!(statuses.is_empty(), "messages failed: {statuses:?}");
+    Ok(())
+}
+
 fn handshakes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     run(a, b, "handshakes")
 }
@@ -243,14 +249,14 @@ fn silence(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn full_queues(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.without_errors(b, || run(a, b, "full-queues"))
+    without_failures(a, || run(a, b, "full-queues"))
 }
 
 fn fragment_limits(a: &Node<'_>, b: &Node<'_>, map_on_demand: &[u32]) -> Result<()> {
     b.up("")?;
     for value in map_on_demand {
         a.up(&format!("map_on_demand={value}"))?;
-        a.without_errors(b, || play(a, b, "fragment-limits").map(drop))?;
+        without_failures(a, || play(a, b, "fragment-limits").map(drop))?;
         a.down()?;
         b.wait_for_connections(a, 0)?;
     }
