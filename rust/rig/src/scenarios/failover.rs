@@ -54,11 +54,15 @@ fn wait_for_leg(guest: &Guest, leg: &str) -> Result<()> {
     })
 }
 
-/// The node's RDMA resources once it has no connection, up to the regions, whose pool grows with use.
+/// Closes the node's connections, and gives its RDMA resources up to the regions, which grow with use.
 fn idle_resources(node: &Node<'_>, peer: &Node<'_>) -> Result<String> {
-    node.wait_for_connections(peer, 0)?;
     let mut resources = String::new();
     node.guest.wait_until("only its listener was left", || {
+        // `lst` and LNet's recovery make connections, also to the node itself.
+        for other in [node, peer] {
+            // This fails if there is none.
+            let _ = node.disconnect(other);
+        }
         resources = node.guest.rdma_resources()?;
         Ok(resources.contains(" cm_id 1 ") && resources.contains(" qp 1 "))
     })?;
@@ -111,11 +115,6 @@ fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
     // A move while no leg has a link leaves the NI fatal only until one returns.
     a.host.stop_traffic()?;
-    // The console of `lst` connects to itself.
-    if a.connections_to(a)? > 0 {
-        a.disconnect(a)?;
-    }
-    a.disconnect(b)?;
     idle_resources(a, b)?;
     for leg in [0, 1] {
         a.guest.set_link(leg, false)?;

@@ -34,7 +34,10 @@ fn ping_for(a: &Node<'_>, b: &Node<'_>, time: Duration) -> Result<u64> {
     let start = Instant::now();
     while start.elapsed() < time {
         sleep(time / 30);
-        Status::peers(a)?.expect("nid", &[&b.nid().to_string()])?;
+        // LNet pings an NI of its own whose health has fallen.
+        let (peers, own) = (Status::peers(a)?, a.nid().to_string());
+        let others = peers.values("nid").into_iter().filter(|&nid| nid != own);
+        ensure!(others.count() == 1, "{peers:?}");
         let count = a.guest.rdma_count("qp")?;
         ensure!(count <= MOST_QUEUE_PAIRS, "a has {count} queue pairs");
     }
@@ -71,6 +74,8 @@ fn in_flat_memory(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Resul
         if !node.has_minilnet() {
             // Lustre's debug log grows with each failure.
             node.guest.run("lctl clear")?;
+            // This fails unless LNet's recovery has connected the node to itself.
+            let _ = node.disconnect(node);
         }
         Memory::measure(node.guest)
     };
