@@ -74,7 +74,6 @@ impl<'a> Selftest<'a> {
             sleep(POLL);
             Ok(self.lst(&query)?.contains("is stopped"))
         })?;
-        let after = [Sent::read(a)?, Sent::read(b)?];
 
         let errors = self.lst("lst show_error --session a b")?;
         ensure!(
@@ -83,17 +82,19 @@ impl<'a> Selftest<'a> {
         );
 
         // A batch that did nothing also stops without errors, so count the messages.
-        for ((guest, before), after) in self.guests.iter().zip(before).zip(after) {
-            let sent = Sent {
-                puts: after.puts - before.puts,
-                gets: after.gets - before.gets,
-            };
+        // A message counts when its send completes, which may be after it has arrived.
+        for (guest, before) in self.guests.iter().zip(before) {
             let due = self.due(guest, flows, requests);
-            ensure!(
-                sent.puts >= due.puts && sent.gets >= due.gets,
-                "{}: {sent:?}, but the RPCs need {due:?}",
-                guest.name
-            );
+            guest.wait_until(
+                &format!("it had sent the {due:?} that the RPCs need"),
+                || {
+                    let after = Sent::read(guest)?;
+                    Ok(
+                        after.puts - before.puts >= due.puts
+                            && after.gets - before.gets >= due.gets,
+                    )
+                },
+            )?;
         }
         Ok(())
     }

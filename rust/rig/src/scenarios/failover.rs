@@ -9,7 +9,7 @@ use crate::guest::Guest;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use std::collections::BTreeSet;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -57,14 +57,21 @@ fn wait_for_leg(guest: &Guest, leg: &str) -> Result<()> {
 /// Closes the node's connections, and gives its RDMA resources up to the regions, which grow with use.
 fn idle_resources(node: &Node<'_>, peer: &Node<'_>) -> Result<String> {
     let mut resources = String::new();
-    node.guest.wait_until("only its listener was left", || {
-        // `lst` and LNet's recovery make connections, also to the node itself.
+    let idle = node.guest.wait_until("only its listener was left", || {
+        // `lst` makes connections, also to the node itself, and so would LNet's recovery every second.
+        if !node.has_minilnet() {
+            node.guest.run("lnetctl net set --all --health 1000")?;
+        }
         for other in [node, peer] {
             // This fails if there is none.
             let _ = node.disconnect(other);
         }
         resources = node.guest.rdma_resources()?;
         Ok(resources.contains(" cm_id 1 ") && resources.contains(" qp 1 "))
+    });
+    idle.with_context(|| {
+        let list = "rdma resource show cm_id; rdma resource show qp";
+        format!("{:?}, {:?}", node.guest.run(list), Status::peers(node))
     })?;
     Ok(resources.split(" mr ").take(1).collect())
 }

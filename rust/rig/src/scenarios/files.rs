@@ -55,7 +55,13 @@ fn loses_rail(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let files = FileSystem::mount(a, b)?;
     interrupted_write(a, b, &files, || a.guest.set_link(0, false))?;
     files.unmount()?;
-    a.guest.set_link(0, true)
+
+    // A link that returns makes LNet push to its peers, and a deletion would wait for the lost ACK.
+    a.down_with(b)?;
+    a.guest.set_link(0, true)?;
+    // The disconnects that could not leave may have made rxe deaf.
+    a.guest.remove_device(0)?;
+    a.guest.add_device(0, "eth0")
 }
 
 fn unaligned_direct(a: &Node<'_>, files: &FileSystem<'_>) -> Result<()> {

@@ -49,7 +49,12 @@ fn early_error(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     }
     fault.wait_for_hits(2 * PINGS)?;
     ensure!(failures(node)? >= before + PINGS, "a ping never ended");
-    node.expect_log("its address does not resolve (error -110)", 1)?;
+    // LNet's recovery may have tried the node's own NID as well.
+    let line = format!(
+        "{} on port 987: its address does not resolve (error -110)",
+        peer.nid()
+    );
+    node.expect_log(&line, 1)?;
     wait_for_resources(node, &resources)?;
     fault.disarm()?;
     resume(a, b)
@@ -178,9 +183,12 @@ fn traced(
         switch(point, 1, ": >trace")?;
     }
     action()?;
-    let types = |point| {
+    let types = |point: (&Node<'_>, &str)| {
         let trace = switch(point, 0, "cat trace")?;
-        let words = trace.split_whitespace();
+        // `lst` also sends to its own node.
+        let own = format!("peer={}", point.0.nid());
+        let lines = trace.lines().filter(|line| !line.contains(&own));
+        let words = lines.flat_map(str::split_whitespace);
         let types = words.filter_map(|word| word.strip_prefix("type="));
         anyhow::Ok(types.map(str::to_owned).collect())
     };
