@@ -3,7 +3,7 @@
 //! The input is what a peer sent, as a message and as a reject.
 
 use crate::{
-    common::{patched, GET_REQ, IMMEDIATE, PUT_ACK},
+    common::{map_sink, patched, GET_REQ, IMMEDIATE, PUT_ACK},
     input::ORDERS,
     layout::{checksum, swapped, swapped_reject, word, Char},
     Reached,
@@ -93,36 +93,17 @@ impl Meaning {
     fn of(data: &[u8]) -> Result<Self, Malformed> {
         let message = decode(data)?;
         let (mut fragments, mut payload) = (Vec::new(), Vec::new());
-        let mut first = |sink| {
+        let body = map_sink(message.body, |sink| {
             fragments = checked_fragments(sink, data);
             fragments[0]
-        };
-        let body = match message.body {
-            Body::ConnReq(terms) => Body::ConnReq(terms),
-            Body::ConnAck(terms) => Body::ConnAck(terms),
-            Body::Noop => Body::Noop,
+        });
+        match body {
             Body::Immediate(header) => {
                 payload = wire::payload(data, header.payload_len()).unwrap().to_vec();
-                Body::Immediate(header)
             }
-            Body::PutReq(header, cookie) => {
-                assert!(header.payload_len() <= MAX_PAYLOAD);
-                Body::PutReq(header, cookie)
-            }
-            Body::PutNak(ending) => Body::PutNak(ending),
-            Body::PutAck {
-                source,
-                sink,
-                target,
-            } => Body::PutAck {
-                source,
-                sink,
-                target: first(target),
-            },
-            Body::PutDone(ending) => Body::PutDone(ending),
-            Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, first(sink)),
-            Body::GetDone(ending) => Body::GetDone(ending),
-        };
+            Body::PutReq(header, _) => assert!(header.payload_len() <= MAX_PAYLOAD),
+            _ => {}
+        }
         Ok(Self {
             envelope: message.envelope,
             body,

@@ -6,7 +6,7 @@
 //! cookie, is read at its offset from the capture that introduces it, and expected in the others.
 
 use crate::{
-    common::{from_hex, patched},
+    common::{from_hex, map_sink, patched},
     layout::{checksum, swapped, swapped_reject, word, Char},
 };
 use proto::{
@@ -152,27 +152,7 @@ fn read(bytes: &[u8]) -> (Envelope, Body<Window>) {
         assert_eq!((sink.total(), sink.fragment(bytes, 1)), (window.len, None));
         window
     };
-    let body = match message.body {
-        Body::ConnReq(terms) => Body::ConnReq(terms),
-        Body::ConnAck(terms) => Body::ConnAck(terms),
-        Body::Noop => Body::Noop,
-        Body::Immediate(header) => Body::Immediate(header),
-        Body::PutReq(header, cookie) => Body::PutReq(header, cookie),
-        Body::PutNak(ending) => Body::PutNak(ending),
-        Body::PutAck {
-            source,
-            sink,
-            target,
-        } => Body::PutAck {
-            source,
-            sink,
-            target: window(target),
-        },
-        Body::PutDone(ending) => Body::PutDone(ending),
-        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, window(sink)),
-        Body::GetDone(ending) => Body::GetDone(ending),
-    };
-    (message.envelope, body)
+    (message.envelope, map_sink(message.body, window))
 }
 
 /// A captured message without the transport's padding.

@@ -8,7 +8,7 @@
 use proto::{
     failure::Blame,
     nid::Nid,
-    wire::{LnetHeader, Party},
+    wire::{Body, Descriptor, LnetHeader, Party, Window},
 };
 
 pub const LOCAL: Party = Party {
@@ -114,3 +114,27 @@ pub fn ending(kind: u8, cookie: [u8; 8], status: i32) -> Vec<u8> {
 }
 
 pub const BLAMES: [Blame; 4] = [Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout];
+
+/// A decoded body, with what `window` makes of its sink.
+pub fn map_sink(body: Body<Descriptor>, window: impl FnOnce(Descriptor) -> Window) -> Body<Window> {
+    match body {
+        Body::ConnReq(terms) => Body::ConnReq(terms),
+        Body::ConnAck(terms) => Body::ConnAck(terms),
+        Body::Noop => Body::Noop,
+        Body::Immediate(header) => Body::Immediate(header),
+        Body::PutReq(header, cookie) => Body::PutReq(header, cookie),
+        Body::PutNak(ending) => Body::PutNak(ending),
+        Body::PutAck {
+            source,
+            sink,
+            target,
+        } => Body::PutAck {
+            source,
+            sink,
+            target: window(target),
+        },
+        Body::PutDone(ending) => Body::PutDone(ending),
+        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, window(sink)),
+        Body::GetDone(ending) => Body::GetDone(ending),
+    }
+}
