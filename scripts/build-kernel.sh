@@ -90,7 +90,7 @@ if [ ! -f "$build/.complete" ]; then
 	elif [ ! -d "$source" ]; then
 		fetch_source
 	fi
-	say "Building the guest kernel once, in $build (about 2,400 steps; 11 minutes on two cores)"
+	say "Building the guest kernel once, in $build (about 2,600 steps; 11 to 30 minutes on two cores)"
 	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
 	missing=()
 	configure >>"$log" 2>&1

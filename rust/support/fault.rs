@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Fault points, which `Documentation/testing.md` lists. In a normal build none ever strikes, and
-//! no code is left of them.
+//! Fault points, where a test can make something go wrong. In a normal build none ever strikes,
+//! and no code is left of them.
 
 use super::clock;
 use kernel::prelude::*;
