@@ -126,6 +126,22 @@ impl Reports {
     }
 }
 
+/// Lustre's LNet may push to the peer, which never acknowledges that, and a net's deletion then waits
+/// for the push to expire. This shortens that time for what is sent during `action`.
+fn impatiently<T>(a: &Node<'_>, action: impl FnOnce() -> Result<T>) -> Result<T> {
+    const TIMEOUT: &str = "/sys/module/lnet/parameters/lnet_transaction_timeout";
+
+    if a.has_minilnet() {
+        return action();
+    }
+    let set = |seconds| a.guest.run(&format!("echo {seconds} >{TIMEOUT}"));
+    let usual = a.guest.read_number(TIMEOUT)?;
+    set(a.guest.seconds(20).into())?;
+    let value = action()?;
+    set(usual)?;
+    Ok(value)
+}
+
 /// One run of the peer.
 struct Play<'a> {
     /// Groups of cases, and options.
@@ -147,7 +163,9 @@ impl Play<'_> {
         let logged = a.rust_log()?.len();
         let event = "events/ko2iblnd/ko2iblnd_close/enable";
         (a.guest).run(&format!("cd {TRACING}; : >trace; echo 1 >{event}"))?;
-        let results = peer.with_addresses(cases.len(), || self.perform(a, b, &script, &cases))?;
+        let results = peer.with_addresses(cases.len(), || {
+            impatiently(a, || self.perform(a, b, &script, &cases))
+        })?;
         let reports = Reports {
             peers: Status::peers(a)?.entries("peers"),
             closes: (a.guest).run(&format!("cd {TRACING}; echo 0 >{event}; cat trace"))?,
