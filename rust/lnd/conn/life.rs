@@ -79,8 +79,9 @@ pub(super) struct Life {
     early: bool,
     /// The connection manager has been told of that.
     notified: bool,
-    /// It closed on RoCE without its link or address, so the disconnect waits. The peer would not
-    /// get it, and rxe's connection manager goes deaf for good if IP refuses one of its packets.
+    /// The disconnect waits: for the handshake's last packet, or on RoCE for the link or address.
+    /// Without those the peer would not get it, and rxe's connection manager goes deaf for good if
+    /// IP refuses one of its packets.
     cut_off: bool,
     /// What has been released and not yet disposed of.
     hardware: Option<Hardware>,
@@ -249,7 +250,11 @@ impl Life {
         // This comes last because on iWARP it waits for a handshake that is under way.
         if let Some(channel) = &mut conn.state.lock().channel {
             let roce = self.pools.domain.capabilities().transport == Transport::Roce;
-            self.cut_off = roce && conn.net.has_link() != Some(true);
+            // Until the handshake's last packet is in, the kernel would send a reject. The C driver
+            // never frees an open connection that gets one, and then cannot delete its net.
+            let unconfirmed = cause == Cause::Requested && (from == Phase::Accepting || self.early);
+            self.cut_off = (roce && conn.net.has_link() != Some(true))
+                || (unconfirmed && !self.pools.is_iwarp());
             channel.qp.stop(!self.cut_off);
         }
         // The device's time starts only now, however long that and the upcalls took.

@@ -156,7 +156,8 @@ impl<'a> Selftest<'a> {
             return Ok(());
         }
         self.set_rpc_timeout(40)?;
-        self.lst("lst new_session --timeout 3600 rig")?;
+        // A node keeps the last session if a fault lost the request to end it.
+        self.lst("lst new_session --force --timeout 3600 rig")?;
         for guest in self.guests {
             let nid = match guest.spec.topology {
                 Topology::Routed => guest.run("lctl list_nids")?,

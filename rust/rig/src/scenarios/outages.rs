@@ -55,6 +55,11 @@ pub fn expect_change(
 /// Stops the load and shows that the nodes work as before, once each has found out which of its
 /// connections the other dropped unheard.
 pub fn resume(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // The console of `lst` needs both, and LNet fails a PUT at once until it has tried an NI again.
+    if !a.has_minilnet() {
+        a.reconnect(a)?;
+        a.reconnect(b)?;
+    }
     a.host.stop_traffic()?;
     a.guest
         .wait_until("the nodes agreed on their connections", || {

@@ -3,7 +3,7 @@
 //! Handshakes that fail too soon, end too late or never end.
 
 use super::super::outages::{resume, wait_for_fatal};
-use super::super::{rust_first, Scenario, Scope};
+use super::super::{connect, rust_first, Scenario, Scope, AGAINST_C};
 use super::{failures, staying_connected, wait_for_resources};
 use crate::fault::Fault;
 use crate::host::{Op, Transfer};
@@ -11,7 +11,8 @@ use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
 use anyhow::{ensure, Result};
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("handshake-early-error", Scope::Rust, early_error).with_hooks(),
@@ -24,6 +25,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .with_hooks()
         .rxe_only(),
     Scenario::new("handshake-overtaken", Scope::Rust, overtaken).with_hooks(),
+    Scenario::new("handshake-closed-unconfirmed", AGAINST_C, unconfirmed),
 ];
 
 /// Waits until the node has a connection in this state.
@@ -100,6 +102,35 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         let command = format!("/sbin/ip neighbour del {address} dev eth0");
         node.guest.run(&command).map(drop)
     })
+}
+
+/// a has accepted, and its administrator deletes the peer before b has confirmed the connection.
+fn unconfirmed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const DELAY: Duration = Duration::from_secs(2);
+
+    connect(a, b, "")?;
+    a.disconnect(b)?;
+    a.wait_for_connections(b, 0)?;
+    b.wait_for_connections(a, 0)?;
+    let (rejects, closes) = (a.guest.refusals()?, a.guest.closes()?);
+
+    a.guest.impair(&format!("delay {}ms", DELAY.as_millis()))?;
+    let ping = b.host.ping_command(a.nid(), b.guest.seconds(6));
+    let ping = b.guest.spawn(&format!("{ping} || true"))?;
+    wait_for_state(a, "accepting")?;
+    b.guest.while_paused(|| {
+        // The CONNACK has to leave the delaying queue, and waits for b from then on.
+        sleep(DELAY);
+        a.guest.repair()?;
+        Status::peers(a)?.expect("state", &["accepting"])?;
+        a.host.del_peer(a.guest, b.nid())
+    })?;
+    a.guest.wait_until("it told the peer", || {
+        Ok(a.guest.refusals()? + a.guest.closes()? > rejects + closes)
+    })?;
+    ensure!(a.guest.refusals()? == rejects, "b was sent a reject");
+    ping.finish()?;
+    resume(a, b)
 }
 
 /// The node's own attempt never ends, and what waits for it leaves on the peer's connection.
