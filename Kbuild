@@ -4,6 +4,7 @@
 #		provides include/lnet_host.h
 # TEST_HOOKS=1	adds the module parameters and fault points that only tests
 #		use, and with LUSTRE builds fakegpu.ko
+# YARDSTICK=1	also builds yardstick.ko, for the benchmark
 
 include $(src)/scripts/Makefile.bindgen
 
@@ -35,6 +36,11 @@ ifeq ($(TEST_HOOKS),1)
 ko2iblnd-y += rust/helpers/faults.o
 ccflags-y += -DKO2IBLND_TEST_HOOKS
 rustflags-y += --cfg test_hooks
+endif
+
+ifeq ($(YARDSTICK),1)
+obj-m += yardstick.o
+yardstick-y := $(addprefix rust/yardstick/,counts.o floor.o main.o sampler.o)
 endif
 
 targets += rust/bindings_generated.rs

@@ -15,6 +15,7 @@ make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make fuzz                   Fuzz the decoder, the handshake and the connection
 make soak                   Apply random faults under verified load
+make bench                  Measure CPU and memory, with LUSTRE beside the C driver
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
 make scenarios              List the guest scenarios
@@ -32,6 +33,8 @@ BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 SEED=N        Repeat the faults of an earlier soak
 MINUTES=N     How long to soak (default: 30)
+TIMES=N       How often bench repeats each trial (default: 3); ONLY names trials
+PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe
 JOBS=N        Pairs of guests to run at once
 CPUS=N        CPUs in each guest
@@ -40,13 +43,13 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules demo test test-debug test-64k fuzz soak shell lint scenarios kernel capture clean help
+.PHONY: modules demo test test-debug test-64k fuzz soak bench shell lint scenarios kernel capture clean help
 .NOTPARALLEL:
 
 modules:
 	@scripts/build-module.sh
 
-demo shell soak capture:
+demo shell soak bench capture:
 	@scripts/setup.sh
 	@scripts/rig.sh $@
 

@@ -39,5 +39,5 @@ check lint/checkpatch "$kernel/source/scripts/checkpatch.pl" --no-tree --terse -
 check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
 check lint/clippy-modules clippy_modules normal
 check lint/panics panics
-check lint/clippy-modules-with-hooks clippy_modules hooks TEST_HOOKS=1
+check lint/clippy-modules-with-hooks clippy_modules hooks TEST_HOOKS=1 YARDSTICK=1
 totals "$passed" "$failed" 0

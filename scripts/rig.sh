@@ -3,13 +3,14 @@
 #
 # Builds the rig and the modules that one of its commands needs, then runs it.
 #
-# usage: rig.sh test|test-64k|demo|shell|soak|capture|list [OPTION...]
+# usage: rig.sh test|test-64k|demo|shell|soak|bench|capture|list [OPTION...]
 #
 # "make help" describes the variables that it reads.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
+action=$1
 lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
 cd "$TOP"
 
@@ -27,6 +28,7 @@ build_variant() {
 
 	[[ $1 != lustre* ]] || host=$lustre
 	[[ $1 != *-hooks ]] || arguments=(TEST_HOOKS=1)
+	[ "$action" != bench ] || arguments+=(YARDSTICK=1)
 	say "Building the modules ($1, ${2##*/})"
 	KDIR=$2 LUSTRE=$host O=$(modules_for "$2")/$1 scripts/build-module.sh -s "${arguments[@]}" >&2
 }
@@ -34,7 +36,7 @@ build_variant() {
 options=(${ONLY:+--only "$ONLY"} ${lustre:+--lustre "$lustre"})
 [ "${LONG:-0}" = 0 ] || options+=(--long)
 [ "${BASELINE:-0}" = 0 ] || options+=(--baseline)
-if [ "$1" = list ]; then
+if [ "$action" = list ]; then
 	rig "$@" "${options[@]}"
 	exit
 fi
@@ -43,7 +45,7 @@ fi
 kernel=$(scripts/guest-kernel.sh)
 kernels=("$kernel")
 options+=(--kernel "$kernel" --modules "$(modules_for "$kernel")" --output "$TOP/build")
-if [ "$1" = test-64k ]; then
+if [ "$action" = test-64k ]; then
 	kernel=$(KERNEL=64k scripts/guest-kernel.sh)
 	root=$(scripts/guest-root.sh)
 	kernels+=("$kernel")
@@ -51,6 +53,8 @@ if [ "$1" = test-64k ]; then
 fi
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:+--minutes "$MINUTES"})
+options+=(${TIMES:+--times "$TIMES"})
+[ "${PROFILE:-0}" = 0 ] || options+=(--profile)
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [ "${KERNEL:-}" = debug ]; then
 	options+=(--debug --memory 2048 --patience 10)
@@ -58,7 +62,7 @@ if [ "${KERNEL:-}" = debug ]; then
 fi
 options+=(${CPUS:+--cpus "$CPUS"})
 
-[ "$1" != test ] || cargo build --quiet --locked --package peer
+[[ $action != @(test|bench) ]] || cargo build --quiet --locked --package peer
 variants=$(rig "$@" "${options[@]}" --print-builds)
 for variant in $variants; do
 	for kernel in "${kernels[@]}"; do

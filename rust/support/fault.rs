@@ -25,6 +25,8 @@ points! {
     Alloc = c"alloc",
     /// An allocation first sleeps for the value in milliseconds.
     SlowAlloc = c"slow_alloc",
+    /// An upcall to LNet first sleeps for the value in milliseconds.
+    SlowUpcall = c"slow_upcall",
     /// A verb, a DMA mapping or a call to the connection manager fails.
     Verbs = c"verbs",
     /// The device takes only as many requests of a longer chain as the value says.

@@ -14,7 +14,7 @@ use crate::{
         Millis,
     },
     rdma::Completion,
-    support::{clock, errno::ESHUTDOWN},
+    support::{clock, errno::ESHUTDOWN, fault::Point},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -143,6 +143,7 @@ impl Conn {
         delivery: Delivery,
         mut token: KBox<Option<Receipt>>,
     ) {
+        Point::SlowUpcall.delay();
         let rdma = delivery.transfer().is_some();
         *token = Some(Receipt {
             conn: this.clone(),

@@ -58,14 +58,19 @@ impl Flood {
         Ok(granted)
     }
 
-    /// Prints how many were granted, holds those until the end, and then shows that they work.
-    pub fn run(&self, setting: &Setting) -> Result<()> {
+    /// Sends every request, prints how many were granted, and returns those.
+    pub fn connect(&self, setting: &Setting) -> Result<Vec<Session>> {
         let mut held = Vec::new();
         for first in (0..self.count).step_by(WAVE as usize) {
             held.extend(self.wave(setting, first..self.count.min(first + WAVE))?);
         }
         println!("granted {}", held.len());
+        Ok(held)
+    }
 
+    /// Holds what is granted until the end, and then shows that it works.
+    pub fn run(&self, setting: &Setting) -> Result<()> {
+        let mut held = self.connect(setting)?;
         let mut number = self.count;
         while self.insist && !setting.is_over() {
             let granted = self.wave(setting, number..number + 1)?;

@@ -4,6 +4,7 @@
 //! guest b. See `Documentation/scripted-peer.md`.
 
 mod cases;
+mod crowd;
 mod flood;
 mod lnet;
 mod message;
@@ -38,6 +39,8 @@ enum Action {
     Run(Script),
     /// Ask for many connections, and hold those that are granted
     Flood(flood::Flood),
+    /// Hold many connections, and use them as ordered
+    Crowd(crowd::Crowd),
 }
 
 #[derive(Args)]
@@ -121,6 +124,7 @@ fn main() -> Result<()> {
         Action::Plan(script) => script.plan(&setting),
         Action::Run(script) => script.run(&setting)?,
         Action::Flood(flood) => flood.run(&setting)?,
+        Action::Crowd(crowd) => crowd.run(&setting)?,
     }
     Ok(())
 }

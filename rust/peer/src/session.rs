@@ -145,9 +145,17 @@ impl Session {
 
     /// Shows that the connection still carries messages, and that all before have been handled.
     pub fn ping(&mut self) -> Result<()> {
+        let tag = self.start_ping()?;
+        self.finish_ping(tag)
+    }
+
+    pub fn start_ping(&mut self) -> Result<u64> {
         let ping = self.request(Kind::Immediate, GET, 64);
         let tag = ping.get(TAG);
-        self.speak(ping)?;
+        self.speak(ping).map(|()| tag)
+    }
+
+    pub fn finish_ping(&mut self, tag: u64) -> Result<()> {
         let is_reply = |message: &Message| {
             message.is(Kind::Immediate)
                 && (message.get(OPERATION), message.get(TAG)) == (REPLY, tag)

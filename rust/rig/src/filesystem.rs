@@ -33,7 +33,7 @@ const SERVER: [&str; 9] = [
 ];
 
 const TARGETS: [&str; 2] = ["MDT", "OST"];
-const MOUNT: &str = "/run/lustre";
+pub const MOUNT: &str = "/run/lustre";
 /// Local files on the client, to which everything is done that is done to those in [`MOUNT`].
 const MODEL: &str = "/run/model";
 /// Random bytes on the client, for writers to copy from.

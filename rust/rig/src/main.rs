@@ -3,12 +3,15 @@
 //! Boots pairs of QEMU guests and runs the driver in them. See `Documentation/testing.md`.
 
 mod bed;
+mod bench;
 mod capture;
+mod crowd;
 mod demo;
 mod fault;
 mod filesystem;
 mod guest;
 mod host;
+mod memory;
 mod node;
 mod pairing;
 mod peer;
@@ -42,6 +45,8 @@ enum Action {
     Demo,
     /// Apply random faults under verified load
     Soak,
+    /// Measure CPU and memory
+    Bench,
     /// Type in the guests
     Shell,
     /// Save one of each of the C driver's messages
@@ -78,6 +83,12 @@ struct Options {
     /// How long to soak
     #[arg(long, default_value = "30")]
     minutes: NonZeroU32,
+    /// How often the benchmark repeats each trial
+    #[arg(long, default_value = "3")]
+    times: NonZeroU32,
+    /// Have the benchmark show where the instructions go
+    #[arg(long)]
+    profile: bool,
     /// Print the module builds that the action needs, and stop
     #[arg(long)]
     print_builds: bool,
@@ -139,6 +150,7 @@ impl Options {
             cpus: 1,
             memory: self.memory,
             kvm: false,
+            counted: self.action == Action::Bench,
             debug: self.debug,
             patience: self.patience,
             verbose: self.verbose,
@@ -157,6 +169,7 @@ impl Options {
 
         let native = machines.iter().find(|spec| spec.arch.is_native());
         let kvm = match self.accel {
+            _ if self.action == Action::Bench => false,
             Accel::Auto => native.is_some_and(|spec| bed::kvm_works(spec, &logs.join("kvm"))),
             accel => accel == Accel::Kvm,
         };
@@ -224,6 +237,17 @@ impl Options {
         Ok(())
     }
 
+    fn bench(&self) -> Result<()> {
+        let plan = bench::Plan::new(self.lustre.as_deref(), &self.only, self.profile)?;
+        if self.print_builds {
+            print_builds(plan.setups());
+            return Ok(());
+        }
+        let logs = self.output.join("logs").join("bench");
+        plan.run(&self.machines(&logs)?[0], self.times.get(), &logs)
+            .with_context(|| format!("console logs: {}", logs.display()))
+    }
+
     /// Runs `body` on one pair of guests.
     fn once(
         &self,
@@ -280,6 +304,7 @@ fn main() -> ExitCode {
         Action::List => options.list().map(done),
         Action::Demo => options.once("demo", demo::run).map(done),
         Action::Soak => options.soak().map(done),
+        Action::Bench => options.bench().map(done),
         Action::Shell => options.once("shell", shell::run).map(done),
         Action::Capture => options
             .once("capture", |a, b| capture::run(a, b, &captures))

@@ -41,9 +41,15 @@ impl<'a> Watched<'a> {
 
     /// Waits for its first line, which is empty if it ends without one.
     pub fn first_line(&self) -> Result<String> {
+        self.line(1)
+    }
+
+    /// The same for any line.
+    pub fn line(&self, number: u32) -> Result<String> {
+        let command = format!("usleep 100000; sed -n {number}p /run/watched");
         loop {
             let ended = self.has_ended()?;
-            let line = self.guest.run("usleep 100000; head -n 1 /run/watched")?;
+            let line = self.guest.run(&command)?;
             if ended || line.ends_with('\n') {
                 return Ok(line.trim().to_owned());
             }

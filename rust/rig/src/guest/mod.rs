@@ -5,6 +5,7 @@
 mod checkers;
 mod console;
 mod link;
+mod meter;
 mod qemu;
 mod repeat;
 
@@ -99,6 +100,8 @@ pub struct Spec {
     /// In MiB.
     pub memory: u32,
     pub kvm: bool,
+    /// It is emulated so that each instruction takes one nanosecond of its clock.
+    pub counted: bool,
     /// The kernel has KASAN, lockdep and kmemleak.
     pub debug: bool,
     /// Multiplies every time limit.

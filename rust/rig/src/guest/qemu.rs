@@ -243,9 +243,13 @@ fn machine(spec: &Spec) -> Command {
         ("tcg,thread=single", emulated_cpu)
     };
 
-    let clock = clock_option();
-
     let mut command = Command::new(program);
+    let clock = if spec.counted {
+        command.args(["-icount", "shift=0"]);
+        "tsc=reliable tsc_early_khz=1000000".to_owned()
+    } else {
+        clock_option()
+    };
     command
         .args(["-nodefaults", "-no-user-config"])
         .args(["-display", "none", "-serial", "stdio"])

@@ -5,7 +5,7 @@
 //! An `lst` server moves the data: it answers a client's read with a PUT and a write with a GET.
 //! So the node that sends a flow is the server. Guest a is always the console.
 
-use super::{counter, parse_counters, Flow, Nid, Op};
+use super::{counter, parse_counters, Flow, Nid, Op, Workload};
 use crate::guest::{run_together, Guest, Topology};
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
@@ -75,11 +75,7 @@ impl<'a> Selftest<'a> {
             Ok(self.lst(&query)?.contains("is stopped"))
         })?;
 
-        let errors = self.lst("lst show_error --session a b")?;
-        ensure!(
-            errors.matches("Total 0 error nodes").count() == 2,
-            "lst reports: {errors}"
-        );
+        self.check_errors()?;
 
         // A batch that did nothing also stops without errors, so count the messages.
         // A message counts when its send completes, which may be after it has arrived.
@@ -97,6 +93,40 @@ impl<'a> Selftest<'a> {
             )?;
         }
         Ok(())
+    }
+
+    fn check_errors(&self) -> Result<()> {
+        let errors = self.lst("lst show_error --session a b")?;
+        ensure!(
+            errors.matches("Total 0 error nodes").count() == 2,
+            "lst reports: {errors}"
+        );
+        Ok(())
+    }
+
+    /// A query costs as much as dozens of pings, so this first waits for the wire to fall silent.
+    pub fn exercise(&self, workload: &Workload, rounds: u32) -> Result<()> {
+        let test = match workload.work.verb_and_size() {
+            (verb, 0) => verb.to_owned(),
+            (verb, size) => format!("brw {verb} size={size}"),
+        };
+        let (batch, concurrency) = (self.empty_batch()?, workload.concurrency);
+        for (from, to) in workload.directions(self.guests) {
+            self.lst(&format!(
+                "lst add_test --batch {batch} --loop {rounds} --concurrency {concurrency} \
+                --from {} --to {} {test}",
+                from.name, to.name
+            ))?;
+        }
+        self.lst(&format!(
+            "[ -p /run/never ] || mkfifo /run/never
+            lst run {batch}; silent=0
+            until [ $silent -ge 4 ] && lst query {batch} | grep -q 'is stopped'; do
+                read -t 0.1 _ <>/run/never || read now </sys/class/net/eth0/statistics/rx_packets
+                silent=$((now == last ? silent + 1 : 0)); last=$now
+            done"
+        ))?;
+        self.check_errors()
     }
 
     /// What `guest` must send for the flows, and for `requests` from the console to their clients.
@@ -168,10 +198,15 @@ impl<'a> Selftest<'a> {
         Ok(())
     }
 
-    fn add_batch(&self, flows: &[Flow<'_>], endless: bool) -> Result<String> {
+    fn empty_batch(&self) -> Result<String> {
         self.start_session()?;
         let batch = format!("batch{}", self.batches.replace(self.batches.get() + 1));
         self.lst(&format!("lst add_batch {batch}"))?;
+        Ok(batch)
+    }
+
+    fn add_batch(&self, flows: &[Flow<'_>], endless: bool) -> Result<String> {
+        let batch = self.empty_batch()?;
         for Flow { from, to, transfer } in flows {
             let offset = match transfer.options.strip_prefix("remote_offset=") {
                 Some(offset) => offset.parse().ok(),

@@ -3,7 +3,7 @@
 //! Lustre's LNet as the host, through `lnetctl` and `lctl` in a built tree.
 
 use super::lst::Selftest;
-use super::{counter, parse_counters, Counters, Flow, Host, Nid, HEALTH};
+use super::{counter, parse_counters, Counters, Flow, Host, Nid, Workload, HEALTH};
 use crate::guest::{host_file, Guest, Topology};
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
@@ -195,6 +195,10 @@ impl Host for Lustre<'_> {
             .map(drop)
     }
 
+    fn disconnect_all(&self, guest: &Guest) -> Result<()> {
+        guest.run("lctl --net o2ib disconnect").map(drop)
+    }
+
     fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()> {
         guest
             .run(&format!("lctl --net o2ib del_peer {peer}"))
@@ -203,6 +207,10 @@ impl Host for Lustre<'_> {
 
     fn transfer(&self, flows: &[Flow<'_>]) -> Result<()> {
         self.selftest.transfer(flows)
+    }
+
+    fn exercise(&self, workload: &Workload, rounds: u32) -> Result<()> {
+        self.selftest.exercise(workload, rounds)
     }
 
     fn start_load(&self, flows: &[Flow<'_>]) -> Result<()> {

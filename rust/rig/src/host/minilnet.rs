@@ -2,7 +2,9 @@
 
 //! minilnet as the host, through its files in debugfs.
 
-use super::{counter, parse_counters, Counters, Flow, Host, Nid, Op, HEALTH};
+use super::{
+    counter, parse_counters, Counters, Flow, Host, Nid, Op, Transfer, Work, Workload, HEALTH,
+};
 use crate::guest::{run_together, Guest, Job};
 use anyhow::{ensure, Context, Result};
 use rustix::io::Errno;
@@ -152,6 +154,10 @@ impl Host for Minilnet<'_> {
         Self::control(guest, &format!("disconnect to={peer}"))
     }
 
+    fn disconnect_all(&self, guest: &Guest) -> Result<()> {
+        Self::control(guest, "disconnect net=0")
+    }
+
     fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()> {
         Self::control(guest, &format!("del_peer to={peer}"))
     }
@@ -169,6 +175,21 @@ impl Host for Minilnet<'_> {
         let wanted: u64 = flows.iter().map(|flow| flow.transfer.count()).sum();
         ensure!(ended == wanted, "{ended} transfers ended, not {wanted}");
         Ok(())
+    }
+
+    fn exercise(&self, workload: &Workload, rounds: u32) -> Result<()> {
+        let transfer = &match workload.work {
+            Work::Ping => Transfer::new(Op::Get, 64),
+            Work::Write(size) => Transfer::new(Op::Put, size),
+            Work::Read(size) => Transfer::new(Op::Get, size),
+        }
+        .repeat(workload.concurrency, rounds);
+        let flows = workload.directions(self.guests);
+        self.transfer(&Vec::from_iter(flows.map(|(from, to)| Flow {
+            from,
+            to,
+            transfer,
+        })))
     }
 
     fn start_load(&self, flows: &[Flow<'_>]) -> Result<()> {

@@ -5,9 +5,11 @@
 mod lst;
 mod lustre;
 mod minilnet;
+mod workload;
 
 pub use lustre::Lustre;
 pub use minilnet::Minilnet;
+pub use workload::{Work, Workload};
 
 use crate::guest::Guest;
 use anyhow::Result;
@@ -172,10 +174,13 @@ pub trait Host {
     /// The path MTU of each of them.
     fn path_mtus(&self, guest: &Guest) -> Result<Vec<String>>;
     fn disconnect(&self, guest: &Guest, peer: Nid) -> Result<()>;
+    fn disconnect_all(&self, guest: &Guest) -> Result<()>;
     fn del_peer(&self, guest: &Guest, peer: Nid) -> Result<()>;
 
     /// Runs the flows at once, and fails unless all of their messages arrived intact.
     fn transfer(&self, flows: &[Flow<'_>]) -> Result<()>;
+    /// Has each stream of a workload do so many operations, and spends little else meanwhile.
+    fn exercise(&self, workload: &Workload, rounds: u32) -> Result<()>;
     /// Repeats each flow until it fails, or until [`Host::stop_traffic`].
     fn start_load(&self, flows: &[Flow<'_>]) -> Result<()>;
     /// Stops everything that sends, so that a net can go away.
@@ -204,7 +209,7 @@ pub trait Host {
 }
 
 /// Collects the lines of the form `key: number`.
-fn parse_counters(text: &str) -> Counters {
+pub fn parse_counters(text: &str) -> Counters {
     text.lines()
         .filter_map(|line| {
             let (key, value) = line.split_once(':')?;

@@ -5,6 +5,7 @@
 mod adapters;
 mod connect;
 mod credits;
+mod crowds;
 mod diagnostics;
 mod encoding;
 mod failover;
@@ -223,6 +224,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         files::SCENARIOS,
         scripted::SCENARIOS,
         floods::SCENARIOS,
+        crowds::SCENARIOS,
         health::SCENARIOS,
         outages::SCENARIOS,
         failover::SCENARIOS,

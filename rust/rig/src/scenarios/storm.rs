@@ -5,8 +5,8 @@
 use super::health::fails_as;
 use super::{Scenario, Scope};
 use crate::host::Minilnet;
+use crate::memory::Memory;
 use crate::node::Node;
-use crate::soak::memory::Memory;
 use crate::status::Status;
 use anyhow::{ensure, Result};
 use rustix::io::Errno;

@@ -3,16 +3,15 @@
 //! Seeded random faults under verified two-way load. See `Documentation/soak.md`.
 
 mod load;
-pub mod memory;
 mod schedule;
 mod victim;
 
 use crate::guest::Provider;
 use crate::host::counter;
+use crate::memory::{Memory, SLAB_TOLERANCE, TOLERANCE};
 use crate::node::Node;
 use anyhow::{ensure, Context, Result};
 use load::STREAMS;
-use memory::{Memory, SLAB_TOLERANCE, TOLERANCE};
 use schedule::{Fault, Kind, Schedule, Step};
 use std::collections::BTreeMap;
 use std::fs::File;

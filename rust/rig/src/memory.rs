@@ -19,7 +19,7 @@ const MEASURE: &str = "echo 3 >/proc/sys/vm/drop_caches
 
 pub struct Memory {
     /// KiB that are neither free nor reclaimable.
-    used: i64,
+    pub used: i64,
     /// Bytes in each slab cache's live objects.
     slabs: BTreeMap<String, i64>,
 }

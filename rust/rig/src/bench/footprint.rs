@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory of an NI, of a connection, and under load. Guest a is the one that is measured.
+
+use super::{settle, used, Contender, Figure, Trial};
+use crate::node::Node;
+use anyhow::Result;
+
+const CONNECTIONS: usize = 64;
+
+pub fn trials() -> [Trial; 4] {
+    let with_credits = |credits, target| {
+        let name = format!("memory-{credits}-credits");
+        Trial::new(name, Contender::BOTH, move |a, b, _| {
+            connections(a, b, credits, target)
+        })
+    };
+    [
+        Trial::new("memory-ni", Contender::BOTH, |a, b, _| idle(a, b)),
+        with_credits(8, 0.20),
+        with_credits(32, 0.15),
+        Trial::new("memory-load", Contender::BOTH, |a, b, _| loaded(a, b)),
+    ]
+}
+
+fn idle(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+    b.up("")?;
+    a.load_driver("")?;
+    settle(2);
+    let before = used(a)?;
+    a.net_add(0)?;
+    Ok(vec![
+        Figure::new("KiB", used(a)? - before).aiming_at(Some(0.15))
+    ])
+}
+
+fn connections(a: &Node<'_>, b: &Node<'_>, credits: u32, target: f64) -> Result<Vec<Figure>> {
+    a.up(&format!("peer_credits={credits}"))?;
+    b.up(&format!(
+        "peer_credits={credits} conns_per_peer={CONNECTIONS}"
+    ))?;
+    settle(2);
+    let before = used(a)?;
+    b.ping(a)?;
+    a.wait_for_connections(b, CONNECTIONS)?;
+    let each = (used(a)? - before) / CONNECTIONS as f64;
+    Ok(vec![
+        Figure::new("KiB a connection", each).aiming_at(Some(target))
+    ])
+}
+
+/// From before the NI starts. Under load that includes the buffers of the traffic itself.
+fn loaded(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+    b.up("")?;
+    a.load_driver("")?;
+    settle(2);
+    let before = used(a)?;
+    a.net_add(0)?;
+    a.start_bulk_load(b)?;
+    let during = used(a)? - before;
+    a.host.stop_traffic()?;
+    // The Rust driver's pools shrink after 5 to 10 seconds.
+    settle(12);
+    Ok(vec![
+        Figure::new("KiB during", during),
+        Figure::new("KiB after", used(a)? - before),
+    ])
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Many connections to guest a, which is the only one that is measured.
+
+use super::{settle, used, Contender, Figure, Trial};
+use crate::crowd::Crowd;
+use crate::node::Node;
+use anyhow::Result;
+use std::time::Instant;
+
+/// At least two for each connection.
+const PINGS: u32 = 4000;
+/// A connection looks at its clocks every quarter of the default `timeout`.
+const IDLE_SECONDS: u64 = 25;
+
+pub fn trials() -> impl Iterator<Item = Trial> {
+    let crowds = [20, 200, 2000].map(|size| Trial {
+        once: true,
+        ..Trial::new(
+            format!("crowd-{size}"),
+            &[Contender::Rust],
+            move |a, b, _| crowd(a, b, size),
+        )
+    });
+    let stall = Trial {
+        hooks: true,
+        ..Trial::new("stall", &[Contender::Rust], |a, b, _| stall(a, b))
+    };
+    [stall].into_iter().chain(crowds)
+}
+
+/// The instructions of a, and the host's seconds.
+fn spent(a: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<(f64, f64)> {
+    let first = a.guest.instructions()?;
+    let (before, start) = (a.guest.instructions()?, Instant::now());
+    action()?;
+    let seconds = start.elapsed().as_secs_f64();
+    let measuring = before - first;
+    Ok((
+        (a.guest.instructions()? - before) as f64 - measuring as f64,
+        seconds,
+    ))
+}
+
+fn crowd(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<Vec<Figure>> {
+    let idle = || {
+        let (instructions, seconds) = spent(a, || {
+            settle(IDLE_SECONDS);
+            Ok(())
+        })?;
+        anyhow::Ok(instructions / seconds)
+    };
+    a.up("")?;
+    b.up("")?;
+    let before = used(a)?;
+    settle(2);
+    let alone = idle()?;
+    Crowd::with(a, b, size, |crowd| {
+        let each = |total| total / f64::from(size);
+        let memory = each(used(a)? - before);
+        crowd.ping(size)?;
+        let (pings, _) = spent(a, || crowd.ping(PINGS))?;
+        let timers = each(idle()? - alone);
+        let (_, returning) = spent(a, || crowd.drop_and_return().map(drop))?;
+        Ok(vec![
+            Figure::new("instructions a ping", pings / f64::from(PINGS)),
+            Figure::new("KiB a connection", memory),
+            Figure::new("idle instructions a second and connection", timers),
+            Figure::new("seconds to return", returning),
+        ])
+    })
+}
+
+fn stall(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+    const COUNT: u32 = 1000;
+
+    a.up("")?;
+    b.up("")?;
+    Crowd::with(a, b, 20, |crowd| {
+        let rate = || anyhow::Ok(f64::from(COUNT) / spent(a, || crowd.ping(COUNT))?.1);
+        crowd.ping(20)?;
+        Ok(vec![
+            Figure::new("pings a second", rate()?),
+            Figure::new("with one peer stalled", crowd.with_one_stalled(rate)?),
+        ])
+    })
+}

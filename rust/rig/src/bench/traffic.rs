@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an operation costs, and a connection.
+
+use super::yardstick::Yardstick;
+use super::{profile, Contender, Figure, Trial};
+use crate::host::{Work, Workload, MIB};
+use crate::node::Node;
+use anyhow::Result;
+
+/// A prime, so that the samples keep step with nothing.
+const SAMPLE_STEP: u32 = 49_999;
+
+/// Work, concurrency, both ways, rounds, and the target. A trial is 150 to 500 million instructions.
+const CASES: [(Work, u32, bool, u32, Option<f64>); 8] = [
+    (Work::Ping, 8, false, 250, Some(0.65)),
+    (Work::Ping, 1, false, 1200, Some(0.85)),
+    (Work::Write(4096), 8, false, 100, Some(0.80)),
+    (Work::Write(65536), 8, false, 20, None),
+    (Work::Read(65536), 8, false, 20, None),
+    (Work::Write(65536), 4, true, 20, None),
+    (Work::Write(MIB), 4, false, 6, Some(1.00)),
+    (Work::Read(MIB), 4, false, 6, Some(1.00)),
+];
+
+pub fn trials(profile: bool) -> Vec<Trial> {
+    let trial = |(work, concurrency, both_ways, rounds, target)| {
+        let workload = Workload {
+            work,
+            concurrency,
+            both_ways,
+        };
+        let contenders = [
+            Some(Contender::C),
+            Some(Contender::Rust),
+            (work != Work::Ping).then_some(Contender::Fmr),
+            (concurrency > 1).then_some(Contender::Mixed),
+            (!both_ways).then_some(Contender::Floor),
+        ];
+        let contenders = Vec::from_iter(contenders.into_iter().flatten());
+        let case = Case {
+            workload,
+            rounds,
+            target,
+            profile,
+        };
+        Trial::new(case.workload.name(), &contenders, move |a, b, contender| {
+            case.run(a, b, contender)
+        })
+    };
+    let mut trials = Vec::from(CASES.map(trial));
+    trials.push(Trial::new("connect", Contender::BOTH, |a, b, _| {
+        connect(a, b)
+    }));
+    trials
+}
+
+struct Case {
+    workload: Workload,
+    rounds: u32,
+    target: Option<f64>,
+    profile: bool,
+}
+
+impl Case {
+    fn run(&self, a: &Node<'_>, b: &Node<'_>, contender: Contender) -> Result<Vec<Figure>> {
+        let parameters = if contender == Contender::Fmr {
+            "mr_policy=fmr"
+        } else {
+            ""
+        };
+        a.up(parameters)?;
+        b.up(parameters)?;
+        a.ping(b)?;
+        let mut figures = Vec::new();
+        a.without_errors(b, || {
+            figures = Yardstick::with(a, b, |yardstick| {
+                if contender != Contender::Floor {
+                    return self
+                        .measure(yardstick, |rounds| a.host.exercise(&self.workload, rounds));
+                }
+                yardstick.connect_floor()?;
+                self.measure(yardstick, |rounds| {
+                    yardstick.exercise_floor(&self.workload, rounds)
+                })
+            })?;
+            Ok(())
+        })?;
+        Ok(figures)
+    }
+
+    fn measure(
+        &self,
+        yardstick: &Yardstick<'_>,
+        exercise: impl Fn(u32) -> Result<()>,
+    ) -> Result<Vec<Figure>> {
+        let cost = yardstick.each(self.rounds, self.workload.streams(), &exercise)?;
+        if self.profile {
+            let samples = yardstick.sample(SAMPLE_STEP, || exercise(2 * self.rounds))?;
+            eprint!("{}", profile::summary(&samples));
+        }
+        let figures = [
+            Figure::new("instructions", cost.instructions).aiming_at(self.target),
+            Figure::new("a second", cost.seconds.recip()),
+        ];
+        Ok(figures.into_iter().chain(cost.verbs()).collect())
+    }
+}
+
+/// A ping that needs a new connection, less one that does not.
+fn connect(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+    const TIMES: u32 = 5;
+
+    a.up("")?;
+    b.up("")?;
+    a.ping(b)?;
+    Yardstick::with(a, b, |yardstick| {
+        let (mut instructions, mut seconds) = (0.0, 0.0);
+        for _ in 0..TIMES {
+            a.disconnect(b)?;
+            b.wait_for_connections(a, 0)?;
+            super::settle(1);
+            let first = yardstick.measure(|| a.ping(b))?;
+            let cost = first.beyond(yardstick.measure(|| a.ping(b))?, TIMES);
+            instructions += cost.instructions;
+            seconds += cost.seconds;
+        }
+        Ok(vec![
+            Figure::new("instructions", instructions),
+            Figure::new("milliseconds", seconds * 1000.0),
+        ])
+    })
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Many peers at once.
+
+use super::{Scenario, EACH_LNET};
+use crate::crowd::Crowd;
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("crowd-returns", EACH_LNET, |a, b| returns(a, b, 20)),
+    Scenario::new("crowd-of-2000", EACH_LNET, |a, b| returns(a, b, 2000)).lengthy(),
+    Scenario::new("crowd-stalled-upcall", EACH_LNET, stalled_upcall).with_hooks(),
+];
+
+fn returns(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    Crowd::with(a, b, size, |crowd| {
+        crowd.ping(size)?;
+        let peers = Status::peers(a)?;
+        let counts = ["nid", "number"].map(|key| peers.values(key).len() as u32);
+        ensure!(counts == [size; 2], "{counts:?} peers and connections");
+
+        let lines = crowd.drop_and_return()?;
+        ensure!(
+            lines == 0,
+            "an orderly close was logged: {:#?}",
+            a.rust_log()?
+        );
+        Ok(())
+    })
+}
+
+/// The guest has one CPU, which all of the connections' tasks share.
+fn stalled_upcall(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    Crowd::with(a, b, 8, |crowd| {
+        crowd.with_one_stalled(|| {
+            crowd.ping(70)?;
+            a.verify(b)
+        })
+    })
+}
