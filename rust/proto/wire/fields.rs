@@ -6,11 +6,11 @@ use super::{Cookie, Ending, Nid, Order, Party, Terms};
 
 impl Order {
     /// Converts between native order and this one.
-    fn apply<const N: usize>(self, mut bytes: [u8; N]) -> [u8; N] {
-        if self == Self::Swapped {
-            bytes.reverse();
+    fn apply<T>(self, value: T, swap: impl FnOnce(T) -> T) -> T {
+        match self {
+            Self::Native => value,
+            Self::Swapped => swap(value),
         }
-        bytes
     }
 
     /// The order in which `magic`, read natively, is `expected`.
@@ -40,20 +40,19 @@ impl<'a> Reader<'a> {
         Some(*field)
     }
 
-    fn ordered<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.raw().map(|bytes| self.order.apply(bytes))
-    }
-
     pub(super) fn u16(&mut self) -> Option<u16> {
-        self.ordered().map(u16::from_ne_bytes)
+        let value = u16::from_ne_bytes(self.raw()?);
+        Some(self.order.apply(value, u16::swap_bytes))
     }
 
     pub(super) fn u32(&mut self) -> Option<u32> {
-        self.ordered().map(u32::from_ne_bytes)
+        let value = u32::from_ne_bytes(self.raw()?);
+        Some(self.order.apply(value, u32::swap_bytes))
     }
 
     pub(super) fn u64(&mut self) -> Option<u64> {
-        self.ordered().map(u64::from_ne_bytes)
+        let value = u64::from_ne_bytes(self.raw()?);
+        Some(self.order.apply(value, u64::swap_bytes))
     }
 
     pub(super) fn party(&mut self) -> Option<Party> {
@@ -74,7 +73,7 @@ impl<'a> Reader<'a> {
     pub(super) fn ending(&mut self) -> Option<Ending> {
         Some(Ending {
             cookie: Cookie(self.raw()?),
-            status: i32::from_ne_bytes(self.ordered()?),
+            status: self.u32()? as i32,
         })
     }
 }
@@ -98,15 +97,15 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn u16(&mut self, value: u16) -> Option<()> {
-        self.raw(self.order.apply(value.to_ne_bytes()))
+        self.raw(self.order.apply(value, u16::swap_bytes).to_ne_bytes())
     }
 
     pub(super) fn u32(&mut self, value: u32) -> Option<()> {
-        self.raw(self.order.apply(value.to_ne_bytes()))
+        self.raw(self.order.apply(value, u32::swap_bytes).to_ne_bytes())
     }
 
     pub(super) fn u64(&mut self, value: u64) -> Option<()> {
-        self.raw(self.order.apply(value.to_ne_bytes()))
+        self.raw(self.order.apply(value, u64::swap_bytes).to_ne_bytes())
     }
 
     pub(super) fn party(&mut self, party: Party) -> Option<()> {
@@ -122,6 +121,6 @@ impl<'a> Writer<'a> {
 
     pub(super) fn ending(&mut self, ending: Ending) -> Option<()> {
         self.raw(ending.cookie.0)?;
-        self.raw(self.order.apply(ending.status.to_ne_bytes()))
+        self.u32(ending.status as u32)
     }
 }
