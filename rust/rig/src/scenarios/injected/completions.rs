@@ -49,9 +49,13 @@ fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// The device takes none, one or two requests of a chain, and later completes the next.
 fn refused_post(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect(a, b, "")?;
-    let node = rust_first(a, b).0;
+    let (node, peer) = rust_first(a, b);
     let [post, completion] = ["post_send", "unposted_completion"].map(|n| Fault::new(node, n));
     for (taken, count) in (0..=2).zip(1..) {
+        // A second connection may survive a round, and a repeat is logged only after a new one.
+        node.disconnect(peer)?;
+        peer.wait_for_connections(node, 0)?;
+        node.reconnect(peer)?;
         start_gets(a, b)?;
         let before = failures(node)?;
         completion.arm(0, 1, 1)?;
