@@ -41,9 +41,15 @@ fn connections(a: &Node<'_>, b: &Node<'_>, credits: u32, target: f64) -> Result<
     ))?;
     settle(2);
     let before = used(a)?;
-    b.ping(a)?;
-    a.wait_for_connections(b, CONNECTIONS)?;
-    let each = (used(a)? - before) / CONNECTIONS as f64;
+    // The C driver can lose one of so many while it accepts the rest.
+    b.reconnect(a)?;
+    let mut open = 0;
+    a.guest.wait_until("no more connections came", || {
+        settle(3);
+        let now = a.connections_to(b)?;
+        Ok(std::mem::replace(&mut open, now) == now && now > CONNECTIONS / 2)
+    })?;
+    let each = (used(a)? - before) / open as f64;
     Ok(vec![
         Figure::new("KiB a connection", each).aiming_at(Some(target))
     ])
