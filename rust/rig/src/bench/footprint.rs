@@ -23,12 +23,18 @@ pub fn trials() -> [Trial; 4] {
     ]
 }
 
-fn idle(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+/// Brings both nodes up, and gives what a held just before its NI started.
+fn start(a: &Node<'_>, b: &Node<'_>) -> Result<f64> {
     b.up("")?;
     a.load_driver("")?;
     settle(2);
     let before = used(a)?;
     a.net_add(0)?;
+    Ok(before)
+}
+
+fn idle(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+    let before = start(a, b)?;
     Ok(vec![
         Figure::new("KiB", used(a)? - before).aiming_at(Some(0.15))
     ])
@@ -57,11 +63,7 @@ fn connections(a: &Node<'_>, b: &Node<'_>, credits: u32, target: f64) -> Result<
 
 /// From before the NI starts. Under load that includes the buffers of the traffic itself.
 fn loaded(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
-    b.up("")?;
-    a.load_driver("")?;
-    settle(2);
-    let before = used(a)?;
-    a.net_add(0)?;
+    let before = start(a, b)?;
     a.start_bulk_load(b)?;
     let during = used(a)? - before;
     a.host.stop_traffic()?;

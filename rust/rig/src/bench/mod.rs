@@ -50,8 +50,7 @@ impl Contender {
         match self {
             Self::C => has_lustre.then_some(Pairing::BASELINE),
             Self::Mixed => has_lustre.then_some(Pairing::RUST_C),
-            _ if has_lustre => Some(Pairing::RUST_RUST),
-            _ => Some(Pairing::MINILNET),
+            Self::Rust | Self::Fmr | Self::Floor => Some(yardstick::pairing(has_lustre)),
         }
     }
 }

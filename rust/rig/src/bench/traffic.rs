@@ -6,6 +6,7 @@ use super::yardstick::Yardstick;
 use super::{profile, Contender, Figure, Trial};
 use crate::host::{Work, Workload, MIB};
 use crate::node::Node;
+use crate::scenarios;
 use anyhow::Result;
 
 /// A prime, so that the samples keep step with nothing.
@@ -69,9 +70,7 @@ impl Case {
         } else {
             ""
         };
-        a.up(parameters)?;
-        b.up(parameters)?;
-        a.ping(b)?;
+        scenarios::connect(a, b, parameters)?;
         let mut figures = Vec::new();
         a.without_errors(b, || {
             figures = Yardstick::with(a, b, |yardstick| {
@@ -111,9 +110,7 @@ impl Case {
 fn connect(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
     const TIMES: u32 = 5;
 
-    a.up("")?;
-    b.up("")?;
-    a.ping(b)?;
+    scenarios::connect(a, b, "")?;
     Yardstick::with(a, b, |yardstick| {
         let (mut instructions, mut seconds) = (0.0, 0.0);
         for _ in 0..TIMES {

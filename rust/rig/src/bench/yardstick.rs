@@ -13,7 +13,7 @@ use std::time::Instant;
 const DIRECTORY: &str = "/sys/kernel/debug/yardstick";
 const VERBS: [&str; 3] = ["requests", "posts", "completions"];
 
-/// The pairing whose build has the module.
+/// The Rust driver on both guests. Its build has the module.
 pub fn pairing(has_lustre: bool) -> Pairing {
     if has_lustre {
         Pairing::RUST_RUST
@@ -49,7 +49,7 @@ impl Cost {
 }
 
 pub struct Yardstick<'a> {
-    pub guests: [&'a Guest; 2],
+    guests: [&'a Guest; 2],
     epoch: Instant,
 }
 

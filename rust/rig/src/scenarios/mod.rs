@@ -237,7 +237,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
 }
 
 /// Brings up both nodes with the same module parameters, and has a connect to b.
-fn connect(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()> {
+pub fn connect(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()> {
     a.up(parameters)?;
     b.up(parameters)?;
     a.ping(b)
