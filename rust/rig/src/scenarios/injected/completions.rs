@@ -48,30 +48,48 @@ fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// The device takes none, one or two requests of a chain, and later completes the next.
 fn refused_post(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // A refusal costs no message if all that was left to do was to invalidate keys.
+    const TRIES: u32 = 12;
+
     connect(a, b, "")?;
-    let (node, peer) = rust_first(a, b);
-    let [post, completion] = ["post_send", "unposted_completion"].map(|n| Fault::new(node, n));
-    for (taken, count) in (0..=2).zip(1..) {
-        // A second connection may survive a round, and a repeat is logged only after a new one.
-        node.disconnect(peer)?;
-        peer.wait_for_connections(node, 0)?;
-        node.reconnect(peer)?;
-        start_gets(a, b)?;
-        let before = failures(node)?;
-        completion.arm(0, 1, 1)?;
-        post.arm(taken, 1, 1)?;
-        completion.wait_for_hits(1)?;
-        ensure!(post.hits()? == 1, "no post was refused");
-        wait_for_lines(node, STRAY, count)?;
-        wait_for_lines(node, "failed to post a work request (error -5)", count)?;
-        node.guest
-            .wait_until("a message failed", || Ok(failures(node)? > before))?;
-        recover(a, b)?;
-        node.guest.wait_until("its pools had everything back", || {
-            let pools = Status::pools(node)?;
-            Ok(pools.sum("idle_regions")? == pools.sum("regions")?
-                && pools.sum("idle_lists")? == pools.sum("lists")?)
-        })?;
+    let node = rust_first(a, b).0;
+    let mut refusals = 0;
+    for taken in 0..=2 {
+        let mut lost = 0;
+        for _ in 0..TRIES {
+            refusals += 1;
+            lost = refuse(a, b, taken)?;
+            wait_for_lines(node, STRAY, refusals)?;
+            wait_for_lines(node, "failed to post a work request (error -5)", refusals)?;
+            if lost > 0 {
+                break;
+            }
+        }
+        ensure!(lost > 0, "no refusal after {taken} requests met a message");
     }
     Ok(())
+}
+
+/// Has one post refused under load, and gives the number of messages that failed with it.
+fn refuse(a: &Node<'_>, b: &Node<'_>, taken: u32) -> Result<u64> {
+    let (node, peer) = rust_first(a, b);
+    let [post, completion] = ["post_send", "unposted_completion"].map(|n| Fault::new(node, n));
+    // A second connection may survive a round, and a repeat is logged only after a new one.
+    node.disconnect(peer)?;
+    peer.wait_for_connections(node, 0)?;
+    node.reconnect(peer)?;
+    start_gets(a, b)?;
+
+    let before = failures(node)?;
+    completion.arm(0, 1, 1)?;
+    post.arm(taken, 1, 1)?;
+    completion.wait_for_hits(1)?;
+    ensure!(post.hits()? == 1, "no post was refused");
+    recover(a, b)?;
+    node.guest.wait_until("its pools had everything back", || {
+        let pools = Status::pools(node)?;
+        Ok(pools.sum("idle_regions")? == pools.sum("regions")?
+            && pools.sum("idle_lists")? == pools.sum("lists")?)
+    })?;
+    Ok(failures(node)? - before)
 }
