@@ -44,22 +44,23 @@ impl Setup<'_> {
     /// Loads LNet, runs `body`, and checks that everything then comes down cleanly.
     ///
     /// After an error the guests are in no known state.
-    pub fn run(
+    pub fn run<T>(
         self,
         bed: &Bed,
         title: &str,
-        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<()>,
-    ) -> Result<()> {
+        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
+    ) -> Result<T> {
         let result = self.run_without_teardown(bed, title, |a, b| {
             let resources = bed.guests().map(Guest::rdma_resources);
             let resources = resources.collect::<Result<Vec<_>>>()?;
-            body(a, b)?;
+            let value = body(a, b)?;
             a.down_with(b)?;
             a.router.map_or(Ok(()), Node::down)?;
             let nodes = [a, b].into_iter().chain(a.router);
             nodes
                 .zip(resources)
-                .try_for_each(|(node, resources)| node.finish(&resources))
+                .try_for_each(|(node, resources)| node.finish(&resources))?;
+            Ok(value)
         });
         if result.is_err() {
             bed.guests().for_each(Guest::show_blocked_tasks);
@@ -69,12 +70,12 @@ impl Setup<'_> {
         result
     }
 
-    pub fn run_without_teardown(
+    pub fn run_without_teardown<T>(
         self,
         bed: &Bed,
         title: &str,
-        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<()>,
-    ) -> Result<()> {
+        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
+    ) -> Result<T> {
         let build = self.pairing.build(self.hooks).unwrap_or_default();
         let tree = || self.lustre.context("this needs Lustre: set LUSTRE");
         let host: Box<dyn Host> = match self.pairing.lnet {
@@ -365,14 +366,14 @@ impl<'a> Node<'a> {
     }
 
     /// Fails if `action` moves an error counter of either node.
-    pub fn without_errors(
+    pub fn without_errors<T>(
         &self,
         peer: &Node<'_>,
-        action: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+        action: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let read = || anyhow::Ok([self.host.errors(self.guest)?, peer.host.errors(peer.guest)?]);
         let before = read()?;
-        action()?;
+        let result = action()?;
         for ((node, before), after) in [self.guest, peer.guest].iter().zip(before).zip(read()?) {
             let moved: Vec<_> = after
                 .iter()
@@ -384,6 +385,6 @@ impl<'a> Node<'a> {
                 node.name
             );
         }
-        Ok(())
+        Ok(result)
     }
 }

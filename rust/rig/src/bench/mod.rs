@@ -2,6 +2,7 @@
 
 //! Measures both drivers in turn. See `Documentation/performance.md`.
 
+mod connecting;
 mod files;
 mod footprint;
 mod profile;
@@ -93,6 +94,7 @@ impl<'a> Plan<'a> {
     /// Chooses each `TRIAL/CONTENDER` that contains any of `only`.
     pub fn new(lustre: Option<&'a Path>, only: &[String], profile: bool) -> Result<Self> {
         let mut trials = traffic::trials(profile);
+        trials.extend(connecting::trials());
         trials.extend(footprint::trials());
         if lustre.is_some_and(filesystem::has_server) {
             trials.push(files::trial());
@@ -149,12 +151,8 @@ impl<'a> Plan<'a> {
             let turns = self.turns();
             for (trial, contender, setup) in turns.filter(|(it, ..)| !it.once || time == times) {
                 let name = format!("{}/{}", trial.name, contender.name());
-                let mut figures = Vec::new();
-                let body = |a: &Node<'_>, b: &Node<'_>| {
-                    figures = (trial.body)(a, b, contender)?;
-                    Ok(())
-                };
-                setup.run(&bed, &name, body).with_context(|| name.clone())?;
+                let figures = setup.run(&bed, &name, |a, b| (trial.body)(a, b, contender));
+                let figures = figures.with_context(|| name.clone())?;
                 let said = Vec::from_iter(figures.iter().map(Figure::to_string));
                 eprintln!("{time}/{times} {name}: {}", said.join(", "));
                 table.add(&trial.name, contender, figures);

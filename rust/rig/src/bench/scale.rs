@@ -43,29 +43,23 @@ fn spent(a: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<(f64, f64)
 }
 
 fn crowd(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<Vec<Figure>> {
-    let idle = || {
-        let (instructions, seconds) = spent(a, || {
+    a.up("")?;
+    b.up("")?;
+    settle(2);
+    let before = used(a)?;
+    Crowd::with(a, b, size, |crowd| {
+        let memory = (used(a)? - before) / f64::from(size);
+        crowd.ping(size)?;
+        let (pings, _) = spent(a, || crowd.ping(PINGS))?;
+        let (idling, seconds) = spent(a, || {
             settle(IDLE_SECONDS);
             Ok(())
         })?;
-        anyhow::Ok(instructions / seconds)
-    };
-    a.up("")?;
-    b.up("")?;
-    let before = used(a)?;
-    settle(2);
-    let alone = idle()?;
-    Crowd::with(a, b, size, |crowd| {
-        let each = |total| total / f64::from(size);
-        let memory = each(used(a)? - before);
-        crowd.ping(size)?;
-        let (pings, _) = spent(a, || crowd.ping(PINGS))?;
-        let timers = each(idle()? - alone);
         let (_, returning) = spent(a, || crowd.drop_and_return().map(drop))?;
         Ok(vec![
             Figure::new("instructions a ping", pings / f64::from(PINGS)),
             Figure::new("KiB a connection", memory),
-            Figure::new("idle instructions a second and connection", timers),
+            Figure::new("idle instructions a second", idling / seconds),
             Figure::new("seconds to return", returning),
         ])
     })

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an operation costs, and a connection.
+//! What an operation costs.
 
 use super::yardstick::Yardstick;
 use super::{profile, Contender, Figure, Trial};
@@ -12,16 +12,17 @@ use anyhow::Result;
 /// A prime, so that the samples keep step with nothing.
 const SAMPLE_STEP: u32 = 49_999;
 
-/// Work, concurrency, both ways, rounds, and the target. A trial is 150 to 500 million instructions.
+/// Work, concurrency, both ways, rounds, and the target. A trial is about a billion instructions,
+/// because the commands that start and end it vary by tens of millions.
 const CASES: [(Work, u32, bool, u32, Option<f64>); 8] = [
-    (Work::Ping, 8, false, 250, Some(0.65)),
-    (Work::Ping, 1, false, 1200, Some(0.85)),
-    (Work::Write(4096), 8, false, 100, Some(0.80)),
-    (Work::Write(65536), 8, false, 20, None),
-    (Work::Read(65536), 8, false, 20, None),
-    (Work::Write(65536), 4, true, 20, None),
-    (Work::Write(MIB), 4, false, 6, Some(1.00)),
-    (Work::Read(MIB), 4, false, 6, Some(1.00)),
+    (Work::Ping, 8, false, 1500, Some(0.65)),
+    (Work::Ping, 1, false, 6000, Some(0.85)),
+    (Work::Write(4096), 8, false, 500, Some(0.80)),
+    (Work::Write(65536), 8, false, 80, None),
+    (Work::Read(65536), 8, false, 80, None),
+    (Work::Write(65536), 4, true, 80, None),
+    (Work::Write(MIB), 4, false, 20, Some(1.00)),
+    (Work::Read(MIB), 4, false, 20, Some(1.00)),
 ];
 
 pub fn trials(profile: bool) -> Vec<Trial> {
@@ -49,11 +50,7 @@ pub fn trials(profile: bool) -> Vec<Trial> {
             case.run(a, b, contender)
         })
     };
-    let mut trials = Vec::from(CASES.map(trial));
-    trials.push(Trial::new("connect", Contender::BOTH, |a, b, _| {
-        connect(a, b)
-    }));
-    trials
+    Vec::from(CASES.map(trial))
 }
 
 struct Case {
@@ -71,9 +68,8 @@ impl Case {
             ""
         };
         scenarios::connect(a, b, parameters)?;
-        let mut figures = Vec::new();
         a.without_errors(b, || {
-            figures = Yardstick::with(a, b, |yardstick| {
+            Yardstick::with(a, b, |yardstick| {
                 if contender != Contender::Floor {
                     return self
                         .measure(yardstick, |rounds| a.host.exercise(&self.workload, rounds));
@@ -82,10 +78,8 @@ impl Case {
                 self.measure(yardstick, |rounds| {
                     yardstick.exercise_floor(&self.workload, rounds)
                 })
-            })?;
-            Ok(())
-        })?;
-        Ok(figures)
+            })
+        })
     }
 
     fn measure(
@@ -104,27 +98,4 @@ impl Case {
         ];
         Ok(figures.into_iter().chain(cost.verbs()).collect())
     }
-}
-
-/// A ping that needs a new connection, less one that does not.
-fn connect(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
-    const TIMES: u32 = 5;
-
-    scenarios::connect(a, b, "")?;
-    Yardstick::with(a, b, |yardstick| {
-        let (mut instructions, mut seconds) = (0.0, 0.0);
-        for _ in 0..TIMES {
-            a.disconnect(b)?;
-            b.wait_for_connections(a, 0)?;
-            super::settle(1);
-            let first = yardstick.measure(|| a.ping(b))?;
-            let cost = first.beyond(yardstick.measure(|| a.ping(b))?, TIMES);
-            instructions += cost.instructions;
-            seconds += cost.seconds;
-        }
-        Ok(vec![
-            Figure::new("instructions", instructions),
-            Figure::new("milliseconds", seconds * 1000.0),
-        ])
-    })
 }
