@@ -6,32 +6,42 @@
 # usage: build-kernel.sh FRAGMENT...   (names from scripts/kernel-config)
 #
 # The first fragment's name starts with the architecture.
-# LINUX_SRC names a source tree to use in place of the download.
+# LINUX names the series, and LINUX_SRC a source tree to use in place of the download.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 use_cached_tools
 
+choose_release() {
+	local release
+
+	for release in "${LINUX_RELEASES[@]}"; do
+		read -r version checksum <<<"$release"
+		[ "${version%.*}" != "$series" ] || return 0
+	done
+	die "LINUX=$series is unknown: choose from ${LINUX_SERIES[*]}, or set LINUX_SRC to a source tree."
+}
+
 fetch_source() {
-	local name=linux_$LINUX_VERSION.orig.tar.xz
+	local name=linux_$version.orig.tar.xz
 	local archive=$CACHE/downloads/$name mirror unpacked
 
 	mkdir -p "$CACHE/downloads"
 	if [ ! -f "$archive" ]; then
 		mirror=$(debian_mirror)
 		[ -n "$mirror" ] ||
-			die "apt knows no Debian mirror: run 'apt-get update', or set LINUX_SRC to a Linux $LINUX_VERSION tree."
-		say "Downloading Linux $LINUX_VERSION"
+			die "apt knows no Debian mirror: run 'apt-get update', or set LINUX_SRC to a Linux $version tree."
+		say "Downloading Linux $version"
 		curl --fail --location --retry 3 --progress-bar -o "$archive.part" \
 			"${mirror%/}/pool/main/l/linux/$name" ||
-			die "the Debian mirror did not deliver $name: set LINUX_SRC to a Linux $LINUX_VERSION tree."
+			die "the Debian mirror did not deliver $name: set LINUX_SRC to a Linux $version tree."
 		mv "$archive.part" "$archive"
 	fi
-	if ! sha256sum --check --status <<<"$LINUX_SHA256  $archive"; then
+	if ! sha256sum --check --status <<<"$checksum  $archive"; then
 		rm "$archive"
 		die "$name did not match its checksum and was deleted: run the command again."
 	fi
-	say "Unpacking Linux $LINUX_VERSION"
+	say "Unpacking Linux $version"
 	unpacked=$(mktemp -d "$CACHE/unpack.XXXXXX")
 	tar -xf "$archive" -C "$unpacked" --strip-components=1
 	chmod 755 "$unpacked"
@@ -66,18 +76,23 @@ show_progress() {
 	done
 }
 
+series=${LINUX:-$LINUX_DEFAULT}
+choose_release
 arch=${1%%-*}
+names=(common lustre)
+[[ -n ${LINUX_SRC:-} || " ${LINUX_WITHOUT_LUSTRE[*]} " != *" $series "* ]] || names=(common)
 fragments=()
-for name in common "$@"; do
+for name in "${names[@]}" "$@"; do
 	fragments+=("$TOP/scripts/kernel-config/$name.config")
 done
-source=$(realpath -m "${LINUX_SRC:-$CACHE/linux-$LINUX_VERSION}")
+source=$(realpath -m "${LINUX_SRC:-$CACHE/linux-$version}")
 key=$({
 	grep -h CONFIG_ "${fragments[@]}"
 	echo "$source"
 	rustc --version
 	"clang-$LLVM_VERSION" --version | sed -n 1p
 } | sha256sum | cut -c1-12)
+[ "$series" = "$LINUX_DEFAULT" ] || set -- "$series" "$@"
 build=$CACHE/kernel-$(IFS=-; echo "$*")-$key
 log=$build/build.log
 
@@ -90,7 +105,7 @@ if [ ! -f "$build/.complete" ]; then
 	elif [ ! -d "$source" ]; then
 		fetch_source
 	fi
-	say "Building the guest kernel once, in $build (about 2,600 steps; 11 to 30 minutes on two cores)"
+	say "Building Linux $version for the guests once, in $build (about 2,600 steps; 11 to 30 minutes on two cores)"
 	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
 	missing=()
 	configure >>"$log" 2>&1

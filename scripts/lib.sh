@@ -3,8 +3,17 @@
 #
 # Versions, cache layout and helpers shared by the scripts. Source it.
 
-LINUX_VERSION=7.0.13
-LINUX_SHA256=a4bc45a075f9857bcfba83879d56cae0f6f0a9c50411b3a15297682ff0c1be10
+# The guests' kernels: a release of each series, and the checksum of Debian's source archive.
+LINUX_DEFAULT=7.0
+LINUX_RELEASES=(
+	"6.12.107 efc76d3c78a5d65f42724118c437d11db1c9f6309a5f024ee9a8b1978fdc6919"
+	"6.18.15 fdf4c4d487c95b17a41cb38003faef86669e532a44fe702eb31a3390b6a60cca"
+	"7.0.13 a4bc45a075f9857bcfba83879d56cae0f6f0a9c50411b3a15297682ff0c1be10"
+	"7.2.12 f348e721511f17dc41343b147ab0252382a62d3c4633ff88007b025bd99ce71d"
+)
+LINUX_SERIES=("${LINUX_RELEASES[@]%.*}")
+# These run only minilnet, and build faster without Lustre's options.
+LINUX_WITHOUT_LUSTRE=(6.18 7.2)
 LLVM_VERSION=19
 BINDGEN_VERSION=0.72.1
 CARGO_FUZZ_VERSION=0.13.2
