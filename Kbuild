@@ -6,7 +6,7 @@
 #		use, and with LUSTRE builds fakegpu.ko
 # YARDSTICK=1	also builds yardstick.ko, for the benchmark
 
-include $(src)/scripts/Makefile.bindgen
+include $(src)/scripts/Makefile.rust
 
 obj-m := ko2iblnd.o
 
@@ -15,6 +15,7 @@ ko2iblnd-y := rust/ko2iblnd.o
 ko2iblnd-y += $(addprefix rust/helpers/,kernel.o netdev.o params.o rdma.o trace.o)
 
 ccflags-y := -I$(src)/include
+ccflags-y += $(shell grep -qw WQ_PERCPU $(srctree)/include/linux/workqueue.h || echo -DWQ_PERCPU=0)
 
 ifneq ($(LUSTRE),)
 lustre-objects := rust/helpers/lustre.o rust/helpers/lustre_config.o
@@ -49,6 +50,6 @@ $(obj)/rust/bindings_generated.rs: $(src)/include/bindings.h \
 		$(src)/include/bindgen_parameters FORCE
 	$(call if_changed_dep,ko2iblnd_bindgen)
 
-$(obj)/rust/ko2iblnd.o: $(obj)/rust/bindings_generated.rs
+$(obj)/rust/ko2iblnd.o: $(obj)/rust/bindings_generated.rs $(obj)/features
 $(obj)/rust/ko2iblnd.o: private export KO2IBLND_BINDINGS = \
 	$(abspath $(obj)/rust/bindings_generated.rs)

@@ -18,6 +18,8 @@
 struct workqueue_struct *helper_alloc_workqueue(unsigned int number);
 /* An unbound one that does not, and whose work may therefore flush any other. */
 struct workqueue_struct *helper_alloc_plain_workqueue(void);
+void helper_warn_on(bool condition);
+void helper_init_completion(struct completion *completion);
 void helper_synchronize_rcu_tasks(void);
 void helper_init_work(struct work_struct *work, work_func_t func);
 void helper_timer_setup(struct timer_list *timer,
@@ -28,9 +30,15 @@ void helper_timer_reduce(struct timer_list *timer, unsigned int msecs);
 int helper_cpumask_next(int from, const struct cpumask *mask);
 unsigned int helper_memalloc_noio_save(void);
 void helper_memalloc_noio_restore(unsigned int flags);
+void helper_memcpy_from_page(u8 *to, struct page *page, size_t offset,
+			     size_t len);
+void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
+			   size_t len);
 /* Also clears what an earlier mapping left in the entry. */
 void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 			unsigned int len, unsigned int offset);
+u64 helper_sg_dma_address(const struct scatterlist *sg);
+unsigned int helper_sg_dma_len(const struct scatterlist *sg);
 void helper_sg_mark_end(struct scatterlist *sg);
 void helper_sg_unmark_end(struct scatterlist *sg);
 

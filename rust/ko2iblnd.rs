@@ -23,7 +23,7 @@ mod proto;
 mod rdma;
 mod support;
 
-use kernel::prelude::*;
+use support::prelude::*;
 
 module! {
     type: Ko2iblnd,

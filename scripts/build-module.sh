@@ -109,10 +109,18 @@ check_lustre() {
 	fi
 }
 
-# usage: kbuild SOURCE OUTPUT [VARIABLE=VALUE...]
+# usage: kbuild DIRECTORY OUTPUT [VARIABLE=VALUE...]   (DIRECTORY is within the checkout)
 kbuild() {
+	local places=(M="$TOP$1" MO="$2")
+
 	mkdir -p "$2"
-	make --no-print-directory -j"$(nproc)" -C "$kernel" M="$1" MO="$2" "${arguments[@]}" "${@:3}" modules
+	# Before Linux 6.13, Kbuild builds only beside the sources. So those are linked into place.
+	if ! grep -qs KBUILD_EXTMOD_OUTPUT "$kernel/Makefile" "$kernel/source/Makefile"; then
+		cp -rsf "$TOP"/{Kbuild,include,rust,scripts} "$output"
+		places=(M="$output$1")
+		[ -z "$1" ] || ln -sft "$2" "$output$1"/{minilnet.ko,Module.symvers}
+	fi
+	make --no-print-directory -j"$(nproc)" -C "$kernel" "${places[@]}" "${arguments[@]}" "${@:3}" modules
 }
 
 kernel=$(realpath -m "${KDIR:?}")
@@ -131,8 +139,8 @@ if [ -n "$lustre" ]; then
 	check_lustre
 	symbols=$lustre/Module.symvers
 else
-	kbuild "$TOP/rust/minilnet" "$output/minilnet"
+	kbuild /rust/minilnet "$output/minilnet"
 	symbols=$output/minilnet/Module.symvers
 fi
-kbuild "$TOP" "$output" LUSTRE="$lustre" KBUILD_EXTRA_SYMBOLS="$symbols"
+kbuild '' "$output" LUSTRE="$lustre" KBUILD_EXTRA_SYMBOLS="$symbols"
 say "Built $output/ko2iblnd.ko for ${lustre:-minilnet}"

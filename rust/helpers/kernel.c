@@ -2,6 +2,7 @@
 /* Wrappers for the core kernel's inline functions and macros. */
 
 #include <linux/debugfs.h>
+#include <linux/highmem.h>
 #include <linux/sched/mm.h>
 
 #include "helpers.h"
@@ -15,6 +16,16 @@ struct workqueue_struct *helper_alloc_workqueue(unsigned int number)
 struct workqueue_struct *helper_alloc_plain_workqueue(void)
 {
 	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
+}
+
+void helper_warn_on(bool condition)
+{
+	WARN_ON(condition);
+}
+
+void helper_init_completion(struct completion *completion)
+{
+	init_completion(completion);
 }
 
 void helper_synchronize_rcu_tasks(void)
@@ -55,6 +66,18 @@ void helper_memalloc_noio_restore(unsigned int flags)
 	memalloc_noio_restore(flags);
 }
 
+void helper_memcpy_from_page(u8 *to, struct page *page, size_t offset,
+			     size_t len)
+{
+	memcpy_from_page(to, page, offset, len);
+}
+
+void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
+			   size_t len)
+{
+	memcpy_to_page(page, offset, from, len);
+}
+
 void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 			unsigned int len, unsigned int offset)
 {
@@ -62,6 +85,16 @@ void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 #ifdef CONFIG_NEED_SG_DMA_FLAGS
 	sg->dma_flags = 0;
 #endif
+}
+
+u64 helper_sg_dma_address(const struct scatterlist *sg)
+{
+	return sg_dma_address(sg);
+}
+
+unsigned int helper_sg_dma_len(const struct scatterlist *sg)
+{
+	return sg_dma_len(sg);
 }
 
 void helper_sg_mark_end(struct scatterlist *sg)

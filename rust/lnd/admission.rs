@@ -3,10 +3,12 @@
 //! Counts what other nodes' requests have made a listener allocate.
 
 use super::config;
-use crate::{proto::handshake::Objection, support::memory::gfp};
+use crate::{
+    proto::handshake::Objection,
+    support::{memory::gfp, prelude::*},
+};
 use core::net::Ipv4Addr;
 use kernel::{
-    prelude::*,
     rbtree::RBTree,
     sync::{new_mutex, Arc, Mutex},
 };

@@ -12,11 +12,11 @@ use crate::{
         Millis,
     },
     rdma::cm::Handshake,
-    support::params,
-};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    support::{
+        atomic::{Atomic, Relaxed},
+        params,
+        prelude::*,
+    },
 };
 
 /// Scatter/gather entries to ask for, unless `wrq_sge` asks for more.

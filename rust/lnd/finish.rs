@@ -11,9 +11,8 @@ use crate::{
     lnet::{Msg, Outgoing, Reply, SendQueue, Status},
     proto::{failure::Failure, link::Outcome, nid::Nid, plan::Route},
     rdma::{Fate, Returned},
-    support::{bounce::Staged, pages::Pages},
+    support::{bounce::Staged, pages::Pages, prelude::*},
 };
-use kernel::prelude::*;
 
 pub(super) fn route(msg: &Outgoing) -> Route {
     Route::choose(

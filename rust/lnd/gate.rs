@@ -9,16 +9,16 @@ use crate::{
         history::LastRefusal,
     },
     rdma::cm::{Acceptor, Request},
-    support::{bell::Bell, clock, memory::gfp},
-};
-use core::net::SocketAddrV4;
-use kernel::{
-    prelude::*,
-    sync::{
+    support::{
         atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
+        bell::Bell,
+        clock,
+        memory::gfp,
+        prelude::*,
     },
 };
+use core::net::SocketAddrV4;
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// The NIs behind one listener.
 #[pin_data]

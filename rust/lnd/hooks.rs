@@ -4,11 +4,11 @@
 
 use crate::{
     proto::wire::{Body, Window, MAX_FRAGMENTS},
-    support::params,
-};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    support::{
+        atomic::{Atomic, Relaxed},
+        params,
+        prelude::*,
+    },
 };
 
 const FRAGMENT_SIZE: usize = 12;

@@ -13,12 +13,13 @@ use crate::{
     support::{
         clock,
         memory::gfp,
+        prelude::*,
         ring::Ring,
         task::{Actor, Flow, Starter, Task},
         tether::Tether,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// Items that nobody needed for this long are freed.
 const IDLE_TIME: Millis = 5000;

@@ -35,11 +35,12 @@ use crate::{
     rdma::StaleKeys,
     support::{
         debugfs::Directory,
+        prelude::*,
         ring::filled,
         task::{Cpu, Spawner, Workers},
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 use net::Net;
 use obstacle::Obstacle;
 use site::Sites;

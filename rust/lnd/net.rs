@@ -25,12 +25,9 @@ use crate::{
         Millis,
     },
     rdma::{cm::Request, Domain, StaleKeys, Transport},
-    support::{clock, memory::gfp, netdev, ring::filled, trace},
+    support::{clock, memory::gfp, netdev, prelude::*, ring::filled, trace},
 };
-use kernel::{
-    prelude::*,
-    sync::{new_spinlock, Arc, SpinLock},
-};
+use kernel::sync::{new_spinlock, Arc, SpinLock};
 
 /// How long messages may hold up their NI's deletion.
 const DELETION_GRACE: Millis = 5000;

@@ -9,10 +9,10 @@ use crate::{
         errno::{EADDRINUSE, EADDRNOTAVAIL, EAFNOSUPPORT, ENETDOWN, EOPNOTSUPP},
         namespace::Namespace,
         netdev::{self, InterfaceName},
+        prelude::*,
     },
 };
 use core::fmt;
-use kernel::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Obstacle {

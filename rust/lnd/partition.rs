@@ -21,20 +21,16 @@ use crate::{
         nid::Nid,
     },
     support::{
+        atomic::{Atomic, Relaxed},
         clock,
         errno::ENETDOWN,
         memory::gfp,
+        prelude::*,
         task::{Cpu, Spawner},
     },
 };
 use core::fmt;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
-};
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// What became of a message that needs a connection.
 pub(super) enum Way {

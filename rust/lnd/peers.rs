@@ -10,9 +10,9 @@ use crate::{
         history::{History, Incident},
         nid::Nid,
     },
-    support::{memory::gfp, ring::Ring},
+    support::{memory::gfp, prelude::*, ring::Ring},
 };
-use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
+use kernel::{rbtree::RBTree, sync::Arc};
 
 /// The peers in a table that stay, for their last error, when they have no connection.
 const REMEMBERED: usize = 256;

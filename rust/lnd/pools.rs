@@ -12,18 +12,21 @@ use crate::{
         wire::MAX_PAYLOAD,
     },
     rdma::{Domain, Region, RegionConfig, ScatterList, Transport},
-    support::{bounce::Bounce, memory::gfp, pages::Vector, task::Task, tether::Tether},
+    support::{
+        atomic::{Atomic, Relaxed},
+        bounce::Bounce,
+        compat::list_item,
+        memory::gfp,
+        pages::Vector,
+        prelude::*,
+        task::Task,
+        tether::Tether,
+    },
 };
 use core::fmt;
 use kernel::{
-    list::{
-        impl_list_arc_safe, impl_list_item, AtomicTracker, List, ListArc, ListLinks, TryNewListArc,
-    },
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
+    list::{impl_list_arc_safe, AtomicTracker, List, ListArc, ListLinks, TryNewListArc},
+    sync::{new_mutex, Arc, Mutex},
 };
 
 /// What the pools of an NI's partitions are like.
@@ -98,9 +101,7 @@ pub(super) struct Waiter {
 impl_list_arc_safe! {
     impl ListArcSafe<0> for Waiter { tracked_by tracker: AtomicTracker; }
 }
-impl_list_item! {
-    impl ListItem<0> for Waiter { using ListLinks { self.links }; }
-}
+list_item!(Waiter, links);
 
 impl Waiter {
     pub(super) fn new(task: Task) -> Result<Arc<Self>> {

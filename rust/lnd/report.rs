@@ -14,18 +14,16 @@ use crate::{
         tunables::{Clamp, Impossible},
     },
     support::{
+        atomic::{Atomic, Relaxed},
         errno::EOPNOTSUPP,
         line::Line,
         log::{log, warn_limited, RateLimit},
         netdev,
+        prelude::*,
     },
 };
 use core::fmt::{self, Display};
-use kernel::{
-    page::PAGE_SHIFT,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::page::PAGE_SHIFT;
 
 /// An error as a number, since not every kernel has their names.
 struct Errno(Error);

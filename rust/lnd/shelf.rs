@@ -2,8 +2,7 @@
 
 //! One kind of pooled item: which are idle, and whether there should be more or fewer.
 
-use crate::support::ring::Ring;
-use kernel::prelude::*;
+use crate::support::{prelude::*, ring::Ring};
 
 /// Idle items, which are reused oldest first so that a region's key comes round as late as possible.
 pub(super) struct Shelf<T> {

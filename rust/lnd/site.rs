@@ -15,18 +15,19 @@ use crate::{
         Domain, PortWatch, Transport,
     },
     support::{
+        atomic::Relaxed,
         bell::Bell,
         clock,
         memory::gfp,
         namespace::{Namespace, NamespaceId},
         netdev,
+        prelude::*,
     },
 };
 use core::{fmt, net::SocketAddrV4};
 use kernel::{
     page::PAGE_SHIFT,
-    prelude::*,
-    sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
+    sync::{new_mutex, Arc, Mutex},
 };
 
 /// A site's hold on a device.

@@ -6,17 +6,15 @@ use super::{peers::Peer, site::Sites};
 use crate::support::{
     clock,
     debugfs::{Directory, Show},
+    prelude::*,
 };
 use core::fmt::{self, Formatter};
-use kernel::{c_str, prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 pub(super) fn publish(sites: &Arc<Sites>) -> Result<Directory<Sites>> {
-    let files: [(_, Show<Sites>); 3] = [
-        (c_str!("devices"), devices),
-        (c_str!("pools"), pools),
-        (c_str!("peers"), peers),
-    ];
-    Directory::new(c_str!("ko2iblnd"), sites, &files)
+    let files: [(_, Show<Sites>); 3] =
+        [(c"devices", devices), (c"pools", pools), (c"peers", peers)];
+    Directory::new(c"ko2iblnd", sites, &files)
 }
 
 fn devices(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {

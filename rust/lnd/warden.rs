@@ -8,20 +8,16 @@ use super::{config, site::Sites};
 use crate::{
     proto::{outage, Millis},
     support::{
+        atomic::{Atomic, Relaxed},
         bell::Bell,
         clock,
         memory::gfp,
         netdev,
+        prelude::*,
         task::{Actor, Flow, Spawner},
     },
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
+use kernel::sync::Arc;
 
 /// How often to look for NIs that are being deleted.
 const TICK: Millis = 1000;

@@ -7,12 +7,12 @@ use crate::support::{
     bindings,
     memory::gfp,
     noio,
+    prelude::*,
     tether::{self, Anchor},
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     error::{from_result, to_result},
-    prelude::*,
     sync::Arc,
     types::ScopeGuard,
 };

@@ -15,8 +15,8 @@ pub(crate) use msg::{Msg, Outgoing, Reply, Status};
 pub(crate) use ni::{Ni, Startup, Tunables};
 pub(crate) use queue::SendQueue;
 
-use crate::support::{bindings, pages::DmaDevice, task::Cpu};
-use kernel::{error::to_result, prelude::*};
+use crate::support::{bindings, pages::DmaDevice, prelude::*, task::Cpu};
+use kernel::error::to_result;
 
 /// An LNet header in wire form.
 pub(crate) type Header = [u8; bindings::LNH_HEADER_SIZE as usize];

@@ -6,10 +6,10 @@ use super::{strays, Header, Ni};
 use crate::support::{
     bindings,
     pages::{Foreign, Pages, Vector},
+    prelude::*,
     tether::Tether,
 };
 use core::{mem::ManuallyDrop, ptr::NonNull};
-use kernel::prelude::*;
 
 static GPU: Foreign = Foreign {
     map: bindings::lnh_gpu_map,

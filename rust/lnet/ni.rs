@@ -4,10 +4,10 @@
 
 use super::{Header, Interface};
 use crate::support::{
-    bindings, log::Name, namespace::Namespace, netdev::InterfaceName, tether::Tether,
+    bindings, log::Name, namespace::Namespace, netdev::InterfaceName, prelude::*, tether::Tether,
 };
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{error::to_result, prelude::*};
+use kernel::error::to_result;
 
 /// An NI's tunables. Unset is -1 in the signed fields and 0 in the others.
 pub(crate) type Tunables = bindings::lnh_tunables;
@@ -58,7 +58,7 @@ impl<'a, I> Startup<'a, I> {
         let result = to_result(unsafe {
             bindings::lnh_ni_bind(
                 self.raw.as_ptr(),
-                fallback.as_char_ptr(),
+                fallback.as_ptr().cast(),
                 name.0.as_mut_ptr(),
             )
         });

@@ -6,16 +6,13 @@
 //! dropped, because that sleeps and re-enters the driver, so a work item does it.
 
 use crate::support::{
+    atomic::{Acquire, Atomic, Relaxed, Release},
     bindings::{self, lnh_msg},
+    prelude::*,
     task::ANY_CPU,
 };
 use core::ptr::NonNull;
-use kernel::{
-    bindings::work_struct,
-    prelude::*,
-    sync::atomic::{Acquire, Atomic, Relaxed, Release},
-    types::Opaque,
-};
+use kernel::{bindings::work_struct, types::Opaque};
 
 /// LNet's health status for a local error that is not worth a resend.
 const LOCAL_ERROR: u32 = 5;
@@ -56,7 +53,7 @@ pub(super) unsafe fn init() {
 ///
 /// The caller must own `msg`, and gives it up.
 pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
-    kernel::warn_on!(true);
+    crate::support::compat::warn_on!(true);
     let mut last = LAST.load(Relaxed);
     loop {
         // SAFETY: The message is not published yet, so its scratch area is the caller's.

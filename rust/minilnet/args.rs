@@ -2,19 +2,13 @@
 
 //! The `key=value` arguments of a command.
 
-use core::{
-    ops::RangeInclusive,
-    str::FromStr, //
-};
+use core::{ops::RangeInclusive, str::FromStr};
 
-use kernel::{
-    fmt,
-    prelude::*, //
-};
+use core::fmt;
 
-use crate::failure::{
-    failure,
-    Failure, //
+use crate::{
+    compat::prelude::*,
+    failure::{failure, Failure},
 };
 
 /// The arguments that have not been asked for yet.
@@ -56,7 +50,7 @@ impl<'a> Args<'a> {
     ) -> Result<Option<T>, Failure> {
         self.take(
             key,
-            fmt!("a number from {} to {}", range.start(), range.end()),
+            format_args!("a number from {} to {}", range.start(), range.end()),
             |value| value.parse().ok().filter(|number| range.contains(number)),
         )
     }

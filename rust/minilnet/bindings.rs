@@ -12,9 +12,6 @@
     unreachable_pub
 )]
 
-use kernel::{
-    bindings::*,
-    ffi, //
-};
+use kernel::{bindings::*, ffi};
 
 include!(concat!(env!("MINILNET_OBJ"), "/bindings_generated.rs"));

@@ -2,46 +2,25 @@
 
 //! Buffers with known contents, and the checks on them.
 
-use core::{
-    ops::Range,
-    ptr, //
-};
+use core::{ops::Range, ptr};
 
 use kernel::{
     bindings::{
-        dma_data_direction,
-        dma_data_direction_DMA_FROM_DEVICE as FROM_DEVICE,
-        dma_data_direction_DMA_TO_DEVICE as TO_DEVICE, //
+        dma_data_direction, dma_data_direction_DMA_FROM_DEVICE as FROM_DEVICE,
+        dma_data_direction_DMA_TO_DEVICE as TO_DEVICE,
     },
-    page::{
-        Page,
-        PAGE_SIZE, //
-    },
-    prelude::*,
-    sync::{
-        new_mutex,
-        Arc,
-        Mutex, //
-    },
+    page::{Page, PAGE_SIZE},
+    sync::{new_mutex, Arc, Mutex},
 };
 
 use crate::{
     bindings::lnh_pages,
+    compat::prelude::*,
     gpu::Decoys,
-    layout::{
-        Fragment,
-        Layout, //
-    },
-    page::{
-        with_words,
-        BioVec,
-        Word, //
-    },
+    layout::{Fragment, Layout},
+    page::{with_words, BioVec, Word},
     pattern::Content,
-    stats::{
-        violation,
-        STATS, //
-    },
+    stats::{violation, STATS},
 };
 
 /// The bytes at each end of a fragment that are watched after its finalize.

@@ -1,48 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The debugfs files and the commands.
-
-use kernel::{
-    debugfs::Scope,
-    prelude::*,
-    uaccess::UserSliceReader, //
-};
+//! The commands.
 
 use crate::{
     args::Args,
+    compat::prelude::*,
     cpt::CptSet,
-    failure::{
-        failure,
-        Failure, //
-    },
+    failure::{failure, Failure},
     gpu,
     header::Kind,
-    layout::{
-        Layout,
-        Shape,
-        MAX_PAYLOAD,
-        MAX_SKIP, //
-    },
-    netns::{
-        IfName,
-        IFNAMSIZ, //
-    },
+    layout::{Layout, Shape, MAX_PAYLOAD, MAX_SKIP},
+    netns::{IfName, IFNAMSIZ},
     nets,
-    ni::{
-        Config,
-        NiUse, //
-    },
+    ni::{Config, NiUse},
     nid::Nid,
     simulate,
-    stats::{
-        MAX_HEALTH,
-        STATS, //
-    },
+    stats::{MAX_HEALTH, STATS},
     sync::uptime,
-    transfer::{
-        self,
-        Spec, //
-    },
+    transfer::{self, Spec},
     tunables,
 };
 
@@ -51,23 +26,13 @@ const MAX_CONCURRENCY: u32 = 1024;
 const MAX_TIMEOUT: u32 = 24 * 60 * 60;
 const PING_SIZE: u32 = 64;
 
-pub(crate) fn files() -> impl PinInit<Scope<()>> {
-    Scope::dir((), c"minilnet", |data, dir| {
-        dir.write_only_callback_file(c"control", data, &|(), reader| write(reader));
-        dir.read_callback_file(c"stats", data, &|(), f| STATS.show(f));
-        dir.read_callback_file(c"nets", data, &|(), f| nets::show(f));
-    })
-}
-
-fn write(reader: &mut UserSliceReader) -> Result {
-    if reader.len() > MAX_COMMAND {
+pub(crate) fn run(line: &[u8]) -> Result {
+    if line.len() > MAX_COMMAND {
         return Err(failure!(EINVAL, "longer than {} bytes", MAX_COMMAND).report("control"));
     }
-    let mut bytes = KVec::from_elem(0, reader.len(), GFP_KERNEL)?;
-    reader.read_slice(&mut bytes)?;
 
     let is_text = |c: u8| c.is_ascii_graphic() || c.is_ascii_whitespace();
-    let mut words = core::str::from_utf8(&bytes)
+    let mut words = core::str::from_utf8(line)
         .ok()
         .filter(|line| line.bytes().all(is_text))
         .ok_or_else(|| failure!(EINVAL, "not ASCII text").report("control"))?
@@ -145,7 +110,7 @@ fn take_spec(args: &mut Args<'_>, kind: Kind, size: u32) -> Result<Spec, Failure
         remote: Layout::default(),
         unmatched: false,
         direct: true,
-        seed: uptime().as_nanos().unsigned_abs(),
+        seed: uptime().as_nanos() as u64,
         timeout: take_timeout(args)?,
     })
 }

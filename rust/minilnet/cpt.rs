@@ -2,32 +2,16 @@
 
 //! CPU partitions.
 
-use kernel::{
-    bindings,
-    cpu::{
-        nr_cpu_ids,
-        CpuId, //
-    },
-    cpumask::CpumaskVar,
-    prelude::*,
-    sync::global_lock, //
-};
+use kernel::{bindings, sync::Mutex};
 
 use crate::{
-    bindings::minilnet_cpu_online,
-    module_parameters, //
+    bindings::{minilnet_cpt_count, minilnet_cpumask_fill},
+    compat::prelude::*,
+    sync::Global,
 };
 
-/// The CPUs of one partition.
-pub(crate) struct Mask(CpumaskVar);
-
-// SAFETY: A `CpumaskVar` is plain memory, which any thread may use and free.
-unsafe impl Send for Mask {}
-
-global_lock! {
-    // SAFETY: Initialised at module load, before its first use.
-    pub(crate) unsafe(uninit) static MASKS: Mutex<KVec<Mask>> = KVec::new();
-}
+/// The CPUs of each partition.
+pub(crate) static MASKS: Global<Mutex<KVec<bindings::cpumask>>> = Global::new();
 
 /// Keeps the partitions' masks in place.
 pub(crate) struct Partitions(());
@@ -41,14 +25,10 @@ impl Partitions {
 
         let mut masks = KVec::new();
         for cpt in 0..count() {
-            let mut mask = CpumaskVar::new_zero(GFP_KERNEL)?;
-            (cpt..nr_cpu_ids())
-                .step_by(count() as usize)
-                // SAFETY: The helper accepts any number.
-                .filter(|&cpu| unsafe { minilnet_cpu_online(cpu) })
-                .filter_map(CpuId::from_u32)
-                .for_each(|cpu| mask.set(cpu));
-            masks.push(Mask(mask), GFP_KERNEL)?;
+            let mut mask = bindings::cpumask::default();
+            // SAFETY: `mask` is valid for writing, and the step is not 0.
+            unsafe { minilnet_cpumask_fill(&mut mask, cpt, count()) };
+            masks.push(mask, GFP_KERNEL)?;
         }
         *MASKS.lock() = masks;
         Ok(Self(()))
@@ -62,12 +42,13 @@ impl Drop for Partitions {
 }
 
 pub(crate) fn count() -> u32 {
-    *module_parameters::cpts.value()
+    // SAFETY: There are no preconditions.
+    unsafe { minilnet_cpt_count() }
 }
 
 /// The CPUs of a partition. The pointer is valid until the module is unloaded.
 pub(crate) fn cpus(cpt: u32) -> Option<*const bindings::cpumask> {
-    Some(MASKS.lock().get(cpt as usize)?.0.as_raw().cast_const())
+    MASKS.lock().get(cpt as usize).map(core::ptr::from_ref)
 }
 
 /// Some of the partitions, a bit for each.

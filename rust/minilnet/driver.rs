@@ -6,36 +6,23 @@ use core::ptr;
 
 use kernel::{
     error::to_result,
-    prelude::*,
-    sync::{
-        global_lock,
-        Arc, //
-    },
+    sync::{Arc, SpinLock},
     types::Opaque,
 };
 
 use crate::{
-    bindings::{
-        lnh_entry,
-        lnh_msg,
-        lnh_ni,
-        lnh_ops,
-        lnh_pages,
-        lnh_scratch,
-        lnh_tunables, //
-    },
+    bindings::{lnh_entry, lnh_msg, lnh_ni, lnh_ops, lnh_pages, lnh_scratch, lnh_tunables},
     buffer::NO_PAGES,
+    compat::prelude::*,
     msg::Issued,
     ni::Ni,
     nid::Nid,
     stats::STATS,
+    sync::Global,
 };
 
-global_lock! {
-    /// Protects nothing. It makes the callbacks atomic that LNet makes under its net lock.
-    // SAFETY: Initialised at module load, before its first use.
-    pub(crate) unsafe(uninit) static NET_LOCK: SpinLock<()> = ();
-}
+/// Protects nothing. It makes the callbacks atomic that LNet makes under its net lock.
+pub(crate) static NET_LOCK: Global<SpinLock<()>> = Global::new();
 
 type RecvFn = unsafe extern "C" fn(*mut c_void, *mut lnh_msg, *const lnh_pages);
 type EntryFn = unsafe extern "C" fn(*mut c_void, u32, *mut lnh_entry) -> c_int;

@@ -2,13 +2,9 @@
 
 //! Why a command failed.
 
-use kernel::{
-    alloc::AllocError,
-    bindings,
-    fmt,
-    prelude::*,
-    str::CString, //
-};
+use crate::compat::prelude::*;
+use core::fmt;
+use kernel::{alloc::AllocError, bindings, str::CString};
 
 /// An errno that the `kernel` crate has no name for.
 #[derive(Clone, Copy)]
@@ -21,6 +17,7 @@ pub(crate) const ENETUNREACH: Errno = Errno(bindings::ENETUNREACH);
 pub(crate) const ENODATA: Errno = Errno(bindings::ENODATA);
 pub(crate) const EPROTO: Errno = Errno(bindings::EPROTO);
 pub(crate) const ESHUTDOWN: Errno = Errno(bindings::ESHUTDOWN);
+pub(crate) const ETIMEDOUT: Errno = Errno(bindings::ETIMEDOUT);
 
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
@@ -44,7 +41,8 @@ impl Failure {
 
     /// Logs the failure of `verb`, and returns the error for user space.
     pub(crate) fn report(self, verb: &str) -> Error {
-        let reason = self.reason.as_deref().unwrap_or(c"failed");
+        let reason = self.reason.as_ref().and_then(|text| text.to_str().ok());
+        let reason = reason.unwrap_or("failed");
         pr_err!("{}: {} ({})\n", verb, reason, self.error.to_errno());
 
         // A status can come from a peer, and must not restart the system call.
@@ -74,7 +72,7 @@ impl From<AllocError> for Failure {
 /// Makes a [`Failure`] from an errno and a formatted reason.
 macro_rules! failure {
     ($error:expr, $($reason:tt)+) => {
-        $crate::failure::Failure::new($error, ::kernel::prelude::fmt!($($reason)+))
+        $crate::failure::Failure::new($error, format_args!($($reason)+))
     };
 }
 pub(crate) use failure;

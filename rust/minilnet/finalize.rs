@@ -3,31 +3,16 @@
 //! The end of a message.
 
 use kernel::{
-    bindings::MAX_ERRNO,
-    prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
-    task::Pid,
+    bindings::{pid_t, MAX_ERRNO},
+    rbtree::{RBTree, RBTreeNode},
 };
 
 use crate::{
+    compat::prelude::*,
     header::Verdict,
-    msg::{
-        self,
-        Entry,
-        Msg,
-        MsgId,
-        Outcome,
-        Role, //
-    },
+    msg::{self, Entry, Msg, MsgId, Outcome, Role},
     receive,
-    stats::{
-        violation,
-        MAX_HEALTH,
-        STATS, //
-    },
+    stats::{violation, MAX_HEALTH, STATS},
 };
 
 /// The finalized messages of an NI, and the threads that work on them.
@@ -36,7 +21,7 @@ use crate::{
 /// only queues those, so the stack stays shallow.
 pub(crate) struct Finalizers {
     queue: RBTree<MsgId, Entry>,
-    threads: [Option<Pid>; 16],
+    threads: [Option<pid_t>; 16],
 }
 
 impl Finalizers {
@@ -48,7 +33,7 @@ impl Finalizers {
     }
 
     /// Queues a message, and returns whether `thread` must now empty the queue.
-    fn push(&mut self, node: RBTreeNode<MsgId, Entry>, thread: Pid) -> bool {
+    fn push(&mut self, node: RBTreeNode<MsgId, Entry>, thread: pid_t) -> bool {
         self.queue.insert(node);
         if self.threads.contains(&Some(thread)) {
             return false;
@@ -58,9 +43,10 @@ impl Finalizers {
     }
 
     /// Takes the next message, or relieves `thread` if there is none.
-    fn pop(&mut self, thread: Pid) -> Option<Entry> {
-        if let Some(first) = self.queue.cursor_front_mut() {
-            return Some(first.remove_current().1.to_key_value().1);
+    fn pop(&mut self, thread: pid_t) -> Option<Entry> {
+        let first = self.queue.keys().next().copied();
+        if let Some(first) = first {
+            return self.queue.remove(&first);
         }
         if let Some(slot) = self.threads.iter_mut().find(|slot| **slot == Some(thread)) {
             *slot = None;

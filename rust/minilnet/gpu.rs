@@ -6,40 +6,22 @@
 //! the addresses from [`map`] lead.
 
 use kernel::{
-    bindings::{
-        device,
-        dma_data_direction,
-        dma_data_direction_DMA_BIDIRECTIONAL as BIDIRECTIONAL, //
-    },
-    page::{
-        Page,
-        PAGE_SIZE, //
-    },
-    prelude::*,
+    bindings::{device, dma_data_direction, dma_data_direction_DMA_BIDIRECTIONAL as BIDIRECTIONAL},
+    page::{Page, PAGE_SIZE},
     rbtree::RBTree,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        global_lock,
-        new_mutex,
-        Mutex, //
-    },
+    sync::{new_mutex, Mutex},
 };
 
 use crate::{
-    page::{
-        dma_address,
-        with_words,
-        PageId, //
+    compat::{
+        atomic::{Atomic, Relaxed},
+        prelude::*,
     },
+    page::{dma_address, with_words, PageId},
     pattern::Content,
     scatter::ScatterList,
-    stats::{
-        violation,
-        STATS, //
-    },
+    stats::{violation, STATS},
+    sync::Global,
 };
 
 /// The provider's priority for GPU 0. Each further GPU is one more.
@@ -82,10 +64,7 @@ pub(crate) struct Provider {
     mappings: RBTree<usize, (Request, PageId)>,
 }
 
-global_lock! {
-    // SAFETY: Initialised at module load, before its first use.
-    pub(crate) unsafe(uninit) static PROVIDER: Mutex<Option<Provider>> = None;
-}
+pub(crate) static PROVIDER: Global<Mutex<Option<Provider>>> = Global::new();
 
 fn with_provider<R>(f: impl FnOnce(&mut Provider) -> R) -> R {
     f(PROVIDER.lock().get_or_insert_with(Provider::default))

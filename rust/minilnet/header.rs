@@ -2,16 +2,9 @@
 
 //! Message headers and their wire form, which `Documentation/minilnet.md` tabulates.
 
-use kernel::prelude::*;
-
 use crate::{
     bindings::LNH_HEADER_SIZE,
-    layout::{
-        Layout,
-        Shape,
-        MAX_PAYLOAD,
-        MAX_SKIP, //
-    },
+    layout::{Layout, Shape, MAX_PAYLOAD, MAX_SKIP},
     nid::Nid,
 };
 

@@ -3,6 +3,7 @@
 
 #include <linux/inetdevice.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
 #include <linux/sched/signal.h>
@@ -12,6 +13,25 @@
 
 #include "helpers.h"
 
+static unsigned int cpts = 1;
+module_param(cpts, uint, 0);
+MODULE_PARM_DESC(cpts, "Number of CPU partitions (1 to 64)");
+
+void helper_warn_on(bool condition)
+{
+	WARN_ON(condition);
+}
+
+void minilnet_init_completion(struct completion *completion)
+{
+	init_completion(completion);
+}
+
+void minilnet_spin_lock_init(spinlock_t *lock)
+{
+	spin_lock_init(lock);
+}
+
 unsigned long minilnet_spin_lock_irqsave(spinlock_t *lock)
 {
 	unsigned long flags;
@@ -20,14 +40,14 @@ unsigned long minilnet_spin_lock_irqsave(spinlock_t *lock)
 	return flags;
 }
 
-bool minilnet_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
-{
-	return spin_trylock_irqsave(lock, *flags);
-}
-
 void minilnet_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
 {
 	spin_unlock_irqrestore(lock, flags);
+}
+
+void minilnet_might_sleep(void)
+{
+	might_sleep();
 }
 
 bool minilnet_fatal_signal_pending(void)
@@ -35,9 +55,18 @@ bool minilnet_fatal_signal_pending(void)
 	return fatal_signal_pending(current);
 }
 
-bool minilnet_cpu_online(unsigned int cpu)
+unsigned int minilnet_cpt_count(void)
 {
-	return cpu < nr_cpu_ids && cpu_online(cpu);
+	return cpts;
+}
+
+void minilnet_cpumask_fill(struct cpumask *mask, unsigned int first,
+			   unsigned int step)
+{
+	for (unsigned int cpu = first; cpu < nr_cpu_ids; cpu += step) {
+		if (cpu_online(cpu))
+			cpumask_set_cpu(cpu, mask);
+	}
 }
 
 struct net *minilnet_get_current_net(void)

@@ -2,17 +2,36 @@
 #ifndef _MINILNET_HELPERS_H
 #define _MINILNET_HELPERS_H
 
+#include <linux/completion.h>
 #include <linux/scatterlist.h>
+#include <linux/seq_file.h>
 #include <linux/spinlock_types.h>
 
 #include "lnet_host.h"
 
+/* What the debugfs files call. */
+struct minilnet_files {
+	int (*control)(const u8 *line, size_t len);
+	void (*stats)(struct seq_file *out);
+	void (*nets)(struct seq_file *out);
+};
+
+struct dentry *minilnet_files_create(const struct minilnet_files *files);
+void minilnet_files_remove(struct dentry *dir);
+
+void helper_warn_on(bool condition);
+void minilnet_init_completion(struct completion *completion);
+void minilnet_spin_lock_init(spinlock_t *lock);
 unsigned long minilnet_spin_lock_irqsave(spinlock_t *lock);
-bool minilnet_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags);
 void minilnet_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags);
 
+void minilnet_might_sleep(void);
 bool minilnet_fatal_signal_pending(void);
-bool minilnet_cpu_online(unsigned int cpu);
+/* The module parameter cpts. */
+unsigned int minilnet_cpt_count(void);
+/* Adds every online CPU of @first, @first + @step and so on. */
+void minilnet_cpumask_fill(struct cpumask *mask, unsigned int first,
+			   unsigned int step);
 
 struct net *minilnet_get_current_net(void);
 void minilnet_put_net(struct net *net);

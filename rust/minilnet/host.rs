@@ -8,58 +8,29 @@
 use core::ptr;
 
 use kernel::{
-    bindings::{
-        cpumask,
-        device,
-        dma_data_direction,
-        net,
-        scatterlist, //
-    },
+    bindings::{cpumask, device, dma_data_direction, net, scatterlist},
     error::from_result,
-    prelude::*,
-    sync::atomic::Relaxed,
-    task::might_sleep,
 };
 
 use crate::{
-    bindings::{
-        self,
-        lnh_msg,
-        lnh_ni,
-        lnh_ops,
-        lnh_scratch,
-        lnh_send,
-        lnh_tunables, //
-    },
+    bindings::{self, lnh_msg, lnh_ni, lnh_ops, lnh_scratch, lnh_send, lnh_tunables},
     buffer::NO_PAGES,
+    compat::{atomic::Relaxed, prelude::*},
     cpt,
-    driver::{
-        Driver,
-        Scratch,
-        Token, //
-    },
+    driver::{Driver, Scratch, Token},
     finalize::finalize,
     gpu,
     header::RawHeader,
-    msg::{
-        self,
-        Msg,
-        MsgId, //
-    },
-    netns::{
-        IfName,
-        IFNAMSIZ, //
-    },
+    msg::{self, Msg, MsgId},
+    netns::{IfName, IFNAMSIZ},
     nets,
     ni::Ni,
     nid::Nid,
     receive,
     scatter::ScatterList,
     simulate,
-    stats::{
-        violation,
-        STATS, //
-    },
+    stats::{violation, STATS},
+    sync::might_sleep,
 };
 
 /// The timeout for a driver that has none of its own, in seconds.
@@ -136,7 +107,7 @@ unsafe extern "C" fn lnh_ni_bind(
 ) -> c_int {
     let fallback = (!fallback.is_null()).then(|| {
         // SAFETY: `fallback` is not null, so the caller passed a C string.
-        IfName::new(unsafe { CStr::from_char_ptr(fallback) }.to_bytes())
+        IfName::new(unsafe { CStr::from_ptr(fallback.cast()) }.to_bytes())
     });
 
     let mut wanted = IfName::default();

@@ -4,10 +4,8 @@
 
 use core::ops::Range;
 
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*, //
-};
+use crate::compat::prelude::*;
+use kernel::page::PAGE_SIZE;
 
 /// LNet's largest payload.
 pub(crate) const MAX_PAYLOAD: u32 = 1 << 20;

@@ -7,10 +7,8 @@
 
 #![deny(unsafe_code)]
 
-use kernel::{
-    debugfs::Scope,
-    prelude::*, //
-};
+use compat::prelude::*;
+use kernel::sync::{new_mutex, new_spinlock};
 
 mod args;
 mod buffer;
@@ -32,11 +30,22 @@ mod tunables;
 
 #[expect(unsafe_code)]
 mod bindings;
+#[allow(
+    dead_code,
+    unsafe_code,
+    unused_imports,
+    unused_macros,
+    reason = "it is the driver's"
+)]
+#[path = "../support/compat/mod.rs"]
+mod compat;
 #[expect(unsafe_code)]
 mod cpt;
 #[expect(unsafe_code)]
 mod driver;
 #[expect(unsafe_code)]
+mod files;
+#[allow(unsafe_code, reason = "inside `pinned_drop`")]
 mod gpu;
 #[expect(unsafe_code)]
 mod host;
@@ -54,17 +63,11 @@ module! {
     name: "minilnet",
     description: "A small, strict stand-in for LNet",
     license: "GPL",
-    params: {
-        cpts: u32 {
-            default: 1,
-            description: "Number of CPU partitions (1 to 64)",
-        },
-    },
 }
 
 /// The driver links against this module and takes its NIs with it, so none is left at unload.
 struct MiniLnet {
-    _files: Pin<KBox<Scope<()>>>,
+    _files: files::Files,
     _partitions: cpt::Partitions,
 }
 
@@ -74,17 +77,17 @@ impl kernel::Module for MiniLnet {
         // SAFETY: This runs once, and before any use of the locks: the debugfs files do not exist
         // yet, and no other module can link against this one until it is initialised.
         unsafe {
-            cpt::MASKS.init();
-            driver::NET_LOCK.init();
-            gpu::PROVIDER.init();
-            msg::ISSUED.init();
-            nets::DRIVER.init();
-            nets::NIS.init();
+            cpt::MASKS.init(new_mutex!(KVec::new()));
+            driver::NET_LOCK.init(new_spinlock!(()));
+            gpu::PROVIDER.init(new_mutex!(None));
+            msg::ISSUED.init(sync::IrqSpinLock::new(None));
+            nets::DRIVER.init(new_mutex!(None));
+            nets::NIS.init(new_mutex!(KVec::new()));
         }
 
         let partitions = cpt::Partitions::new()?;
         Ok(Self {
-            _files: KBox::pin_init(control::files(), GFP_KERNEL)?,
+            _files: files::Files::new(),
             _partitions: partitions,
         })
     }

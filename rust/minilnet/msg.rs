@@ -6,48 +6,22 @@
 //! stale handle finds nothing in the table.
 
 use kernel::{
-    prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
-    static_lock_class,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc,
-        GlobalLock,
-        GlobalLockBackend,
-        LockClassKey, //
-    },
+    rbtree::{RBTree, RBTreeNode},
+    sync::Arc,
 };
 
 use crate::{
-    bindings::{
-        lnh_msg,
-        lnh_pages,
-        lnh_send, //
-    },
-    buffer::{
-        Buffer,
-        NO_PAGES, //
+    bindings::{lnh_msg, lnh_pages, lnh_send},
+    buffer::{Buffer, NO_PAGES},
+    compat::{
+        atomic::{Atomic, Relaxed},
+        prelude::*,
     },
     driver::Scratch,
-    header::{
-        Header,
-        Kind, //
-    },
-    ni::{
-        Ni,
-        NiUse, //
-    },
-    stats::{
-        violation,
-        STATS, //
-    },
-    sync::IrqSpinLockBackend,
+    header::{Header, Kind},
+    ni::{Ni, NiUse},
+    stats::{violation, STATS},
+    sync::{Global, IrqSpinLock},
     transfer::Command,
 };
 
@@ -215,23 +189,8 @@ pub(crate) struct Entry {
     pub(crate) outcome: Outcome,
 }
 
-/// Names the lock of [`ISSUED`], whose kind `global_lock!` does not know.
-pub(crate) enum IssuedLock {}
-
-impl GlobalLockBackend for IssuedLock {
-    const NAME: &'static CStr = c"ISSUED";
-    type Item = Option<RBTree<MsgId, Entry>>;
-    type Backend = IrqSpinLockBackend;
-
-    fn get_lock_class() -> Pin<&'static LockClassKey> {
-        static_lock_class!()
-    }
-}
-
 /// The messages that the driver owns. It may look them up in any context.
-#[expect(unsafe_code)]
-// SAFETY: Initialised at module load, before its first use.
-pub(crate) static ISSUED: GlobalLock<IssuedLock> = unsafe { GlobalLock::new(None) };
+pub(crate) static ISSUED: Global<IrqSpinLock<Option<RBTree<MsgId, Entry>>>> = Global::new();
 
 /// Runs `f`, which must not sleep, on a message that the driver has passed to `caller`.
 pub(crate) fn with<R>(id: MsgId, caller: &str, f: impl FnOnce(&Arc<Msg>) -> R) -> Option<R> {

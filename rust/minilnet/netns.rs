@@ -2,17 +2,10 @@
 
 //! Network namespaces and the addresses of their interfaces.
 
-use kernel::{
-    bindings::net,
-    fmt,
-    prelude::*,
-    str::BStr, //
-};
+use core::fmt;
+use kernel::bindings::net;
 
-use crate::{
-    bindings,
-    failure::EAFNOSUPPORT, //
-};
+use crate::{bindings, compat::prelude::*, failure::EAFNOSUPPORT};
 
 pub(crate) const IFNAMSIZ: usize = bindings::IFNAMSIZ as usize;
 
@@ -43,7 +36,7 @@ impl IfName {
 impl fmt::Display for IfName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        fmt::Display::fmt(BStr::from_bytes(name), f)
+        name.escape_ascii().fmt(f)
     }
 }
 

@@ -2,49 +2,28 @@
 
 //! The registered driver and the list of NIs.
 
-use kernel::{
-    fmt,
-    prelude::*,
-    sync::{
-        global_lock,
-        Arc, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    },
-};
+use core::fmt;
+use kernel::sync::{Arc, Mutex};
 
 use crate::{
     bindings::lnh_tunables,
+    compat::prelude::*,
     driver::Driver,
-    failure::{
-        failure,
-        Failure,
-        ENETUNREACH, //
-    },
-    ni::{
-        Config,
-        Ni, //
-    },
+    failure::{failure, Failure, ENETUNREACH},
+    ni::{Config, Ni},
     stats::violation,
+    sync::{sleep, Global},
     tunables,
 };
 
 /// The seconds that a command waits by default: well above a driver's own timeout.
 pub(crate) const DEFAULT_TIMEOUT: u32 = 120;
 
-global_lock! {
-    /// Held across the driver's `startup` and `shutdown`, and for any change to [`NIS`].
-    // SAFETY: Initialised at module load, before its first use.
-    pub(crate) unsafe(uninit) static DRIVER: Mutex<Option<Driver>> = None;
-}
+/// Held across the driver's `startup` and `shutdown`, and for any change to [`NIS`].
+pub(crate) static DRIVER: Global<Mutex<Option<Driver>>> = Global::new();
 
-global_lock! {
-    /// The NIs that are up or closing.
-    // SAFETY: Initialised at module load, before its first use.
-    pub(crate) unsafe(uninit) static NIS: Mutex<KVec<Arc<Ni>>> = KVec::new();
-}
+/// The NIs that are up or closing.
+pub(crate) static NIS: Global<Mutex<KVec<Arc<Ni>>>> = Global::new();
 
 pub(crate) fn register(driver: Driver) -> Result {
     let mut registered = DRIVER.lock();
@@ -68,7 +47,7 @@ pub(crate) fn unregister() {
 
         violation!("the driver unregistered with {} up", ni.nid());
         if delete(&ni, DEFAULT_TIMEOUT).is_err() {
-            fsleep(Delta::from_secs(1));
+            sleep(1000);
         }
     }
 }

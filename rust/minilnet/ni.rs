@@ -2,59 +2,28 @@
 
 //! A network interface (NI) and its life cycle.
 
-use core::{
-    mem,
-    ops::Deref, //
-};
+use core::{mem, ops::Deref};
 
-use kernel::{
-    fmt,
-    prelude::*,
-    sync::{
-        atomic::{
-            Acquire,
-            Atomic,
-            Full,
-            Relaxed, //
-        },
-        new_mutex,
-        Arc,
-        Mutex,
-        MutexGuard,
-        UniqueArc, //
-    },
-};
+use core::fmt;
+use kernel::sync::{new_mutex, Arc, Mutex, UniqueArc};
 
 use crate::{
     bindings::lnh_tunables,
     buffer::Quarantine,
+    compat::{
+        atomic::{Acquire, Atomic, Full, Relaxed},
+        prelude::*,
+    },
     cpt::CptSet,
-    driver::{
-        Driver,
-        Instance,
-        Receiver, //
-    },
-    failure::{
-        failure,
-        Failure,
-        ESHUTDOWN, //
-    },
+    driver::{Driver, Instance, Receiver},
+    failure::{failure, Failure, ESHUTDOWN, ETIMEDOUT},
     finalize::Finalizers,
     header::Header,
-    netns::{
-        IfName,
-        NetNs, //
-    },
+    netns::{IfName, NetNs},
     nid::Nid,
     receive::Backlog,
-    stats::{
-        violation,
-        STATS, //
-    },
-    sync::{
-        uptime,
-        Event, //
-    },
+    stats::{violation, STATS},
+    sync::{uptime, Event, MutexGuard},
     transfer::Command,
     tunables,
 };
@@ -174,7 +143,7 @@ impl Ni {
                 continue;
             };
             self.open(instance);
-            if error != ETIMEDOUT {
+            if error != ETIMEDOUT.into() {
                 return Err(failure!(error, "killed"));
             }
             violation!("a message of {} was never finalized", self.nid());
@@ -268,7 +237,7 @@ impl Ni {
         if peer.0 >> 32 != self.nid().0 >> 32 {
             violation!("{} reported {} of another net dead", self.nid(), peer);
         }
-        if last_alive > uptime().as_millis() / 1000 {
+        if u64::try_from(last_alive).is_ok_and(|time| time > uptime().as_secs()) {
             violation!("{} was last alive in the future", peer);
         }
     }
@@ -294,20 +263,20 @@ impl Ni {
         let nid = self.nid();
         let name = self.lock().interface.unwrap_or_default();
 
-        f.write_fmt(fmt!("ni nid={} if={} cpts={}", nid, name, self.cpts.0))?;
+        write!(f, "ni nid={} if={} cpts={}", nid, name, self.cpts.0)?;
         tunables::show(&self.tunables(), f)?;
-        f.write_fmt(fmt!(" fatal={}\n", self.fatal.load(Relaxed)))?;
+        writeln!(f, " fatal={}", self.fatal.load(Relaxed))?;
 
         let Ok(ni) = self.acquire() else {
             return Ok(());
         };
         for entry in ni.driver().peers() {
             let (peer, conns) = (Nid(entry.nid), entry.value);
-            f.write_fmt(fmt!("peer ni={} nid={} conns={}\n", nid, peer, conns))?;
+            writeln!(f, "peer ni={} nid={} conns={}", nid, peer, conns)?;
         }
         for entry in ni.driver().conns() {
             let (peer, mtu) = (Nid(entry.nid), entry.value);
-            f.write_fmt(fmt!("conn ni={} nid={} mtu={}\n", nid, peer, mtu))?;
+            writeln!(f, "conn ni={} nid={} mtu={}", nid, peer, mtu)?;
         }
         Ok(())
     }

@@ -2,10 +2,7 @@
 
 //! LNet's network identifiers.
 
-use kernel::{
-    fmt,
-    prelude::*, //
-};
+use core::fmt;
 
 /// LNet's number for the o2ib network type.
 const O2IB: u64 = 5;
@@ -47,10 +44,10 @@ impl Nid {
 impl fmt::Display for Nid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [a, b, c, d] = (self.0 as u32).to_be_bytes();
-        f.write_fmt(fmt!("{}.{}.{}.{}@o2ib", a, b, c, d))?;
+        write!(f, "{}.{}.{}.{}@o2ib", a, b, c, d)?;
         match self.net() {
             0 => Ok(()),
-            net => f.write_fmt(fmt!("{}", net)),
+            net => write!(f, "{}", net),
         }
     }
 }

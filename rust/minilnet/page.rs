@@ -2,19 +2,12 @@
 
 //! Access to pages that are lent to the driver.
 
-use core::{
-    ops::Range,
-    slice, //
-};
+use core::{ops::Range, slice};
 
 use kernel::{
     bindings,
-    page::{
-        Page,
-        PAGE_SIZE, //
-    },
-    prelude::*,
-    types::Opaque, //
+    page::{Page, PAGE_SIZE},
+    types::Opaque,
 };
 
 use crate::bindings::minilnet_page_dma_address;

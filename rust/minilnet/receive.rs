@@ -4,33 +4,14 @@
 
 use core::mem;
 
-use kernel::prelude::*;
-
 use crate::{
     buffer::Buffer,
+    compat::prelude::*,
     driver::Token,
-    failure::{
-        EPROTO,
-        ESHUTDOWN, //
-    },
-    header::{
-        Body,
-        Envelope,
-        Header,
-        Kind,
-        RawHeader,
-        Verdict, //
-    },
-    msg::{
-        Issued,
-        Msg,
-        MsgId,
-        Role, //
-    },
-    ni::{
-        Ni,
-        NiUse, //
-    },
+    failure::{EPROTO, ESHUTDOWN},
+    header::{Body, Envelope, Header, Kind, RawHeader, Verdict},
+    msg::{Issued, Msg, MsgId, Role},
+    ni::{Ni, NiUse},
     nid::Nid,
     stats::STATS,
 };
@@ -76,14 +57,12 @@ impl Backlog {
     fn defer(&mut self, request: Request) -> Option<Request> {
         if self.holding {
             // Without memory to hold it, answering is all that can be done.
-            let _ = self.held.reserve(1, GFP_KERNEL);
-            return match self.held.push_within_capacity(request) {
-                Ok(()) => {
-                    STATS.receives_held.inc();
-                    None
-                }
-                Err(refused) => Some(refused.0),
-            };
+            if self.held.reserve(1, GFP_KERNEL).is_err() {
+                return Some(request);
+            }
+            let _ = self.held.push_within_capacity(request);
+            STATS.receives_held.inc();
+            return None;
         }
 
         let Envelope { kind, from, .. } = request.header.envelope;
@@ -132,7 +111,10 @@ pub(crate) fn send_ack(ni: &NiUse, ack: Header) {
     }
     match Msg::new(ni, Role::Answer, ack, None).issue() {
         Ok(msg) => msg.send(),
-        Err(_) => pr_err!("no memory for an ACK to {}\n", ack.envelope.to),
+        Err(_) => pr_err!(
+            "no memory for an ACK to {}\n",
+            format_args!("{}", ack.envelope.to)
+        ),
     }
 }
 

@@ -3,19 +3,13 @@
 //! Access to a scatter list that the driver lends.
 
 use kernel::{
-    bindings::{
-        scatterlist,
-        sg_next, //
-    },
+    bindings::{scatterlist, sg_next},
     page::PAGE_SIZE,
-    prelude::*,
 };
 
 use crate::{
-    bindings::{
-        minilnet_sg_page,
-        minilnet_sg_set_dma, //
-    },
+    bindings::{minilnet_sg_page, minilnet_sg_set_dma},
+    compat::prelude::*,
     page::PageId,
 };
 

@@ -2,10 +2,7 @@
 
 //! The failures that an administrator asks the driver to simulate. Each happens once.
 
-use kernel::sync::atomic::{
-    Atomic,
-    Relaxed, //
-};
+use crate::compat::atomic::{Atomic, Relaxed};
 
 /// Holds what the next one to ask is told, or 0.
 pub(crate) struct Trap(Atomic<u32>);

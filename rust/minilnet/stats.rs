@@ -2,15 +2,9 @@
 
 //! Counters, and the reporting of a driver's breaches of the interface.
 
-use kernel::{
-    error::Error,
-    fmt,
-    prelude::pr_err,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
-    },
-};
+use crate::compat::atomic::{Atomic, Relaxed};
+use core::fmt;
+use kernel::{error::Error, prelude::pr_err};
 
 /// The last of LNet's health statuses. The first, 0, is OK.
 pub(crate) const MAX_HEALTH: u32 = 10;
@@ -124,13 +118,13 @@ impl Stats {
 pub(crate) fn report_violation(what: fmt::Arguments<'_>) {
     STATS.violations.inc();
     pr_err!("violation: {}\n", what);
-    kernel::warn_on!(true);
+    crate::compat::warn_on!(true);
 }
 
 /// Raises a kernel warning that says how the driver broke the rules of `lnet_host.h`.
 macro_rules! violation {
     ($($what:tt)+) => {
-        $crate::stats::report_violation(::kernel::prelude::fmt!($($what)+))
+        $crate::stats::report_violation(format_args!($($what)+))
     };
 }
 pub(crate) use violation;

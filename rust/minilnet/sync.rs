@@ -2,55 +2,133 @@
 
 //! Synchronisation that the `kernel` crate lacks.
 
-use kernel::{
-    bindings,
-    prelude::*,
-    sync::lock::Backend,
-    time::msecs_to_jiffies,
-    types::Opaque, //
+use core::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+    time::Duration,
+};
+use kernel::{bindings, sync::lock, time::msecs_to_jiffies, types::Opaque};
+
+use crate::{
+    bindings::{
+        minilnet_fatal_signal_pending, minilnet_init_completion, minilnet_might_sleep,
+        minilnet_spin_lock_init, minilnet_spin_lock_irqsave, minilnet_spin_unlock_irqrestore,
+    },
+    compat::{
+        atomic::{Acquire, Atomic, Release},
+        prelude::*,
+    },
+    failure::ETIMEDOUT,
 };
 
-use crate::bindings::{
-    minilnet_fatal_signal_pending,
-    minilnet_spin_lock_irqsave,
-    minilnet_spin_trylock_irqsave,
-    minilnet_spin_unlock_irqrestore, //
-};
+pub(crate) type MutexGuard<'a, T> = lock::Guard<'a, T, lock::mutex::MutexBackend>;
+
+/// A static that is initialised in place at module load, and never dropped.
+///
+/// # Invariants
+///
+/// Once `ready` is set, `value` is initialised and only ever shared.
+pub(crate) struct Global<T> {
+    value: Opaque<T>,
+    ready: Atomic<bool>,
+}
+
+// SAFETY: One thread makes the value, and all of them share it.
+unsafe impl<T: Send + Sync> Sync for Global<T> {}
+
+impl<T> Global<T> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            value: Opaque::uninit(),
+            ready: Atomic::new(false),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// This must be called only once.
+    pub(crate) unsafe fn init(&'static self, init: impl PinInit<T>) {
+        // SAFETY: Nothing else touches the value before `ready` is set, and a static never moves.
+        let result = unsafe { init.__pinned_init(self.value.get()) };
+        self.ready.store(result.is_ok(), Release);
+    }
+}
+
+impl<T> Deref for Global<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        assert!(self.ready.load(Acquire));
+        // SAFETY: By the invariant.
+        unsafe { &*self.value.get() }
+    }
+}
 
 /// A spinlock that masks interrupts, so that it nests inside any other.
-pub(crate) struct IrqSpinLockBackend;
+#[pin_data]
+pub(crate) struct IrqSpinLock<T> {
+    #[pin]
+    raw: Opaque<bindings::spinlock_t>,
+    data: UnsafeCell<T>,
+}
 
-// SAFETY: The `spinlock_t` ensures mutual exclusion, and `relock` is the default, which calls
-// `lock`.
-unsafe impl Backend for IrqSpinLockBackend {
-    type State = bindings::spinlock_t;
-    type GuardState = c_ulong;
+// SAFETY: A `spinlock_t` that is not held is tied to no thread.
+unsafe impl<T: Send> Send for IrqSpinLock<T> {}
 
-    unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut bindings::lock_class_key) {
-        // SAFETY: The caller ensures that `ptr` is valid for writes, and that `name` and `key`
-        // stay valid.
-        unsafe { bindings::__spin_lock_init(ptr, name, key) }
+// SAFETY: The lock gives the data to one thread at a time.
+unsafe impl<T: Send> Sync for IrqSpinLock<T> {}
+
+impl<T> IrqSpinLock<T> {
+    pub(crate) fn new(data: T) -> impl PinInit<Self> {
+        pin_init!(Self {
+            // SAFETY: `slot` is valid for writes.
+            raw <- Opaque::ffi_init(|slot| unsafe { minilnet_spin_lock_init(slot) }),
+            data: UnsafeCell::new(data),
+        })
     }
 
-    unsafe fn lock(ptr: *mut Self::State) -> c_ulong {
-        // SAFETY: The caller ensures that `ptr` is an initialised lock.
-        unsafe { minilnet_spin_lock_irqsave(ptr) }
+    pub(crate) fn lock(&self) -> IrqGuard<'_, T> {
+        // SAFETY: `raw` is an initialised lock.
+        let flags = unsafe { minilnet_spin_lock_irqsave(self.raw.get()) };
+        // INVARIANT: This thread has just taken the lock.
+        IrqGuard {
+            lock: self,
+            flags,
+            _thread: PhantomData,
+        }
     }
+}
 
-    unsafe fn try_lock(ptr: *mut Self::State) -> Option<c_ulong> {
-        let mut flags = 0;
-        // SAFETY: The caller ensures that `ptr` is an initialised lock.
-        unsafe { minilnet_spin_trylock_irqsave(ptr, &mut flags) }.then_some(flags)
+/// # Invariants
+///
+/// This thread holds the lock, and `flags` came from taking it.
+pub(crate) struct IrqGuard<'a, T> {
+    lock: &'a IrqSpinLock<T>,
+    flags: usize,
+    _thread: PhantomData<*mut T>,
+}
+
+impl<T> Deref for IrqGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: The lock is held.
+        unsafe { &*self.lock.data.get() }
     }
+}
 
-    unsafe fn unlock(ptr: *mut Self::State, flags: &c_ulong) {
-        // SAFETY: The caller holds the lock, and `flags` came from taking it.
-        unsafe { minilnet_spin_unlock_irqrestore(ptr, *flags) }
+impl<T> DerefMut for IrqGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: The lock is held, through this guard alone.
+        unsafe { &mut *self.lock.data.get() }
     }
+}
 
-    unsafe fn assert_is_held(ptr: *mut Self::State) {
-        // SAFETY: The caller ensures that `ptr` is an initialised lock.
-        unsafe { bindings::spin_assert_is_held(ptr) }
+impl<T> Drop for IrqGuard<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { minilnet_spin_unlock_irqrestore(self.lock.raw.get(), self.flags) }
     }
 }
 
@@ -74,7 +152,7 @@ impl Event {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes.
-            inner <- Opaque::ffi_init(|slot| unsafe { bindings::init_completion(slot) }),
+            inner <- Opaque::ffi_init(|slot| unsafe { minilnet_init_completion(slot) }),
         })
     }
 
@@ -89,7 +167,7 @@ impl Event {
 
         // SAFETY: `inner` is an initialised completion.
         match unsafe { bindings::wait_for_completion_killable_timeout(self.inner.get(), jiffies) } {
-            0 => Err(ETIMEDOUT),
+            0 => Err(ETIMEDOUT.into()),
             1.. => Ok(()),
             _ => Err(EINTR),
         }
@@ -103,7 +181,18 @@ pub(crate) fn killed() -> bool {
 }
 
 /// The monotonic clock.
-pub(crate) fn uptime() -> kernel::time::Delta {
+pub(crate) fn uptime() -> Duration {
     // SAFETY: There are no preconditions.
-    kernel::time::Delta::from_micros(unsafe { bindings::ktime_get() } / 1000)
+    Duration::from_nanos(unsafe { bindings::ktime_get() }.unsigned_abs())
+}
+
+pub(crate) fn sleep(millis: u32) {
+    // SAFETY: There are no preconditions.
+    unsafe { bindings::msleep(millis) }
+}
+
+/// Has a debug kernel complain if the caller may not sleep.
+pub(crate) fn might_sleep() {
+    // SAFETY: There are no preconditions.
+    unsafe { minilnet_might_sleep() }
 }

@@ -3,55 +3,25 @@
 //! The initiator's side of the `put`, `get` and `ping` commands.
 
 use kernel::{
-    prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        new_mutex,
-        Arc,
-        Mutex, //
-    },
+    sync::{new_mutex, Arc, Mutex},
 };
 
 use crate::{
     buffer::Buffer,
-    failure::{
-        failure,
-        Failure,
-        EBADMSG,
-        EMSGSIZE,
-        ENODATA,
-        EPROTO, //
+    compat::{
+        atomic::{Atomic, Relaxed},
+        prelude::*,
     },
-    header::{
-        Body,
-        Envelope,
-        Header,
-        Kind,
-        Verdict, //
-    },
+    failure::{failure, Failure, EBADMSG, EMSGSIZE, ENODATA, EPROTO, ETIMEDOUT},
+    header::{Body, Envelope, Header, Kind, Verdict},
     layout::Layout,
-    msg::{
-        Issued,
-        Msg,
-        MsgId,
-        Outcome,
-        Role, //
-    },
-    ni::{
-        Ni,
-        NiUse, //
-    },
+    msg::{Issued, Msg, MsgId, Outcome, Role},
+    ni::{Ni, NiUse},
     nid::Nid,
     pattern::nth_seed,
     stats::STATS,
-    sync::{
-        killed,
-        Event, //
-    },
+    sync::{killed, Event},
 };
 
 /// What a command was asked to do.
@@ -147,7 +117,7 @@ impl Command {
             if started < count && started - ended < self.spec.concurrency {
                 self.start(ni, started)?;
                 started += 1;
-            } else if self.changed.wait(timeout) == Err(ETIMEDOUT) {
+            } else if self.changed.wait(timeout) == Err(ETIMEDOUT.into()) {
                 return Err(failure!(
                     ETIMEDOUT,
                     "no progress for {} s after {} of {}",

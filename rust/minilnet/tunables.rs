@@ -2,16 +2,9 @@
 
 //! An NI's tunables by name.
 
-use kernel::{
-    fmt,
-    prelude::*, //
-};
+use core::fmt;
 
-use crate::{
-    args::Args,
-    bindings::lnh_tunables,
-    failure::Failure, //
-};
+use crate::{args::Args, bindings::lnh_tunables, compat::prelude::*, failure::Failure};
 
 /// The most connections to a peer that LNet lets an administrator ask for.
 pub(crate) const MAX_CONNS_PER_PEER: u32 = 127;

@@ -3,8 +3,8 @@
 //! Message buffers, which stay mapped for as long as they exist.
 
 use super::{Direction, Domain};
-use crate::support::{bindings, memory::gfp};
-use kernel::{prelude::*, sync::Arc};
+use crate::support::{bindings, memory::gfp, prelude::*};
+use kernel::sync::Arc;
 
 /// A buffer that the CPU and a device take turns with. Its queue knows whose turn it is.
 ///

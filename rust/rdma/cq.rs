@@ -3,16 +3,17 @@
 //! Completion queues that wake a task, which polls them in batches.
 
 use super::Domain;
-use crate::support::{bindings, fault::Point, memory::gfp, ring::filled, task::Task};
-use core::ptr::NonNull;
-use kernel::{
-    error::from_err_ptr,
+use crate::support::{
+    atomic::{Atomic, Relaxed},
+    bindings,
+    fault::Point,
+    memory::gfp,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    ring::filled,
+    task::Task,
 };
+use core::ptr::NonNull;
+use kernel::{error::from_err_ptr, sync::Arc};
 
 const BATCH: usize = 16;
 

@@ -3,9 +3,11 @@
 //! Devices and protection domains.
 
 use super::{Capabilities, Transport};
-use crate::support::{bindings, fault::Point, log::Name, memory::gfp, pages::DmaDevice};
+use crate::support::{
+    bindings, fault::Point, log::Name, memory::gfp, pages::DmaDevice, prelude::*,
+};
 use core::{fmt, ptr::NonNull};
-use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+use kernel::{error::from_err_ptr, sync::Arc};
 
 /// One port of an RDMA device. The device cannot finish unregistering while this exists.
 ///

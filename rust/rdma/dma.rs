@@ -3,11 +3,8 @@
 //! The DMA calls. A test build can put its checking layer in their place.
 
 use super::Domain;
-use crate::support::{bindings, fault::Point};
-use kernel::{
-    bindings::{dma_data_direction, scatterlist},
-    prelude::*,
-};
+use crate::support::{bindings, fault::Point, prelude::*};
+use kernel::bindings::{dma_data_direction, scatterlist};
 
 /// Which way data moves.
 #[derive(Clone, Copy, PartialEq, Eq)]

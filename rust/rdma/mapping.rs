@@ -8,12 +8,12 @@ use crate::support::{
     errno::{EMSGSIZE, EOPNOTSUPP},
     memory::raw_gfp,
     pages::{DmaDevice, Foreign, Pages},
+    prelude::*,
 };
 use core::ptr::NonNull;
 use kernel::{
     bindings::{scatterlist, sg_table},
     error::to_result,
-    prelude::*,
     sync::Arc,
 };
 
@@ -180,8 +180,8 @@ impl Walk {
                 self.segment = kernel::bindings::sg_next(segment);
             }
             Some((
-                kernel::bindings::sg_dma_address(segment),
-                kernel::bindings::sg_dma_len(segment),
+                bindings::helper_sg_dma_address(segment),
+                bindings::helper_sg_dma_len(segment),
             ))
         }
     }

@@ -31,7 +31,7 @@ pub(crate) use qp::{
 pub(crate) use region::{Region, RegionConfig};
 pub(crate) use watch::PortWatch;
 
-use kernel::prelude::*;
+use crate::support::prelude::*;
 
 /// Turns one of the RDMA core's names for a code into a string.
 ///
@@ -40,5 +40,7 @@ use kernel::prelude::*;
 /// `name` must be a C string that lives as long as the RDMA core.
 unsafe fn core_name(name: *const c_char) -> &'static str {
     // SAFETY: The caller vouches for the string, and this module pins the core.
-    unsafe { CStr::from_char_ptr(name) }.to_str().unwrap_or("?")
+    unsafe { CStr::from_ptr(name.cast()) }
+        .to_str()
+        .unwrap_or("?")
 }

@@ -3,11 +3,10 @@
 //! Memory regions for fast registration.
 
 use super::{Direction, Domain, Mapping};
-use crate::support::{bindings, fault::Point, memory::gfp};
+use crate::support::{bindings, fault::Point, memory::gfp, prelude::*};
 use core::ptr::NonNull;
 use kernel::{
     error::{from_err_ptr, to_result},
-    prelude::*,
     sync::Arc,
 };
 

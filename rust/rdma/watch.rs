@@ -3,16 +3,14 @@
 //! A device's asynchronous events.
 
 use super::Domain;
-use crate::support::{bell::Bell, bindings, memory::gfp};
-use kernel::{
-    container_of,
+use crate::support::{
+    atomic::{Atomic, Relaxed},
+    bell::Bell,
+    bindings,
+    memory::gfp,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-    types::Opaque,
 };
+use kernel::{container_of, sync::Arc, types::Opaque};
 
 struct Subscription {
     handler: Opaque<bindings::ib_event_handler>,
@@ -66,7 +64,11 @@ impl PortWatch {
         // SAFETY: The handler is in a subscription, whose unregistering waits for this call. The
         // event is valid during it.
         let (this, event) = unsafe {
-            let this = container_of!(Opaque::cast_from(handler), Subscription, handler);
+            let this = container_of!(
+                handler.cast::<Opaque<bindings::ib_event_handler>>(),
+                Subscription,
+                handler
+            );
             (&*this, &*event)
         };
         match event.event {

@@ -2,14 +2,13 @@
 
 //! Waking a task so that it can tell the reason from its timer.
 
-use super::{memory::gfp, task::Task};
-use kernel::{
+use super::{
+    atomic::{Acquire, Atomic, Release},
+    memory::gfp,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Release},
-        Arc,
-    },
+    task::Task,
 };
+use kernel::sync::Arc;
 
 /// It may be rung in any context.
 pub(crate) struct Bell {

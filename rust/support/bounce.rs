@@ -5,12 +5,12 @@
 use super::{
     memory::gfp,
     pages::{Foreign, Pages, Vector},
+    prelude::*,
     ring::filled,
 };
 use kernel::{
     bindings::{self, bio_vec},
     page::{Page, PAGE_SIZE},
-    prelude::*,
 };
 
 /// Bounce pages.

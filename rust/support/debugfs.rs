@@ -4,9 +4,9 @@
 //!
 //! Those of the `kernel` crate do not pin their module, so one that is open at unload is a crash.
 
-use super::{bindings, memory::gfp};
+use super::{bindings, compat::seq_print, memory::gfp, prelude::*};
 use core::fmt;
-use kernel::{prelude::*, seq_file::SeqFile, seq_print, sync::Arc};
+use kernel::sync::Arc;
 
 /// Prints a file's contents. It may sleep.
 pub(crate) type Show<T> = fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result;
@@ -34,8 +34,7 @@ impl<T> File<T> {
         out: *mut kernel::bindings::seq_file,
     ) {
         // SAFETY: `raw` starts a `File`, and `out` is this reader's alone.
-        let (file, out) = unsafe { (&*file.cast::<Self>(), SeqFile::from_raw(out)) };
-        seq_print!(out, "{}", format_args!("{file}"));
+        unsafe { seq_print(out, format_args!("{}", &*file.cast::<Self>())) };
     }
 }
 
@@ -66,12 +65,12 @@ impl<T: Send + Sync + 'static> Directory<T> {
             files.push(File { raw, data, show }, gfp()?)?;
         }
         // SAFETY: The name is a C string.
-        let dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_char_ptr()) };
+        let dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_ptr().cast()) };
         for ((name, _), file) in listing.iter().zip(&files) {
             let file = core::ptr::from_ref(file).cast();
             // SAFETY: debugfs takes its own errors as parents. The file stays where it is until
             // the directory has been removed.
-            unsafe { bindings::helper_debugfs_create_file(name.as_char_ptr(), dentry, file) };
+            unsafe { bindings::helper_debugfs_create_file(name.as_ptr().cast(), dentry, file) };
         }
         // INVARIANT: As above.
         Ok(Self {

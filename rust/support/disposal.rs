@@ -2,9 +2,8 @@
 
 //! Dropping a value on a workqueue.
 
-use super::memory::gfp;
 use super::task::{Actor, Flow, Spawner, Starter};
-use kernel::prelude::*;
+use super::{memory::gfp, prelude::*};
 
 struct Bin<T>(Option<T>);
 

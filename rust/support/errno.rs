@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Error codes that the `kernel` crate does not name.
+//! Error codes that the `kernel` crate does not name, or not in every release.
 
-use kernel::{bindings, prelude::*};
+use super::prelude::*;
+use kernel::bindings;
 
 /// An error code, as a positive number.
 #[derive(Clone, Copy)]
@@ -16,7 +17,9 @@ pub(crate) const EHOSTUNREACH: Code = Code(bindings::EHOSTUNREACH);
 pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);
 pub(crate) const ENETDOWN: Code = Code(bindings::ENETDOWN);
 pub(crate) const EOPNOTSUPP: Code = Code(bindings::EOPNOTSUPP);
+pub(crate) const EOVERFLOW: Code = Code(bindings::EOVERFLOW);
 pub(crate) const ESHUTDOWN: Code = Code(bindings::ESHUTDOWN);
+pub(crate) const ETIMEDOUT: Code = Code(bindings::ETIMEDOUT);
 
 impl Code {
     /// The negative errno.

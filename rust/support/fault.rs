@@ -3,8 +3,7 @@
 //! Fault points, where a test can make something go wrong. In a normal build none ever strikes,
 //! and no code is left of them.
 
-use super::clock;
-use kernel::prelude::*;
+use super::{clock, prelude::*};
 
 macro_rules! points {
     ($($(#[$doc:meta])+ $point:ident = $name:literal,)+) => {
@@ -140,7 +139,7 @@ impl Controls {
         unsafe {
             super::bindings::ko2iblnd_faults_init();
             for (name, number) in NAMES.iter().zip(0..) {
-                super::bindings::ko2iblnd_fault_add(number, name.as_char_ptr());
+                super::bindings::ko2iblnd_fault_add(number, name.as_ptr().cast());
             }
         }
         Self(())

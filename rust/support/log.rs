@@ -2,12 +2,12 @@
 
 //! Log lines, and a limit on their rate.
 
-use super::clock;
-use core::fmt;
-use kernel::{
+use super::{
+    atomic::{Atomic, Relaxed},
+    clock,
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
 };
+use core::fmt;
 
 /// Prints one line with a `pr_*` macro. Unlike those, it takes anything that `core` can display.
 macro_rules! log {

@@ -2,11 +2,8 @@
 
 //! The one source of allocation flags, so that a test can fail every allocation.
 
-use super::fault::Point;
-use kernel::{
-    alloc::{AllocError, Flags},
-    prelude::*,
-};
+use super::{fault::Point, prelude::*};
+use kernel::alloc::{AllocError, Flags};
 
 /// The flags for one allocation, which may sleep. Only a fault point makes this fail.
 #[cfg_attr(test_hooks, track_caller)]

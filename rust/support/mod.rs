@@ -6,6 +6,7 @@ pub(crate) mod bell;
 pub(crate) mod bindings;
 pub(crate) mod bounce;
 pub(crate) mod clock;
+pub(crate) mod compat;
 pub(crate) mod debugfs;
 pub(crate) mod disposal;
 pub(crate) mod errno;
@@ -22,3 +23,5 @@ pub(crate) mod ring;
 pub(crate) mod task;
 pub(crate) mod tether;
 pub(crate) mod trace;
+
+pub(crate) use compat::{atomic, prelude};

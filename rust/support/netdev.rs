@@ -2,9 +2,9 @@
 
 //! The state of network interfaces.
 
-use super::{bell::Bell, bindings, log::Name, memory::gfp, namespace::Namespace};
+use super::{bell::Bell, bindings, log::Name, memory::gfp, namespace::Namespace, prelude::*};
 use core::net::Ipv4Addr;
-use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
+use kernel::{error::to_result, sync::Arc, types::Opaque};
 
 /// The name of a network interface, or the label of one of its addresses.
 pub(crate) type InterfaceName = Name<{ kernel::bindings::IFNAMSIZ as usize }>;

@@ -2,12 +2,15 @@
 
 //! Buffers that are vectors of page fragments.
 
-use super::{bindings::device, errno::EOPNOTSUPP};
+use super::{
+    bindings::{self, device},
+    errno::EOPNOTSUPP,
+    prelude::*,
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings::{bio_vec, dma_data_direction, page, scatterlist},
-    page::BorrowedPage,
-    prelude::*,
+    page::PAGE_SIZE,
 };
 
 /// A run of bytes within one page.
@@ -16,6 +19,15 @@ pub(crate) struct Fragment {
     pub(crate) page: NonNull<page>,
     pub(crate) offset: u32,
     pub(crate) len: u32,
+}
+
+impl Fragment {
+    /// Its page and offset, if `len` bytes from there stay within the page.
+    fn start_of(self, len: usize) -> Result<(*mut page, usize)> {
+        let offset = self.offset as usize;
+        let fits = offset.saturating_add(len) <= PAGE_SIZE;
+        fits.then_some((self.page.as_ptr(), offset)).ok_or(EINVAL)
+    }
 }
 
 /// A range of bytes in a vector of fragments.
@@ -124,12 +136,12 @@ pub(crate) unsafe trait Pages {
     fn read(&self, mut to: &mut [u8]) -> Result {
         for fragment in self.copyable()?.prefix(to.len().try_into()?).fragments() {
             let (part, rest) = to.split_at_mut(to.len().min(fragment.len as usize));
+            let (page, offset) = fragment.start_of(part.len())?;
             // SAFETY: By the trait's contract the page is valid, and is shared only as raw memory,
             // as with a device. `part` is valid for its length.
             unsafe {
-                let page = BorrowedPage::from_raw(fragment.page);
-                page.read_raw(part.as_mut_ptr(), fragment.offset as usize, part.len())?;
-            }
+                bindings::helper_memcpy_from_page(part.as_mut_ptr(), page, offset, part.len())
+            };
             to = rest;
         }
         to.is_empty().then_some(()).ok_or(EFAULT)
@@ -148,12 +160,10 @@ pub(crate) unsafe trait Pages {
         };
         for fragment in range.prefix(from.len().try_into()?).fragments() {
             let (part, rest) = from.split_at(from.len().min(fragment.len as usize));
+            let (page, offset) = fragment.start_of(part.len())?;
             // SAFETY: By the trait's contract the page is valid and writable, and is shared only as
             // raw memory. `part` is valid for its length.
-            unsafe {
-                let page = BorrowedPage::from_raw(fragment.page);
-                page.write_raw(part.as_ptr(), fragment.offset as usize, part.len())?;
-            }
+            unsafe { bindings::helper_memcpy_to_page(page, offset, part.as_ptr(), part.len()) };
             from = rest;
         }
         from.is_empty().then_some(()).ok_or(EFAULT)

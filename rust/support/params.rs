@@ -2,8 +2,7 @@
 
 //! The module parameters, which `rust/helpers/params.c` declares.
 
-use super::bindings::ko2iblnd_params;
-use kernel::prelude::*;
+use super::{bindings::ko2iblnd_params, prelude::*};
 
 macro_rules! readers {
     ($($(#[$attribute:meta])* $name:ident: $type:ty,)+) => {$(
@@ -66,7 +65,7 @@ macro_rules! string_readers {
         pub(crate) fn $name() -> &'static CStr {
             // SAFETY: The parameter is read-only, so it is a C string that is set before the module
             // starts and freed after it has ended.
-            unsafe { CStr::from_char_ptr(ko2iblnd_params.$name) }
+            unsafe { CStr::from_ptr(ko2iblnd_params.$name.cast()) }
         }
     )+};
 }

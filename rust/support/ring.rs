@@ -2,8 +2,7 @@
 
 //! Collections of a fixed size, which never allocate after they are made.
 
-use super::memory::gfp;
-use kernel::prelude::*;
+use super::{memory::gfp, prelude::*};
 
 /// Makes a vector of `len` elements.
 #[cfg_attr(test_hooks, track_caller)]

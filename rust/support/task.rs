@@ -6,20 +6,18 @@
 //! work at unload.
 
 use super::{
+    atomic::{Acquire, Atomic, Release},
     bindings, clock,
     memory::gfp,
     noio,
+    prelude::*,
     tether::{self, Anchor, Tether},
 };
 use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{
     bindings::{timer_list, work_struct, workqueue_struct},
     container_of,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Release},
-        Arc, ArcBorrow,
-    },
+    sync::{Arc, ArcBorrow},
     types::Opaque,
 };
 
@@ -218,8 +216,13 @@ impl Inner {
     unsafe extern "C" fn timer_function(timer: *mut timer_list) {
         // SAFETY: The timer is in an `Inner`, which by the invariants is in an `Arc` that
         // `running` keeps alive until this function has returned.
-        let this =
-            unsafe { ArcBorrow::from_raw(container_of!(Opaque::cast_from(timer), Self, timer)) };
+        let this = unsafe {
+            ArcBorrow::from_raw(container_of!(
+                timer.cast::<Opaque<timer_list>>(),
+                Self,
+                timer
+            ))
+        };
         this.wake();
     }
 
@@ -229,7 +232,13 @@ impl Inner {
     unsafe extern "C" fn work_function(work: *mut work_struct) {
         // SAFETY: The work item is in an `Inner`, and passes on the reference that it was queued
         // with.
-        let this = unsafe { Arc::from_raw(container_of!(Opaque::cast_from(work), Self, work)) };
+        let this = unsafe {
+            Arc::from_raw(container_of!(
+                work.cast::<Opaque<work_struct>>(),
+                Self,
+                work
+            ))
+        };
         if !this.started.load(Acquire) {
             return;
         }
@@ -274,7 +283,10 @@ pub(crate) struct Starter(Arc<Inner>);
 
 impl Starter {
     /// Runs `actor` now, and from then on until it is [`Flow::Done`].
-    pub(crate) fn start(self, actor: KBox<dyn Actor>) {
+    pub(crate) fn start(self, actor: KBox<impl Actor + 'static>) {
+        let actor = KBox::into_raw(actor);
+        // SAFETY: The pointer is that of a box. Linux 6.12 does not coerce the box itself.
+        let actor = unsafe { KBox::<dyn Actor>::from_raw(actor) };
         let running = Running {
             actor,
             _task: self.0.clone(),

@@ -2,11 +2,8 @@
 
 //! Waiting until nobody uses something any more.
 
-use super::memory::gfp;
-use kernel::{
-    prelude::*,
-    sync::{Arc, Completion},
-};
+use super::{compat::Completion, memory::gfp, prelude::*};
+use kernel::sync::Arc;
 
 struct Signal(Arc<Completion>);
 

@@ -27,10 +27,10 @@ use crate::{
         wire::{self, Body, Envelope, LnetHeader, Message, Window},
     },
     rdma::{Direction, Fate, Mapping, QueuePair, RemoteRange},
-    support::{bounce::Staged, errno::EOPNOTSUPP, pages::Pages, ring::filled},
+    support::{bounce::Staged, errno::EOPNOTSUPP, pages::Pages, prelude::*, ring::filled},
 };
 use core::task::Poll;
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// A request is tagged with its transfer, if it has one.
 pub(super) type Qp = QueuePair<Staged<Msg>, Option<Id>>;

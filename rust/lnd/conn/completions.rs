@@ -14,9 +14,9 @@ use crate::{
         Millis,
     },
     rdma::Completion,
-    support::{clock, errno::ESHUTDOWN, fault::Point},
+    support::{clock, errno::ESHUTDOWN, fault::Point, prelude::*},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// What must be done without the connection's lock.
 #[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]

@@ -7,15 +7,16 @@
 use crate::{
     proto::{cause::Cause, handshake::Refusal, outage::Outage, phase::Event, wire::Reject},
     rdma::cm::{self, Handler, Rejection},
-    support::{memory::gfp, ring::Ring, task::Task},
-};
-use kernel::{
-    prelude::*,
-    sync::{
+    support::{
         atomic::{Atomic, Relaxed},
-        new_spinlock, Arc, SpinLock,
+        errno::EOVERFLOW,
+        memory::gfp,
+        prelude::*,
+        ring::Ring,
+        task::Task,
     },
 };
+use kernel::sync::{new_spinlock, Arc, SpinLock};
 
 /// More than an id has in its life.
 const EVENTS: usize = 8;
@@ -153,7 +154,7 @@ impl Handler for Inbox {
         if self.mail.lock().events.push(event).is_err() {
             self.abort(super::failed(
                 "keep up with its connection manager",
-                EOVERFLOW,
+                EOVERFLOW.into(),
             ));
         }
         self.task.wake();

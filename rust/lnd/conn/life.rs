@@ -26,10 +26,11 @@ use crate::{
         clock,
         disposal::Disposal,
         memory::gfp,
+        prelude::*,
         task::{Actor, Flow, Starter},
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// Batches of completions before the other connections on the CPU get a turn.
 const BUDGET: u32 = 4;

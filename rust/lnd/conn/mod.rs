@@ -28,22 +28,18 @@ use crate::{
     },
     rdma::{DeviceName, Messages},
     support::{
+        atomic::{Atomic, Relaxed},
         clock,
         memory::gfp,
         pages::Pages,
+        prelude::*,
         task::{Cpu, Starter},
         trace,
     },
 };
 use channel::{Attached, Channel};
 use inbox::Inbox;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
-};
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 type Link = link::Link<KVec<Transfer>>;
 

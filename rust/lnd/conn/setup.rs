@@ -21,18 +21,16 @@ use crate::{
     },
     rdma::{cm, NotMade, QpConfig, Transport},
     support::{
+        atomic::{Atomic, Relaxed},
         clock,
-        errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH},
+        errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ETIMEDOUT},
         memory::gfp,
+        prelude::*,
         ring::filled,
         task::Cpu,
     },
 };
 use core::{net::SocketAddrV4, ops::Range};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
 
 /// The privileged ports to connect from. Those below are well known.
 const PORTS: Range<u32> = 512..1024;

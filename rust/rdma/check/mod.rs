@@ -8,10 +8,12 @@ mod shadow;
 pub(crate) use shadow::Checker;
 
 use super::Capabilities;
-use crate::support::{bindings, log::log, params};
-use kernel::{
+use crate::support::{
+    atomic::{Atomic, Relaxed},
+    bindings,
+    log::log,
+    params,
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
 };
 use profile::{Profile, Queues, Refusal};
 

@@ -8,12 +8,11 @@
 //! not match its mapping, and a write beside one, raise a kernel warning.
 
 use super::super::Direction;
-use crate::support::{bindings, log::log, params};
+use crate::support::{bindings, log::log, params, prelude::*};
 use core::fmt;
 use kernel::{
     bindings::{scatterlist, sg_next, sg_pcopy_from_buffer, sg_pcopy_to_buffer},
     page::PAGE_SIZE,
-    prelude::*,
     rbtree::RBTree,
     sync::{new_mutex, Mutex},
 };
@@ -127,7 +126,7 @@ impl Shadow {
 fn expect(holds: bool, breach: &str) {
     if !holds {
         log!(pr_err, "DMA check: {breach}");
-        kernel::warn_on!(true);
+        crate::support::compat::warn_on!(true);
     }
 }
 
@@ -422,7 +421,7 @@ impl fmt::Display for Checker {
 impl PinnedDrop for Checker {
     fn drop(self: Pin<&mut Self>) {
         expect(
-            self.ledger.lock().shadows.is_empty(),
+            self.ledger.lock().shadows.iter().next().is_none(),
             "a mapping was never unmapped",
         );
     }

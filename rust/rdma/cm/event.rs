@@ -3,9 +3,8 @@
 //! The events of a connection's CM id.
 
 use super::super::core_name;
-use crate::support::{bindings, errno::ECONNREFUSED, fault::Point};
+use crate::support::{bindings, errno::ECONNREFUSED, fault::Point, prelude::*};
 use core::marker::PhantomData;
-use kernel::prelude::*;
 
 /// Takes the events of an [`Id`](super::Id).
 pub(crate) trait Handler: Send + Sync + 'static {

@@ -3,8 +3,7 @@
 //! Events that the connection manager did not send. Only a build with test hooks has this.
 
 use super::Id;
-use crate::support::{bindings, clock};
-use kernel::prelude::*;
+use crate::support::{bindings, clock, errno::ETIMEDOUT};
 
 /// Long enough for the connection's task to act.
 const PAUSE: u32 = 20;

@@ -7,12 +7,14 @@ use super::{
     event::{self, Handler, Route},
     Id,
 };
-use crate::support::{bindings, errno::ECONNREFUSED, fault::Point, namespace::Namespace, noio};
+use crate::support::{
+    bindings, errno::ECONNREFUSED, fault::Point, namespace::Namespace, noio, prelude::*,
+};
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
     ptr::NonNull,
 };
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{error::to_result, sync::Arc};
 
 /// Requests that iWARP may queue for the handler.
 const BACKLOG: c_int = 1024;

@@ -11,14 +11,13 @@ pub(crate) use event::{Event, Handler, Rejection};
 pub(crate) use listener::{Acceptor, Listener, Request};
 
 use super::Device;
-use crate::support::{bindings, fault::Point, memory::gfp, namespace::Namespace};
+use crate::support::{bindings, fault::Point, memory::gfp, namespace::Namespace, prelude::*};
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
     ptr::NonNull,
 };
 use kernel::{
     error::{from_err_ptr, to_result},
-    prelude::*,
     sync::Arc,
 };
 

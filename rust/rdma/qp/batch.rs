@@ -6,9 +6,10 @@ use crate::support::{
     bindings::{self, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge},
     fault::Point,
     memory::gfp,
+    prelude::*,
 };
 use core::ptr::NonNull;
-use kernel::{error::to_result, prelude::*};
+use kernel::error::to_result;
 
 const REQUESTS: usize = 16;
 

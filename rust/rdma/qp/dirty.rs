@@ -7,8 +7,7 @@ use super::{
     batch::Request,
     QueuePair,
 };
-use crate::support::{memory::gfp, ring::Ring};
-use kernel::prelude::*;
+use crate::support::{memory::gfp, prelude::*, ring::Ring};
 
 /// Permission to leave a peer's key valid after the pages behind it have been given back.
 #[derive(Clone, Copy)]

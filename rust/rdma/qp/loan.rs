@@ -7,8 +7,8 @@ use super::{
     batch::Request,
     QueuePair, StaleKeys,
 };
-use crate::support::{bindings, fault::Point, ring::filled};
-use kernel::{prelude::*, sync::Arc};
+use crate::support::{bindings, fault::Point, prelude::*, ring::filled};
+use kernel::sync::Arc;
 
 /// Memory that the other end of a connection may write.
 #[derive(Clone, Copy)]

@@ -20,10 +20,10 @@ use super::{
     cq::CompletionQueue,
     Domain, Transport,
 };
-use crate::support::{bindings, fault::Point, task::Task};
+use crate::support::{bindings, fault::Point, prelude::*, task::Task};
 use core::ptr::NonNull;
 use dirty::Dirty;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{error::to_result, sync::Arc};
 use loan::Loans;
 use receive::Receives;
 use send::Sends;

@@ -10,10 +10,11 @@ use crate::support::{
     bindings,
     fault::Point,
     memory::gfp,
+    prelude::*,
     ring::{filled, Ring},
 };
 use core::ptr::NonNull;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{error::to_result, sync::Arc};
 
 /// Receives posted in one call.
 const CHAIN: usize = 8;

@@ -9,10 +9,11 @@ use super::{
 };
 use crate::support::{
     bindings,
+    prelude::*,
     ring::{filled, Ring},
 };
 use core::ptr::NonNull;
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// What a request holds until it has completed.
 struct Record<T> {
