@@ -6,8 +6,7 @@ use super::yardstick::Yardstick;
 use super::{settle, Contender, Figure, Trial};
 use crate::node::Node;
 use crate::scenarios::connect;
-use anyhow::Result;
-use std::time::Instant;
+use anyhow::{Context, Result};
 
 pub fn trials() -> [Trial; 2] {
     [
@@ -36,19 +35,42 @@ fn cost(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
     })
 }
 
-/// The fastest ping that needs a connection, less the fastest that has one.
+/// By a's clock, from the connection manager's first tracepoint until the connection is established.
 fn time(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
-    const TRIES: u32 = 7;
-
     connect(a, b, "")?;
-    let mut fastest = [f64::INFINITY; 2];
-    for _ in 0..TRIES {
+    let mut times = [0.0; 5];
+    for time in &mut times {
         part(a, b)?;
-        for least in &mut fastest {
-            let start = Instant::now();
-            a.ping(b)?;
-            *least = least.min(start.elapsed().as_secs_f64() * 1000.0);
-        }
+        let trace = a.guest.run(&format!(
+            "cd /sys/kernel/debug/tracing; : >trace; echo 1 >events/rdma_cma/enable
+            {} >/dev/null
+            echo 0 >events/rdma_cma/enable; cat trace",
+            a.ping_command(b.nid())
+        ))?;
+        *time = until_established(&trace).with_context(|| format!("no connection in {trace}"))?;
     }
-    Ok(vec![Figure::new("milliseconds", fastest[0] - fastest[1])])
+    times.sort_by(f64::total_cmp);
+    Ok(vec![Figure::new("microseconds", times[2] * 1e6)])
+}
+
+fn until_established(trace: &str) -> Option<f64> {
+    let seconds = |line: &str| {
+        let (head, _) = line.split_once(": cm_")?;
+        head.rsplit(' ').next()?.parse::<f64>().ok()
+    };
+    let last = trace.lines().find(|line| line.contains("ESTABLISHED"))?;
+    Some(seconds(last)? - trace.lines().find_map(seconds)?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_time_ends_when_the_connection_is_established() {
+        let trace = "# tracer: nop
+            kworker-9 [000] ..... 7.250000: cm_id_attach: cm.id=3
+            kworker-9 [000] ..... 7.750000: cm_event_handler: cm.id=3 ESTABLISHED (9/0)
+            kworker-9 [000] ..... 8.000000: cm_event_done: cm.id=3 ESTABLISHED";
+        assert_eq!(super::until_established(trace), Some(0.5));
+        assert_eq!(super::until_established("# tracer: nop"), None);
+    }
 }
