@@ -256,7 +256,10 @@ impl Life {
             let unconfirmed = cause == Cause::Requested && (from == Phase::Accepting || self.early);
             self.cut_off = (roce && conn.net.has_link() != Some(true))
                 || (unconfirmed && !self.pools.is_iwarp());
-            channel.qp.stop(!self.cut_off);
+            // An administrator may close thousands at once. The kernel holds back all but 128 such
+            // disconnects and forgets them with their ids, but never one that destroying sends.
+            let by_destroying = cause == Cause::Requested && !self.pools.is_iwarp();
+            channel.qp.stop(!self.cut_off && !by_destroying);
         }
         // The device's time starts only now, however long that and the upcalls took.
         self.deadline = clock::now().saturating_add(DRAIN_TIME);

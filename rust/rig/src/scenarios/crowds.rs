@@ -9,7 +9,8 @@ use crate::status::Status;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("crowd-returns", EACH_LNET, |a, b| returns(a, b, 20)),
+    // More than the disconnects that the kernel has outstanding at a time.
+    Scenario::new("crowd-returns", EACH_LNET, |a, b| returns(a, b, 200)),
     Scenario::new("crowd-of-2000", EACH_LNET, |a, b| returns(a, b, 2000)).lengthy(),
     Scenario::new("crowd-stalled-upcall", EACH_LNET, stalled_upcall).with_hooks(),
 ];
