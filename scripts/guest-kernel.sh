@@ -11,5 +11,10 @@ case ${KERNEL:-default} in
 default) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
 debug) exec "$TOP/scripts/build-kernel.sh" x86_64 debug ;;
 64k) exec "$TOP/scripts/build-kernel.sh" arm64-64k ;;
-*) die "KERNEL=$KERNEL is unknown: leave it out, or use KERNEL=debug." ;;
+debian) exec "$TOP/scripts/stock-kernel.sh" ;;
+*)
+	[ -f "$KERNEL/arch/x86/boot/bzImage" ] ||
+		die "KERNEL=$KERNEL is unknown: leave it out, or use debug, debian or a kernel's build directory."
+	realpath "$KERNEL"
+	;;
 esac

@@ -51,6 +51,12 @@ if [ "$action" = test-64k ]; then
 	kernels+=("$kernel")
 	options+=(--arm64-kernel "$kernel" --arm64-modules "$(modules_for "$kernel")" --arm64-root "$root")
 fi
+if [ -n "${C_KERNEL:-}${C_LUSTRE:-}" ]; then
+	[[ -n $lustre && -n ${C_LUSTRE:-} ]] ||
+		die "the C driver's guests need both LUSTRE and C_LUSTRE: set each to a tree that was built for its kernel."
+	kernel=$(KERNEL=${C_KERNEL:-${KERNEL:-}} scripts/guest-kernel.sh)
+	options+=(--c-kernel "$kernel" --c-lustre "$(realpath -m "$C_LUSTRE")")
+fi
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:+--minutes "$MINUTES"})
 options+=(${TIMES:+--times "$TIMES"})

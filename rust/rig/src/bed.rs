@@ -34,7 +34,7 @@ impl Bed {
 }
 
 /// Boots the guests as far as working RDMA devices, with their consoles in the directory `logs`.
-pub fn boot(specs: &[Spec; 2], logs: &Path) -> Result<Bed> {
+pub fn boot(specs: &[Spec], logs: &Path) -> Result<Bed> {
     fs::create_dir_all(logs)?;
     let wires: &[_] = match specs[0].topology {
         Topology::OneRail | Topology::Partitions => &[[0, 1]],
@@ -54,8 +54,8 @@ pub fn boot(specs: &[Spec; 2], logs: &Path) -> Result<Bed> {
             Guest::start(&specs[0], 0, a, logs)?,
             Guest::start(&specs[1], 1, b, logs)?,
         ],
-        router: (!c.is_empty())
-            .then(|| Guest::start(&specs[0], 2, c, logs))
+        router: (specs.get(2))
+            .map(|spec| Guest::start(spec, 2, c, logs))
             .transpose()?,
     };
     for guest in bed.guests() {

@@ -3,6 +3,7 @@
 //! A Lustre file system in one guest's memory, mounted on the other.
 
 use crate::guest::{host_file, run_together, Guest};
+use crate::host::Lustre;
 use crate::node::Node;
 use anyhow::{ensure, Context, Result};
 use std::path::Path;
@@ -53,8 +54,7 @@ pub struct FileSystem<'a> {
 impl<'a> FileSystem<'a> {
     /// Both nodes must have their nets up.
     pub fn mount(client: &Node<'a>, server: &Node<'a>) -> Result<Self> {
-        let tree = client.host.lustre_tree().context("this needs Lustre")?;
-        let tree = host_file(&tree.join("lustre"));
+        let tree = host_file(&Lustre::find(client.guest, &["lustre"])?);
         let this = Self {
             client: client.guest,
             server: server.guest,

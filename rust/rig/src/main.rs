@@ -11,6 +11,7 @@ mod fault;
 mod filesystem;
 mod guest;
 mod host;
+mod machines;
 mod memory;
 mod node;
 mod pairing;
@@ -25,6 +26,7 @@ mod wire;
 use anyhow::{bail, Context, Result};
 use clap::{Parser, ValueEnum};
 use guest::{Arch, Provider, Spec, Topology};
+use machines::Machines;
 use node::Setup;
 use pairing::Pairing;
 use std::collections::BTreeSet;
@@ -126,6 +128,16 @@ struct Options {
     #[arg(long)]
     verbose: bool,
 
+    /// The kernel of the guests that run the C driver
+    #[arg(long, requires = "c_lustre")]
+    c_kernel: Option<PathBuf>,
+    /// A Lustre tree that was built for it
+    #[arg(long, requires_all = ["c_kernel", "lustre"])]
+    c_lustre: Option<PathBuf>,
+    /// For demo: a root in whose lib/modules guest a finds its driver by name
+    #[arg(long)]
+    installed: Option<PathBuf>,
+
     /// The build directory of the arm64 kernel with 64 KiB pages
     #[arg(long, requires_all = ["arm64_modules", "arm64_root"])]
     arm64_kernel: Option<PathBuf>,
@@ -138,11 +150,12 @@ struct Options {
 }
 
 impl Options {
-    /// A machine for each architecture that has a kernel.
-    fn machines(&self, logs: &Path) -> Result<Vec<Spec>> {
+    fn machines(&self, logs: &Path) -> Result<Machines> {
         let mut machines = vec![Spec {
             arch: Arch::X86_64,
             kernel: self.kernel.clone().context("--kernel is required")?,
+            lustre: self.lustre.clone(),
+            installed: None,
             root: PathBuf::from("/"),
             provider: self.provider,
             topology: Topology::OneRail,
@@ -181,7 +194,16 @@ impl Options {
             spec.kvm = kvm && spec.arch.is_native();
             spec.cpus = self.cpus.unwrap_or(if spec.kvm { 2 } else { 1 });
         }
-        Ok(machines)
+        let for_c = self.c_kernel.clone().map(|kernel| Spec {
+            kernel,
+            lustre: self.c_lustre.clone(),
+            debug: false,
+            ..machines[0].clone()
+        });
+        Ok(Machines {
+            usual: machines,
+            for_c,
+        })
     }
 
     fn pairings(&self) -> Vec<Pairing> {
@@ -195,21 +217,22 @@ impl Options {
     }
 
     fn list(&self) -> Result<()> {
-        for case in suite::select(&self.only, &self.pairings(), None, true)? {
+        for case in suite::select(&self.only, &self.pairings(), &Default::default())? {
             println!("{}", case.name);
         }
         Ok(())
     }
 
     fn test(&self) -> Result<ExitCode> {
-        let cases = suite::select(
-            &self.only,
-            &self.pairings(),
-            self.lustre.as_deref(),
-            self.long,
-        )?;
+        let supplies = suite::Supplies {
+            kernel: self.kernel.as_deref(),
+            lustre: self.lustre.as_deref(),
+            two_lustres: self.c_lustre.is_some(),
+            long: self.long,
+        };
+        let cases = suite::select(&self.only, &self.pairings(), &supplies)?;
         if self.print_builds {
-            let runnable = cases.iter().filter(|case| case.reason_to_skip().is_none());
+            let runnable = cases.iter().filter(|case| case.reason_to_skip.is_none());
             print_builds(runnable.map(|case| case.setup));
             return Ok(ExitCode::SUCCESS);
         }
@@ -244,7 +267,7 @@ impl Options {
             return Ok(());
         }
         let logs = self.output.join("logs").join("bench");
-        plan.run(&self.machines(&logs)?[0], self.times.get(), &logs)
+        plan.run(&self.machines(&logs)?.usual[0], self.times.get(), &logs)
             .with_context(|| format!("console logs: {}", logs.display()))
     }
 
@@ -264,14 +287,14 @@ impl Options {
             pairing: pairing.on(self.provider),
             hooks: false,
             router: None,
-            lustre: self.lustre.as_deref(),
         };
         if self.print_builds {
             print_builds([setup].into_iter());
             return Ok(());
         }
         let logs = self.output.join("logs").join(title);
-        let run = |specs| {
+        let run = |mut specs: Vec<Spec>| {
+            specs[0].installed = self.installed.clone();
             let guests = bed::boot(&specs, &logs)?;
             match self.action {
                 // The user may leave the guests in any state.
@@ -279,14 +302,12 @@ impl Options {
                 _ => setup.run(&guests, title, body),
             }
         };
-        run(setup
-            .pairing
-            .specs(&self.machines(&logs)?, Topology::OneRail)?)
-        .with_context(|| format!("{title} (console logs: {})", logs.display()))
+        run(self.machines(&logs)?.specs(setup, Topology::OneRail)?)
+            .with_context(|| format!("{title} (console logs: {})", logs.display()))
     }
 }
 
-fn print_builds<'a>(setups: impl Iterator<Item = Setup<'a>>) {
+fn print_builds(setups: impl Iterator<Item = Setup>) {
     let builds: BTreeSet<_> = setups
         .filter_map(|setup| setup.pairing.build(setup.hooks))
         .collect();

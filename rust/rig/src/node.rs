@@ -3,7 +3,7 @@
 //! A guest with an LNet and a driver: what a scenario is written against.
 
 use crate::bed::Bed;
-use crate::guest::{run_together, Guest};
+use crate::guest::{host_file, quote, run_together, Guest};
 use crate::host::{Flow, Host, Lustre, Minilnet, Nid, Op, Transfer, MIB};
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::{ensure, Context, Result};
@@ -31,16 +31,15 @@ pub struct Node<'a> {
 
 /// What to load on a pair of guests.
 #[derive(Clone, Copy)]
-pub struct Setup<'a> {
+pub struct Setup {
     pub pairing: Pairing,
     /// Use the Rust driver's build with test hooks.
     pub hooks: bool,
     /// The driver of guest c, if there is one.
     pub router: Option<Driver>,
-    pub lustre: Option<&'a Path>,
 }
 
-impl Setup<'_> {
+impl Setup {
     /// Loads LNet, runs `body`, and checks that everything then comes down cleanly.
     ///
     /// After an error the guests are in no known state.
@@ -77,10 +76,9 @@ impl Setup<'_> {
         body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
     ) -> Result<T> {
         let build = self.pairing.build(self.hooks).unwrap_or_default();
-        let tree = || self.lustre.context("this needs Lustre: set LUSTRE");
         let host: Box<dyn Host> = match self.pairing.lnet {
             Lnet::Mini => Box::new(Minilnet::new(&bed.ends, build)),
-            Lnet::Real => Box::new(Lustre::new(&bed.ends, tree()?)),
+            Lnet::Real => Box::new(Lustre::new(&bed.ends)),
         };
 
         let mut nodes = Vec::new();
@@ -88,7 +86,7 @@ impl Setup<'_> {
         for (guest, driver) in bed.guests().zip(drivers) {
             let module = match driver {
                 Driver::Rust => guest.spec.modules.join(build).join("ko2iblnd.ko"),
-                Driver::C => Lustre::c_driver(tree()?),
+                Driver::C => Lustre::c_driver(guest)?,
             };
             guest.begin_log(title)?;
             host.load(guest)?;
@@ -131,7 +129,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn has_minilnet(&self) -> bool {
-        self.host.lustre_tree().is_none()
+        self.host.is_minilnet()
     }
 
     pub fn router(&self) -> Result<&'a Node<'a>> {
@@ -152,8 +150,29 @@ impl<'a> Node<'a> {
 
     pub fn load_driver(&self, parameters: &str) -> Result<()> {
         let parameters = format!("{} {parameters}", self.preset.borrow());
-        self.guest.insmod(&self.module, &parameters)?;
+        match &self.guest.spec.installed {
+            Some(root) => self.load_by_name(root, &parameters)?,
+            None => self.guest.insmod(&self.module, &parameters)?,
+        }
         self.loaded.set(true);
+        Ok(())
+    }
+
+    /// Lustre's LNet asks for the driver itself, at the first `net add`.
+    fn load_by_name(&self, root: &Path, parameters: &str) -> Result<()> {
+        let script = format!(
+            "#!/bin/sh\nexec /sbin/modprobe -C /run/options -d {} \"$@\"",
+            host_file(root)
+        );
+        self.guest.run(&format!(
+            "echo options ko2iblnd {parameters} >/run/options
+            echo {} >/run/modprobe; chmod +x /run/modprobe
+            echo /run/modprobe >/proc/sys/kernel/modprobe",
+            quote(&script)
+        ))?;
+        if self.has_minilnet() {
+            self.guest.run("/run/modprobe ko2iblnd")?;
+        }
         Ok(())
     }
 

@@ -2,8 +2,7 @@
 
 //! Which LNet, drivers, RDMA provider and architectures the two guests run.
 
-use crate::guest::{Arch, Provider, Spec, Topology};
-use anyhow::{Context, Result};
+use crate::guest::{Arch, Provider};
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,25 +70,6 @@ impl Pairing {
 
     pub fn mixes_pages(self) -> bool {
         self.arches[0].page_kib() != self.arches[1].page_kib()
-    }
-
-    /// Its guests, given a machine of each architecture.
-    pub fn specs(self, machines: &[Spec], topology: Topology) -> Result<[Spec; 2]> {
-        let spec = |arch| {
-            let machine = machines.iter().find(|machine| machine.arch == arch);
-            let machine = machine.with_context(|| format!("no kernel was given for {self}"))?;
-            anyhow::Ok(Spec {
-                provider: self.provider,
-                topology,
-                ..machine.clone()
-            })
-        };
-        let [mut a, mut b] = [spec(self.arches[0])?, spec(self.arches[1])?];
-        if topology == Topology::Partitions {
-            a.cpus = 4;
-            b.topology = Topology::OneRail;
-        }
-        Ok([a, b])
     }
 
     /// The build of this project's modules that it loads, as `scripts/rig.sh` names them.

@@ -77,7 +77,11 @@ impl<'n> Peer<'n> {
     }
 
     fn arguments(&self, action: &str) -> String {
-        let lnet = self.a.host.lustre_tree().map_or("mini", |_| "real");
+        let lnet = if self.a.has_minilnet() {
+            "mini"
+        } else {
+            "real"
+        };
         format!(
             "--driver {} --first {FIRST_ADDRESS} --lnet {lnet} --limit {} --until {RELEASE} {action}",
             self.a.guest.address,
@@ -162,7 +166,7 @@ impl<'n> Bystander<'n> {
         const SIZE: u32 = 8192;
 
         let Self { a, b, .. } = self;
-        if b.host.lustre_tree().is_some() {
+        if !b.has_minilnet() {
             let transfers = [Op::Put, Op::Get].map(|op| Transfer::new(op, SIZE).repeat(1, 4));
             return (b.host).transfer(&transfers.each_ref().map(|it| b.flow(a, it)));
         }

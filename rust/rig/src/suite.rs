@@ -5,9 +5,10 @@
 use crate::bed::{self, Bed};
 use crate::filesystem;
 use crate::guest::{self, Spec};
+use crate::machines::Machines;
 use crate::node::Setup;
-use crate::pairing::{Lnet, Pairing};
-use crate::scenarios::{self, Scenario};
+use crate::pairing::{Driver, Lnet, Pairing};
+use crate::scenarios::{self, Need, Scenario};
 use anyhow::{ensure, Context, Result};
 use std::fmt::Write;
 use std::fs;
@@ -17,35 +18,52 @@ use std::thread;
 use std::time::Instant;
 
 /// A scenario in one pairing.
-pub struct Case<'a> {
+pub struct Case {
     pub name: String,
-    pub setup: Setup<'a>,
+    pub setup: Setup,
     scenario: &'static Scenario,
-    /// The lengthy scenarios are wanted.
-    long: bool,
+    pub reason_to_skip: Option<&'static str>,
 }
 
-impl Case<'_> {
-    pub fn reason_to_skip(&self) -> Option<&'static str> {
-        if self.scenario.lengthy && !self.long {
+/// What a run has been given.
+#[derive(Default)]
+pub struct Supplies<'a> {
+    pub kernel: Option<&'a Path>,
+    pub lustre: Option<&'a Path>,
+    /// The C driver's guests have another Lustre.
+    pub two_lustres: bool,
+    /// The lengthy scenarios are wanted.
+    pub long: bool,
+}
+
+impl Supplies<'_> {
+    fn reason_to_skip(&self, scenario: &Scenario, pairing: Pairing) -> Option<&'static str> {
+        const RXE_NAMESPACES: &str = "drivers/infiniband/sw/rxe/rxe_ns.o";
+
+        if scenario.lengthy && !self.long {
             return Some("is lengthy, and LONG is not set");
         }
-        match self.setup.lustre {
-            None => (self.setup.pairing.lnet == Lnet::Real)
-                .then_some("needs Lustre's LNet, and LUSTRE is not set"),
-            Some(tree) => (self.scenario.file_system && !filesystem::has_server(tree))
-                .then_some("needs a file system, and LUSTRE has no server modules"),
+        if pairing.lnet == Lnet::Real && self.lustre.is_none() {
+            return Some("needs Lustre's LNet, and LUSTRE is not set");
+        }
+        let differ = self.two_lustres && pairing.drivers.contains(&Driver::C);
+        match scenario.need? {
+            Need::FileSystem | Need::OneLustre if differ => {
+                Some("needs the same Lustre on both nodes, and C_LUSTRE is set")
+            }
+            Need::FileSystem if !filesystem::has_server(self.lustre?) => {
+                Some("needs a file system, and LUSTRE has no server modules")
+            }
+            Need::RxeInNamespaces if !self.kernel?.join(RXE_NAMESPACES).exists() => {
+                Some("needs an rxe that works in a network namespace, as with LINUX=7.2")
+            }
+            _ => None,
         }
     }
 }
 
 /// The cases whose names contain any of `only`, or all of them if it is empty.
-pub fn select<'a>(
-    only: &[String],
-    pairings: &[Pairing],
-    lustre: Option<&'a Path>,
-    long: bool,
-) -> Result<Vec<Case<'a>>> {
+pub fn select(only: &[String], pairings: &[Pairing], supplies: &Supplies<'_>) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for &pairing in pairings {
         for scenario in scenarios::of(pairing) {
@@ -55,10 +73,9 @@ pub fn select<'a>(
                     pairing,
                     hooks: scenario.hooks,
                     router: scenario.router,
-                    lustre,
                 },
                 scenario,
-                long,
+                reason_to_skip: supplies.reason_to_skip(scenario, pairing),
             });
         }
     }
@@ -74,10 +91,10 @@ pub fn select<'a>(
 }
 
 /// Runs the cases on `jobs` pairs of guests, and returns whether none failed.
-pub fn run(cases: &[Case<'_>], machines: &[Spec], jobs: usize, logs: &Path) -> bool {
+pub fn run(cases: &[Case], machines: &Machines, jobs: usize, logs: &Path) -> bool {
     let mut queue = Vec::new();
     for case in cases {
-        match case.reason_to_skip() {
+        match case.reason_to_skip {
             Some(reason) => println!("skipped  {}: {reason}", case.name),
             None => queue.push(case),
         }
@@ -118,7 +135,7 @@ struct Tally {
 
 /// Owns a pair of guests, which it keeps until a case fails or needs other guests.
 struct Worker<'a> {
-    machines: &'a [Spec],
+    machines: &'a Machines,
     logs: &'a Path,
     job: usize,
     guests: Option<Bed>,
@@ -128,10 +145,10 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn run(&mut self, case: &Case<'_>) {
-        let specs = (case.setup.pairing).specs(self.machines, case.scenario.topology);
+    fn run(&mut self, case: &Case) {
+        let specs = self.machines.specs(case.setup, case.scenario.topology);
         // LNet remembers remote peers, and how low a router's pools have been, past a net's deletion.
-        let suits = |bed: &Bed, specs: &[Spec; 2]| {
+        let suits = |bed: &Bed, specs: &[Spec]| {
             bed.router.is_none() && bed.ends.iter().map(|guest| &guest.spec).eq(specs)
         };
         if !matches!((&self.guests, &specs), (Some(bed), Ok(specs)) if suits(bed, specs)) {

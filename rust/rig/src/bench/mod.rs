@@ -13,7 +13,7 @@ mod yardstick;
 
 use crate::bed;
 use crate::filesystem;
-use crate::guest::{Spec, Topology};
+use crate::guest::Spec;
 use crate::memory::Memory;
 use crate::node::{Node, Setup};
 use crate::pairing::Pairing;
@@ -116,14 +116,13 @@ impl<'a> Plan<'a> {
     }
 
     /// Every trial with each of its contenders.
-    fn turns(&self) -> impl Iterator<Item = (&Trial, Contender, Setup<'a>)> {
+    fn turns(&self) -> impl Iterator<Item = (&Trial, Contender, Setup)> {
         self.trials.iter().flat_map(move |trial| {
             trial.contenders.iter().filter_map(move |&contender| {
                 let setup = Setup {
                     pairing: contender.pairing(self.lustre.is_some())?,
                     hooks: trial.hooks,
                     router: None,
-                    lustre: self.lustre,
                 };
                 Some((trial, contender, setup))
             })
@@ -131,7 +130,7 @@ impl<'a> Plan<'a> {
     }
 
     /// What must be built: the yardstick comes with the Rust driver.
-    pub fn setups(&self) -> impl Iterator<Item = Setup<'a>> + '_ {
+    pub fn setups(&self) -> impl Iterator<Item = Setup> + '_ {
         self.turns().map(|(.., setup)| Setup {
             pairing: yardstick::pairing(self.lustre.is_some()),
             ..setup
@@ -144,8 +143,7 @@ impl<'a> Plan<'a> {
             patience: 10,
             ..machine.clone()
         };
-        let specs = Pairing::MINILNET.specs(&[machine], Topology::OneRail)?;
-        let bed = bed::boot(&specs, logs)?;
+        let bed = bed::boot(&[machine.clone(), machine], logs)?;
         let mut table = Table::default();
         for time in 1..=times {
             let turns = self.turns();

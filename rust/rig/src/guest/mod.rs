@@ -90,6 +90,10 @@ pub struct Spec {
     pub arch: Arch,
     /// The kernel's build directory.
     pub kernel: PathBuf,
+    /// A Lustre tree that was built for that kernel.
+    pub lustre: Option<PathBuf>,
+    /// A root in whose `lib/modules` the guest finds its driver by name.
+    pub installed: Option<PathBuf>,
     /// The root file system, with BusyBox and iproute2.
     pub root: PathBuf,
     pub provider: Provider,

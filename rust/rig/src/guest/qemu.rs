@@ -24,7 +24,7 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
     exec <>$1 >&0 2>&0; echo ready; exec /bin/busybox sh\"";
 
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
-    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0";
+    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 mitigations=off";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {
@@ -266,5 +266,10 @@ fn machine(spec: &Spec) -> Command {
         ])
         .arg("-kernel")
         .arg(spec.kernel.join("arch").join(image));
+    // A distribution's kernel has the guest's devices in modules.
+    let initrd = spec.kernel.join("initrd.cpio");
+    if initrd.exists() {
+        command.arg("-initrd").arg(initrd);
+    }
     command
 }

@@ -6,7 +6,7 @@ use super::lst::Selftest;
 use super::{counter, parse_counters, Counters, Flow, Host, Nid, Workload, HEALTH};
 use crate::guest::{host_file, Guest, Topology};
 use anyhow::{ensure, Context, Result};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The tree's tools and their libraries, without libtool's wrapper scripts.
 const TOOLS: [&str; 3] = [
@@ -17,7 +17,6 @@ const TOOLS: [&str; 3] = [
 const LIBRARIES: [&str; 2] = ["lnet/utils/lnetconfig/.libs", "lustre/utils/.libs"];
 
 pub struct Lustre<'a> {
-    tree: &'a Path,
     selftest: Selftest<'a>,
 }
 
@@ -27,15 +26,27 @@ impl<'a> Lustre<'a> {
     /// Where `lst` sends bulk data and replies, but not requests.
     pub const BULK_PORTAL: u32 = 52;
 
-    pub fn new(guests: &'a [Guest; 2], tree: &'a Path) -> Self {
+    pub fn new(guests: &'a [Guest; 2]) -> Self {
         Self {
-            tree,
             selftest: Selftest::new(guests),
         }
     }
 
-    pub fn c_driver(tree: &Path) -> PathBuf {
-        tree.join("lnet/klnds/in-kernel-o2iblnd/ko2iblnd.ko")
+    /// The first of `paths` that the guest's tree has. Some files move between releases.
+    pub fn find(guest: &Guest, paths: &[&str]) -> Result<PathBuf> {
+        let tree = guest.spec.lustre.as_ref();
+        let tree = tree.context("this needs Lustre: set LUSTRE")?;
+        let mut files = paths.iter().map(|path| tree.join(path));
+        let found = files.find(|file| file.exists());
+        found.with_context(|| format!("{} has no {}: build it", tree.display(), paths[0]))
+    }
+
+    pub fn c_driver(guest: &Guest) -> Result<PathBuf> {
+        let paths = [
+            "lnet/klnds/in-kernel-o2iblnd/ko2iblnd.ko",
+            "lnet/klnds/o2iblnd/ko2iblnd.ko",
+        ];
+        Self::find(guest, &paths)
     }
 
     /// Makes LNet discard the PUTs and GETs that `peer` sends to a portal.
@@ -58,8 +69,8 @@ impl<'a> Lustre<'a> {
     }
 
     /// Loads LNet with these module parameters, configures it with these options, and adds `lst`.
-    fn start(&self, guest: &Guest, parameters: &str, options: &str) -> Result<()> {
-        let insmod = |module, parameters| guest.insmod(&self.tree.join(module), parameters);
+    fn start(guest: &Guest, parameters: &str, options: &str) -> Result<()> {
+        let insmod = |module, parameters| guest.insmod(&Self::find(guest, &[module])?, parameters);
         insmod("lnet/lnet/lnet.ko", parameters)?;
         // The C driver says why a connection failed only at this level.
         guest.run("lctl set_param printk=+neterror")?;
@@ -71,16 +82,16 @@ impl<'a> Lustre<'a> {
     }
 
     /// Puts the tools on the guest's `PATH`.
-    fn install_tools(&self, guest: &Guest) -> Result<()> {
-        let libraries = LIBRARIES.map(|path| host_file(&self.tree.join(path)) + "/*.so.*");
-        let tools = TOOLS.map(|path| host_file(&self.tree.join(path)));
-        guest
-            .run(&format!(
-                "cp -d {} /run/lib; cp {} /run/bin",
-                libraries.join(" "),
-                tools.join(" ")
-            ))
-            .map(drop)
+    fn install_tools(guest: &Guest) -> Result<()> {
+        let file = |path| anyhow::Ok(host_file(&Self::find(guest, &[path])?));
+        let mut steps = Vec::new();
+        for path in LIBRARIES {
+            steps.push(format!("cp -d {}/*.so.* /run/lib", file(path)?));
+        }
+        for path in TOOLS {
+            steps.push(format!("cp {} /run/bin", file(path)?));
+        }
+        guest.run(&steps.join("; ")).map(drop)
     }
 }
 
@@ -111,8 +122,8 @@ fn listed(guest: &Guest, list: &str) -> Result<Vec<String>> {
 }
 
 impl Host for Lustre<'_> {
-    fn lustre_tree(&self) -> Option<&Path> {
-        Some(self.tree)
+    fn is_minilnet(&self) -> bool {
+        false
     }
 
     /// LNet and its selftest take seconds to load, so they stay from one scenario to the next.
@@ -121,16 +132,16 @@ impl Host for Lustre<'_> {
         if guest.try_run("[ -d /sys/module/lnet ]")?.success {
             return Ok(());
         }
-        self.install_tools(guest)?;
+        Self::install_tools(guest)?;
         guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
-        let libcfs = self.tree.join("lnet/libcfs/libcfs.ko");
+        let libcfs = Self::find(guest, &["lnet/libcfs/libcfs.ko", "libcfs/libcfs/libcfs.ko"])?;
         guest.insmod(&libcfs, "libcfs_console_ratelimit=0")?;
-        self.start(guest, topology_parameters(guest), "")
+        Self::start(guest, topology_parameters(guest), "")
     }
 
     fn restart_with(&self, guest: &Guest, networks: &str) -> Result<()> {
         guest.run("rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod lnet")?;
-        self.start(guest, &format!("'networks={networks}'"), "--all")
+        Self::start(guest, &format!("'networks={networks}'"), "--all")
     }
 
     fn finish(&self, guest: &Guest) -> Result<()> {
@@ -156,7 +167,7 @@ impl Host for Lustre<'_> {
     }
 
     fn load_tcp_driver(&self, guest: &Guest) -> Result<()> {
-        guest.insmod(&self.tree.join("lnet/klnds/socklnd/ksocklnd.ko"), "")
+        guest.insmod(&Self::find(guest, &["lnet/klnds/socklnd/ksocklnd.ko"])?, "")
     }
 
     fn net_del_command(&self, net: u32) -> String {

@@ -93,6 +93,10 @@ fn flow_command(flow: &Flow<'_>, seconds: u32) -> String {
 }
 
 impl Host for Minilnet<'_> {
+    fn is_minilnet(&self) -> bool {
+        true
+    }
+
     fn load(&self, guest: &Guest) -> Result<()> {
         let module = guest
             .spec

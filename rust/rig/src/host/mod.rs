@@ -16,7 +16,6 @@ use anyhow::Result;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv4Addr;
-use std::path::Path;
 
 pub const MIB: u32 = 1 << 20;
 
@@ -139,9 +138,7 @@ pub type Counters = BTreeMap<String, u64>;
 
 /// An LNet, on both guests. Methods without a net number mean net 0.
 pub trait Host {
-    fn lustre_tree(&self) -> Option<&Path> {
-        None
-    }
+    fn is_minilnet(&self) -> bool;
 
     fn load(&self, guest: &Guest) -> Result<()>;
     /// Ends a scenario once the driver is gone, and fails if the host has seen it misbehave.

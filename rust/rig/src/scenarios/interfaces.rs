@@ -2,7 +2,7 @@
 
 //! Interfaces that cannot carry a net, and those of another network namespace.
 
-use super::{Scenario, BESIDE_C};
+use super::{Need, Scenario, BESIDE_C, ONCE};
 use crate::guest::quote;
 use crate::host::Nid;
 use crate::node::Node;
@@ -12,6 +12,7 @@ use anyhow::{ensure, Result};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("interface-unfit", BESIDE_C, unfit),
     Scenario::new("interface-in-namespace", BESIDE_C, in_namespace),
+    Scenario::new("data-in-namespace", ONCE, data_in_namespace).needing(Need::RxeInNamespaces),
 ];
 
 /// BusyBox's knows neither namespaces nor the peer of a veth.
@@ -64,10 +65,40 @@ fn unfit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The namespace's `eth0` has the name and address of the real one, and leads nowhere. rxe carries
-/// no traffic there.
+fn inside(command: &str) -> String {
+    format!("nsenter -n/run/netns/inner sh -ec {}", quote(command))
+}
+
+/// Each guest's only card moves to a namespace, so nothing can go by way of the first one.
+fn data_in_namespace(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for node in [a, b] {
+        node.guest.remove_device(0)?;
+        node.guest.run(&format!(
+            "{IP} netns add inner; {IP} link set eth0 netns inner"
+        ))?;
+        node.load_driver("")?;
+        node.guest.run(&inside(&format!(
+            "ip link set eth0 up; ip address add {}/24 dev eth0
+            rdma link add rxe0 type rxe netdev eth0
+            {}",
+            node.guest.address,
+            node.host.net_add_command(0, "eth0")
+        )))?;
+    }
+    a.verify(b)?;
+    for node in [a, b] {
+        node.guest.run(&inside(&format!(
+            "{}; rdma link del rxe0; {IP} link set eth0 netns 1",
+            node.host.net_del_command(0)
+        )))?;
+        node.guest.run(&format!("{IP} netns del inner"))?;
+        node.guest.configure_cards()?;
+    }
+    Ok(())
+}
+
+/// The namespace's `eth0` has the name and address of the real one, and leads nowhere.
 fn in_namespace(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    let inside = |command: &str| format!("nsenter -n/run/netns/inner sh -ec {}", quote(command));
     let twin = Nid { net: 1, ..a.nid() };
     a.up("")?;
     b.up("")?;

@@ -2,21 +2,26 @@
 
 //! Lustre's tools, which must print for the Rust driver on a what they do for the C driver on b.
 
-use super::{connect, Scenario, AGAINST_C};
+use super::{connect, Body, Need, Scenario, AGAINST_C};
 use crate::guest::{host_file, quote};
 use crate::host::Nid;
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
 
+/// Each holds a's answers to those of the C driver on b.
+const fn compared(name: &'static str, body: Body) -> Scenario {
+    Scenario::new(name, AGAINST_C, body).needing(Need::OneLustre)
+}
+
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("lnetctl-add", AGAINST_C, add),
-    Scenario::new("lnetctl-module-options", AGAINST_C, module_options),
-    Scenario::new("lnetctl-set", AGAINST_C, set),
-    Scenario::new("lnetctl-import-export", AGAINST_C, import_export),
-    Scenario::new("lnetctl-two-interfaces", AGAINST_C, two_interfaces).with_two_rails(),
-    Scenario::new("lnetctl-peers", AGAINST_C, peers),
-    Scenario::new("lnetctl-autoload", AGAINST_C, autoload),
+    compared("lnetctl-add", add),
+    compared("lnetctl-module-options", module_options),
+    compared("lnetctl-set", set),
+    compared("lnetctl-import-export", import_export),
+    compared("lnetctl-two-interfaces", two_interfaces).with_two_rails(),
+    compared("lnetctl-peers", peers),
+    compared("lnetctl-autoload", autoload),
 ];
 
 const SHOW: &str = "lnetctl net show -v";

@@ -71,13 +71,23 @@ const EACH_LNET: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST]);
 const RUST_ON_A: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST, Pairing::RUST_C]);
 const REAL_LNET: Scope = Scope::Only(&[Pairing::RUST_RUST]);
 
+/// What a scenario is skipped without.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// Lustre's server modules, and the same Lustre on both nodes.
+    FileSystem,
+    /// The same Lustre on both nodes.
+    OneLustre,
+    /// An rxe that carries traffic outside the first network namespace.
+    RxeInNamespaces,
+}
+
 pub struct Scenario {
     pub name: &'static str,
     pub body: Body,
     /// It needs the Rust driver's test hooks.
     pub hooks: bool,
-    /// It needs Lustre's server modules.
-    pub file_system: bool,
+    pub need: Option<Need>,
     /// It takes too long for every run.
     pub lengthy: bool,
     pub topology: Topology,
@@ -92,7 +102,7 @@ impl Scenario {
             name,
             body,
             hooks: false,
-            file_system: false,
+            need: None,
             lengthy: false,
             topology: Topology::OneRail,
             router: None,
@@ -108,11 +118,15 @@ impl Scenario {
         }
     }
 
-    const fn with_file_system(self) -> Self {
+    const fn needing(self, need: Need) -> Self {
         Self {
-            file_system: true,
+            need: Some(need),
             ..self
         }
+    }
+
+    const fn with_file_system(self) -> Self {
+        self.needing(Need::FileSystem)
     }
 
     /// Has it run only with `LONG=1`.

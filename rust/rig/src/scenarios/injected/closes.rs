@@ -20,13 +20,14 @@ const FLAG: &str = "/run/closes";
 /// Commands that send to `peer`. Unlike a load, they start again when they fail.
 fn senders(node: &Node<'_>, peer: &Node<'_>) -> Vec<String> {
     let (to, seconds) = (peer.nid(), node.guest.seconds(1));
-    let commands = match node.host.lustre_tree() {
-        Some(_) => vec![node.host.ping_command(to, seconds)],
-        None => Vec::from(["put", "get"].map(|verb| {
+    let commands = if node.has_minilnet() {
+        Vec::from(["put", "get"].map(|verb| {
             Minilnet::command(&format!(
                 "{verb} to={to} size=65536 count=32 concurrency=8 timeout={seconds}"
             ))
-        })),
+        }))
+    } else {
+        vec![node.host.ping_command(to, seconds)]
     };
     let repeat = |command| format!("while [ -e {FLAG} ]; do {command} || true; done");
     commands.iter().map(repeat).collect()

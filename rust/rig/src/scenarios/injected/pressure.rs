@@ -91,7 +91,7 @@ fn gone(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
         [Op::Put, Op::Get].map(|op| Transfer::new(op, size).repeat(streams, 1).with(options))
     };
     let mut mix = vec![both(1024, 32, ""), both(32768, 32, ""), both(MIB, 1, "")];
-    let gaps = a.host.lustre_tree().is_none();
+    let gaps = a.has_minilnet();
     if gaps {
         mix.push(both(20001, 12, "layout=gaps remote_layout=tiny"));
     }

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernels and Lustre trees that guests can be made of.
+
+use crate::guest::{Arch, Spec, Topology};
+use crate::node::Setup;
+use crate::pairing::Driver;
+use anyhow::{Context, Result};
+
+pub struct Machines {
+    /// One for each architecture that has a kernel.
+    pub usual: Vec<Spec>,
+    /// For the guests that run the C driver, if those differ.
+    pub for_c: Option<Spec>,
+}
+
+impl Machines {
+    /// Guests a and b, and c if there is a router.
+    pub fn specs(&self, setup: Setup, topology: Topology) -> Result<Vec<Spec>> {
+        let pairing = setup.pairing;
+        let router = setup.router.map(|driver| (driver, Arch::X86_64));
+        let guests = pairing
+            .drivers
+            .into_iter()
+            .zip(pairing.arches)
+            .chain(router);
+        let spec = |(driver, arch)| {
+            let special = self.for_c.as_ref().filter(|_| driver == Driver::C);
+            let machine = special.or(self.usual.iter().find(|machine| machine.arch == arch));
+            let machine = machine.with_context(|| format!("no kernel was given for {pairing}"))?;
+            Ok(Spec {
+                provider: pairing.provider,
+                topology,
+                ..machine.clone()
+            })
+        };
+        let mut specs = guests.map(spec).collect::<Result<Vec<_>>>()?;
+        if topology == Topology::Partitions {
+            specs[0].cpus = 4;
+            specs[1].topology = Topology::OneRail;
+        }
+        Ok(specs)
+    }
+}
