@@ -12,9 +12,8 @@
 #include <linux/vmalloc.h>
 #include <linux/xarray.h>
 
-#include <linux/libcfs/libcfs.h>
-#include <linux/lnet/lib-lnet.h>
-#include <linux/lnet/lnet_rdma.h>
+
+#include "lustre_headers.h"
 
 /* The most pages that LNet takes in a buffer, and a guard. */
 #define ROOM (LNET_MTU + PAGE_SIZE)

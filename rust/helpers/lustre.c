@@ -3,8 +3,6 @@
 
 #include "lustre.h"
 
-#include <linux/lnet/lnet_rdma.h>
-
 /* The fail_loc with which Lustre's tests ask for a short mapping. */
 #define FAIL_SHORT_MAP 0xf201
 
@@ -36,22 +34,36 @@ static int glue_send(struct lnet_ni *ni, void *private, struct lnet_msg *msg)
 	return 0;
 }
 
-/* @to points into the message's own vector, which outlives the call. */
+/* @vec is the message's own vector, which outlives the call. */
 static int glue_recv(struct lnet_ni *ni, void *token, struct lnet_msg *msg,
-		     int delayed, struct iov_iter *to, unsigned int offered)
+		     int delayed, unsigned int count, struct bio_vec *vec,
+		     unsigned int offset, unsigned int len, unsigned int offered)
 {
 	struct lnh_pages pages = {};
 
-	if (msg && iov_iter_count(to)) {
-		pages.vec = to->bvec;
-		pages.count = to->nr_segs;
-		pages.offset = to->iov_offset;
-		pages.len = iov_iter_count(to);
+	if (msg && len) {
+		pages.vec = vec;
+		pages.count = count;
+		pages.offset = offset;
+		pages.len = len;
 		pages.sink = msg->msg_ev.type != LNET_EVENT_GET;
 		pages.gpu = lnet_md_is_gpu(msg->msg_md);
 	}
 	glue_ops->recv(token, (struct lnh_msg *)msg, &pages);
 	return 0;
+}
+
+/* The same, for an LNet that passes an iterator. */
+static int __maybe_unused glue_recv_iter(struct lnet_ni *ni, void *token,
+					 struct lnet_msg *msg, int delayed,
+					 struct iov_iter *to,
+					 unsigned int offered)
+{
+	if (!msg)
+		return glue_recv(ni, token, NULL, delayed, 0, NULL, 0, 0, offered);
+	return glue_recv(ni, token, msg, delayed, to->nr_segs,
+			 (struct bio_vec *)to->bvec, to->iov_offset,
+			 iov_iter_count(to), offered);
 }
 
 static int glue_timeout(void)
@@ -70,7 +82,9 @@ static const struct lnet_lnd glue_lnd = {
 	.lnd_shutdown = glue_shutdown,
 	.lnd_ctl = glue_ioctl,
 	.lnd_send = glue_send,
-	.lnd_recv = glue_recv,
+	.lnd_recv = _Generic(glue_lnd.lnd_recv,
+			     typeof(&glue_recv) : glue_recv,
+			     default : glue_recv_iter),
 	.lnd_get_dev_prio = glue_gpu_priority,
 	.lnd_get_timeout = glue_timeout,
 	.lnd_tun_defaults = glue_defaults,
@@ -125,7 +139,11 @@ static int glue_take_interface(struct lnet_ni *ni, struct lnet_inetdev *dev)
 	ni->ni_nid.nid_size = 0;
 	ni->ni_nid.nid_addr[0] = (__force __be32)dev->li_ipaddr;
 	ni->ni_dev_cpt = dev->li_cpt;
+#ifdef HAS_DEFAULT_CPTS
 	return lnet_ni_set_default_cpts(ni);
+#else
+	return 0;
+#endif
 }
 
 int lnh_ni_bind(struct lnh_ni *handle, const char *fallback,

@@ -5,10 +5,8 @@
 
 #define DEBUG_SUBSYSTEM S_LND
 
-#include <linux/libcfs/libcfs.h>
-#include <linux/lnet/lib-lnet.h>
-
 #include "lnet_host.h"
+#include "lustre_headers.h"
 
 static inline struct lnet_ni *to_ni(struct lnh_ni *ni)
 {
