@@ -5,19 +5,27 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 O ?= build
 
-export KDIR LUSTRE O
+export KDIR LUSTRE O INSTALL_MOD_PATH
 
 define HELP
 make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel, and install nothing
+make install                Put that module ahead of Lustre's own
+make uninstall              Bring Lustre's own back
+make dist                   Make the source archive
+make deb                    Make that, and a DKMS package from it
 make demo                   Move verified data between two guests
 make test                   Run lint, host tests and guest scenarios
 make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
+make test-kernels           Build for Linux 6.12, 6.18, 7.0 and 7.2, and move data on each
+make test-package           Install from a clone and through DKMS, and move data with each
 make fuzz                   Fuzz the decoder, the handshake and the connection
 make soak                   Apply random faults under verified load
 make bench                  Measure CPU and memory, with LUSTRE beside the C driver
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
+make doc                    Build rustdoc for the module's layers in build/doc
+make rust-analyzer          Write rust-project.json for the module
 make scenarios              List the guest scenarios
 make kernel                 Build the guests' kernel and print its directory
 make capture LUSTRE=DIR     Record the C driver's messages in build/captures
@@ -25,9 +33,14 @@ make clean                  Remove build/ and target/, and keep the cache
 make help                   Show this list
 
 LUSTRE=DIR    A Lustre tree built for the same kernel; without it, minilnet is LNet
+              Plain make also takes Lustre's installed headers
 O=DIR         Where plain make puts ko2iblnd.ko (default: build)
+INSTALL_MOD_PATH=DIR  The root to install in
 ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
-KERNEL=debug  Boot guests with the kernel of test-debug
+LINUX=6.12    Boot guests with that series, not 7.0
+KERNEL=debug  Boot guests with the kernel of test-debug; KERNEL=DIR with your own
+C_LUSTRE=DIR  Another Lustre for the guests that run the C driver
+C_KERNEL=DIR  And another kernel; C_KERNEL=debian is Debian's own
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
@@ -43,11 +56,19 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules demo test test-debug test-64k fuzz soak bench shell lint scenarios kernel capture clean help
+.PHONY: modules install uninstall dist deb demo shell soak bench capture
+.PHONY: test test-debug test-64k test-kernels test-package fuzz lint
+.PHONY: doc rust-analyzer scenarios kernel clean help
 .NOTPARALLEL:
 
 modules:
 	@scripts/build-module.sh
+
+install uninstall:
+	@scripts/install.sh $@
+
+dist deb:
+	@scripts/package.sh $@
 
 demo shell soak bench capture:
 	@scripts/setup.sh
@@ -56,7 +77,7 @@ demo shell soak bench capture:
 test:
 	@scripts/test.sh
 
-test-debug test-64k:
+test-debug test-64k test-kernels test-package:
 	@scripts/test.sh $(@:test-%=%)
 
 fuzz:
@@ -66,6 +87,10 @@ lint:
 	@scripts/setup.sh
 	@scripts/lint.sh
 
+doc rust-analyzer:
+	@scripts/setup.sh
+	@scripts/describe.sh $@
+
 scenarios:
 	@scripts/rig.sh list
 
@@ -74,7 +99,7 @@ kernel:
 	@scripts/guest-kernel.sh
 
 clean:
-	rm -rf build target
+	rm -rf build target rust-project.json
 
 help:
 	@echo "$$HELP"

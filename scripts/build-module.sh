@@ -2,8 +2,9 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Builds $O/ko2iblnd.ko for the kernel in $KDIR, with that kernel's compilers.
-# The host is the Lustre tree in $LUSTRE, or else $O/minilnet/minilnet.ko, which
-# is built first. Arguments go to Kbuild, as in TEST_HOOKS=1 or CLIPPY=1.
+# The host is Lustre's built tree or installed headers in $LUSTRE, or else
+# $O/minilnet/minilnet.ko, which is built first. Arguments go to Kbuild, as in
+# TEST_HOOKS=1 or CLIPPY=1.
 #
 # CC, RUSTC and BINDGEN name tools that are not found by their usual names.
 set -euo pipefail
@@ -11,20 +12,11 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 PATH=$CACHE/tools/bin:$PATH
 
-# The value of a kernel option, without quotes.
 config() {
-	sed -n "s/^CONFIG_$1=\"\{0,1\}\([^\"]*\)\"\{0,1\}\$/\1/p" "$kernel/.config"
+	kernel_config "$kernel" "$1"
 }
 
-check_kernel() {
-	[ -f "$kernel/.config" ] ||
-		die "KDIR=$kernel is not a configured kernel: set KDIR to a kernel's build directory, or try 'make demo'."
-	[ "$(config RUST)" = y ] ||
-		die "the kernel in $kernel has no Rust support: use one that was built with CONFIG_RUST=y."
-	[ -f "$kernel/rust/libkernel.rmeta" ] ||
-		die "the kernel in $kernel lacks its Rust metadata (rust/libkernel.rmeta): set KDIR to the directory that it was built in, not to a headers package."
-	[ "$(config INFINIBAND_ADDR_TRANS)" = y ] ||
-		die "the kernel in $kernel has no RDMA connection manager: use one that was built with CONFIG_INFINIBAND_ADDR_TRANS=y."
+choose_arch() {
 	if [ "$(config X86_64)" = y ]; then
 		arguments+=(ARCH=x86_64)
 	elif [ "$(config ARM64)" = y ]; then
@@ -88,17 +80,33 @@ choose_bindgen() {
 	arguments+=(BINDGEN="${BINDGEN:-bindgen}")
 }
 
-check_lustre() {
+# Lustre's package has a directory for each architecture and kernel flavour.
+choose_headers() {
+	local flavours flavour release
+
+	release=$(kernel_release "$kernel")
+	flavours=("$lustre"/*/*/Module.symvers)
+	for flavour in "${flavours[@]%/*}"; do
+		[[ ${#flavours[@]} != 1 && $release != *-"${flavour##*/}" ]] || configuration=$flavour
+	done
+	[ -f "$configuration/config.h" ] ||
+		die "LUSTRE=$lustre has no headers for Linux $release: install those of its flavour, or name a built Lustre tree."
+	[ -f "$lustre/linux/libcfs/libcfs.h" ] ||
+		die "the headers in LUSTRE=$lustre lack libcfs, as those of Lustre 2.17.0 do: name a built Lustre tree instead."
+}
+
+check_tree() {
 	local module=$lustre/lnet/lnet/lnet.ko release theirs built_in
 	local advice="configure it with --with-linux-obj=$kernel and build it again"
 
 	if [ ! -f "$lustre/config.h" ] || [ ! -f "$module" ] ||
 		! grep -qsw lnet_register_lnd "$lustre/Module.symvers"; then
-		die "LUSTRE=$lustre is not a built Lustre tree: configure one with --with-linux-obj=$kernel and run make in it."
+		die "LUSTRE=$lustre is not a built Lustre tree, nor its installed headers: configure a tree with --with-linux-obj=$kernel and run make in it."
 	fi
 
-	release=$(sed -n 's/^#define UTS_RELEASE "\(.*\)"/\1/p' "$kernel/include/generated/utsrelease.h")
-	theirs=$(tr '\0' '\n' <"$module" | LC_ALL=C sed -n 's/^vermagic=\([^ ]*\).*/\1/p')
+	release=$(kernel_release "$kernel")
+	theirs=$(module_field "$module" vermagic)
+	theirs=${theirs%% *}
 	[ "$theirs" = "$release" ] ||
 		die "LUSTRE=$lustre was built for Linux $theirs, not $release: $advice."
 
@@ -116,7 +124,7 @@ kbuild() {
 	mkdir -p "$2"
 	# Before Linux 6.13, Kbuild builds only beside the sources. So those are linked into place.
 	if ! grep -qs KBUILD_EXTMOD_OUTPUT "$kernel/Makefile" "$kernel/source/Makefile"; then
-		cp -rsf "$TOP"/{Kbuild,include,rust,scripts} "$output"
+		cp -rsf "$TOP"/{Kbuild,VERSION,include,rust,scripts} "$output"
 		places=(M="$output$1")
 		[ -z "$1" ] || ln -sft "$2" "$output$1"/{minilnet.ko,Module.symvers}
 	fi
@@ -130,14 +138,21 @@ arguments=("$@")
 
 # Kbuild writes a Makefile into the output directory.
 [ "$output" != "$TOP" ] || die "O=$O is the checkout itself: name another directory, or leave O out."
-check_kernel
+"$TOP/scripts/check-kernel.sh"
+choose_arch
 choose_cc
 choose_rustc
 choose_bindgen
 
 if [ -n "$lustre" ]; then
-	check_lustre
-	symbols=$lustre/Module.symvers
+	configuration=$lustre
+	if [ ! -f "$lustre/configure.ac" ] && compgen -G "$lustre/*/*/Module.symvers" >/dev/null; then
+		choose_headers
+	else
+		check_tree
+	fi
+	symbols=$configuration/Module.symvers
+	arguments+=(LUSTRE_OBJ="$configuration")
 else
 	kbuild /rust/minilnet "$output/minilnet"
 	symbols=$output/minilnet/Module.symvers

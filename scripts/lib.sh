@@ -3,6 +3,8 @@
 #
 # Versions, cache layout and helpers shared by the scripts. Source it.
 
+PACKAGE=ko2iblnd-rust
+
 # The guests' kernels: a release of each series, and the checksum of Debian's source archive.
 LINUX_DEFAULT=7.0
 LINUX_RELEASES=(
@@ -19,7 +21,7 @@ BINDGEN_VERSION=0.72.1
 CARGO_FUZZ_VERSION=0.13.2
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-CACHE=${KO2IBLND_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ko2iblnd}
+CACHE=${KO2IBLND_CACHE:-${XDG_CACHE_HOME:-${HOME:-}/.cache}/ko2iblnd}
 
 say() {
 	echo "==> $*" >&2
@@ -52,6 +54,31 @@ have() {
 debian_mirror() {
 	# shellcheck disable=SC2016 # apt expands the field names.
 	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+}
+
+# usage: kernel_config KDIR OPTION   (its value, without quotes)
+kernel_config() {
+	sed -n "s/^CONFIG_$2=\"\{0,1\}\([^\"]*\)\"\{0,1\}\$/\1/p" "$1/.config"
+}
+
+# Prints nothing for a directory that is no built kernel.
+kernel_release() {
+	sed -n 's/^#define UTS_RELEASE "\(.*\)"/\1/p' "$1/include/generated/utsrelease.h" 2>/dev/null || true
+}
+
+# usage: module_field MODULE NAME   (a line for each value that modinfo has)
+module_field() {
+	tr '\0' '\n' <"$1" | LC_ALL=C sed -n "s/^$2=//p"
+}
+
+# An external stack has other structures than the kernel's headers describe.
+refuse_ofed() {
+	local index=${INSTALL_MOD_PATH:-}/lib/modules/$1/modules.dep core
+
+	[ -f "$index" ] || return 0
+	core=$(sed -En 's#^([^:]*/ib_core\.ko[^:]*):.*#\1#p' "$index")
+	[[ -z $core || $core = kernel/* ]] ||
+		die "Linux $1 uses an external OFED stack ($core), and this module is built only for the kernel's own: remove that stack, or keep Lustre's C driver."
 }
 
 # Prints the counts of a stage of the tests, and fails if any test did.

@@ -34,10 +34,11 @@ panics() {
 
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
-check lint/shellcheck shellcheck -x scripts/*.sh .ci/run
+check lint/shellcheck shellcheck -x scripts/*.sh scripts/debian/*.dkms .ci/run
 check lint/checkpatch "$kernel/source/scripts/checkpatch.pl" --no-tree --terse --show-types --file "${c_files[@]}"
 check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
 check lint/clippy-modules clippy_modules normal
+check lint/rustdoc scripts/describe.sh doc
 check lint/panics panics
 check lint/clippy-modules-with-hooks clippy_modules hooks TEST_HOOKS=1 YARDSTICK=1
 totals "$passed" "$failed" 0

@@ -13,7 +13,7 @@ PACKAGES=(
 	bc bison ca-certificates curl flex gcc libc6-dev libelf-dev perl xz-utils
 	"clang-$LLVM_VERSION" "libclang-$LLVM_VERSION-dev" "lld-$LLVM_VERSION" "llvm-$LLVM_VERSION"
 	ibverbs-providers libibverbs-dev librdmacm-dev
-	iproute2 qemu-system-x86 shellcheck
+	iproute2 kmod qemu-system-x86 shellcheck
 	"$@"
 )
 

@@ -35,6 +35,7 @@ make_trees() {
 	printf 'modules:\n\t@echo "%s" >>%s\n' \
 		'M=$(M) MO=$(MO) O:$(findstring command,$(origin O)) CC=$(CC) LLVM=$(LLVM) LUSTRE=$(LUSTRE) $(KBUILD_EXTRA_SYMBOLS)' \
 		"$calls" >"$kernel/Makefile"
+	echo '# KBUILD_EXTMOD_OUTPUT' >>"$kernel/Makefile"
 	printf '0x0\tlnet_register_lnd\tlnet\tEXPORT_SYMBOL\n' >"$lustre/Module.symvers"
 	lustre_built_for 7.0.1 "$kernel"
 }
@@ -90,6 +91,65 @@ test_gcc_kernel() {
 		CONFIG_GCC_VERSION=$(gcc -dumpversion | cut -d. -f1)0100
 	END
 	build && kbuild_was_called "M=$TOP MO=$output O: CC=gcc LLVM= LUSTRE=$lustre $lustre/Module.symvers"
+}
+
+test_kernel_that_builds_in_place() {
+	sed -i /KBUILD_EXTMOD_OUTPUT/d "$kernel/Makefile"
+	build && [ "$output/rust/ko2iblnd.rs" -ef "$TOP/rust/ko2iblnd.rs" ] &&
+		kbuild_was_called "M=$output MO= O: CC=clang-$LLVM_VERSION LLVM=-$LLVM_VERSION LUSTRE=$lustre $lustre/Module.symvers"
+}
+
+# usage: make_headers FLAVOUR...
+make_headers() {
+	local flavour
+
+	rm -r "$lustre"
+	install -D /dev/null "$lustre/linux/libcfs/libcfs.h"
+	for flavour; do
+		mkdir -p "$lustre/x86_64/$flavour"
+		touch "$lustre/x86_64/$flavour"/{config.h,Module.symvers}
+	done
+}
+
+test_installed_headers() {
+	make_headers default rt
+	sed -i 's/7.0.1/&-default/' "$kernel/include/generated/utsrelease.h"
+	build && grep " $lustre/x86_64/default/Module.symvers" "$calls"
+}
+
+test_headers_of_other_flavours() {
+	make_headers default rt
+	stops_with "has no headers for Linux 7.0.1"
+}
+
+test_incomplete_headers() {
+	make_headers default
+	rm -r "$lustre/linux"
+	stops_with "lack libcfs"
+}
+
+# usage: rdma_core_is PATH
+rdma_core_is() {
+	mkdir -p "$scratch/case/root/lib/modules/7.0.1"
+	echo "$1: other/dependency.ko" >"$scratch/case/root/lib/modules/7.0.1/modules.dep"
+}
+
+test_external_ofed() {
+	rdma_core_is updates/dkms/ib_core.ko.xz
+	stops_with "uses an external OFED stack (updates/dkms/ib_core.ko.xz)" INSTALL_MOD_PATH="$scratch/case/root"
+}
+
+test_own_rdma_stack() {
+	rdma_core_is kernel/drivers/infiniband/core/ib_core.ko
+	build INSTALL_MOD_PATH="$scratch/case/root"
+}
+
+test_install_unbuilt() {
+	stops_with "does not exist" install INSTALL_MOD_PATH="$scratch/case/root"
+}
+
+test_uninstall_nothing() {
+	stops_with "nothing is installed for Linux 7.0.1" uninstall INSTALL_MOD_PATH="$scratch/case/root"
 }
 
 test_no_kernel() {

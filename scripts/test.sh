@@ -4,11 +4,17 @@
 # Runs every stage of the tests, or only the scenarios that ONLY selects, and
 # ends with the sum of their counts.
 #
-# usage: test.sh [64k|debug]   (only the scenarios: between page sizes, or on the debug kernel)
+# usage: test.sh [64k|debug|kernels|package]   (in place of the usual stages)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 cd "$TOP"
+
+# What every kernel runs.
+TRANSFERS=(
+	{minilnet,minilnet-siw}/{put-sizes,get-sizes,two-way-load,odd-,gaps,truncated,indirect-get,source-reused,unmatched}
+	minilnet/data-in-namespace
+)
 
 skipped=0
 log=$(mktemp)
@@ -48,14 +54,50 @@ prepare_64k() {
 		KERNEL=64k scripts/guest-kernel.sh >/dev/null && scripts/guest-root.sh >/dev/null
 }
 
-if [ "${1:-}" = 64k ]; then
+prepare_package() {
+	scripts/setup.sh build-essential debhelper dh-dkms dkms git && scripts/guest-kernel.sh >/dev/null
+}
+
+build_without_warnings() {
+	local kernel hooks
+
+	kernel=$(scripts/guest-kernel.sh) || return
+	for hooks in 0 1; do
+		KDIR=$kernel O=build/strict/${kernel##*/}/$hooks \
+			scripts/build-module.sh -s TEST_HOOKS=$hooks KCFLAGS=-Werror KRUSTFLAGS=-Dwarnings || return
+	done
+	totals 1 0 0
+}
+
+test_kernels() {
+	export LINUX LUSTRE=''
+	export ONLY
+	ONLY=${ONLY:-$(IFS=,; echo "${TRANSFERS[*]}")}
+
+	stage "Set-up" scripts/setup.sh
+	[ $failed = 0 ] || return 0
+	for LINUX in ${LINUX:-${LINUX_SERIES[*]}}; do
+		stage "Linux $LINUX: build without warnings" build_without_warnings
+		stage "Linux $LINUX: guest scenarios" scripts/rig.sh test
+	done
+}
+
+case ${1:-} in
+64k)
 	stage "Set-up" prepare_64k
 	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test-64k
-elif [ "${1:-}" = debug ]; then
+	;;
+debug)
 	export KERNEL=debug
 	stage "Set-up" prepare
 	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test
-else
+	;;
+kernels) test_kernels ;;
+package)
+	stage "Set-up" prepare_package
+	[ $failed != 0 ] || stage "Packages" scripts/test-package.sh
+	;;
+*)
 	stage "Set-up" prepare
 	if [ $failed = 0 ]; then
 		if [ -z "${ONLY:-}" ]; then
@@ -65,6 +107,7 @@ else
 		fi
 		stage "Guest scenarios" scripts/rig.sh test
 	fi
-fi
+	;;
+esac
 say "Finished in ${SECONDS}s"
 totals "$passed" "$failed" "$skipped"

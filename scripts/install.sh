@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Puts $O/ko2iblnd.ko ahead of Lustre's module of that name, or takes it away.
+# Lustre's own files are never touched. It builds nothing, so root needs no Rust.
+#
+# usage: install.sh install|uninstall
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+PATH=$PATH:/usr/sbin:/sbin
+
+root=$(realpath -m "${INSTALL_MOD_PATH:-/}")
+root=${root%/}
+built=${O:-$TOP/build}/ko2iblnd.ko
+
+name_files() {
+	module=$root/lib/modules/$release/$PACKAGE/ko2iblnd.ko
+	rule=$root/etc/depmod.d/$PACKAGE-$release.conf
+}
+
+# depmod would otherwise take the rules of this machine for those of another root.
+index_modules() {
+	depmod ${root:+-b "$root" -C "$root/etc/depmod.d" -C "$root/lib/depmod.d"} "$release" ||
+		die "depmod failed: correct what it reports above, and run 'depmod $release'."
+}
+
+install_module() {
+	[ -f "$built" ] || die "$built does not exist: run 'make KDIR=... LUSTRE=...' first."
+	[[ -n $root || ,$(module_field "$built" depends), = *,lnet,* ]] ||
+		die "$built was built for minilnet, and would leave LNet without a driver: run 'make KDIR=... LUSTRE=...' first."
+	release=$(module_field "$built" vermagic)
+	release=${release%% *}
+	refuse_ofed "$release"
+	name_files
+
+	mkdir -p "${module%/*}" "${rule%/*}" ||
+		die "${root:-/} cannot be written to: use sudo, or set INSTALL_MOD_PATH."
+	install -m 644 "$built" "$module"
+	echo "override ko2iblnd $release $PACKAGE" >"$rule"
+	index_modules
+	say "Installed $module"
+}
+
+uninstall_module() {
+	release=${KERNELRELEASE:-}
+	if [ -z "$release" ]; then
+		release=$(kernel_release "${KDIR:-}")
+		[[ -n $release || $KDIR = /lib/modules/$(uname -r)/build ]] ||
+			die "KDIR=$KDIR is not a built kernel: name the kernel with KERNELRELEASE=... instead."
+		release=${release:-$(uname -r)}
+	fi
+	name_files
+
+	[[ -e $module || -e $rule ]] ||
+		die "nothing is installed for Linux $release in ${root:-/}: name the kernel with KDIR=... or KERNELRELEASE=..., and the root with INSTALL_MOD_PATH=...."
+	rm -f "$module" "$rule" || die "${root:-/} cannot be written to: use sudo."
+	[ ! -d "${module%/*}" ] || rmdir --ignore-fail-on-non-empty "${module%/*}"
+	index_modules
+	say "Removed $module"
+}
+
+have depmod || die "depmod is missing: install kmod."
+"$1_module"
