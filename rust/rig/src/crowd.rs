@@ -3,8 +3,9 @@
 //! Many nodes' connections to guest a, which the scripted peer supplies.
 
 use crate::fault::Fault;
+use crate::guest::Watched;
 use crate::node::Node;
-use crate::peer::{Peer, Watched};
+use crate::peer::Peer;
 use anyhow::{ensure, Result};
 use std::cell::Cell;
 

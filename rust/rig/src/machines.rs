@@ -3,8 +3,8 @@
 //! The kernels and Lustre trees that guests can be made of.
 
 use crate::guest::{Arch, Spec, Topology};
-use crate::node::Setup;
 use crate::pairing::Driver;
+use crate::setup::Setup;
 use anyhow::{Context, Result};
 
 pub struct Machines {

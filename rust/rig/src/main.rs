@@ -4,6 +4,7 @@
 
 mod bed;
 mod bench;
+mod bystander;
 mod capture;
 mod crowd;
 mod demo;
@@ -17,6 +18,7 @@ mod node;
 mod pairing;
 mod peer;
 mod scenarios;
+mod setup;
 mod shell;
 mod soak;
 mod status;
@@ -27,8 +29,8 @@ use anyhow::{bail, Context, Result};
 use clap::{Parser, ValueEnum};
 use guest::{Arch, Provider, Spec, Topology};
 use machines::Machines;
-use node::Setup;
 use pairing::Pairing;
+use setup::Setup;
 use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};

@@ -2,16 +2,13 @@
 
 //! A guest with an LNet and a driver: what a scenario is written against.
 
-use crate::bed::Bed;
 use crate::guest::{host_file, quote, run_together, Guest};
-use crate::host::{Flow, Host, Lustre, Minilnet, Nid, Op, Transfer, MIB};
-use crate::pairing::{Driver, Lnet, Pairing};
+use crate::host::{Flow, Host, Nid, Op, Transfer, MIB};
+use crate::pairing::Driver;
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
-use std::time::Duration;
 
 const RUST_DESCRIPTION: &[u8] = b"description=LNet RDMA network driver, in Rust\0";
 /// Starts the Rust driver's log lines. The C driver's start with "LNet".
@@ -22,87 +19,20 @@ pub struct Node<'a> {
     pub host: &'a dyn Host,
     pub driver: Driver,
     pub module: PathBuf,
-    router: Option<&'a Node<'a>>,
+    pub router: Option<&'a Node<'a>>,
     /// Parameters for every load of the Rust driver.
     preset: RefCell<String>,
     loaded: Cell<bool>,
     nets: RefCell<Vec<u32>>,
 }
 
-/// What to load on a pair of guests.
-#[derive(Clone, Copy)]
-pub struct Setup {
-    pub pairing: Pairing,
-    /// Use the Rust driver's build with test hooks.
-    pub hooks: bool,
-    /// The driver of guest c, if there is one.
-    pub router: Option<Driver>,
-}
-
-impl Setup {
-    /// Loads LNet, runs `body`, and checks that everything then comes down cleanly.
-    ///
-    /// After an error the guests are in no known state.
-    pub fn run<T>(
-        self,
-        bed: &Bed,
-        title: &str,
-        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let result = self.run_without_teardown(bed, title, |a, b| {
-            let resources = bed.guests().map(Guest::rdma_resources);
-            let resources = resources.collect::<Result<Vec<_>>>()?;
-            let value = body(a, b)?;
-            a.down_with(b)?;
-            a.router.map_or(Ok(()), Node::down)?;
-            let nodes = [a, b].into_iter().chain(a.router);
-            nodes
-                .zip(resources)
-                .try_for_each(|(node, resources)| node.finish(&resources))?;
-            Ok(value)
-        });
-        if result.is_err() {
-            bed.guests().for_each(Guest::show_blocked_tasks);
-            // That, and the rest of any kernel report, is still on its way to the console.
-            sleep(Duration::from_secs(1));
-        }
-        result
-    }
-
-    pub fn run_without_teardown<T>(
-        self,
-        bed: &Bed,
-        title: &str,
-        body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let build = self.pairing.build(self.hooks).unwrap_or_default();
-        let host: Box<dyn Host> = match self.pairing.lnet {
-            Lnet::Mini => Box::new(Minilnet::new(&bed.ends, build)),
-            Lnet::Real => Box::new(Lustre::new(&bed.ends)),
-        };
-
-        let mut nodes = Vec::new();
-        let drivers = self.pairing.drivers.into_iter().chain(self.router);
-        for (guest, driver) in bed.guests().zip(drivers) {
-            let module = match driver {
-                Driver::Rust => guest.spec.modules.join(build).join("ko2iblnd.ko"),
-                Driver::C => Lustre::c_driver(guest)?,
-            };
-            guest.begin_log(title)?;
-            host.load(guest)?;
-            nodes.push(Node::new(guest, &*host, driver, module)?);
-        }
-        let router = nodes.split_off(2).pop();
-        let mut ends = nodes;
-        for node in &mut ends {
-            node.router = router.as_ref();
-        }
-        body(&ends[0], &ends[1])
-    }
-}
-
 impl<'a> Node<'a> {
-    fn new(guest: &'a Guest, host: &'a dyn Host, driver: Driver, module: PathBuf) -> Result<Self> {
+    pub fn new(
+        guest: &'a Guest,
+        host: &'a dyn Host,
+        driver: Driver,
+        module: PathBuf,
+    ) -> Result<Self> {
         let path = module.display();
         let bytes = fs::read(&module).with_context(|| format!("read {path}"))?;
         let is_rust = bytes
@@ -206,6 +136,13 @@ impl<'a> Node<'a> {
         self.net_add(0)
     }
 
+    /// Brings up this node and `peer` with the same module parameters, and connects to it.
+    pub fn connect(&self, peer: &Node<'_>, parameters: &str) -> Result<()> {
+        self.up(parameters)?;
+        peer.up(parameters)?;
+        self.ping(peer)
+    }
+
     /// Deletes every net and unloads the driver.
     pub fn down(&self) -> Result<()> {
         self.guest.run(&self.take_down_command()).map(drop)
@@ -241,7 +178,7 @@ impl<'a> Node<'a> {
     }
 
     /// Checks what the driver left behind, and which driver it was that ran.
-    fn finish(&self, resources: &str) -> Result<()> {
+    pub fn finish(&self, resources: &str) -> Result<()> {
         self.host.finish(self.guest)?;
         let (name, left) = (self.guest.name, self.guest.rdma_resources()?);
         ensure!(

@@ -5,7 +5,6 @@
 use super::yardstick::Yardstick;
 use super::{settle, Contender, Figure, Trial};
 use crate::node::Node;
-use crate::scenarios::connect;
 use anyhow::{Context, Result};
 
 pub fn trials() -> [Trial; 2] {
@@ -24,7 +23,7 @@ fn part(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// One connection costs no more than the command that asks for it varies by, so this opens many.
 fn cost(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
-    connect(a, b, "conns_per_peer=16")?;
+    a.connect(b, "conns_per_peer=16")?;
     settle(2);
     part(a, b)?;
     Yardstick::with(a, b, |yardstick| {
@@ -37,16 +36,13 @@ fn cost(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
 
 /// By a's clock, from the connection manager's first tracepoint until the connection is established.
 fn time(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mut times = [0.0; 5];
     for time in &mut times {
         part(a, b)?;
-        let trace = a.guest.run(&format!(
-            "cd /sys/kernel/debug/tracing; : >trace; echo 1 >events/rdma_cma/enable
-            {} >/dev/null
-            echo 0 >events/rdma_cma/enable; cat trace",
-            a.ping_command(b.nid())
-        ))?;
+        a.guest.start_trace(&["rdma_cma"])?;
+        a.ping(b)?;
+        let trace = a.guest.finish_trace()?;
         *time = until_established(&trace).with_context(|| format!("no connection in {trace}"))?;
     }
     times.sort_by(f64::total_cmp);

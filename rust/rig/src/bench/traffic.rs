@@ -6,7 +6,6 @@ use super::yardstick::Yardstick;
 use super::{profile, Contender, Figure, Trial};
 use crate::host::{Work, Workload, MIB};
 use crate::node::Node;
-use crate::scenarios;
 use anyhow::Result;
 
 /// A prime, so that the samples keep step with nothing.
@@ -67,7 +66,7 @@ impl Case {
         } else {
             ""
         };
-        scenarios::connect(a, b, parameters)?;
+        a.connect(b, parameters)?;
         a.without_errors(b, || {
             Yardstick::with(a, b, |yardstick| {
                 if contender != Contender::Floor {

@@ -8,6 +8,8 @@ mod link;
 mod meter;
 mod qemu;
 mod repeat;
+mod trace;
+mod watched;
 
 use anyhow::{bail, ensure, Context, Result};
 pub use checkers::audit;
@@ -22,6 +24,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+pub use watched::Watched;
 
 /// Ends a command's output, and is followed by its exit status.
 const END: &str = "\n@@rig-status ";

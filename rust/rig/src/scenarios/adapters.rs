@@ -2,7 +2,7 @@
 
 //! Device capabilities, and transfers under other adapters' limits and the checking DMA layer.
 
-use super::{connect, rust_first, transfer, Scenario, Scope};
+use super::{rust_first, transfer, Scenario, Scope};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
@@ -96,7 +96,7 @@ fn profile(
 
 /// Only a sink of whole pages keeps its layout there.
 fn behind_swiotlb(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "test_dma=3")?;
+    a.connect(b, "test_dma=3")?;
     for (size, bounced) in [(8192, 0), (5000, 1), (200_000, 2)] {
         a.transfer(b, &[Op::Put, Op::Get].map(|op| Transfer::new(op, size)))?;
         for node in [a, b] {

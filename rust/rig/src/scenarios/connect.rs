@@ -2,7 +2,7 @@
 
 //! Making, refusing and closing connections.
 
-use super::{connect, Scenario, Scope};
+use super::{Scenario, Scope};
 use crate::guest::Provider;
 use crate::host::{Nid, Op, Transfer};
 use crate::node::Node;
@@ -178,7 +178,7 @@ fn unequal_credits(a: &Node<'_>, of_a: u64, b: &Node<'_>, of_b: u64) -> Result<(
 }
 
 fn four_per_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "conns_per_peer=4")?;
+    a.connect(b, "conns_per_peer=4")?;
     a.wait_for_connections(b, 4)?;
     b.wait_for_connections(a, 4)?;
     a.exchange(
@@ -198,7 +198,7 @@ fn used_port(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         let sockets = a.guest.run("cat /proc/net/tcp")?;
         anyhow::Ok(sockets.contains(&format!(":{:04X} {state} ", 987)))
     };
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     a.guest.impair("loss 100%")?;
     a.down()?;
     ensure!(has_socket(FIN_WAIT)?, "the port is free");
@@ -249,7 +249,7 @@ fn privileged_ports(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// A lone first message races with the end of the handshake, and must arrive whichever wins.
 fn repeatedly(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "keepalive=0")?;
+    a.connect(b, "keepalive=0")?;
     a.without_errors(b, || {
         (0..40).try_for_each(|_| {
             a.disconnect(b)?;
@@ -260,7 +260,7 @@ fn repeatedly(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn disconnect_and_reconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let closed = || {
         a.wait_for_connections(b, 0)?;
         b.wait_for_connections(a, 0)

@@ -2,7 +2,7 @@
 
 //! Credits: the most that a peer can have, and NOOPs as their carriers and as keepalives.
 
-use super::{connect, Body, Scenario, Scope, AGAINST_C, ONCE};
+use super::{Body, Scenario, Scope, AGAINST_C, ONCE};
 use crate::guest::Provider;
 use crate::host::{Lustre, Minilnet, Op, Transfer};
 use crate::node::Node;
@@ -98,7 +98,7 @@ fn send_unanswered(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Message>> {
 }
 
 fn unanswered_requests(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &format!("keepalive=0 peer_credits={CREDITS}"))?;
+    a.connect(b, &format!("keepalive=0 peer_credits={CREDITS}"))?;
     expect_credits_in_noops(&send_unanswered(a, b)?, b)
 }
 
@@ -164,7 +164,7 @@ fn returns_at_mark(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// The C driver's completion queue for such a depth is more than rxe has.
 fn deep_queue(a: &Node<'_>, b: &Node<'_>, depth: u16) -> Result<()> {
     let parameters = format!("peer_credits={depth}");
-    let seen = a.guest.record(|| connect(a, b, &parameters))?;
+    let seen = a.guest.record(|| a.connect(b, &parameters))?;
     let granted = seen.iter().find_map(Message::granted_depth);
     ensure!(granted == Some(depth), "b granted a depth of {granted:?}");
 

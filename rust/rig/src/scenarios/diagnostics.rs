@@ -90,13 +90,9 @@ fn debugfs(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const TRACING: &str = "/sys/kernel/debug/tracing";
-
     a.up("")?;
     b.up("")?;
-    a.guest.run(&format!(
-        "cd {TRACING}; : >trace; echo 1 >events/ko2iblnd/enable"
-    ))?;
+    a.guest.start_trace(&["ko2iblnd"])?;
     a.transfer(b, &[Transfer::new(Op::Put, SIZE)])?;
     let conn = Status::peers(a)?.sum("number")?;
     a.disconnect(b)?;
@@ -106,9 +102,7 @@ fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest.set_link(0, true)?;
     a.wait_for_log("back in service")?;
     a.expect_log("its RDMA port is not active", 0)?;
-    let trace = a.guest.run(&format!(
-        "cd {TRACING}; echo 0 >events/ko2iblnd/enable; cat trace"
-    ))?;
+    let trace = a.guest.finish_trace()?;
 
     // Events spell out net 0.
     let [local, peer] = [a, b].map(|node| format!("{}0", node.nid()));

@@ -2,9 +2,8 @@
 
 //! `dev_failover`: an NI whose address comes to belong to another RDMA device.
 
-use super::faults::short_timeout;
-use super::outages::{expect_change, resume, wait_for_fatal, BACK, OUT};
-use super::{connect, Scenario, EACH_LNET};
+use super::steps::{expect_change, resume, short_timeout, wait_for_fatal, BACK, OUT};
+use super::{Scenario, EACH_LNET};
 use crate::guest::Guest;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
@@ -23,7 +22,7 @@ pub const SCENARIOS: &[Scenario] = &[
 const MOVED: &str = "moved from ";
 
 fn connect_with_failover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &format!("dev_failover=1 {}", short_timeout(a)))
+    a.connect(b, &format!("dev_failover=1 {}", short_timeout(a)))
 }
 
 /// Makes an active-backup bond of both cards, with the address of `eth0` and one RDMA device.
@@ -186,7 +185,7 @@ fn address_moves(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn off(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     expect_change(a, true, &[OUT, "dev_failover"], || {
         move_address(a.guest, "eth0", "eth1")
     })?;

@@ -2,12 +2,12 @@
 
 //! Losing the peer or the connection at a bad moment, and recovering.
 
-use super::{connect, Scenario, Scope, RUST_ON_A};
+use super::steps::{recover, short_timeout};
+use super::{Scenario, Scope, RUST_ON_A};
 use crate::guest::Provider;
 use crate::host::{Minilnet, MIB};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
-use crate::pairing::Driver;
 use crate::status::Status;
 use crate::wire::{Kind, Message};
 use anyhow::{ensure, Result};
@@ -31,38 +31,15 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("packet-loss", Scope::All, packet_loss).rxe_only(),
 ];
 
-pub(super) fn short_timeout(node: &Node<'_>) -> String {
-    format!("timeout={}", node.guest.seconds(3))
-}
-
-/// Stops the load, and shows that the nodes work as before.
-pub(super) fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.host.stop_traffic()?;
-    a.reconnect(b)?;
-    b.reconnect(a)?;
-
-    // The C driver loses a healthy connection about 512 sends after one closed under load, when its
-    // pool has come round to the regions that were in flight. A new NI has a new pool.
-    for (node, peer) in [(a, b), (b, a)] {
-        if node.driver == Driver::C {
-            node.net_del(0)?;
-            peer.wait_for_connections(node, 0)?;
-            node.net_add(0)?;
-            node.reconnect(peer)?;
-        }
-    }
-    a.verify(b)
-}
-
 /// b goes away unheard and returns with a new incarnation, while a still has the old connection.
 fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     if a.guest.spec.provider == Provider::Siw {
         // TCP would retransmit a's first NOOP until the new b reset the connection. b's follows it.
         let last =
             |message: &Message| message.kind == Kind::Noop && message.from == b.guest.address;
-        a.guest.record_until(|| connect(a, b, ""), last)?;
+        a.guest.record_until(|| a.connect(b, ""), last)?;
     } else {
-        connect(a, b, "")?;
+        a.connect(b, "")?;
     }
     b.crash()?;
     ensure!(a.connections_to(b)? == 1, "a noticed too soon");
@@ -81,7 +58,7 @@ fn restart_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.guest.seconds(120)
     );
     // If b came back with the same queue pair numbers, a's connection manager would notice first.
-    connect(a, b, &parameters)?;
+    a.connect(b, &parameters)?;
     for _ in 0..3 {
         a.wait_for_connections(b, 4)?;
         a.disconnect(b)?;
@@ -123,7 +100,7 @@ fn restart_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// Retransmissions fall among registrations, and cost no message.
 fn packet_loss(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     a.guest.impair("loss 2%")?;
     a.exchange(
         b,
@@ -138,7 +115,7 @@ fn packet_loss(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     for (node, peer) in [(a, b), (b, a)] {
         a.start_load(b)?;
         let closes = node.guest.closes()?;
@@ -153,7 +130,7 @@ fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// a closes while its send queue is full of long WRITEs, and must get every one of them back.
 fn disconnect_while_writing(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let puts = format!(
         "put to={} size={MIB} count=999 concurrency=8 timeout={}",
         b.nid(),
@@ -172,7 +149,7 @@ fn disconnect_while_writing(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn held_past_disconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     a.start_load(b)?;
     b.host.hold(b.guest)?;
     b.guest
@@ -207,7 +184,7 @@ fn silent_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn dead_link(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     let errors = a.host.errors(a.guest)?;
     // siw completes a send once TCP has it, so only a request that awaits an answer can time out.
     if a.guest.spec.provider == Provider::Siw {

@@ -2,24 +2,19 @@
 
 //! Files in a Lustre file system that b serves and a mounts.
 
-use super::{connect, Scenario, Scope};
+use super::{Scenario, Scope, REAL_LNET};
 use crate::filesystem::{FileSystem, SOURCE};
 use crate::host::{Counters, MIB};
 use crate::node::Node;
-use crate::pairing::Pairing;
 use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("file-system", Scope::Lustre, file_system)
         .with_file_system()
         .rxe_only(),
-    Scenario::new(
-        "file-system-loses-rail",
-        Scope::Only(&[Pairing::RUST_RUST]),
-        loses_rail,
-    )
-    .with_file_system()
-    .with_two_rails(),
+    Scenario::new("file-system-loses-rail", REAL_LNET, loses_rail)
+        .with_file_system()
+        .with_two_rails(),
 ];
 
 /// BusyBox's `dd` does not align its buffer.
@@ -34,7 +29,7 @@ fn failures(node: &Node<'_>) -> Result<Counters> {
 
 /// One mount serves all the workloads, as it takes longer than they do.
 fn file_system(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let files = FileSystem::mount(a, b)?;
     let before = [failures(a)?, failures(b)?];
     unaligned_direct(a, &files).context("direct I/O")?;

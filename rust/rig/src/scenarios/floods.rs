@@ -3,8 +3,10 @@
 //! Floods of connection requests from the scripted peer, and the limits that stop them.
 
 use super::{Scenario, Scope, ONCE};
+use crate::bystander::Bystander;
+use crate::guest::Watched;
 use crate::node::Node;
-use crate::peer::{Bystander, Peer, Watched, FIRST_ADDRESS};
+use crate::peer::{Peer, FIRST_ADDRESS};
 use crate::status::Status;
 use anyhow::{ensure, Context, Result};
 

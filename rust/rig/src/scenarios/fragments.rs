@@ -2,7 +2,7 @@
 
 //! Sinks that one ordinary region cannot describe.
 
-use super::{connect, Scenario, Scope};
+use super::{Scenario, Scope};
 use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
 use crate::status::Status;
@@ -15,7 +15,7 @@ pub const SCENARIOS: &[Scenario] = &[
 
 /// `use_fastreg_gaps` on a device without such regions.
 fn gap_regions_absent(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "use_fastreg_gaps=1")?;
+    a.connect(b, "use_fastreg_gaps=1")?;
     b.net_add(1)?;
     b.expect_log("has no SG_GAPS regions, so gaps use bounce pages", 1)?;
 

@@ -2,23 +2,19 @@
 
 //! Buffers in minilnet's GPU memory, which only the provider's mapping leads to.
 
-use super::{connect, Scenario, Scope};
+use super::steps::IMMEDIATE;
+use super::{Scenario, ONCE};
 use crate::host::{Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
-use crate::pairing::Pairing;
 use anyhow::{ensure, Result};
 
-const RXE: Scope = Scope::Only(&[Pairing::MINILNET]);
-
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("gpu-transfers", RXE, transfers),
-    Scenario::new("gpu-refusals", RXE, refusals),
-    Scenario::new("gpu-disconnect", RXE, disconnect),
-    Scenario::new("gpu-priority", RXE, priority),
+    Scenario::new("gpu-transfers", ONCE, transfers),
+    Scenario::new("gpu-refusals", ONCE, refusals),
+    Scenario::new("gpu-disconnect", ONCE, disconnect),
+    Scenario::new("gpu-priority", ONCE, priority),
 ];
 
-/// The largest payload that an ordinary buffer sends inside a message.
-pub const IMMEDIATE: u32 = 3976;
 pub const SIZES: [u32; 6] = [1, 8, IMMEDIATE, 4096, 65536, MIB];
 
 const BOTH: &str = "gpu=1 remote_gpu=1";
@@ -35,7 +31,7 @@ fn mappings(node: &Node<'_>) -> Result<u64> {
 }
 
 fn transfers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mut all = Vec::new();
     let mut add = |op, size, options: &str| all.push(Transfer::new(op, size).with(options));
     for size in SIZES {
@@ -98,7 +94,7 @@ fn expect_refusal(a: &Node<'_>, b: &Node<'_>, refuser: &Node<'_>, command: &str)
 }
 
 fn refusals(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let closes = || anyhow::Ok([a.guest.closes()?, b.guest.closes()?]);
     let before = closes()?;
 
@@ -121,7 +117,7 @@ fn refusals(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// Transfers that end early undo their mappings too.
 fn disconnect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let load = [Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 99).with(BOTH));
     a.host
         .start_load(&load.each_ref().map(|transfer| a.flow(b, transfer)))?;
@@ -141,7 +137,7 @@ fn priority(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         Minilnet::control(a.guest, &format!("gpu_priority gpu={gpu}"))?;
         Minilnet::stat(a.guest, "last_gpu_priority")
     };
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     ensure!(
         [ask(0)?, ask(7)?] == [100, 107],
         "not the provider's answer"

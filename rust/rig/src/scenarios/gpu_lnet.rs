@@ -2,8 +2,9 @@
 
 //! GPU buffers under Lustre's LNet, with `fakegpu.ko` as the provider on both nodes.
 
-use super::gpu::{IMMEDIATE, SIZES};
-use super::{connect, Scenario, Scope};
+use super::gpu::SIZES;
+use super::steps::IMMEDIATE;
+use super::{Scenario, Scope};
 use crate::guest::run_together;
 use crate::host::{Op, MIB};
 use crate::node::Node;
@@ -82,7 +83,7 @@ fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         node.guest
             .insmod(&node.guest.spec.modules.join(module), "")?;
     }
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let end = |node, gpu, offset| End { node, gpu, offset };
     let (gpu, ordinary) = (end(a, true, 4093), end(b, false, 0));
 

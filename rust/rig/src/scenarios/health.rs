@@ -2,9 +2,8 @@
 
 //! What LNet is told of failures: health statuses, dead peers, and the failures that it simulates.
 
-use super::faults::short_timeout;
-use super::outages::resume;
-use super::{connect, Scenario, EACH_LNET, ONCE, REAL_LNET};
+use super::steps::{fails_as, resume, short_timeout};
+use super::{Scenario, EACH_LNET, ONCE, REAL_LNET};
 use crate::host::{Lustre, Minilnet, Op, Transfer, HEALTH};
 use crate::node::Node;
 use anyhow::{ensure, Context, Result};
@@ -18,26 +17,6 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("health-drop-rules", REAL_LNET, drop_rules),
     Scenario::new("health-short-map", REAL_LNET, short_map),
 ];
-
-/// Runs `action`, which must make messages fail with `status` and no other. Returns their number.
-pub fn fails_as(node: &Node<'_>, status: &str, action: impl FnOnce() -> Result<()>) -> Result<u64> {
-    let before = node.host.failures(node.guest)?;
-    action().context(status.to_owned())?;
-    let mut moved = Vec::new();
-    node.guest
-        .wait_until(&format!("a message failed as {status}"), || {
-            let counts = node.host.failures(node.guest)?.into_iter().zip(before);
-            let growth = HEALTH
-                .into_iter()
-                .zip(counts.map(|(now, before)| now - before));
-            moved = growth.filter(|&(_, count)| count > 0).collect();
-            Ok(!moved.is_empty())
-        })?;
-    match moved[..] {
-        [(only, count)] if only == status => Ok(count),
-        _ => anyhow::bail!("messages failed as {moved:?}, not as {status}"),
-    }
-}
 
 fn ping_fails_as(a: &Node<'_>, b: &Node<'_>, status: &str) -> Result<()> {
     let ping = || {
@@ -82,7 +61,7 @@ fn dead_peer_in_debug_log(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// A peer that says goodbye is not reported. One that falls silent is.
 fn dead_peer(a: &Node<'_>, b: &Node<'_>, notices: impl Fn() -> Result<u64>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     b.disconnect(a)?;
     a.wait_for_connections(b, 0)?;
     a.ping(b)?;
@@ -97,7 +76,7 @@ fn dead_peer(a: &Node<'_>, b: &Node<'_>, notices: impl Fn() -> Result<u64>) -> R
 }
 
 fn drop_rules(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     for status in HEALTH {
         let (from, to) = (a.nid(), b.nid());
         a.guest.run(&format!(
@@ -112,7 +91,7 @@ fn drop_rules(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// `fail_loc` 0xf201, with the flag that makes it strike once.
 fn short_map(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     a.host
         .start_load(&[a.flow(b, &Transfer::new(Op::Get, 65536))])?;
     let closes = a.guest.closes()?;

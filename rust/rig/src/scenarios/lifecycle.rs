@@ -2,8 +2,8 @@
 
 //! Loading, configuring and unloading.
 
-use super::faults::recover;
-use super::{connect, Scenario, Scope};
+use super::steps::recover;
+use super::{Scenario, Scope};
 use crate::host::Minilnet;
 use crate::node::Node;
 use crate::pairing::Driver;
@@ -25,7 +25,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn add_del_repeated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     for (from, to) in [(a, b), (b, a), (a, b), (b, a)] {
         a.net_del(0)?;
         b.wait_for_connections(a, 0)?;
@@ -38,7 +38,7 @@ fn add_del_repeated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// b deletes and adds its net, and then unloads, while a never stops sending.
 fn del_under_load(a: &Node<'_>, b: &Node<'_>, rounds: u32) -> Result<()> {
     let bare = b.guest.rdma_resources()?;
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let (to, seconds) = (b.nid(), a.guest.seconds(1));
     let commands = if a.has_minilnet() {
         // More than the credits, so that some are always queued.
@@ -96,7 +96,7 @@ fn del_while_busy(a: &Node<'_>, b: &Node<'_>, bare: &str) -> Result<()> {
 }
 
 fn rmmod_refused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     ensure!(
         !a.guest.try_run("rmmod ko2iblnd")?.success,
         "the driver unloaded with a net up"

@@ -2,7 +2,7 @@
 
 //! Lustre's tools, which must print for the Rust driver on a what they do for the C driver on b.
 
-use super::{connect, Body, Need, Scenario, AGAINST_C};
+use super::{Body, Need, Scenario, AGAINST_C};
 use crate::guest::{host_file, quote};
 use crate::host::Nid;
 use crate::node::Node;
@@ -223,7 +223,7 @@ fn two_interfaces(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 fn peers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let lctl = |words| format!("lctl --net o2ib {words}");
-    connect(a, b, "conns_per_peer=2")?;
+    a.connect(b, "conns_per_peer=2")?;
     a.wait_for_connections(b, 2)?;
     b.wait_for_connections(a, 2)?;
     for (node, peer) in [(a, b), (b, a)] {

@@ -32,6 +32,7 @@ mod rails;
 mod routers;
 mod scripted;
 mod simulated;
+mod steps;
 mod storm;
 mod transfer;
 
@@ -248,13 +249,6 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
     ]
     .into_iter()
     .flatten()
-}
-
-/// Brings up both nodes with the same module parameters, and has a connect to b.
-pub fn connect(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()> {
-    a.up(parameters)?;
-    b.up(parameters)?;
-    a.ping(b)
 }
 
 /// A node with the Rust driver, and the other one.

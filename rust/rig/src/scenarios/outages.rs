@@ -2,8 +2,8 @@
 
 //! An NI that loses its link, its address or its RDMA device, and gets it back.
 
-use super::faults::short_timeout;
-use super::{connect, Scenario, Scope, EACH_LNET};
+use super::steps::{expect_change, resume, short_timeout, wait_for_fatal, BACK, OUT};
+use super::{Scenario, Scope, EACH_LNET};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -20,58 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("outage-device-net-del", EACH_LNET, net_del_without_device),
 ];
 
-pub const OUT: &str = "out of service: ";
-pub const BACK: &str = "back in service on ";
-
-pub fn wait_for_fatal(node: &Node<'_>, net: u32, fatal: bool) -> Result<()> {
-    let what = format!("the fatal state of net {net} was {fatal}");
-    node.guest
-        .wait_until(&what, || Ok(node.host.is_fatal(node.guest, net)? == fatal))
-}
-
-/// Runs `change`, after which net 0 must have the state `fatal` and the log one more line, with `text`.
-pub fn expect_change(
-    node: &Node<'_>,
-    fatal: bool,
-    text: &[&str],
-    change: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    let old = node.rust_log()?.len();
-    change()?;
-    wait_for_fatal(node, 0, fatal)?;
-    let mut new = Vec::new();
-    node.guest.wait_until("it logged the change", || {
-        new = node.rust_log()?.split_off(old);
-        Ok(!new.is_empty())
-    })?;
-    let nid = node.nid().to_string();
-    ensure!(
-        matches!(&new[..], [line] if line.contains(&nid) && text.iter().all(|text| line.contains(text))),
-        "not one line with {text:?}: {new:#?}"
-    );
-    Ok(())
-}
-
-/// Stops the load and shows that the nodes work as before, once each has found out which of its
-/// connections the other dropped unheard.
-pub fn resume(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    // The console of `lst` needs both, and LNet fails a PUT at once until it has tried an NI again.
-    if !a.has_minilnet() {
-        a.reconnect(a)?;
-        a.reconnect(b)?;
-    }
-    a.host.stop_traffic()?;
-    a.guest
-        .wait_until("the nodes agreed on their connections", || {
-            Ok(a.reaches(b.nid())?
-                && b.reaches(a.nid())?
-                && a.connections_to(b)? == b.connections_to(a)?)
-        })?;
-    a.verify(b)
-}
-
 fn link_and_address(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     ensure!(!a.host.is_fatal(a.guest, 0)?, "a new NI is fatal");
     let ip = |words: String| a.guest.run(&format!("ip {words}")).map(drop);
     let cable = |up| a.guest.set_link(0, up);
@@ -131,7 +81,7 @@ fn return_device(node: &Node<'_>) -> Result<()> {
 
 /// Both the node that starts the transfers and its target take a turn.
 fn device_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     for (node, peer) in [(a, b), (b, a)] {
         a.start_load(b)?;
         remove_device(node)?;
@@ -144,7 +94,7 @@ fn device_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// LNet answers the receives of the old device only when the new one is in use.
 fn device_with_held(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     a.start_load(b)?;
     b.host.hold(b.guest)?;
     b.guest
@@ -157,7 +107,7 @@ fn device_with_held(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn net_del_without_device(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, &short_timeout(a))?;
+    a.connect(b, &short_timeout(a))?;
     remove_device(a)?;
     a.net_del(0)?;
     a.guest.add_device(0, "eth0")?;

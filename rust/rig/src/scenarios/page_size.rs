@@ -2,11 +2,11 @@
 
 //! What follows a node's page size.
 
-use super::{connect, Scenario, Scope};
+use super::steps::bounced_sinks;
+use super::{Scenario, Scope};
 use crate::guest::Provider;
 use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
-use crate::status::Status;
 use crate::wire::Message;
 use anyhow::{ensure, Result};
 
@@ -16,7 +16,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn start_up_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     for node in [a, b] {
         let kib = node.guest.spec.arch.page_kib();
         let pages = format!("pages of {kib} KiB;");
@@ -32,14 +32,10 @@ fn start_up_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-pub fn bounced_sinks(node: &Node<'_>) -> Result<u64> {
-    Status::pools(node)?.sum("bounced_sinks")
-}
-
 /// An unaligned MiB has one page more than `LNET_MAX_IOV`, and one region still covers it, except on
 /// siw. None covers 256 fragments with gaps, even if they share a page.
 fn straddling(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     // One transfer each way, which gives each node a sink.
     let both_sinks = |size, options: &str, bounces: bool| {
         let before = [bounced_sinks(a)?, bounced_sinks(b)?];

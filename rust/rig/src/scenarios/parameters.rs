@@ -2,7 +2,7 @@
 
 //! The module parameters: what there is, what loads, and what each does on the wire.
 
-use super::{connect, Scenario, BESIDE_C, ONCE};
+use super::{Scenario, BESIDE_C, ONCE};
 use crate::fault;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
@@ -214,7 +214,7 @@ fn impossible(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.wait_for_log(&format!("{name} is {value}, but must be {range}"))?;
         a.down()?;
     }
-    connect(a, b, "")
+    a.connect(b, "")
 }
 
 /// The end that connects sets the type of service and the MTU for both.
@@ -256,7 +256,7 @@ fn redial(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Message>> {
 fn live(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // An idle connection looks at the parameters four times in each timeout.
     let (long, short) = (a.guest.seconds(8).into(), a.guest.seconds(1).into());
-    connect(a, b, &format!("keepalive=0 timeout={long}"))?;
+    a.connect(b, &format!("keepalive=0 timeout={long}"))?;
     for (cksum, retries, rnr_retries, privileged) in [(1, 3, 2, 0), (0, 7, 4, 1)] {
         a.set_parameter("cksum", cksum)?;
         a.set_parameter("retry_count", retries.into())?;

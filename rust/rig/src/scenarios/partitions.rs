@@ -12,8 +12,6 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const SCENARIOS: &[Scenario] =
     &[Scenario::new("partitions", EACH_LNET, partitions).with_partitions()];
 
-const TRACING: &str = "/sys/kernel/debug/tracing";
-
 /// Both LNets put a's own NID and b's in different partitions.
 fn partitions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("")?;
@@ -81,13 +79,9 @@ fn trace_receives(
     node: &Node<'_>,
     action: impl FnOnce() -> Result<()>,
 ) -> Result<BTreeMap<u64, BTreeSet<u64>>> {
-    let switch = format!("{TRACING}/events/ko2iblnd/ko2iblnd_receive/enable");
-    node.guest
-        .run(&format!(": >{TRACING}/trace; echo 1 >{switch}"))?;
+    node.guest.start_trace(&["ko2iblnd/ko2iblnd_receive"])?;
     action()?;
-    let trace = node
-        .guest
-        .run(&format!("echo 0 >{switch}; grep conn= {TRACING}/trace"))?;
+    let trace = node.guest.finish_trace()?;
 
     let mut cpus = BTreeMap::<_, BTreeSet<_>>::new();
     for line in trace.lines() {

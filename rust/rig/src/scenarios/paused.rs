@@ -2,9 +2,8 @@
 
 //! A peer that is frozen: it keeps its link, and neither answers nor refuses.
 
-use super::health::fails_as;
-use super::outages::resume;
-use super::{connect, Scenario, Scope, EACH_LNET, ONCE};
+use super::steps::{fails_as, resume};
+use super::{Scenario, Scope, EACH_LNET, ONCE};
 use crate::guest::Job;
 use crate::host::{Minilnet, HEALTH};
 use crate::node::Node;
@@ -127,7 +126,7 @@ fn long_timeout(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// b has taken a's request and will never answer, so the device has nothing to retry.
 fn net_del_connected(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "timeout=1000")?;
+    a.connect(b, "timeout=1000")?;
     b.host.hold(b.guest)?;
     let get = Minilnet::command(&format!("get to={} size=65536", b.nid()));
     let get = a.guest.spawn(&format!("! {get}"))?;
@@ -152,8 +151,7 @@ fn under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ];
 
     let (ample, timeout) = (a.guest.seconds(12), a.guest.seconds(2));
-    connect(
-        a,
+    a.connect(
         b,
         &format!("conns_per_peer=4 retry_count=7 timeout={ample}"),
     )?;
@@ -195,8 +193,7 @@ fn doomed_puts(b: &Node<'_>, size: u32, count: u64) -> String {
 fn statuses(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const PUTS: u64 = 12;
 
-    connect(
-        a,
+    a.connect(
         b,
         &format!("keepalive=0 retry_count=7 timeout={}", a.guest.seconds(2)),
     )?;

@@ -2,7 +2,7 @@
 
 //! The pools of memory regions, under both policies.
 
-use super::{connect, rust_first, transfer, Scenario, Scope};
+use super::{rust_first, transfer, Scenario, Scope};
 use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
 use crate::status::Status;
@@ -56,7 +56,7 @@ fn wait_until_clean(node: &Node<'_>) -> Result<()> {
 fn grows_and_shrinks(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const GETS: u32 = 48;
 
-    connect(a, b, "peer_credits=64")?;
+    a.connect(b, "peer_credits=64")?;
     let reserve = pooled(a, "reserve")?;
     let at_reserve =
         || anyhow::Ok(pooled(a, "regions")? == reserve && pooled(a, "lists")? == reserve);
@@ -103,7 +103,7 @@ fn shrinks_from_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// With no region beyond the reserve, sinks wait and sources gather.
 fn runs_dry(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // Each of the two partitions has a reserve of 8.
-    connect(a, b, "peer_credits=32 fmr_pool_size=1 test_region_limit=16")?;
+    a.connect(b, "peer_credits=32 fmr_pool_size=1 test_region_limit=16")?;
     let large = [Op::Put, Op::Get].map(|op| Transfer::new(op, MIB / 4).repeat(24, 1));
     a.exchange(b, &large)?;
     for node in [a, b] {
@@ -154,12 +154,12 @@ fn unknown_policy(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         "mr_policy is \"global\", but must be fastreg or fmr",
     );
     ensure!(log.iter().any(|line| line.contains(why)), "{log:#?}");
-    connect(a, b, "")
+    a.connect(b, "")
 }
 
 fn revokes_every_key(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let (node, peer) = rust_first(a, b);
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     node.transfer(peer, &[Transfer::new(Op::Put, 1024).repeat(4, 4)])?;
     ensure!(
         pooled(node, "registrations")? == 0,
@@ -179,7 +179,7 @@ fn revokes_every_key(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// a writes with the key of a sink that b has finalized. minilnet checks, when b's net is deleted,
 /// that the sink's bytes have not changed since.
 fn stale_key(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
-    connect(a, b, &format!("mr_policy={policy} fmr_cache=0"))?;
+    a.connect(b, &format!("mr_policy={policy} fmr_cache=0"))?;
     let put = [Transfer::new(Op::Put, 8192)];
     a.transfer(b, &put)?;
     if policy == "fmr" {
@@ -246,7 +246,7 @@ fn cache(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// A connection that closes under load has dirty regions, which are never invalidated.
 fn close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "mr_policy=fmr fmr_cache=0")?;
+    a.connect(b, "mr_policy=fmr fmr_cache=0")?;
     // A flush may come just before a close, so this takes some tries.
     b.guest.wait_until("a close destroyed dirty regions", || {
         a.transfer(b, &[Transfer::new(Op::Put, 8192).repeat(4, 2)])?;

@@ -2,8 +2,7 @@
 
 //! Nodes with net 0 on one rail and net 1 on another: one is cut, or both share a subnet.
 
-use super::faults::short_timeout;
-use super::outages::{wait_for_fatal, BACK, OUT};
+use super::steps::{short_timeout, wait_for_fatal, BACK, OUT};
 use super::{Scenario, EACH_LNET, ONCE, REAL_LNET};
 use crate::host::{Minilnet, Nid, Op, Transfer};
 use crate::node::Node;

@@ -2,12 +2,15 @@
 
 //! The scripted peer's cases. The peer judges the wire, and this judges what the driver reports.
 
+use super::steps::failed_since;
 use super::{Scenario, Scope, BESIDE_C, ONCE};
+use crate::bystander::Bystander;
 use crate::guest::Provider;
-use crate::host::{Minilnet, Nid, HEALTH};
+use crate::guest::Watched;
+use crate::host::{Minilnet, Nid};
 use crate::node::Node;
 use crate::pairing::Pairing;
-use crate::peer::{Bystander, Peer, Watched};
+use crate::peer::Peer;
 use crate::status::Status;
 use anyhow::{bail, ensure, Context, Result};
 
@@ -34,7 +37,6 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("scripted-every-refusal-logged", ONCE, every_refusal).lengthy(),
 ];
 
-const TRACING: &str = "/sys/kernel/debug/tracing";
 /// The lines of one kind that the driver prints before its rate limit hides any.
 const BURST: usize = 10;
 
@@ -161,14 +163,13 @@ impl Play<'_> {
         ensure!(!cases.is_empty(), "{script} has no cases");
 
         let logged = a.rust_log()?.len();
-        let event = "events/ko2iblnd/ko2iblnd_close/enable";
-        (a.guest).run(&format!("cd {TRACING}; : >trace; echo 1 >{event}"))?;
+        a.guest.start_trace(&["ko2iblnd/ko2iblnd_close"])?;
         let results = peer.with_addresses(cases.len(), || {
             impatiently(a, || self.perform(a, b, &script, &cases))
         })?;
         let reports = Reports {
             peers: Status::peers(a)?.entries("peers"),
-            closes: (a.guest).run(&format!("cd {TRACING}; echo 0 >{event}; cat trace"))?,
+            closes: a.guest.finish_trace()?,
             log: a.rust_log()?.split_off(logged),
         };
 
@@ -227,9 +228,8 @@ fn run(a: &Node<'_>, b: &Node<'_>, script: &str) -> Result<()> {
 fn statuses(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<Vec<&'static str>> {
     let before = node.host.failures(node.guest)?;
     action()?;
-    let counts = node.host.failures(node.guest)?.into_iter().zip(before);
-    let moved = HEALTH.into_iter().zip(counts).filter(|(_, (x, y))| x != y);
-    Ok(moved.map(|(status, _)| status).collect())
+    let failed = failed_since(node, before)?;
+    Ok(failed.into_iter().map(|(status, _)| status).collect())
 }
 
 fn without_failures(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<()> {

@@ -2,20 +2,19 @@
 
 //! The failures that minilnet asks the driver to simulate.
 
-use super::{connect, Scenario, Scope};
+use super::{Scenario, ONCE};
 use crate::host::Minilnet;
 use crate::node::Node;
-use crate::pairing::Pairing;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[Scenario::new(
     "simulated-failures",
-    Scope::Only(&[Pairing::MINILNET]),
+    ONCE,
     simulated_failures,
 )];
 
 fn simulated_failures(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let expect_failure = |simulation: &str, transfer: &str, health| {
         let commands = [
             "reset_stats".to_owned(),

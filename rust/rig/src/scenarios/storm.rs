@@ -2,7 +2,7 @@
 
 //! A sender that keeps trying a node on which nothing listens.
 
-use super::health::fails_as;
+use super::steps::fails_as;
 use super::{Scenario, Scope};
 use crate::host::Minilnet;
 use crate::memory::Memory;

@@ -2,8 +2,8 @@
 
 //! Moving data of every size and shape.
 
-use super::page_size::bounced_sinks;
-use super::{connect, Scenario, Scope};
+use super::steps::{bounced_sinks, IMMEDIATE};
+use super::{Scenario, Scope};
 use crate::host::{Lustre, Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
 use crate::pairing::Pairing;
@@ -25,8 +25,6 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 const OPS: [Op; 2] = [Op::Put, Op::Get];
-/// The largest payload that travels in the message itself.
-const IMMEDIATE: u32 = 3976;
 
 /// Runs each of minilnet's scenarios above with more module parameters, and `check`s both nodes.
 pub fn all_with(
@@ -62,7 +60,7 @@ pub fn both_ways_with(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()
 }
 
 fn sizes(a: &Node<'_>, b: &Node<'_>, op: Op) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mut transfers = Vec::new();
     for size in [8, IMMEDIATE, 3984, 4096, 65536, MIB] {
         let rounds = if size == MIB { 1 } else { 4 };
@@ -73,7 +71,7 @@ fn sizes(a: &Node<'_>, b: &Node<'_>, op: Op) -> Result<()> {
 }
 
 fn two_way_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mix = OPS.map(|op| [1024, 65536].map(|size| Transfer::new(op, size).repeat(16, 4)));
     a.exchange(b, mix.as_flattened())
 }
@@ -90,7 +88,7 @@ fn variants(sizes: &[u32], options: &[impl AsRef<str>]) -> Vec<Transfer> {
 }
 
 fn odd_sizes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mut transfers = Vec::new();
     for transfer in variants(&[0, 1, IMMEDIATE + 1, 4097, 65535], &[""]) {
         transfers.extend([transfer.clone().repeat(1, 4), transfer.repeat(32, 2)]);
@@ -99,7 +97,7 @@ fn odd_sizes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn odd_offsets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     // A node takes these modulo its page size, so they are near the end or middle of any page.
     let options = [
         "offset=1",
@@ -114,7 +112,7 @@ fn odd_offsets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn gaps(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mut options = vec!["layout=gaps offset=5 skip=1 remote_layout=tiny".to_owned()];
     for layout in ["gaps", "starts", "ends", "tiny"] {
         options.extend([
@@ -140,7 +138,7 @@ fn gaps(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn truncated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let mut transfers = variants(&[1000], &["limit=0", "limit=1", "limit=999"]);
     let limits = [0, 1, IMMEDIATE, 4096, 12345, 65535].map(|limit| format!("limit={limit}"));
     transfers.extend(variants(&[65536], &limits));
@@ -152,7 +150,7 @@ fn truncated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn indirect_get(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let get = |size, options| Transfer::new(Op::Get, size).repeat(2, 2).with(options);
     let mut transfers =
         Vec::from([0, 1, IMMEDIATE, IMMEDIATE + 1, MIB].map(|n| get(n, "direct=0")));
@@ -172,7 +170,7 @@ fn indirect_get(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// minilnet overwrites a source at its finalize. The delay keeps packets in the sender for long after
 /// they were posted, so any that still refer to the source's pages arrive wrong.
 fn source_reused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     for node in [a, b] {
         node.guest.impair("delay 50ms")?;
     }
@@ -185,7 +183,7 @@ fn source_reused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// More unmatched requests than there are credits leave the connection up and usable.
 fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let closes = a.guest.closes()? + b.guest.closes()?;
     let mut count = 0;
     for transfer in variants(&[0, 1000, 65536], &["unmatched=1"]) {
@@ -208,7 +206,7 @@ fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// The same under Lustre's LNet, where a drop rule stands in for the missing match.
 fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let closes = a.guest.closes()? + b.guest.closes()?;
     Lustre::discard(b.guest, a.nid(), Lustre::BULK_PORTAL)?;
     let errors = Lustre::stat(a.guest, "remote_error_count")?;

@@ -2,8 +2,8 @@
 
 //! Connections and peers that both nodes keep closing while they are in use.
 
-use super::super::faults::recover;
-use super::super::{connect, Scenario, Scope};
+use super::super::steps::recover;
+use super::super::{Scenario, Scope};
 use super::failures;
 use crate::host::Minilnet;
 use crate::node::Node;
@@ -35,7 +35,7 @@ fn senders(node: &Node<'_>, peer: &Node<'_>) -> Vec<String> {
 
 /// In a round, each node disconnects and deletes its peer twice.
 fn closes(a: &Node<'_>, b: &Node<'_>, rounds: u32) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let ends = [(a, b), (b, a)];
     let before = failures(a)? + failures(b)?;
     a.start_load(b)?;

@@ -2,8 +2,8 @@
 
 //! Completions for requests that the device does not have, and posts that it refuses.
 
-use super::super::faults::recover;
-use super::super::{connect, rust_first, Scenario, Scope};
+use super::super::steps::recover;
+use super::super::{rust_first, Scenario, Scope};
 use super::{failures, start_gets, staying_connected, wait_for_lines};
 use crate::fault::Fault;
 use crate::node::Node;
@@ -30,7 +30,7 @@ fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ("unknown_completion", 1),
     ];
 
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let (node, peer) = rust_first(a, b);
     staying_connected(node, || {
         for ((point, value), count) in oddities.into_iter().zip(1..) {
@@ -51,7 +51,7 @@ fn refused_post(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // A refusal costs no message if all that was left to do was to invalidate keys.
     const TRIES: u32 = 12;
 
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let node = rust_first(a, b).0;
     let mut refusals = 0;
     for taken in 0..=2 {

@@ -2,8 +2,8 @@
 
 //! Events from the connection manager and the device that come at the wrong time.
 
-use super::super::outages::{resume, wait_for_fatal, BACK, OUT};
-use super::super::{connect, rails, rust_first, Scenario, Scope, REAL_LNET};
+use super::super::steps::{resume, wait_for_fatal, BACK, OUT};
+use super::super::{rails, rust_first, Scenario, Scope, REAL_LNET};
 use super::{cm, rust_ends, start_gets, staying_connected, wait_for_resources};
 use crate::fault::{self, Fault};
 use crate::node::Node;
@@ -33,7 +33,7 @@ fn while_open(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         (cm::ADDR_ERROR, "AddressError(-110)"),
     ];
 
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     a.start_load(b)?;
     for (node, peer) in rust_ends(a, b) {
         ensure!(fault::traces(node)? == [true; 2], "no fault points");
@@ -93,7 +93,7 @@ fn during_close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// The NI is out of service until its port is reported active.
 fn device_fatal(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     start_gets(a, b)?;
     let (event, closes) = (Fault::new(a, "device_event"), a.guest.closes()?);
     event.arm(DEVICE_FATAL, 1, 1)?;

@@ -2,8 +2,8 @@
 
 //! Handshakes that fail too soon, end too late or never end.
 
-use super::super::outages::{resume, wait_for_fatal};
-use super::super::{connect, rust_first, Scenario, Scope, AGAINST_C};
+use super::super::steps::{resume, wait_for_fatal};
+use super::super::{rust_first, Scenario, Scope, AGAINST_C};
 use super::{failures, staying_connected, wait_for_resources};
 use crate::fault::Fault;
 use crate::host::{Op, Transfer};
@@ -67,10 +67,11 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
     // Losing the carrier empties the table of neighbours, but for those that are pinned.
-    let mac = b.guest.run("cat /sys/class/net/eth0/address")?;
-    let own = a.guest.run("cat /sys/class/net/eth0/address")?;
-    let neighbours = [(a, b, mac.trim()), (b, a, own.trim())];
-    for (node, peer, mac) in neighbours {
+    let neighbours = [
+        (a, b, b.guest.hardware_address(0)?),
+        (b, a, a.guest.hardware_address(0)?),
+    ];
+    for (node, peer, mac) in &neighbours {
         node.guest.run(&format!(
             "/sbin/ip neighbour replace {} lladdr {mac} dev eth0 nud permanent",
             peer.guest.address
@@ -108,7 +109,7 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn unconfirmed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const DELAY: Duration = Duration::from_secs(2);
 
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     a.disconnect(b)?;
     a.wait_for_connections(b, 0)?;
     b.wait_for_connections(a, 0)?;
@@ -205,17 +206,13 @@ fn traced(
     points: [(&Node<'_>, &str); 2],
     action: impl FnOnce() -> Result<()>,
 ) -> Result<[Vec<String>; 2]> {
-    let switch = |(node, point): (&Node<'_>, &str), on: u8, rest: &str| {
-        node.guest.run(&format!(
-            "cd /sys/kernel/debug/tracing; echo {on} >events/ko2iblnd/ko2iblnd_{point}/enable; {rest}"
-        ))
-    };
-    for point in points {
-        switch(point, 1, ": >trace")?;
+    for (node, point) in points {
+        node.guest
+            .start_trace(&[&format!("ko2iblnd/ko2iblnd_{point}")])?;
     }
     action()?;
     let types = |point: (&Node<'_>, &str)| {
-        let trace = switch(point, 0, "cat trace")?;
+        let trace = point.0.guest.finish_trace()?;
         // `lst` also sends to its own node.
         let own = format!("peer={}", point.0.nid());
         let lines = trace.lines().filter(|line| !line.contains(&own));

@@ -2,7 +2,7 @@
 
 //! Load on pools that are too small for it, while memory is slow to come or does not.
 
-use super::super::{connect, Scenario, Scope, ONCE};
+use super::super::{Scenario, Scope, ONCE};
 use super::{failures, rust_ends, staying_connected, SMALL_POOLS};
 use crate::fault::Fault;
 use crate::host::{Minilnet, Op, Transfer, MIB};
@@ -25,7 +25,7 @@ fn slow(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     /// Far more than a pool's keeper makes, and far fewer than a loop would.
     const TRIES_A_SECOND: u128 = 100;
 
-    connect(a, b, &format!("{SMALL_POOLS} ntx=16 peer_credits=128"))?;
+    a.connect(b, &format!("{SMALL_POOLS} ntx=16 peer_credits=128"))?;
     let [alloc, slow_alloc] = ["alloc", "slow_alloc"].map(|name| Fault::new(a, name));
     let waits = || Status::pools(a)?.sum("waits");
     a.without_errors(b, || {
@@ -77,7 +77,7 @@ fn gone(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     for node in [a, b] {
         node.preset(&format!("{SMALL_POOLS} mr_policy={policy}"));
     }
-    connect(a, b, "peer_credits=32")?;
+    a.connect(b, "peer_credits=32")?;
     // `lst` also needs a connection of a to itself.
     a.transfer(b, &[Transfer::new(Op::Put, 8)])?;
     let mut ends = Vec::new();

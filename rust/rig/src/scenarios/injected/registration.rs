@@ -2,7 +2,7 @@
 
 //! Registrations that fail half-way, and the regions that they leave.
 
-use super::super::{connect, rust_first, Scenario, Scope, ONCE};
+use super::super::{rust_first, Scenario, Scope, ONCE};
 use super::{failures, staying_connected, SMALL_POOLS};
 use crate::fault::Fault;
 use crate::host::{Op, Transfer};
@@ -61,7 +61,7 @@ fn spoil_and_reuse(a: &Node<'_>, b: &Node<'_>, point: &str) -> Result<()> {
 fn connect_with_fixed_pools(a: &Node<'_>, b: &Node<'_>, more: &str) -> Result<()> {
     let limit = 2 * RESERVE;
     a.preset(&format!("{SMALL_POOLS} test_region_limit={limit} {more}"));
-    connect(a, b, "")
+    a.connect(b, "")
 }
 
 /// A count that is short fails the transfer, but one that merged segments have lowered does not.
@@ -100,7 +100,7 @@ fn aborted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let (node, peer) = rust_first(a, b);
     node.preset(SMALL_POOLS);
-    connect(a, b, "")?;
+    a.connect(b, "")?;
     let gets = Transfer::new(Op::Get, 65536).repeat(RESERVE, 1);
     staying_connected(node, || {
         for point in ["abort_registration", "short_map"] {

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Steps that scenarios of several files take.
+
+use crate::host::HEALTH;
+use crate::node::Node;
+use crate::pairing::Driver;
+use crate::status::Status;
+use anyhow::{ensure, Context, Result};
+
+/// The largest payload that travels inside its message.
+pub const IMMEDIATE: u32 = 3976;
+
+pub fn short_timeout(node: &Node<'_>) -> String {
+    format!("timeout={}", node.guest.seconds(3))
+}
+
+/// Stops the load, and shows that the nodes work as before.
+pub fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.host.stop_traffic()?;
+    a.reconnect(b)?;
+    b.reconnect(a)?;
+
+    // The C driver loses a healthy connection about 512 sends after one closed under load, when its
+    // pool has come round to the regions that were in flight. A new NI has a new pool.
+    for (node, peer) in [(a, b), (b, a)] {
+        if node.driver == Driver::C {
+            node.net_del(0)?;
+            peer.wait_for_connections(node, 0)?;
+            node.net_add(0)?;
+            node.reconnect(peer)?;
+        }
+    }
+    a.verify(b)
+}
+
+pub const OUT: &str = "out of service: ";
+pub const BACK: &str = "back in service on ";
+
+pub fn wait_for_fatal(node: &Node<'_>, net: u32, fatal: bool) -> Result<()> {
+    let what = format!("the fatal state of net {net} was {fatal}");
+    node.guest
+        .wait_until(&what, || Ok(node.host.is_fatal(node.guest, net)? == fatal))
+}
+
+/// Runs `change`, after which net 0 must have the state `fatal` and the log one more line, with `text`.
+pub fn expect_change(
+    node: &Node<'_>,
+    fatal: bool,
+    text: &[&str],
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let old = node.rust_log()?.len();
+    change()?;
+    wait_for_fatal(node, 0, fatal)?;
+    let mut new = Vec::new();
+    node.guest.wait_until("it logged the change", || {
+        new = node.rust_log()?.split_off(old);
+        Ok(!new.is_empty())
+    })?;
+    let nid = node.nid().to_string();
+    ensure!(
+        matches!(&new[..], [line] if line.contains(&nid) && text.iter().all(|text| line.contains(text))),
+        "not one line with {text:?}: {new:#?}"
+    );
+    Ok(())
+}
+
+/// Stops the load and shows that the nodes work as before, once each has found out which of its
+/// connections the other dropped unheard.
+pub fn resume(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // The console of `lst` needs both, and LNet fails a PUT at once until it has tried an NI again.
+    if !a.has_minilnet() {
+        a.reconnect(a)?;
+        a.reconnect(b)?;
+    }
+    a.host.stop_traffic()?;
+    a.guest
+        .wait_until("the nodes agreed on their connections", || {
+            Ok(a.reaches(b.nid())?
+                && b.reaches(a.nid())?
+                && a.connections_to(b)? == b.connections_to(a)?)
+        })?;
+    a.verify(b)
+}
+
+/// Runs `action`, which must make messages fail with `status` and no other. Returns their number.
+pub fn fails_as(node: &Node<'_>, status: &str, action: impl FnOnce() -> Result<()>) -> Result<u64> {
+    let before = node.host.failures(node.guest)?;
+    action().context(status.to_owned())?;
+    let mut moved = Vec::new();
+    node.guest
+        .wait_until(&format!("a message failed as {status}"), || {
+            moved = failed_since(node, before)?;
+            Ok(!moved.is_empty())
+        })?;
+    match moved[..] {
+        [(only, count)] if only == status => Ok(count),
+        _ => anyhow::bail!("messages failed as {moved:?}, not as {status}"),
+    }
+}
+
+pub fn bounced_sinks(node: &Node<'_>) -> Result<u64> {
+    Status::pools(node)?.sum("bounced_sinks")
+}
+
+/// The health statuses with which messages have failed since `before` was read, and how often.
+pub fn failed_since(
+    node: &Node<'_>,
+    before: [u64; HEALTH.len()],
+) -> Result<Vec<(&'static str, u64)>> {
+    let counts = node.host.failures(node.guest)?.into_iter().zip(before);
+    let growth = HEALTH
+        .into_iter()
+        .zip(counts.map(|(now, before)| now - before));
+    Ok(growth.filter(|&(_, count)| count > 0).collect())
+}
