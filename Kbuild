@@ -17,7 +17,10 @@ ko2iblnd-y := rust/ko2iblnd.o
 ko2iblnd-y += $(addprefix rust/helpers/,kernel.o netdev.o params.o rdma.o trace.o)
 
 ccflags-y := -I$(src)/include -DKO2IBLND_VERSION=\"$(file <$(src)/VERSION)\"
-ccflags-y += $(shell grep -qw WQ_PERCPU $(srctree)/include/linux/workqueue.h || echo -DWQ_PERCPU=0)
+
+# Workqueues were per-CPU by default before there was a flag for it.
+CFLAGS_rust/helpers/kernel.o = $(shell grep -qw WQ_PERCPU \
+	$(srctree)/include/linux/workqueue.h || echo -DWQ_PERCPU=0)
 
 ifneq ($(LUSTRE),)
 LUSTRE_OBJ ?= $(LUSTRE)

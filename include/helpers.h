@@ -55,7 +55,7 @@ void helper_debugfs_remove(struct dentry *dentry);
 
 struct helper_netdev_state {
 	bool up;
-	/* It is up, and has a link. */
+	bool operational;
 	bool carrier;
 	/* It has an IPv4 address. */
 	bool has_address;

@@ -105,8 +105,7 @@ check_tree() {
 	fi
 
 	release=$(kernel_release "$kernel")
-	theirs=$(module_field "$module" vermagic)
-	theirs=${theirs%% *}
+	theirs=$(module_release "$module")
 	[ "$theirs" = "$release" ] ||
 		die "LUSTRE=$lustre was built for Linux $theirs, not $release: $advice."
 

@@ -29,8 +29,7 @@ install_module() {
 	[ -f "$built" ] || die "$built does not exist: run 'make KDIR=... LUSTRE=...' first."
 	[[ -n $root || ,$(module_field "$built" depends), = *,lnet,* ]] ||
 		die "$built was built for minilnet, and would leave LNet without a driver: run 'make KDIR=... LUSTRE=...' first."
-	release=$(module_field "$built" vermagic)
-	release=${release%% *}
+	release=$(module_release "$built")
 	refuse_ofed "$release"
 	name_files
 

@@ -51,6 +51,14 @@ have() {
 	command -v "$1" >/dev/null
 }
 
+as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	else
+		sudo "$@"
+	fi
+}
+
 debian_mirror() {
 	# shellcheck disable=SC2016 # apt expands the field names.
 	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
@@ -69,6 +77,11 @@ kernel_release() {
 # usage: module_field MODULE NAME   (a line for each value that modinfo has)
 module_field() {
 	tr '\0' '\n' <"$1" | LC_ALL=C sed -n "s/^$2=//p"
+}
+
+# The kernel release that a module was built for.
+module_release() {
+	module_field "$1" vermagic | cut -d' ' -f1
 }
 
 # An external stack has other structures than the kernel's headers describe.

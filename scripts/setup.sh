@@ -23,10 +23,7 @@ declare -A RUST_SRC_SHA256=(
 )
 
 apt_get() {
-	local sudo=()
-
-	[ "$(id -u)" = 0 ] || sudo=(sudo)
-	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q "$@" >&2
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -q "$@" >&2
 }
 
 install_packages() {

@@ -74,16 +74,13 @@ check package/clone-uninstalls in_clone uninstall
 check_removal clone "$scratch/installed"
 
 install_package() {
-	local sudo=()
-
-	[ "$(id -u)" = 0 ] || sudo=(sudo)
 	make -C "$TOP" O="$scratch" deb || return
 	cat >"$scratch/settings" <<-END
 		LUSTRE=${lustre:-minilnet}
 		RUSTC=$(rustc --print sysroot)/bin/rustc
 		BINDGEN=$(command -v bindgen)
 	END
-	"${sudo[@]}" unshare --mount "$TOP/scripts/try-package.sh" "$scratch" "$kernel"
+	as_root unshare --mount "$TOP/scripts/try-package.sh" "$scratch" "$kernel"
 }
 
 make_root "$scratch/before"

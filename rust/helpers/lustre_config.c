@@ -71,10 +71,10 @@ static void write_all(const struct lnh_tunables *from,
 		.lnd_fmr_pool_size = from->fmr_pool_size,
 		.lnd_fmr_flush_trigger = from->fmr_flush_trigger,
 		.lnd_fmr_cache = from->fmr_cache,
-		.lnd_conns_per_peer = min_t(u32, from->conns_per_peer, U16_MAX),
-		.lnd_ntx = min_t(u32, from->ntx, U16_MAX),
+		.lnd_conns_per_peer = from->conns_per_peer,
+		.lnd_ntx = from->ntx,
 		.lnd_timeout = from->timeout,
-		.lnd_tos = clamp_t(s32, from->tos, S16_MIN, S16_MAX),
+		.lnd_tos = from->tos,
 	};
 }
 

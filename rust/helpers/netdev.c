@@ -16,9 +16,8 @@ static bool describe_rcu(struct net_device *dev,
 
 	inet = __in_dev_get_rcu(dev);
 	state->up = netif_running(dev);
-	/* Only the carrier dips while a driver reconfigures, and it returns first. */
-	state->carrier = state->up &&
-			 (netif_oper_up(dev) || netif_carrier_ok(dev));
+	state->operational = netif_oper_up(dev);
+	state->carrier = netif_carrier_ok(dev);
 	state->has_address = inet && rcu_access_pointer(inet->ifa_list);
 	return true;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The module parameters. Up to tos, they have the names, types, defaults and
- * modes of Lustre's driver. Those that Rust declares do not show in sysfs.
+ * modes of Lustre's driver. Declared in Rust, they would not show in sysfs.
  */
 
 #include <linux/module.h>

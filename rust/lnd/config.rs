@@ -8,7 +8,6 @@ use crate::{
     proto::{
         handshake::Limits,
         tunables::{self, Clamp, Given, Impossible, Tunables},
-        wire::{self, Body, Envelope, Order, Window},
         Millis,
     },
     rdma::cm::Handshake,
@@ -125,7 +124,7 @@ pub(super) fn fill_defaults(to: &mut lnet::Tunables) {
 
 /// Refuses what the C driver refuses when it is loaded, and reports what will be clamped.
 pub(super) fn check_at_load() -> Result {
-    handshake(&[]);
+    retry_counts();
     tunables::type_of_service(signed(params::tos())).map_err(|impossible| {
         report::impossible("load", impossible);
         ERANGE
@@ -212,34 +211,8 @@ pub(super) fn uses_privileged_port() -> bool {
     params::use_privileged_port() != 0
 }
 
-/// The byte order to send in.
-fn order() -> Order {
-    #[cfg(test_hooks)]
-    if params::test_swap_bytes() != 0 {
-        return Order::Swapped;
-    }
-    Order::Native
-}
-
-/// Fills `buffer` with a message, whose payload, if it has one, is in place already.
-pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>) -> Result {
-    let order = order();
-    wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
-    if params::cksum() != 0 {
-        wire::seal(buffer, order).ok_or(EINVAL)?;
-    }
-    Ok(())
-}
-
-pub(super) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
-    let mut data = [0; wire::Reject::SIZE];
-    // The buffer's type makes it large enough.
-    let _ = reject.encode(&mut data, order());
-    data
-}
-
-/// The connection manager's parameters, around `data`.
-pub(super) fn handshake(data: &[u8]) -> Handshake<'_> {
+/// `retry_count` and `rnr_retry_count`. A clamp is reported.
+fn retry_counts() -> (u8, u8) {
     static TOLD: Atomic<i64> = Atomic::new(0);
     static TOLD_RNR: Atomic<i64> = Atomic::new(0);
 
@@ -247,6 +220,12 @@ pub(super) fn handshake(data: &[u8]) -> Handshake<'_> {
     tell_once(&TOLD, clamp);
     let (rnr_retries, clamp) = tunables::retries("rnr_retry_count", params::rnr_retry_count());
     tell_once(&TOLD_RNR, clamp);
+    (retries, rnr_retries)
+}
+
+/// The connection manager's parameters, around `data`.
+pub(super) fn handshake(data: &[u8]) -> Handshake<'_> {
+    let (retries, rnr_retries) = retry_counts();
     Handshake {
         data,
         retries,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Giving messages back to LNet. Nothing here may be called with a lock held.
+//! Giving messages back to LNet. No lock may be held while one is finalized.
 
 use super::{
     net::Net,

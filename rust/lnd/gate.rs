@@ -2,7 +2,7 @@
 
 //! Connection requests. The NIs of one address share a listener, and a request names its NI.
 
-use super::{admission::Admissions, config, net::Net, report};
+use super::{admission::Admissions, config, encoding, net::Net, report};
 use crate::{
     proto::{
         handshake::{self, Objection},
@@ -77,7 +77,7 @@ impl Acceptor for Gate {
             }
         }
         // If this fails, the connection manager sends a reject of its own.
-        let _ = request.reject(&config::encode_reject(&objection.reject(host.as_ref())));
+        let _ = request.reject(&encoding::encode_reject(&objection.reject(host.as_ref())));
     }
 
     fn device_removal(&self) {

@@ -2,8 +2,10 @@
 
 //! Makes this driver behave as other peers do. Only a build with test hooks has this.
 
+use super::encoding;
 use crate::{
-    proto::wire::{Body, Window, MAX_FRAGMENTS},
+    proto::wire::{Body, Envelope, Window, MAX_FRAGMENTS},
+    rdma::QueuePair,
     support::{
         atomic::{Atomic, Relaxed},
         params,
@@ -52,13 +54,26 @@ impl Split {
         (fragments > 1).then_some(Self { sink, fragments })
     }
 
+    pub(super) fn send<P, T>(
+        &self,
+        qp: &mut QueuePair<P, T>,
+        tag: T,
+        envelope: &Envelope,
+        body: &Body<Window>,
+    ) -> Result {
+        let size = body.size().saturating_add(self.growth());
+        qp.send(size, tag, false, |buffer| {
+            encoding::encode(buffer, envelope, body).and_then(|()| self.rewrite(buffer))
+        })
+    }
+
     /// The bytes that the message grows by.
-    pub(super) fn growth(&self) -> usize {
+    fn growth(&self) -> usize {
         FRAGMENT_SIZE.saturating_mul((self.fragments as usize).saturating_sub(1))
     }
 
     /// Rewrites a message that was encoded at the start of `buffer`, so that it fills it.
-    pub(super) fn rewrite(&self, buffer: &mut [u8]) -> Result {
+    fn rewrite(&self, buffer: &mut [u8]) -> Result {
         let size = u32::try_from(buffer.len())?;
         let list = buffer
             .len()
@@ -86,4 +101,9 @@ impl Split {
         }
         Ok(())
     }
+}
+
+/// A new value makes a device look like another.
+pub(super) fn device_generation() -> i32 {
+    params::test_device_change()
 }

@@ -9,13 +9,16 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod attachment;
 mod config;
 mod conn;
+mod encoding;
 mod finish;
 mod gate;
 #[cfg(test_hooks)]
 mod hooks;
 mod keeper;
+mod limits;
 mod net;
 mod obstacle;
 mod partition;
@@ -35,8 +38,8 @@ use crate::{
     rdma::StaleKeys,
     support::{
         debugfs::Directory,
+        memory::filled,
         prelude::*,
-        ring::filled,
         task::{Cpu, Spawner, Workers},
     },
 };

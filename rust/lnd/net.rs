@@ -25,7 +25,13 @@ use crate::{
         Millis,
     },
     rdma::{cm::Request, Domain, StaleKeys, Transport},
-    support::{clock, memory::gfp, netdev, prelude::*, ring::filled, trace},
+    support::{
+        clock,
+        memory::{filled, gfp},
+        netdev,
+        prelude::*,
+        trace,
+    },
 };
 use kernel::sync::{new_spinlock, Arc, SpinLock};
 
@@ -116,7 +122,7 @@ impl Net {
 
     /// Whether the interface with its address has a link, if there is one.
     pub(super) fn has_link(&self) -> Option<bool> {
-        netdev::by_address(self.ni.namespace(), self.nid().address()).map(|state| state.carrier)
+        netdev::by_address(self.ni.namespace(), self.nid().address()).map(|state| state.has_link())
     }
 
     /// Its partitions, with their numbers.

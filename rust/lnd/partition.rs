@@ -19,6 +19,7 @@ use crate::{
         handshake::{Dial, Request},
         history::{Incident, Stage},
         nid::Nid,
+        tunables::MAX_CONNS_PER_PEER,
     },
     support::{
         atomic::{Atomic, Relaxed},
@@ -190,7 +191,8 @@ impl Partition {
             let mut start = || home.recruit(peer, nid, Role::Dial(dial)).map(Unborn::start);
             start()?;
             // One attempt is enough for the message.
-            let _ = (1..net.ni.conns_per_peer()).try_for_each(|_| start());
+            let wanted = i64::from(net.ni.conns_per_peer()).min(MAX_CONNS_PER_PEER);
+            let _ = (1..wanted).try_for_each(|_| start());
             Ok(())
         });
         match dialing.and_then(|()| table.peers.get_mut(&nid).ok_or(ENOENT)) {

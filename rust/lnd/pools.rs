@@ -8,10 +8,10 @@ use super::shelf::Shelf;
 use crate::{
     proto::{
         plan,
-        regions::{self, Policy, RegionShape},
+        regions::{self, Policy, RegionShape, Want},
         wire::MAX_PAYLOAD,
     },
-    rdma::{Domain, Region, RegionConfig, ScatterList, Transport},
+    rdma::{Domain, Region, RegionConfig, ScatterList},
     support::{
         atomic::{Atomic, Relaxed},
         bounce::Bounce,
@@ -75,17 +75,6 @@ pub(super) struct Kit {
     pub(super) list: Option<ScatterList>,
     pub(super) region: Option<Region>,
     pub(super) bounce: Option<Bounce>,
-}
-
-/// Who wants a kit. Each leaves some items for those whose progress depends on less.
-#[derive(Clone, Copy)]
-pub(super) enum Want {
-    /// A list. A source depends on the device alone.
-    Source,
-    /// A list and a region. The peer has the data ready.
-    PutSink { bounce: bool },
-    /// The same, but the peer may take any time to answer.
-    GetSink { bounce: bool },
 }
 
 /// A connection's place in a [`Waiters`].
@@ -215,10 +204,6 @@ impl Pools {
         Arc::pin_init(pools, gfp()?)
     }
 
-    pub(super) fn is_iwarp(&self) -> bool {
-        self.domain.capabilities().transport == Transport::Iwarp
-    }
-
     pub(super) fn count(&self, count: Count) {
         if let Some(count) = self.counts.get(count as usize) {
             count.add(1, Relaxed);
@@ -231,19 +216,10 @@ impl Pools {
             .map_or(0, |count| count.load(Relaxed))
     }
 
-    /// The idle items that so many ranks of [`Want`] are left.
-    fn margin(&self, ranks: usize) -> usize {
-        regions::margin(self.config.reserve).saturating_mul(ranks)
-    }
-
     /// Takes a whole kit, or has `waiter` woken when there may be one.
     pub(super) fn take(&self, want: Want, waiter: &Arc<Waiter>) -> Option<Kit> {
-        let (one, two) = (self.margin(1), self.margin(2));
-        let (keep_lists, keep_regions, bounce) = match want {
-            Want::Source => (0, None, false),
-            Want::PutSink { bounce } => (one, Some(0), bounce),
-            Want::GetSink { bounce } => (two, Some(one), bounce),
-        };
+        let (keep_lists, keep_regions) = want.leaves(self.config.reserve);
+        let bounce = want.bounces();
 
         let mut stock = self.stock.lock();
         let available = stock.lists.offers(keep_lists)
@@ -267,7 +243,9 @@ impl Pools {
     /// Takes a region for a source, which can do without, if no sink will miss it.
     pub(super) fn spare_region(&self) -> Option<Region> {
         let mut stock = self.stock.lock();
-        let offered = stock.regions.offers(self.margin(2));
+        let offered = stock
+            .regions
+            .offers(regions::left_by_sources(self.config.reserve));
         let region = offered.then(|| stock.regions.take()).flatten();
         if stock.is_low() {
             self.keeper.wake();

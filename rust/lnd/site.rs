@@ -2,22 +2,13 @@
 
 //! The addresses that NIs have, and the RDMA device behind each. A device can go, and another come.
 
-use super::{config, gate::Gate, net::Net, obstacle::Obstacle, report};
+use super::{attachment::Attachment, gate::Gate, net::Net, obstacle::Obstacle, report};
 use crate::{
-    proto::{
-        cause::Cause,
-        outage::{DeviceState, Outage, SETTLE_TIME},
-        regions::{RegionLimits, RegionShape},
-        Millis,
-    },
-    rdma::{
-        cm::{self, Listener},
-        Domain, PortWatch, Transport,
-    },
+    proto::{cause::Cause, outage::Outage, Millis},
+    rdma::Domain,
     support::{
         atomic::Relaxed,
         bell::Bell,
-        clock,
         memory::gfp,
         namespace::{Namespace, NamespaceId},
         netdev,
@@ -25,98 +16,7 @@ use crate::{
     },
 };
 use core::{fmt, net::SocketAddrV4};
-use kernel::{
-    page::PAGE_SHIFT,
-    sync::{new_mutex, Arc, Mutex},
-};
-
-/// A site's hold on a device.
-struct Attachment {
-    _listener: Listener,
-    watch: PortWatch,
-    domain: Arc<Domain>,
-    shape: RegionShape,
-    /// The address leads to another device.
-    superseded: bool,
-    /// Since when it has led to none.
-    unserved: Option<Millis>,
-    #[cfg(test_hooks)]
-    generation: i32,
-}
-
-/// The regions to use on a device.
-fn region_shape(domain: &Domain) -> Result<RegionShape, Obstacle> {
-    let device = domain.capabilities();
-    let limits = RegionLimits {
-        fast: device.fast_registration,
-        gaps: device.gap_registration,
-        keeps_offsets: device.keeps_offsets,
-        page_sizes: device.page_sizes,
-        entries: device.region_pages,
-    };
-    let want_gaps = config::wants_gap_regions();
-    let shape = RegionShape::choose(&limits, PAGE_SHIFT as u32, want_gaps)
-        .map_err(|unfit| Obstacle::Unfit(domain.device().name(), unfit))?;
-    if want_gaps {
-        report::gap_regions(domain.device(), shape.gaps);
-    }
-    Ok(shape)
-}
-
-impl Attachment {
-    /// Listens for `gate` on the device that has its address, in the domain that `others` have there.
-    fn new(gate: &Arc<Gate>, namespace: &Namespace, others: &[Site]) -> Result<Self, Obstacle> {
-        gate.evicted.store(false, Relaxed);
-        let (listener, device) = Listener::new(namespace, gate.address, gate.clone())
-            .map_err(|error| Obstacle::unheard(error, gate.address.port()))?;
-        let mut domains = others.iter().filter_map(Site::domain);
-        let domain = match domains.find(|domain| *domain.device() == device) {
-            Some(domain) => domain.clone(),
-            None => Domain::new(device)?,
-        };
-        Ok(Self {
-            _listener: listener,
-            watch: PortWatch::new(&domain, gate.warden.clone())?,
-            shape: region_shape(&domain)?,
-            domain,
-            superseded: false,
-            unserved: None,
-            #[cfg(test_hooks)]
-            generation: crate::support::params::test_device_change(),
-        })
-    }
-
-    /// Finds where the address leads now, and says whether the site should follow it there.
-    fn probe(&mut self, gate: &Gate, namespace: &Namespace) -> bool {
-        let (own, found) = (
-            self.domain.device(),
-            cm::device_of(namespace, *gate.address.ip()),
-        );
-        let unserved = found.as_ref().is_err_and(|&error| error == ENODEV);
-        self.unserved = unserved.then(|| self.unserved.unwrap_or_else(clock::now));
-        let other = found.ok().filter(|device| device != own);
-        self.superseded = other.is_some();
-        #[cfg(test_hooks)]
-        if self.generation != crate::support::params::test_device_change() {
-            self.superseded = true;
-        }
-        // The C driver needs no `dev_failover` for a bond of one adapter's ports.
-        self.superseded && (config::fails_over() || other.is_some_and(|other| other.is_beside(own)))
-    }
-
-    fn state(&self) -> DeviceState {
-        let transport = self.domain.capabilities().transport;
-        let ethernet = matches!(transport, Transport::Roce | Transport::Iwarp);
-        let lasting = |since| clock::now().saturating_sub(since) >= SETTLE_TIME;
-        DeviceState {
-            superseded: self.superseded,
-            unserved: self.unserved.is_some_and(lasting),
-            fatal: self.watch.is_fatal(),
-            // There the interface's carrier says the same, and is never out of date.
-            active: ethernet || self.domain.device().is_active(),
-        }
-    }
-}
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// One address in one namespace, which has at least one NI.
 struct Site {
@@ -177,7 +77,7 @@ impl Site {
     fn outage(&self, namespace: &Namespace) -> Option<Outage> {
         let interface = netdev::by_address(namespace, *self.gate.address.ip());
         let device = self.attachment.as_ref().map(Attachment::state);
-        Outage::of(interface.map(|state| state.carrier), device)
+        Outage::of(interface.map(|state| state.has_link()), device)
     }
 }
 
@@ -193,7 +93,8 @@ fn inspect(sites: &mut [Site], index: usize) -> Option<bool> {
 
     site.release(namespace);
     let vacant = site.attachment.is_none();
-    let fresh = vacant.then(|| Attachment::new(&gate, namespace, sites));
+    let fresh =
+        vacant.then(|| Attachment::new(&gate, namespace, sites.iter().filter_map(Site::domain)));
     let site = sites.get_mut(index)?;
     if let Some(fresh) = fresh {
         let obstacle = fresh.and_then(|fresh| site.attach(fresh)).err();
@@ -253,7 +154,11 @@ impl Sites {
             let gate = Gate::new(address, self.warden.clone())?;
             let site = Site {
                 namespace: namespace.id(),
-                attachment: Some(Attachment::new(&gate, namespace, sites)?),
+                attachment: Some(Attachment::new(
+                    &gate,
+                    namespace,
+                    sites.iter().filter_map(Site::domain),
+                )?),
                 gate,
                 obstacle: None,
             };

@@ -4,7 +4,7 @@
 
 use super::{Header, Interface};
 use crate::support::{
-    bindings, log::Name, namespace::Namespace, netdev::InterfaceName, prelude::*, tether::Tether,
+    bindings, name::Name, namespace::Namespace, netdev::InterfaceName, prelude::*, tether::Tether,
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::error::to_result;

@@ -22,7 +22,7 @@ void helper_warn_on(bool condition)
 	WARN_ON(condition);
 }
 
-void minilnet_init_completion(struct completion *completion)
+void helper_init_completion(struct completion *completion)
 {
 	init_completion(completion);
 }

@@ -20,7 +20,7 @@ struct dentry *minilnet_files_create(const struct minilnet_files *files);
 void minilnet_files_remove(struct dentry *dir);
 
 void helper_warn_on(bool condition);
-void minilnet_init_completion(struct completion *completion);
+void helper_init_completion(struct completion *completion);
 void minilnet_spin_lock_init(spinlock_t *lock);
 unsigned long minilnet_spin_lock_irqsave(spinlock_t *lock);
 void minilnet_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags);

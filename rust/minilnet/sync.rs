@@ -12,7 +12,7 @@ use kernel::{bindings, sync::lock, time::msecs_to_jiffies, types::Opaque};
 
 use crate::{
     bindings::{
-        minilnet_fatal_signal_pending, minilnet_init_completion, minilnet_might_sleep,
+        minilnet_fatal_signal_pending, helper_init_completion, minilnet_might_sleep,
         minilnet_spin_lock_init, minilnet_spin_lock_irqsave, minilnet_spin_unlock_irqrestore,
     },
     compat::{
@@ -152,7 +152,7 @@ impl Event {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes.
-            inner <- Opaque::ffi_init(|slot| unsafe { minilnet_init_completion(slot) }),
+            inner <- Opaque::ffi_init(|slot| unsafe { helper_init_completion(slot) }),
         })
     }
 

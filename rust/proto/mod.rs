@@ -19,6 +19,7 @@
 pub mod cause;
 pub mod credits;
 pub mod failure;
+pub mod farewell;
 pub mod handshake;
 pub mod history;
 pub mod link;

@@ -2,7 +2,12 @@
 
 //! The life of a connection.
 
-use super::{cause::Cause, failure::errno::ETIMEDOUT, handshake::Refusal, Millis};
+use super::{
+    cause::Cause,
+    failure::errno::ETIMEDOUT,
+    handshake::{self, Refusal},
+    Millis,
+};
 
 /// Where a connection stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +96,16 @@ pub enum Action {
 }
 
 impl Phase {
+    /// How long after it begins it first needs attention, given the `timeout` parameter.
+    pub fn time_limit(self, timeout: Millis) -> Millis {
+        match self {
+            // The connection manager has that long itself, and its verdict is the more exact.
+            Self::Addressing | Self::Routing => handshake::RESOLVE_TIME.saturating_mul(2),
+            Self::Connecting | Self::Accepting => handshake::answer_time(timeout),
+            Self::Pausing | Self::Requested | Self::Open | Self::Draining | Self::Closed => 0,
+        }
+    }
+
     /// The next phase, and what must be done on entering it.
     pub fn on(self, event: Event) -> (Self, Action) {
         use Phase::*;

@@ -176,3 +176,45 @@ pub fn reserve(fmr_pool_size: u32, partitions: usize) -> usize {
 pub fn margin(reserve: usize) -> usize {
     reserve / MIN_RESERVE
 }
+
+/// Who wants a scatter list, and perhaps a region. Each leaves some for those whose progress depends on less.
+#[derive(Clone, Copy, Debug)]
+pub enum Want {
+    /// A list. A source depends on the device alone.
+    Source,
+    /// A list and a region. The peer has the data ready.
+    PutSink {
+        /// It needs bounce pages too.
+        bounce: bool,
+    },
+    /// The same, but the peer may take any time to answer.
+    GetSink {
+        /// It needs bounce pages too.
+        bounce: bool,
+    },
+}
+
+impl Want {
+    /// The idle lists that it leaves of a `reserve`, and the idle regions if it needs one.
+    pub fn leaves(self, reserve: usize) -> (usize, Option<usize>) {
+        let one = margin(reserve);
+        match self {
+            Self::Source => (0, None),
+            Self::PutSink { .. } => (one, Some(0)),
+            Self::GetSink { .. } => (one.saturating_mul(2), Some(one)),
+        }
+    }
+
+    /// Whether it needs bounce pages.
+    pub fn bounces(self) -> bool {
+        matches!(
+            self,
+            Self::PutSink { bounce: true } | Self::GetSink { bounce: true }
+        )
+    }
+}
+
+/// The idle regions of a `reserve` that a source leaves, since it can do without.
+pub fn left_by_sources(reserve: usize) -> usize {
+    margin(reserve).saturating_mul(2)
+}

@@ -6,7 +6,8 @@ use super::sizing::{MAX_DEPTH, MIN_DEPTH};
 use core::fmt;
 
 const MIN_PEER_CREDITS: i64 = 8;
-const MAX_CONNS_PER_PEER: i64 = 127;
+/// The most that `conns_per_peer` can be.
+pub const MAX_CONNS_PER_PEER: i64 = 127;
 
 /// The tunables, under their module parameters' names. LNet's "unset" is [`None`] here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

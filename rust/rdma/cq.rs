@@ -7,9 +7,8 @@ use crate::support::{
     atomic::{Atomic, Relaxed},
     bindings,
     fault::Point,
-    memory::gfp,
+    memory::{filled, gfp},
     prelude::*,
-    ring::filled,
     task::Task,
 };
 use core::ptr::NonNull;
@@ -51,7 +50,7 @@ pub(super) struct CompletionQueue {
 unsafe impl Send for CompletionQueue {}
 
 impl CompletionQueue {
-    /// Makes a queue of at least `entries`. It wakes `task` once [`Self::arm`] has been called.
+    /// Makes a queue of at least `entries`. It wakes `task` once [`Self::refill`] has found it empty.
     pub(super) fn new(
         domain: &Arc<Domain>,
         entries: u32,

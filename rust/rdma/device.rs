@@ -4,7 +4,7 @@
 
 use super::{Capabilities, Transport};
 use crate::support::{
-    bindings, fault::Point, log::Name, memory::gfp, pages::DmaDevice, prelude::*,
+    bindings, fault::Point, memory::gfp, name::Name, pages::DmaDevice, prelude::*,
 };
 use core::{fmt, ptr::NonNull};
 use kernel::{error::from_err_ptr, sync::Arc};
@@ -187,6 +187,10 @@ impl Domain {
 
     pub(crate) fn device(&self) -> &Device {
         &self.device
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.capabilities().transport == Transport::Iwarp
     }
 
     pub(crate) fn capabilities(&self) -> &Capabilities {

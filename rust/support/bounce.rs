@@ -3,10 +3,9 @@
 //! Whole pages that stand in for a buffer which a device cannot be given.
 
 use super::{
-    memory::gfp,
+    memory::{filled, gfp},
     pages::{Foreign, Pages, Vector},
     prelude::*,
-    ring::filled,
 };
 use kernel::{
     bindings::{self, bio_vec},

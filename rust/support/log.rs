@@ -5,7 +5,6 @@
 use super::{
     atomic::{Atomic, Relaxed},
     clock,
-    prelude::*,
 };
 use core::fmt;
 
@@ -58,20 +57,3 @@ macro_rules! warn_limited {
     }};
 }
 pub(crate) use warn_limited;
-
-/// A short name from C, such as an interface's or a device's.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Name<const N: usize>(pub(crate) [c_char; N]);
-
-impl<const N: usize> Name<N> {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.first().map_or(true, |&byte| byte == 0)
-    }
-}
-
-impl<const N: usize> fmt::Display for Name<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        write!(f, "{}", name.escape_ascii())
-    }
-}

@@ -19,3 +19,13 @@ pub(crate) fn gfp() -> Result<Flags, AllocError> {
 pub(crate) fn raw_gfp() -> Result<kernel::bindings::gfp_t, AllocError> {
     gfp().map(|_| kernel::bindings::GFP_KERNEL)
 }
+
+/// Makes a vector of `len` elements.
+#[cfg_attr(test_hooks, track_caller)]
+pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVec<T>> {
+    let mut vec = KVec::with_capacity(len, gfp()?)?;
+    for _ in 0..len {
+        vec.push_within_capacity(make()?).map_err(|_| ENOSPC)?;
+    }
+    Ok(vec)
+}

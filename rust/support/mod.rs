@@ -14,6 +14,7 @@ pub(crate) mod fault;
 pub(crate) mod line;
 pub(crate) mod log;
 pub(crate) mod memory;
+pub(crate) mod name;
 pub(crate) mod namespace;
 pub(crate) mod netdev;
 pub(crate) mod noio;

@@ -2,7 +2,7 @@
 
 //! The state of network interfaces.
 
-use super::{bell::Bell, bindings, log::Name, memory::gfp, namespace::Namespace, prelude::*};
+use super::{bell::Bell, bindings, memory::gfp, name::Name, namespace::Namespace, prelude::*};
 use core::net::Ipv4Addr;
 use kernel::{error::to_result, sync::Arc, types::Opaque};
 
@@ -11,6 +11,13 @@ pub(crate) type InterfaceName = Name<{ kernel::bindings::IFNAMSIZ as usize }>;
 
 /// What an interface was like a moment ago.
 pub(crate) type State = bindings::helper_netdev_state;
+
+impl State {
+    pub(crate) fn has_link(&self) -> bool {
+        // Only the carrier dips while a driver reconfigures, and it returns first.
+        self.up && (self.operational || self.carrier)
+    }
+}
 
 /// The state of the interface that has `name`.
 pub(crate) fn by_name(namespace: &Namespace, mut name: InterfaceName) -> Option<State> {

@@ -1,18 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Collections of a fixed size, which never allocate after they are made.
+//! A queue of a fixed size, which never allocates after it is made.
 
-use super::{memory::gfp, prelude::*};
-
-/// Makes a vector of `len` elements.
-#[cfg_attr(test_hooks, track_caller)]
-pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVec<T>> {
-    let mut vec = KVec::with_capacity(len, gfp()?)?;
-    for _ in 0..len {
-        vec.push_within_capacity(make()?).map_err(|_| ENOSPC)?;
-    }
-    Ok(vec)
-}
+use super::{memory::filled, prelude::*};
 
 /// A first-in, first-out queue.
 pub(crate) struct Ring<T> {

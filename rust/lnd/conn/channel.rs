@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair and the LNet messages on it: the [`Port`] that a link drives.
+//! A queue pair and the LNet messages on it.
 
-#[cfg(test_hooks)]
-use super::super::hooks;
 use super::{
     super::{
-        config,
         finish::{self, Remains},
         keeper::KeptPools,
-        pools::{Count, Kit, Want},
-        report,
     },
     failed,
     flush::Flush,
@@ -18,18 +13,14 @@ use super::{
     Conn,
 };
 use crate::{
-    lnet::{self, Msg, Reply, SendQueue},
+    lnet::{Msg, Reply, SendQueue},
     proto::{
         cause::Cause,
-        failure::Failure,
-        link::{Id, Opening, Outcome, Port, Rx, Source, Waiting},
-        plan::{self, Route},
-        wire::{self, Body, Envelope, LnetHeader, Message, Window},
+        link::{Id, Outcome, Waiting},
     },
-    rdma::{Direction, Fate, Mapping, QueuePair, RemoteRange},
-    support::{bounce::Staged, errno::EOPNOTSUPP, pages::Pages, prelude::*, ring::filled},
+    rdma::{Fate, QueuePair},
+    support::{bounce::Staged, memory::filled, prelude::*},
 };
-use core::task::Poll;
 use kernel::sync::Arc;
 
 /// A request is tagged with its transfer, if it has one.
@@ -37,11 +28,11 @@ pub(super) type Qp = QueuePair<Staged<Msg>, Option<Id>>;
 
 /// The messages of one transfer. While its pages are mapped, the queue pair has `msg`.
 #[derive(Default)]
-struct Place {
-    msg: Option<Msg>,
-    reply: Option<Reply>,
+pub(super) struct Place {
+    pub(super) msg: Option<Msg>,
+    pub(super) reply: Option<Reply>,
     /// Its sink is staged in bounce pages.
-    bounced: bool,
+    pub(super) bounced: bool,
 }
 
 /// Room for the messages of a link's transfers.
@@ -51,13 +42,21 @@ impl Places {
     pub(super) fn new(count: u16) -> Result<Self> {
         filled(count.into(), || Ok(Place::default())).map(Self)
     }
+
+    pub(super) fn get(&self, id: Id) -> Option<&Place> {
+        self.0.get(usize::from(id.0))
+    }
+
+    pub(super) fn msg(&self, id: Id) -> Option<&Msg> {
+        self.get(id)?.msg.as_ref()
+    }
 }
 
 pub(super) struct Channel {
     pub(super) qp: Qp,
     /// Messages that have no transfer yet.
     pub(super) backlog: SendQueue,
-    places: Places,
+    pub(super) places: Places,
     pub(super) flush: Flush,
     /// Why the connection must end, until that has been passed on.
     pub(super) fault: Option<Cause>,
@@ -85,7 +84,7 @@ impl Channel {
         }
     }
 
-    fn place(&mut self, id: Id) -> Result<&mut Place> {
+    pub(super) fn place(&mut self, id: Id) -> Result<&mut Place> {
         self.places.0.get_mut(usize::from(id.0)).ok_or(EINVAL)
     }
 
@@ -142,277 +141,5 @@ impl Channel {
             route: finish::route(msg),
             since,
         })
-    }
-}
-
-/// A channel, together with the connection that it belongs to.
-pub(super) struct Attached<'a> {
-    pub(super) channel: &'a mut Channel,
-    pub(super) conn: &'a Conn,
-}
-
-impl Attached<'_> {
-    fn take(&self, want: Want) -> Option<Kit> {
-        self.channel.pools.take(want, &self.conn.waiter)
-    }
-
-    fn needs_bounce(&self, msg: &Msg) -> bool {
-        !self.channel.pools.config.fits(msg.vector())
-    }
-
-    fn unusable(&self, error: Error) -> Failure {
-        // A queue pair that refuses requests is the connection's failure, not this buffer's.
-        if !self.channel.qp.has_halted() {
-            report::unusable_buffer(self.conn, error);
-        }
-        Failure::local(error.to_errno())
-    }
-
-    /// Maps the first `len` bytes of a transfer's message, lends them to the queue pair, and gives
-    /// the number of DMA segments. What is not used stays in `kit`.
-    fn lend(&mut self, id: Id, kit: &mut Kit, len: u32, direction: Direction) -> Result<u32> {
-        let msg = self.channel.place(id)?.msg.take().ok_or(EINVAL)?;
-        let Some(list) = kit.list.take() else {
-            self.channel.keep(id, msg);
-            return Err(EINVAL);
-        };
-        let bounced = kit.bounce.is_some();
-        let staged = Staged::new(msg, kit.bounce.take());
-        let len = if bounced { staged.vector().len() } else { len };
-        let (error, staged, list) = match Mapping::new(list, staged, len, direction) {
-            Ok(mapping) => {
-                let segments = mapping.segments();
-                let Err(mapping) = self.channel.qp.lend(id.0, mapping) else {
-                    return Ok(segments);
-                };
-                let (staged, list) = mapping.unmap();
-                (EINVAL, staged, list)
-            }
-            Err(unmapped) => unmapped,
-        };
-        let (msg, bounce) = staged.into_parts();
-        self.channel.keep(id, msg);
-        (kit.list, kit.bounce) = (Some(list), bounce);
-        Err(error)
-    }
-
-    /// Registers a lent transfer with the region in `kit`, where it stays if that fails.
-    fn register(&mut self, id: Id, kit: &mut Kit) -> Result<RemoteRange> {
-        if lnet::simulates_short_map() {
-            return Err(EINVAL);
-        }
-        let region = kit.region.take().ok_or(ENOENT)?;
-        match self.channel.qp.register(id.0, region) {
-            Ok(range) => {
-                self.channel.pools.count(Count::Registrations);
-                Ok(range)
-            }
-            Err((error, region)) => {
-                kit.region = Some(region);
-                Err(error)
-            }
-        }
-    }
-
-    /// Gives a lent transfer a dirty region that fits it, if there is one.
-    fn reuse(&mut self, id: Id) -> Option<RemoteRange> {
-        let range = self.channel.qp.reuse(id.0)?;
-        self.channel.pools.count(Count::CacheHits);
-        self.channel.pools.regions_cleaned(1);
-        Some(range)
-    }
-
-    fn give_back(&self, kit: Kit) {
-        if kit.list.is_some() || kit.region.is_some() || kit.bounce.is_some() {
-            self.channel.pools.put(kit);
-        }
-    }
-
-    fn register_sink(&mut self, id: Id, kit: &mut Kit, len: u32) -> Result<RemoteRange> {
-        if kit.bounce.is_some() {
-            let place = self.channel.place(id)?;
-            if place.msg.as_ref().and_then(Msg::foreign).is_some() {
-                return Err(EOPNOTSUPP.into());
-            }
-            place.bounced = true;
-            self.channel.pools.count(Count::BouncedSinks);
-        }
-        self.lend(id, kit, len, Direction::FromDevice)?;
-        self.reuse(id).map_or_else(|| self.register(id, kit), Ok)
-    }
-
-    fn open_sink(&mut self, id: Id, mut kit: Kit, len: u32) -> Result<Window, Failure> {
-        let range = self.register_sink(id, &mut kit, len);
-        self.give_back(kit);
-        range
-            .map(|RemoteRange { key, address, .. }| Window { key, address, len })
-            .map_err(|error| self.unusable(error))
-    }
-
-    fn admit_get(
-        &mut self,
-        id: Id,
-        header: LnetHeader,
-        bounce: bool,
-    ) -> Poll<Result<Opening, Failure>> {
-        let Some(kit) = self.take(Want::GetSink { bounce }) else {
-            return Poll::Pending;
-        };
-        let get = self.channel.backlog.pop();
-        let (msg, reply) = get.map(|get| get.expect_reply(&self.conn.net.ni)).unzip();
-        let (len, reply) = (msg.as_ref().map_or(0, Msg::len), reply.flatten());
-        let answerable = reply.is_some();
-        if let Ok(place) = self.channel.place(id) {
-            (place.msg, place.reply) = (msg, reply);
-        }
-        Poll::Ready(if answerable {
-            self.open_sink(id, kit, len)
-                .map(|sink| Opening::Get(header, sink))
-        } else {
-            self.channel.pools.put(kit);
-            Err(Failure::local(EIO.to_errno()))
-        })
-    }
-}
-
-impl Port for Attached<'_> {
-    fn free_slots(&self) -> u32 {
-        self.channel.qp.free_slots()
-    }
-
-    fn waiting(&self) -> Option<Waiting> {
-        self.channel.waiting()
-    }
-
-    fn admit(&mut self, id: Id) -> Poll<Result<Opening, Failure>> {
-        let Some((front, _)) = self.channel.backlog.front() else {
-            return Poll::Pending;
-        };
-        let header = LnetHeader(front.header());
-        let opening = match finish::route(front) {
-            Route::Get => return self.admit_get(id, header, self.needs_bounce(front.msg())),
-            Route::Put => Opening::Put(header),
-            Route::Immediate if self.channel.qp.has_buffer(Body::Immediate(header).size()) => {
-                Opening::Immediate(header)
-            }
-            // A send completion will bring a buffer back.
-            Route::Immediate => return Poll::Pending,
-        };
-        if let Some(msg) = self.channel.backlog.pop() {
-            self.channel.keep(id, msg.into_msg());
-        }
-        Poll::Ready(Ok(opening))
-    }
-
-    fn expose(&mut self, id: Id) -> Poll<Result<Window, Failure>> {
-        let place = self.channel.places.0.get(usize::from(id.0));
-        let Some(msg) = place.and_then(|place| place.msg.as_ref()) else {
-            return Poll::Ready(Err(self.unusable(EINVAL)));
-        };
-        let (len, bounce) = (msg.len(), self.needs_bounce(msg));
-        match self.take(Want::PutSink { bounce }) {
-            Some(kit) => Poll::Ready(self.open_sink(id, kit, len)),
-            None => Poll::Pending,
-        }
-    }
-
-    fn prepare(&mut self, id: Id, len: u32) -> Poll<Result<Source, Failure>> {
-        let Some(mut kit) = self.take(Want::Source) else {
-            return Poll::Pending;
-        };
-        let config = self.channel.pools.config;
-        let place = self.channel.place(id).ok();
-        let vector = place.and_then(|place| Some(place.msg.as_ref()?.vector()));
-        let seamless = vector.is_some_and(|vector| config.fits(vector.prefix(len)));
-
-        let lent = self.lend(id, &mut kit, len, Direction::ToDevice);
-        let source = lent.map(|segments| {
-            let registered = seamless
-                && plan::worth_registering(segments, self.channel.qp.sges())
-                && (self.reuse(id).is_some() || {
-                    kit.region = self.channel.pools.spare_region();
-                    self.register(id, &mut kit).is_ok()
-                });
-            if registered {
-                return Source::Registered;
-            }
-            self.channel.pools.count(Count::GatheredSources);
-            Source::Gathered
-        });
-        self.give_back(kit);
-        Poll::Ready(source.map_err(|error| self.unusable(error)))
-    }
-
-    fn must_revoke(&self, id: Id) -> bool {
-        // Bounce pages are copied from, and go to other peers next, so their key never stays.
-        let place = self.channel.places.0.get(usize::from(id.0));
-        self.conn.net.stale_keys.is_none() || place.is_some_and(|place| place.bounced)
-    }
-
-    fn write(&mut self, id: Id, target: Window) -> u32 {
-        #[cfg(test_hooks)]
-        let target = hooks::redirect(target);
-        let Window { key, address, len } = target;
-        let written = self
-            .channel
-            .qp
-            .write(id.0, RemoteRange { key, address, len });
-        self.channel.check(written.map(drop));
-        written.unwrap_or(0)
-    }
-
-    fn send(&mut self, id: Option<Id>, envelope: &Envelope, body: &Body<Window>) {
-        let Channel {
-            qp,
-            places,
-            counters,
-            ..
-        } = &mut *self.channel;
-        counters.sent = counters.sent.wrapping_add(1);
-        self.conn.trace.send(body.name(), envelope.credits);
-        #[cfg(test_hooks)]
-        if let Some(split) = hooks::Split::of(body) {
-            let result = qp.send(
-                body.size().saturating_add(split.growth()),
-                id,
-                false,
-                |buffer| {
-                    config::encode(buffer, envelope, body).and_then(|()| split.rewrite(buffer))
-                },
-            );
-            return self.channel.check(result);
-        }
-
-        // A source's pages wait for its DONE, and must not wait for the next transfer's too.
-        let prompt = matches!(body, Body::PutDone(_) | Body::GetDone(_));
-        let result = qp.send(body.size(), id, prompt, |buffer| {
-            if let Body::Immediate(_) = body {
-                let place = id.and_then(|id| places.0.get(usize::from(id.0)));
-                let msg = place.and_then(|place| place.msg.as_ref()).ok_or(EINVAL)?;
-                msg.read(wire::payload_mut(buffer).ok_or(EINVAL)?)?;
-            }
-            config::encode(buffer, envelope, body)
-        });
-        self.channel.check(result);
-    }
-
-    fn revoke(&mut self, id: Id) {
-        self.channel.pools.count(Count::Invalidations);
-        let result = self.channel.qp.invalidate(id.0, Some(id));
-        self.channel.check(result);
-    }
-
-    fn received(&self, rx: Rx) -> &[u8] {
-        self.channel.qp.received(rx).unwrap_or_default()
-    }
-
-    fn arrived(&mut self, Message { envelope, body }: &Message) {
-        let received = &mut self.channel.counters.received;
-        *received = received.wrapping_add(1);
-        self.conn.trace.receive(body.name(), envelope.credits);
-    }
-
-    fn repost(&mut self, rx: Rx) {
-        self.channel.qp.repost(rx);
     }
 }

@@ -60,7 +60,7 @@ impl State {
             Completion::Failed { flushed: true, .. } if port.channel.fault.is_some() => {
                 return None
             }
-            Completion::Failed { flushed: true, .. } if port.channel.pools.is_iwarp() => {
+            Completion::Failed { flushed: true, .. } if port.channel.pools.domain.is_iwarp() => {
                 Cause::Disconnected
             }
             Completion::Failed {

@@ -13,7 +13,8 @@ use crate::{
     proto::{
         cause::Cause,
         failure::{Blame, Failure, Progress},
-        handshake::{self, Dial, Request},
+        farewell::{Closing, Farewell},
+        handshake::{Dial, Request},
         history::{Incident, Stage},
         link::Violation,
         nid::Nid,
@@ -80,10 +81,8 @@ pub(super) struct Life {
     early: bool,
     /// The connection manager has been told of that.
     notified: bool,
-    /// The disconnect waits: for the handshake's last packet, or on RoCE for the link or address.
-    /// Without those the peer would not get it, and rxe's connection manager goes deaf for good if
-    /// IP refuses one of its packets.
-    cut_off: bool,
+    /// The disconnect is [`Farewell::Held`].
+    held: bool,
     /// What has been released and not yet disposed of.
     hardware: Option<Hardware>,
     disposal: Option<Disposal<Debris>>,
@@ -122,10 +121,10 @@ impl Unborn {
             since: now,
             deadline: now.saturating_add(pause),
             blame: Blame::Nobody,
-            nudge: pools.is_iwarp().then_some(nudge),
+            nudge: pools.domain.is_iwarp().then_some(nudge),
             early: false,
             notified: false,
-            cut_off: false,
+            held: false,
             hardware: None,
             disposal: Some(Disposal::new(&partition.janitor)?),
             conn,
@@ -194,11 +193,8 @@ impl Life {
 
     fn enter(&mut self, phase: Phase) {
         let time = match phase {
-            // The connection manager has that long itself, and its verdict is the more exact.
-            Phase::Addressing | Phase::Routing => handshake::RESOLVE_TIME.saturating_mul(2),
-            Phase::Connecting | Phase::Accepting => handshake::answer_time(config::timeout()),
-            Phase::Closed if self.cut_off => SETTLE_TIME,
-            Phase::Pausing | Phase::Requested | Phase::Open | Phase::Draining | Phase::Closed => 0,
+            Phase::Closed if self.held => SETTLE_TIME,
+            _ => phase.time_limit(config::timeout()),
         };
         self.conn.trace.phase(format_args!("{phase:?}"));
         self.phase = phase;
@@ -251,15 +247,16 @@ impl Life {
         // This comes last because on iWARP it waits for a handshake that is under way.
         if let Some(channel) = &mut conn.state.lock().channel {
             let roce = self.pools.domain.capabilities().transport == Transport::Roce;
-            // Until the handshake's last packet is in, the kernel would send a reject. The C driver
-            // never frees an open connection that gets one, and then cannot delete its net.
-            let unconfirmed = cause == Cause::Requested && (from == Phase::Accepting || self.early);
-            self.cut_off = (roce && conn.net.has_link() != Some(true))
-                || (unconfirmed && !self.pools.is_iwarp());
-            // An administrator may close thousands at once. The kernel holds back all but 128 such
-            // disconnects and forgets them with their ids, but never one that destroying sends.
-            let by_destroying = cause == Cause::Requested && !self.pools.is_iwarp();
-            channel.qp.stop(!self.cut_off && !by_destroying);
+            let closing = Closing {
+                cause,
+                from,
+                early: self.early,
+                iwarp: self.pools.domain.is_iwarp(),
+                cut_off: roce && conn.net.has_link() != Some(true),
+            };
+            let farewell = closing.farewell();
+            self.held = farewell == Farewell::Held;
+            channel.qp.stop(farewell == Farewell::AtOnce);
         }
         // The device's time starts only now, however long that and the upcalls took.
         self.deadline = clock::now().saturating_add(DRAIN_TIME);
@@ -296,11 +293,11 @@ impl Life {
     ///
     /// A removed address loses its GID a little later, and the connection manager then sends nothing.
     fn retire(&mut self, now: Millis) -> Flow {
-        if self.cut_off && now < self.deadline {
+        if self.held && now < self.deadline {
             return Flow::Until(self.deadline);
         }
         let conn = &self.conn;
-        if self.cut_off && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
+        if self.held && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
             return Flow::Until(now.saturating_add(SETTLE_TIME));
         }
         if let Some(disposal) = self.disposal.take() {

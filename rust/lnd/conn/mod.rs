@@ -11,6 +11,7 @@ mod completions;
 mod flush;
 mod inbox;
 mod life;
+mod port;
 mod setup;
 mod status;
 
@@ -37,9 +38,10 @@ use crate::{
         trace,
     },
 };
-use channel::{Attached, Channel};
+use channel::Channel;
 use inbox::Inbox;
 use kernel::sync::{new_mutex, Arc, Mutex};
+use port::Attached;
 
 type Link = link::Link<KVec<Transfer>>;
 

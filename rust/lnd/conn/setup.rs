@@ -3,7 +3,7 @@
 //! The steps that bring a connection up.
 
 use super::{
-    super::{config, report},
+    super::{config, encoding, limits, report},
     channel::{Channel, Places, Qp},
     failed,
     life::{Life, Role},
@@ -16,17 +16,16 @@ use crate::{
         handshake::{self, Agreement, Objection, Refusal},
         link::{self, Transfer},
         regions::Policy,
-        sizing::{QueueLimits, Shape},
+        sizing::Shape,
         wire::{self, Body, Envelope, Window},
     },
-    rdma::{cm, NotMade, QpConfig, Transport},
+    rdma::{cm, NotMade, QpConfig},
     support::{
         atomic::{Atomic, Relaxed},
         clock,
         errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ETIMEDOUT},
-        memory::gfp,
+        memory::{filled, gfp},
         prelude::*,
-        ring::filled,
         task::Cpu,
     },
 };
@@ -134,15 +133,10 @@ impl Life {
     fn create_channel(&mut self) -> Result<Channel, Cause> {
         let short = |error| failed("allocate a connection's buffers", error);
         let refused = |error: Error| Cause::NoQueuePair(error.to_errno());
-        let device = self.pools.domain.capabilities();
-        let limits = QueueLimits {
-            requests: device.requests,
-            sges: device.sges,
-            completions: device.completions,
-        };
+        let limits = limits::queues(self.pools.domain.capabilities());
         let places = Places::new(link::table_size(self.depth)).map_err(short)?;
         let shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
-        let mut shape = shape.with_inline(device.transport == Transport::Iwarp);
+        let mut shape = shape.with_inline(self.pools.domain.is_iwarp());
         let mut refusal = None;
         let qp = loop {
             let id = self.id.take().ok_or(short(EINVAL))?;
@@ -180,7 +174,7 @@ impl Life {
         verb: fn(&mut Qp, &cm::Handshake<'_>) -> Result,
     ) -> Result {
         let mut data = [0; wire::HANDSHAKE_SIZE];
-        let sent = config::encode(&mut data, &envelope, &body)
+        let sent = encoding::encode(&mut data, &envelope, &body)
             .and_then(|()| verb(&mut channel.qp, &config::handshake(&data)));
         self.conn.state.lock().channel = Some(channel);
         sent
@@ -195,7 +189,7 @@ impl Life {
         self.role = Role::Dial(dial);
         let request = dial.request(self.conn.net.party, self.conn.peer);
         // siw connects its socket within the call, so TCP's verdict on the peer is the call's result.
-        let tcp = self.pools.is_iwarp();
+        let tcp = self.pools.domain.is_iwarp();
         self.shake(channel, request, Qp::connect).map_err(|error| {
             if tcp && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
                 Cause::PortBusy
@@ -214,12 +208,12 @@ impl Life {
             return Ok(());
         };
         // If a reject fails, destroying the id sends one without data.
-        let reject = |objection: Objection| config::encode_reject(&objection.reject(Some(&host)));
+        let reject = |objection: Objection| encoding::encode_reject(&objection.reject(Some(&host)));
         let mut channel = self.create_channel().inspect_err(|cause| {
             let data = reject(Objection::NoResources(cause.unconnected().errno));
             let _ = self.id.as_mut().map(|id| id.reject(&data));
         })?;
-        channel.muted = self.pools.is_iwarp();
+        channel.muted = self.pools.domain.is_iwarp();
         match request.grant(&host, self.depth) {
             Ok(answer) => self
                 .shake(channel, answer, Qp::accept)

@@ -3,11 +3,11 @@
 //! Mappings that are lent to a queue pair, and the requests that use them.
 
 use super::{
-    super::{Direction, Mapping, Region, Transport},
+    super::{Direction, Mapping, Region},
     batch::Request,
     QueuePair, StaleKeys,
 };
-use crate::support::{bindings, fault::Point, prelude::*, ring::filled};
+use crate::support::{bindings, fault::Point, memory::filled, prelude::*};
 use kernel::sync::Arc;
 
 /// Memory that the other end of a connection may write.
@@ -203,7 +203,7 @@ impl<P, T> QueuePair<P, T> {
         loan.written = loan.written.wrapping_add(len);
         // siw lends the pages of an unsignalled WRITE to TCP, which may read them long after the
         // next completion. Those of a signalled one it copies.
-        let signalled = self.domain.capabilities().transport == Transport::Iwarp;
+        let signalled = self.domain.is_iwarp();
         loan.busy_until = self
             .sends
             .push(Request::Write { address, key }, None, signalled)?;

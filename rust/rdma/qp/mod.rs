@@ -18,7 +18,7 @@ use super::{
     cm::{Handshake, Id},
     core_name,
     cq::CompletionQueue,
-    Domain, Transport,
+    Domain,
 };
 use crate::support::{bindings, fault::Point, prelude::*, task::Task};
 use core::ptr::NonNull;
@@ -355,7 +355,7 @@ impl<P, T> QueuePair<P, T> {
     pub(crate) fn stop(&mut self, disconnect: bool) {
         self.halted.get_or_insert(EPIPE);
         // If a graceful close interrupts one of siw's requests, those behind it are never flushed.
-        if self.domain.capabilities().transport == Transport::Iwarp && !self.sends.is_idle() {
+        if self.domain.is_iwarp() && !self.sends.is_idle() {
             self.enter_error_state();
         }
         if disconnect {

@@ -9,9 +9,9 @@ use super::{
 use crate::support::{
     bindings,
     fault::Point,
-    memory::gfp,
+    memory::{filled, gfp},
     prelude::*,
-    ring::{filled, Ring},
+    ring::Ring,
 };
 use core::ptr::NonNull;
 use kernel::{error::to_result, sync::Arc};

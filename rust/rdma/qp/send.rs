@@ -7,11 +7,7 @@ use super::{
     batch::{Batch, Request},
     QpConfig, QueuePair,
 };
-use crate::support::{
-    bindings,
-    prelude::*,
-    ring::{filled, Ring},
-};
+use crate::support::{bindings, memory::filled, prelude::*, ring::Ring};
 use core::ptr::NonNull;
 use kernel::sync::Arc;
 

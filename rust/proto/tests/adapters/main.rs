@@ -6,14 +6,19 @@
 #[path = "../../../rdma"]
 mod rdma {
     pub mod capabilities;
+    pub(crate) use capabilities::Capabilities;
     pub mod check {
         pub mod profile;
     }
 }
 
-use proto::{
-    regions::{RegionLimits, RegionShape, Unfit},
-    sizing::{QueueLimits, Shape},
+#[path = "../../../lnd/limits.rs"]
+mod limits;
+
+use ::proto::{
+    self,
+    regions::{RegionShape, Unfit},
+    sizing::Shape,
 };
 use rdma::{
     capabilities::{Capabilities, Transport},
@@ -44,22 +49,12 @@ fn profile(name: &str) -> &'static Profile {
 }
 
 fn regions(device: &Capabilities, host_shift: u32) -> Result<RegionShape, Unfit> {
-    let limits = RegionLimits {
-        fast: device.fast_registration,
-        gaps: device.gap_registration,
-        keeps_offsets: device.keeps_offsets,
-        page_sizes: device.page_sizes,
-        entries: device.region_pages,
-    };
+    let limits = limits::regions(device);
     RegionShape::choose(&limits, host_shift, true)
 }
 
 fn first_shape(device: &Capabilities, depth: u16, sges: u32) -> Shape {
-    let limits = QueueLimits {
-        requests: device.requests,
-        sges: device.sges,
-        completions: device.completions,
-    };
+    let limits = limits::queues(device);
     Shape::fit(depth, sges, &limits).unwrap().with_inline(false)
 }
 

@@ -7,6 +7,7 @@ mod accept;
 mod common;
 mod dial;
 mod failure;
+mod farewell;
 mod history;
 mod nid;
 mod outage;

@@ -171,3 +171,23 @@ fn a_flush_starts_once_for_each_triggers_worth() {
     assert_eq!(starts(Policy::fmr(4, 1, 1)), [4, 8]);
     assert_eq!(starts(Policy::FastReg), []);
 }
+
+/// Otherwise transfers that wait for the peer could hold all that the peer's progress needs.
+#[test]
+fn each_rank_leaves_something_for_the_more_urgent() {
+    use proto::regions::{left_by_sources, reserve, Want};
+
+    for size in [1, 512, 1 << 20] {
+        let reserve = reserve(size, 1);
+        let bounce = false;
+        let [source, put, get] = [
+            Want::Source,
+            Want::PutSink { bounce },
+            Want::GetSink { bounce },
+        ]
+        .map(|want| want.leaves(reserve));
+        assert_eq!((source, put.1), ((0, None), Some(0)));
+        assert!(0 < put.0 && put.0 < get.0 && get.0 < reserve);
+        assert!(put.1 < get.1 && get.1 < Some(left_by_sources(reserve)));
+    }
+}

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Encoding messages as the module parameters ask.
+
+use crate::{
+    proto::wire::{self, Body, Envelope, Order, Window},
+    support::{params, prelude::*},
+};
+
+/// The byte order to send in.
+fn order() -> Order {
+    #[cfg(test_hooks)]
+    if params::test_swap_bytes() != 0 {
+        return Order::Swapped;
+    }
+    Order::Native
+}
+
+/// Fills `buffer` with a message, whose payload, if it has one, is in place already.
+pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>) -> Result {
+    let order = order();
+    wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
+    if params::cksum() != 0 {
+        wire::seal(buffer, order).ok_or(EINVAL)?;
+    }
+    Ok(())
+}
+
+pub(super) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
+    let mut data = [0; wire::Reject::SIZE];
+    // The buffer's type makes it large enough.
+    let _ = reject.encode(&mut data, order());
+    data
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device's capabilities, in the terms of `proto`. The host tests compile this too.
+
+use crate::{
+    proto::{regions::RegionLimits, sizing::QueueLimits},
+    rdma::Capabilities,
+};
+
+pub(super) fn regions(device: &Capabilities) -> RegionLimits {
+    RegionLimits {
+        fast: device.fast_registration,
+        gaps: device.gap_registration,
+        keeps_offsets: device.keeps_offsets,
+        page_sizes: device.page_sizes,
+        entries: device.region_pages,
+    }
+}
+
+pub(super) fn queues(device: &Capabilities) -> QueueLimits {
+    QueueLimits {
+        requests: device.requests,
+        sges: device.sges,
+        completions: device.completions,
+    }
+}

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Names that C keeps in arrays.
+
+use super::prelude::*;
+use core::fmt;
+
+/// A short name from C, such as an interface's or a device's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Name<const N: usize>(pub(crate) [c_char; N]);
+
+impl<const N: usize> Name<N> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.first().map_or(true, |&byte| byte == 0)
+    }
+}
+
+impl<const N: usize> fmt::Display for Name<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        write!(f, "{}", name.escape_ascii())
+    }
+}
