@@ -9,9 +9,8 @@ use super::{cause::Cause, phase::Phase};
 pub enum Farewell {
     /// As the queue pair stops.
     AtOnce,
-    /// When the CM id is destroyed. An administrator may close thousands at once. The kernel holds
-    /// back all but 128 disconnects and forgets them with their ids, but never one that destroying
-    /// sends.
+    /// When the CM id is destroyed. The kernel holds back a disconnect while 128 of its packets
+    /// await an answer, and forgets it with its id, but never one that destroying sends.
     ByDestroying,
     /// The same, after a wait: for the handshake's last packet, or on RoCE for the link or address.
     /// Without those the peer would not get it, and rxe's connection manager goes deaf for good if
@@ -37,16 +36,15 @@ pub struct Closing {
 impl Closing {
     /// How its peer is told.
     pub fn farewell(&self) -> Farewell {
-        let requested = self.cause == Cause::Requested && !self.iwarp;
         // Until the handshake's last packet is in, the kernel would send a reject. The C driver
         // never frees an open connection that gets one, and then cannot delete its net.
         let unconfirmed = self.from == Phase::Accepting || self.early;
-        if self.cut_off || (requested && unconfirmed) {
-            Farewell::Held
-        } else if requested {
-            Farewell::ByDestroying
-        } else {
+        if self.iwarp {
             Farewell::AtOnce
+        } else if self.cut_off || (self.cause == Cause::Requested && unconfirmed) {
+            Farewell::Held
+        } else {
+            Farewell::ByDestroying
         }
     }
 }

@@ -202,6 +202,10 @@ impl Life {
         self.deadline = self.since.saturating_add(time);
     }
 
+    fn is_roce(&self) -> bool {
+        self.pools.domain.capabilities().transport == Transport::Roce
+    }
+
     fn close(&mut self, from: Phase, cause: Cause) {
         let conn = &self.conn;
         let denied = |channel: &Channel| channel.qp.has_denied_access();
@@ -246,13 +250,12 @@ impl Life {
 
         // This comes last because on iWARP it waits for a handshake that is under way.
         if let Some(channel) = &mut conn.state.lock().channel {
-            let roce = self.pools.domain.capabilities().transport == Transport::Roce;
             let closing = Closing {
                 cause,
                 from,
                 early: self.early,
                 iwarp: self.pools.domain.is_iwarp(),
-                cut_off: roce && conn.net.has_link() != Some(true),
+                cut_off: self.is_roce() && conn.net.has_link() != Some(true),
             };
             let farewell = closing.farewell();
             self.held = farewell == Farewell::Held;
@@ -297,7 +300,9 @@ impl Life {
             return Flow::Until(self.deadline);
         }
         let conn = &self.conn;
-        if self.held && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
+        // The link may have gone since the close.
+        let wary = self.held || self.is_roce();
+        if wary && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
             return Flow::Until(now.saturating_add(SETTLE_TIME));
         }
         if let Some(disposal) = self.disposal.take() {

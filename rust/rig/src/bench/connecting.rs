@@ -23,11 +23,11 @@ fn part(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// One connection costs no more than the command that asks for it varies by, so this opens many.
 fn cost(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
-    a.connect(b, "conns_per_peer=16")?;
-    settle(2);
+    a.connect(b, "conns_per_peer=64")?;
+    settle(3);
     part(a, b)?;
     Yardstick::with(a, b, |yardstick| {
-        let ping = || yardstick.measure(|| a.ping(b).map(|()| settle(2)));
+        let ping = || yardstick.measure(|| a.ping(b).map(|()| settle(3)));
         let (first, second) = (ping()?, ping()?);
         let each = first.beyond(second, a.connections_to(b)?.try_into()?);
         Ok(vec![Figure::new("instructions", each.instructions)])
