@@ -36,7 +36,7 @@ install_module() {
 	mkdir -p "${module%/*}" "${rule%/*}" ||
 		die "${root:-/} cannot be written to: use sudo, or set INSTALL_MOD_PATH."
 	install -m 644 "$built" "$module"
-	echo "override ko2iblnd $release $PACKAGE" >"$rule"
+	echo "override ko2iblnd * $PACKAGE" >"$rule"
 	index_modules
 	say "Installed $module"
 }

@@ -14,8 +14,8 @@ lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 skipped=0
-# Where Lustre's Debian packages have the C driver. depmod prefers updates/ to any other place.
-C_DRIVER=lib/modules/$release/updates/kernel/net/lustre/ko2iblnd.ko
+# Where Lustre's DKMS package has the C driver. depmod prefers updates/ to any other place.
+C_DRIVER=lib/modules/$release/updates/dkms/ko2iblnd.ko
 
 # Without Lustre, another module holds the C driver's place.
 make_root() {
@@ -85,7 +85,7 @@ install_package() {
 
 make_root "$scratch/before"
 check package/dkms-installs-and-removes install_package
-check package/dkms-comes-first resolves "$scratch/with" "lib/modules/$release/updates/dkms/ko2iblnd.ko"
+check package/dkms-comes-first resolves "$scratch/with" "$module"
 check package/dkms-moves-data moves_data "$scratch/with"
 check package/dkms-names-an-unfit-kernel grep 'has no Rust support' "$scratch/unfit.log"
 check_removal dkms "$scratch/after"

@@ -39,18 +39,15 @@ keep_modules() {
 
 cp -a "before/lib/modules/$release" /lib/modules
 ln -s "$kernel" "/lib/modules/$release/build"
-touch "/boot/vmlinuz-$release"
 dpkg --unpack ./*.deb
 cp settings "/etc/default/$PACKAGE"
-dpkg --force-confold --configure "$PACKAGE-dkms" || {
-	cat "/var/lib/dkms/$PACKAGE"/*/build/make.log
-	exit 1
-}
+dpkg --force-confold --configure "$PACKAGE-dkms"
+dkms status -k "$release" "$PACKAGE" | grep installed
 keep_modules with
 
 mkdir -p /lib/modules/1.0/build/include
 echo CONFIG_INFINIBAND=y >/lib/modules/1.0/build/.config
-dkms autoinstall -k 1.0 2>&1 | tee unfit.log
+run-parts --exit-on-error --arg=1.0 /etc/kernel/header_postinst.d 2>&1 | tee unfit.log
 
 dpkg --purge "$PACKAGE-dkms"
 keep_modules after
