@@ -33,7 +33,7 @@ do_build() {
 	# DKMS passes on a CC that need not be the kernel's.
 	unset CC LD LUSTRE
 	set -a
-	# shellcheck source=scripts/debian/files/etc/default/ko2iblnd-rust
+	# shellcheck source=scripts/debian/root/etc/default/ko2iblnd-rust
 	. "$settings"
 	set +a
 	[ -n "${LUSTRE:-}" ] || die "$settings names no Lustre for Linux $release: set LUSTRE in it."

@@ -34,7 +34,7 @@ panics() {
 
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
-check lint/shellcheck shellcheck -x scripts/*.sh scripts/debian/{*.dkms,*.postinst,kernel-hook} .ci/run
+check lint/shellcheck shellcheck -x scripts/*.sh scripts/debian/{dkms.conf,*.postinst,*.prerm,kernel-hook} .ci/run
 check lint/checkpatch "$kernel/source/scripts/checkpatch.pl" --no-tree --terse --show-types --file "${c_files[@]}"
 check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
 check lint/clippy-modules clippy_modules normal

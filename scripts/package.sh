@@ -21,7 +21,7 @@ git -C "$TOP" archive --prefix="$name/" -o "$output/$name.tar.gz" HEAD
 say "Made $output/$name.tar.gz"
 [ "$1" = deb ] || exit 0
 
-have dh_dkms || die "dh_dkms is missing: run 'apt-get install build-essential debhelper dh-dkms'."
+have dh || die "debhelper is missing: run 'apt-get install build-essential debhelper'."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 tar -xf "$output/$name.tar.gz" -C "$work"

@@ -55,7 +55,7 @@ prepare_64k() {
 }
 
 prepare_package() {
-	scripts/setup.sh build-essential debhelper dh-dkms dkms git && scripts/guest-kernel.sh >/dev/null
+	scripts/setup.sh build-essential debhelper dkms git && scripts/guest-kernel.sh >/dev/null
 }
 
 build_without_warnings() {

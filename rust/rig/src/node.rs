@@ -95,9 +95,14 @@ impl<'a> Node<'a> {
             host_file(root)
         );
         self.guest.run(&format!(
-            "echo options ko2iblnd {parameters} >/run/options
+            "echo '{}' >/run/options
             echo {} >/run/modprobe; chmod +x /run/modprobe
             echo /run/modprobe >/proc/sys/kernel/modprobe",
+            String::from_iter(
+                parameters
+                    .split_whitespace()
+                    .map(|it| format!("options ko2iblnd {it}\n"))
+            ),
             quote(&script)
         ))?;
         if self.has_minilnet() {
