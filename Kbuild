@@ -69,7 +69,8 @@ $(obj)/rust/ko2iblnd.o $(obj)/rustdoc: private export KO2IBLND_BINDINGS = \
 
 quiet_cmd_ko2iblnd_rustdoc = RUSTDOC $(DOC)
       cmd_ko2iblnd_rustdoc = \
-	RUST_MODFILE=ko2iblnd $(RUSTDOC) $(filter-out --remap-path-%,$(rust_flags)) \
+	OBJTREE=$(abspath $(objtree)) RUST_MODFILE=ko2iblnd \
+	$(RUSTDOC) $(filter-out --remap-path-%,$(rust_flags)) \
 		-Dwarnings --document-private-items -Zcrate-attr=no_std \
 		-Zcrate-attr='feature($(rust_allowed_features))' -Zunstable-options \
 		$(addprefix --extern ,$(filter kernel pin_init,$(rust_common_cmd))) \

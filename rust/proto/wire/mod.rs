@@ -23,7 +23,7 @@ pub const VERSION: u16 = 0x12;
 pub const MESSAGE_SIZE: usize = 4096;
 /// The size of a CONNREQ or CONNACK.
 pub const HANDSHAKE_SIZE: usize = 56;
-/// The largest message that [`encode`] makes, other than an IMMEDIATE.
+/// The largest message that [`encode()`] makes, other than an IMMEDIATE.
 pub const CONTROL_SIZE: usize = 148;
 /// Where an IMMEDIATE's payload starts.
 pub const PAYLOAD_OFFSET: usize = 120;
