@@ -32,6 +32,7 @@ use machines::Machines;
 use pairing::Pairing;
 use setup::Setup;
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -220,7 +221,10 @@ impl Options {
 
     fn list(&self) -> Result<()> {
         for case in suite::select(&self.only, &self.pairings(), &Default::default())? {
-            println!("{}", case.name);
+            if writeln!(std::io::stdout(), "{}", case.name).is_err() {
+                // The reader has seen enough.
+                break;
+            }
         }
         Ok(())
     }

@@ -32,6 +32,14 @@ const REPORTS: &[&str] = &[
     "is corrupted",
 ];
 
+/// The `lst` of Lustre 2.15 trips a fortified kernel, whatever the driver: the line that announces
+/// that warning, and those of it that would count as reports.
+const FALSE_ALARM: [&str; 3] = [
+    "of single field \"&rpc->crpc_bulk\"",
+    " brw_client_prep_rpc+",
+    "Call Trace:",
+];
+
 fn is_report(line: &str) -> bool {
     REPORTS.iter().any(|report| line.contains(report))
 }
@@ -42,6 +50,8 @@ pub struct Console {
     partial: Vec<u8>,
     lines: Vec<String>,
     report: Option<String>,
+    /// The part of [`FALSE_ALARM`] that comes next.
+    alarm: usize,
 }
 
 impl Console {
@@ -52,6 +62,7 @@ impl Console {
             partial: Vec::new(),
             lines: Vec::new(),
             report: None,
+            alarm: 0,
         })
     }
 
@@ -60,7 +71,9 @@ impl Console {
         while self.file.read_until(b'\n', &mut self.partial)? > 0 && self.partial.ends_with(b"\n") {
             let line = String::from_utf8_lossy(&self.partial).trim_end().to_owned();
             self.partial.clear();
-            if self.report.is_none() && is_report(&line) {
+            if line.contains(FALSE_ALARM[self.alarm]) {
+                self.alarm = (self.alarm + 1) % FALSE_ALARM.len();
+            } else if self.report.is_none() && is_report(&line) {
                 self.report = Some(line.clone());
             }
             self.lines.push(line);
@@ -94,6 +107,9 @@ mod tests {
         let mut serial = fs::File::options().append(true).open(&path)?;
         fs::remove_file(path)?;
 
+        serial.write_all(
+            b"of single field \"&rpc->crpc_bulk\"\nWARNING: brw_client_prep_rpc+0x2\nCall Trace:\n",
+        )?;
         serial.write_all(b"[ 1.0] rdma_rxe: loaded\r\n[ 2.0] WARN")?;
         console.check()?;
         serial.write_all(b"ING: mm/slub.c:1 at f+0x10/0x20\r\n")?;

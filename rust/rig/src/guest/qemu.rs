@@ -24,7 +24,8 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
     exec <>$1 >&0 2>&0; echo ready; exec /bin/busybox sh\"";
 
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
-    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 mitigations=off";
+    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 mitigations=off \
+    sysrq_always_enabled";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {
