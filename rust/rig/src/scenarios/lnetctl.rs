@@ -63,6 +63,11 @@ fn expect_last(nets: &Status, values: &str) -> Result<()> {
     Ok(())
 }
 
+/// That release has faults in its C driver and its `lnetctl`, which the comparisons must avoid.
+fn is_2_17_0(node: &Node<'_>) -> Result<bool> {
+    Ok(node.guest.run("lctl --version")?.contains(" 2.17.0"))
+}
+
 fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
     a.load_driver(options)?;
     b.load_driver(options)
@@ -70,12 +75,18 @@ fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
 
 fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     load(a, b, "")?;
+    // There the C driver cannot find an interface by its NID.
+    let by_nid = if is_2_17_0(b)? {
+        "$([ $N = 1 ] && echo --nid 10.0.0.1@o2ib1 || echo --net o2ib1 --if eth0)"
+    } else {
+        "--nid 10.0.0.$N@o2ib1"
+    };
     for (options, values) in [
         (
             "--net o2ib --if eth0",
             "nid=10.0.0.1@o2ib status=up peer_credits=8 timeout=50 tos=-1",
         ),
-        ("--nid 10.0.0.$N@o2ib1", "nid=10.0.0.1@o2ib1"),
+        (by_nid, "nid=10.0.0.1@o2ib1"),
         (
             "--net o2ib2 --if eth0 --cpt [0] --peer-credits 32 --credits 512 --peer-timeout 60 \
              --peer-buffer-credits 4 --conns-per-peer 3 --tos 104",
@@ -192,7 +203,11 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let values = "peer_timeout=90 peer_credits=16 credits=128 conns_per_peer=2 timeout=50 tos=32";
     expect_last(&configure(a, b, &import("", CONFIGURATION))?, values)?;
     on_both(a, b, "lnetctl export --backup")?;
-    let backup = b.guest.run("lnetctl export --backup")?;
+    let mut backup = b.guest.run("lnetctl export --backup")?;
+    if is_2_17_0(b)? {
+        // There lnetctl refuses this line of its own export.
+        backup = backup.replace("map_on_demand: true", "map_on_demand: 1");
+    }
     on_both(a, b, DELETE)?;
     expect_last(&configure(a, b, &import("", &backup))?, values)?;
     on_both(a, b, DELETE)?;
@@ -281,8 +296,11 @@ fn autoload(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_last(&nets, "nid=10.0.0.1@o2ib peer_credits=16")?;
     on_both(a, b, &format!("{DELETE}; rmmod ko2iblnd"))?;
 
-    for node in [a, b] {
-        node.host.restart_with(node.guest, "o2ib,o2ib1(eth0)[0]")?;
+    // There the C driver garbles the NID of a net that names no interface.
+    let theirs = if is_2_17_0(b)? { "o2ib(eth0)" } else { "o2ib" };
+    for (node, first) in [(a, "o2ib"), (b, theirs)] {
+        node.host
+            .restart_with(node.guest, &format!("{first},o2ib1(eth0)[0]"))?;
     }
     let nets = Status::parse(&on_both(a, b, SHOW)?)?;
     nets.expect("nid", &["0@lo", "10.0.0.1@o2ib", "10.0.0.1@o2ib1"])?;
