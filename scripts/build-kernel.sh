@@ -48,8 +48,9 @@ fetch_source() {
 	mv "$unpacked" "$source"
 }
 
+# rustc 1.95 takes a target's JSON file only with that option, which Linux 6.18.15 does not pass.
 kmake() {
-	make -C "$source" O="$build" ARCH="$arch" LLVM="-$LLVM_VERSION" "$@"
+	make -C "$source" O="$build" ARCH="$arch" LLVM="-$LLVM_VERSION" KRUSTFLAGS=-Zunstable-options "$@"
 }
 
 configure() {
