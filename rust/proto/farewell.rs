@@ -7,7 +7,8 @@ use super::{cause::Cause, phase::Phase};
 /// When the disconnect is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Farewell {
-    /// As the queue pair stops.
+    /// As the queue pair stops. An answer to the peer's disconnect is never held back, and the C
+    /// driver cannot free its end without it.
     AtOnce,
     /// When the CM id is destroyed. The kernel holds back a disconnect while 128 of its packets
     /// await an answer, and forgets it with its id, but never one that destroying sends.
@@ -39,7 +40,8 @@ impl Closing {
         // Until the handshake's last packet is in, the kernel would send a reject. The C driver
         // never frees an open connection that gets one, and then cannot delete its net.
         let unconfirmed = self.from == Phase::Accepting || self.early;
-        if self.iwarp {
+        let answers = self.cause == Cause::Disconnected && !self.cut_off;
+        if self.iwarp || answers {
             Farewell::AtOnce
         } else if self.cut_off || (self.cause == Cause::Requested && unconfirmed) {
             Farewell::Held

@@ -21,12 +21,12 @@ fn farewell(change: impl FnOnce(&mut Closing)) -> Farewell {
 }
 
 #[test]
-fn a_close_goes_with_the_id_except_over_tcp() {
+fn a_close_goes_with_the_id_unless_it_answers_or_is_over_tcp() {
     assert_eq!(farewell(|_| {}), Farewell::ByDestroying);
     assert_eq!(farewell(|it| it.iwarp = true), Farewell::AtOnce);
     assert_eq!(
         farewell(|it| it.cause = Cause::Disconnected),
-        Farewell::ByDestroying
+        Farewell::AtOnce
     );
 }
 
