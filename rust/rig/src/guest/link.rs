@@ -52,6 +52,11 @@ impl Guest {
             ],
             Provider::Siw => &["drivers/infiniband/sw/siw/siw.ko"],
         };
+        // siw needs it on the kernels that have it.
+        let checksums = self.spec.kernel.join("lib/libcrc32c.ko");
+        if self.spec.provider == Provider::Siw && checksums.exists() {
+            self.insmod(&checksums, "")?;
+        }
         for module in modules {
             self.insmod(&self.spec.kernel.join(module), "")?;
         }
