@@ -5,7 +5,7 @@
 
 #include <linux/libcfs/libcfs.h>
 
-#if __has_include(<linux/lnet/lib-lnet.h>)
+#if __has_include("linux/lnet/lib-lnet.h")
 #include <linux/lnet/lib-lnet.h>
 #include <linux/lnet/lnet_rdma.h>
 #else

@@ -12,7 +12,7 @@ use kernel::{bindings, sync::lock, time::msecs_to_jiffies, types::Opaque};
 
 use crate::{
     bindings::{
-        minilnet_fatal_signal_pending, helper_init_completion, minilnet_might_sleep,
+        helper_init_completion, minilnet_fatal_signal_pending, minilnet_might_sleep,
         minilnet_spin_lock_init, minilnet_spin_lock_irqsave, minilnet_spin_unlock_irqrestore,
     },
     compat::{

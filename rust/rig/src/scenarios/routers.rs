@@ -31,8 +31,9 @@ fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     router.up("")?;
     for (node, interface) in [(router, "eth1"), (b, "eth0")] {
         node.host.load_tcp_driver(node.guest)?;
-        node.guest
-            .run(&format!("lnetctl net add --net tcp --if {interface}"))?;
+        node.guest.run(&format!(
+            "lnetctl net add --net tcp --if {interface} --skip-mr-route-setup"
+        ))?;
     }
     route(a, b, "tcp")?;
     for node in [router, b] {
