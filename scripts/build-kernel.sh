@@ -44,6 +44,9 @@ fetch_source() {
 	say "Unpacking Linux $version"
 	unpacked=$(mktemp -d "$CACHE/unpack.XXXXXX")
 	tar -xf "$archive" -C "$unpacked" --strip-components=1
+	# This release is older than rustc 1.95, which wants a bound that it lacks.
+	[ "$version" != 6.18.15 ] ||
+		sed -Ei "s/(_callback<T: \w*Handler)>/\1 + 'static>/" "$unpacked/rust/kernel/irq/request.rs"
 	chmod 755 "$unpacked"
 	mv "$unpacked" "$source"
 }

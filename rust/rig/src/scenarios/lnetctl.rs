@@ -212,6 +212,10 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_last(&configure(a, b, &import("", &backup))?, values)?;
     on_both(a, b, DELETE)?;
 
+    // There lnetctl cannot be told to use the ioctl.
+    if is_2_17_0(b)? {
+        return Ok(());
+    }
     // Through netlink, lnetctl passes on only two of the driver's keys. Through the ioctl it
     // passes on all but the return mark.
     expect_last(
