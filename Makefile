@@ -34,7 +34,7 @@ make help                   Show this list
 
 LUSTRE=DIR    A Lustre tree built for the same kernel; without it, minilnet is LNet
               Plain make also takes Lustre's installed headers
-O=DIR         Where plain make puts ko2iblnd.ko (default: build)
+O=DIR         Where make, dist and deb write, and install reads (default: build)
 INSTALL_MOD_PATH=DIR  The root to install in
 ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
 LINUX=6.12    Boot guests with that series, not 7.0
