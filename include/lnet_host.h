@@ -158,6 +158,8 @@ u32 lnh_ni_conns_per_peer(struct lnh_ni *ni);
 void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive);
 /* Takes the NI out of service, or puts it back. */
 void lnh_ni_set_fatal(struct lnh_ni *ni, bool fatal);
+/* Has the host tell its peers of that change, perhaps through this very NI. */
+void lnh_ni_announce(struct lnh_ni *ni);
 /* Whether the host is deleting the NI, and waits for the driver's messages. */
 bool lnh_ni_is_deleting(struct lnh_ni *ni);
 

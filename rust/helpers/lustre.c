@@ -217,12 +217,14 @@ bool lnh_ni_is_deleting(struct lnh_ni *ni)
 	return READ_ONCE(to_ni(ni)->ni_state) == LNET_NI_STATE_DELETING;
 }
 
-void lnh_ni_set_fatal(struct lnh_ni *handle, bool fatal)
+void lnh_ni_set_fatal(struct lnh_ni *ni, bool fatal)
 {
-	struct lnet_ni *ni = to_ni(handle);
+	lnet_set_link_fatal_state(to_ni(ni), fatal);
+}
 
-	if (lnet_set_link_fatal_state(ni, fatal) != fatal &&
-	    ni->ni_state == LNET_NI_STATE_ACTIVE)
+void lnh_ni_announce(struct lnh_ni *ni)
+{
+	if (READ_ONCE(to_ni(ni)->ni_state) == LNET_NI_STATE_ACTIVE)
 		lnet_mark_ping_buffer_for_update();
 }
 

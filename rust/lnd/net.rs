@@ -175,6 +175,7 @@ impl Net {
         }
         self.ni.set_fatal(outage.is_some());
         let Some(outage) = outage else {
+            self.ni.announce();
             trace::ni(self.nid().0, format_args!("InService"));
             return report::in_service(self);
         };
@@ -185,6 +186,11 @@ impl Net {
         }
         for (_, partition) in self.partitions() {
             partition.dismiss_all(Cause::Outage(outage));
+        }
+        // Any sooner, LNet's news could leave on one of those connections and lose its answer.
+        // LNet would then hold that peer's messages until its transaction timeout.
+        if before.is_none() {
+            self.ni.announce();
         }
     }
 

@@ -145,6 +145,12 @@ impl<I> Ni<I> {
         unsafe { bindings::lnh_ni_set_fatal(self.as_raw(), fatal) };
     }
 
+    /// Has LNet tell its peers what [`Self::set_fatal`] changed.
+    pub(crate) fn announce(&self) {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_announce(self.as_raw()) };
+    }
+
     /// Reports a dead peer, which was last heard at `last_alive` monotonic seconds.
     pub(crate) fn peer_down(&self, nid: u64, last_alive: u64) {
         // SAFETY: The NI is valid and bound.

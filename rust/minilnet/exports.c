@@ -31,6 +31,7 @@ EXPORT_RUST(lnh_msg_create_reply);
 EXPORT_RUST(lnh_msg_set_reply_len);
 EXPORT_RUST(lnh_msg_finalize);
 EXPORT_RUST(lnh_ni_set_fatal);
+EXPORT_RUST(lnh_ni_announce);
 EXPORT_RUST(lnh_ni_is_deleting);
 EXPORT_RUST(lnh_msg_simulated_failure);
 EXPORT_RUST(lnh_simulated_short_map);

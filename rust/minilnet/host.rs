@@ -205,6 +205,16 @@ unsafe extern "C" fn lnh_ni_set_fatal(ni: *mut lnh_ni, fatal: bool) {
 ///
 /// `ni` must be a live NI.
 #[no_mangle]
+unsafe extern "C" fn lnh_ni_announce(ni: *mut lnh_ni) {
+    might_sleep();
+    // SAFETY: The caller passes a live NI.
+    unsafe { as_ni(ni) }.announce();
+}
+
+/// # Safety
+///
+/// `ni` must be a live NI.
+#[no_mangle]
 unsafe extern "C" fn lnh_ni_is_deleting(ni: *mut lnh_ni) -> bool {
     might_sleep();
     // SAFETY: The caller passes a live NI.
@@ -378,6 +388,7 @@ check_signatures!(
     lnh_msg_set_reply_len,
     lnh_msg_finalize,
     lnh_ni_set_fatal,
+    lnh_ni_announce,
     lnh_ni_is_deleting,
     lnh_msg_simulated_failure,
     lnh_simulated_short_map,

@@ -59,6 +59,8 @@ pub(crate) struct Ni {
     pub(crate) receiver: Receiver,
     /// 1 while the driver has it out of service.
     fatal: Atomic<u32>,
+    /// What `fatal` was when the driver last announced it.
+    announced: Atomic<u32>,
     /// The number of [`NiUse`]s.
     uses: Atomic<usize>,
     /// `uses` has reached zero.
@@ -86,6 +88,7 @@ impl Ni {
                 cpts: config.cpts,
                 receiver: driver.receiver(),
                 fatal: Atomic::new(0),
+                announced: Atomic::new(0),
                 uses: Atomic::new(0),
                 idle <- Event::new(),
                 state <- new_mutex!(State {
@@ -232,6 +235,10 @@ impl Ni {
         self.fatal.store(fatal.into(), Relaxed);
     }
 
+    pub(crate) fn announce(&self) {
+        self.announced.store(self.fatal.load(Relaxed), Relaxed);
+    }
+
     pub(crate) fn peer_down(&self, peer: Nid, last_alive: i64) {
         STATS.peer_down.inc();
         if peer.0 >> 32 != self.nid().0 >> 32 {
@@ -265,7 +272,7 @@ impl Ni {
 
         write!(f, "ni nid={} if={} cpts={}", nid, name, self.cpts.0)?;
         tunables::show(&self.tunables(), f)?;
-        writeln!(f, " fatal={}", self.fatal.load(Relaxed))?;
+        writeln!(f, " fatal={}", self.announced.load(Relaxed))?;
 
         let Ok(ni) = self.acquire() else {
             return Ok(());
