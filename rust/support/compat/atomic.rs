@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's `Atomic`, on `core`'s atomics, which kernels without it use themselves.
+//! The kernel's `Atomic`, on `core`'s atomics, for kernels that lack it or its `bool`.
 
 #![allow(dead_code, unused_imports, reason = "every type gets every method")]
 
