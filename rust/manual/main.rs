@@ -87,13 +87,14 @@ fn every_message_is_explained_and_no_other() {
     );
 }
 
-/// The test above reads only Rust.
+/// The test above reads only Rust. The stand-in for `warn_on!` has no words of its own.
 #[test]
 fn the_c_helpers_log_nothing() {
+    let stand_in = "void helper_warn_on(bool condition)\n{\n\tWARN_ON(condition);\n}";
     let call =
         r"\b(printk|pr_\w+|dev_(?:err|warn|info)\w*|WARN\w*|C(?:ERROR|WARN|NETERR)|LCONSOLE\w*)\(";
     for file in messages::files(&top().join("rust/helpers"), "c") {
-        let calls = matches(call, &read(&file));
+        let calls = matches(call, &read(&file).replace(stand_in, ""));
         assert!(calls.is_empty(), "{} calls {calls:?}", file.display());
     }
 }
