@@ -198,10 +198,18 @@ fn used_port(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         let sockets = a.guest.run("cat /proc/net/tcp")?;
         anyhow::Ok(sockets.contains(&format!(":{:04X} {state} ", 987)))
     };
-    a.connect(b, "")?;
-    a.guest.impair("loss 100%")?;
-    a.down()?;
-    ensure!(has_socket(FIN_WAIT)?, "the port is free");
+    // Not every close lingers: data that crosses one resets the socket.
+    a.guest.wait_until("a close kept its port", || {
+        a.connect(b, "")?;
+        a.guest.impair("loss 100%")?;
+        a.down()?;
+        let kept = has_socket(FIN_WAIT)?;
+        if !kept {
+            a.guest.repair()?;
+            b.down()?;
+        }
+        Ok(kept)
+    })?;
     a.up("")?;
     let ping = a.guest.spawn(&a.ping_command(b.nid()))?;
     a.guest
