@@ -1,55 +1,52 @@
 # SPDX-License-Identifier: GPL-2.0
 #
+# scripts/build-module.sh works out most of these.
+#
 # LUSTRE=DIR	builds the glue to that Lustre's tree or installed headers;
 #		without it, minilnet.ko provides include/lnet_host.h
-# LUSTRE_OBJ=DIR has its config.h and Module.symvers, if LUSTRE does not
+# LUSTRE_OBJ=DIR has its config.h and Module.symvers
+# LNET_SRCVERSION is that of its lnet.ko
+# O2IB=DIR	takes the RDMA headers from that external OFED
+# IB_CORE_SRCVERSION is that of its ib_core.ko, if that is installed
+# CRATES=DIR	builds on the private runtime
+# COMMIT	names the source
 # TEST_HOOKS=1	adds the module parameters and fault points that only tests
 #		use, and with LUSTRE builds fakegpu.ko
 # YARDSTICK=1	also builds yardstick.ko, for the benchmark
 # DOC=DIR	also writes rustdoc there
 
+# The crate takes its name from its object, and the module has that name too.
+rust-object := rust/ko2iblnd.o
+rust-sources := $(addprefix $(src)/rust/,lnd lnet proto rdma support)
+rust-cfgs := $(if $(filter 1,$(TEST_HOOKS)),--cfg test_hooks)
 include $(src)/scripts/Makefile.rust
 
 obj-m := ko2iblnd.o
 
-# The crate takes its name from its object, and the module has that name too.
-ko2iblnd-y := rust/ko2iblnd.o
-ko2iblnd-y += $(addprefix rust/helpers/,kernel.o netdev.o params.o rdma.o trace.o)
+helpers := $(addprefix rust/helpers/,build.o kernel.o netdev.o params.o rdma.o trace.o)
+ko2iblnd-y := $(rust-object) $(runtime-objects) $(helpers)
 
-ccflags-y := -I$(src)/include -DKO2IBLND_VERSION=\"$(file <$(src)/VERSION)\"
+ccflags-y := -I$(src)/include -I$(obj)/generated
 
-# Workqueues were per-CPU by default before there was a flag for it.
-CFLAGS_rust/helpers/kernel.o = $(shell grep -qw WQ_PERCPU \
-	$(srctree)/include/linux/workqueue.h || echo -DWQ_PERCPU=0)
+quiet_cmd_ko2iblnd_probe_c = PROBE   $@
+      cmd_ko2iblnd_probe_c = \
+	mkdir -p $(dir $@); $(CONFIG_SHELL) $(src)/scripts/probe-c.sh $< \
+		$(CC) $(filter-out -Wp$(comma)-M%,$(c_flags)) -DMODULE >$@
 
-ifneq ($(LUSTRE),)
-LUSTRE_OBJ ?= $(LUSTRE)
-lustre-objects := rust/helpers/lustre.o rust/helpers/lustre_config.o
-ko2iblnd-y += $(lustre-objects)
+targets += generated/has_kernel.h generated/has_rdma.h generated/has_lustre.h
 
-ifeq ($(TEST_HOOKS),1)
-obj-m += rust/fakegpu/fakegpu.o
-lustre-objects += rust/fakegpu/fakegpu.o
-endif
+$(obj)/generated/has_%.h: $(src)/rust/helpers/%.probes $(objtree)/include/config/auto.conf FORCE
+	$(call if_changed,ko2iblnd_probe_c)
 
-lustre-includes := lnet/include/uapi lnet/include include/uapi include
-ifeq ($(wildcard $(LUSTRE)/include),)
-lustre-includes := uapi .
-endif
+$(obj)/rust/helpers/kernel.o: $(obj)/generated/has_kernel.h
+$(obj)/rust/helpers/rdma.o: $(obj)/generated/has_rdma.h
 
-# Lustre's headers stand in for some of the kernel's, so they must come first.
-$(addprefix $(obj)/,$(lustre-objects)): private NOSTDINC_FLAGS += \
-	$(addprefix -I$(LUSTRE)/,$(lustre-includes))
-$(addprefix $(obj)/,$(lustre-objects)): private ccflags-y += \
-	-include $(LUSTRE_OBJ)/config.h -I$(src)/include/fallback \
-	$(shell grep -qw lnet_ni_set_default_cpts $(LUSTRE_OBJ)/Module.symvers && \
-		echo -DHAS_DEFAULT_CPTS)
-endif
+built-for := -DKO2IBLND_VERSION=\"$(shell cat $(src)/VERSION)\" -DKO2IBLND_COMMIT=\"$(COMMIT)\" \
+	-DKO2IBLND_RUNTIME=\"$(if $(CRATES),private,kernel)\"
 
 ifeq ($(TEST_HOOKS),1)
 ko2iblnd-y += rust/helpers/faults.o
 ccflags-y += -DKO2IBLND_TEST_HOOKS
-rustflags-y += --cfg test_hooks
 endif
 
 ifeq ($(YARDSTICK),1)
@@ -57,15 +54,60 @@ obj-m += yardstick.o
 yardstick-y := $(addprefix rust/yardstick/,counts.o floor.o main.o sampler.o)
 endif
 
+ifneq ($(O2IB),)
+# Its headers stand in for the kernel's. Only what uses RDMA sees them.
+rdma-users := rust/helpers/rdma.o rust/bindings_generated.rs generated/has_rdma.h $(yardstick-y)
+$(addprefix $(obj)/,$(rdma-users)): private NOSTDINC_FLAGS += -I$(O2IB)/include -I$(O2IB)/include/uapi
+$(addprefix $(obj)/,$(rdma-users)): private ccflags-y += \
+	$(addprefix -include ,$(wildcard $(O2IB)/include/linux/compat-2.6.h))
+$(obj)/generated/has_rdma.h: $(O2IB)/Module.symvers
+built-for += -DKO2IBLND_OFED=\"$(O2IB)\" -DKO2IBLND_IB_CORE_SRCVERSION=\"$(IB_CORE_SRCVERSION)\"
+endif
+
+ifneq ($(LUSTRE),)
+glue := $(addprefix rust/helpers/,lustre.o lustre_bind.o lustre_config.o lustre_netlink.o)
+ko2iblnd-y += $(glue)
+lustre-users := $(glue) generated/has_lustre.h
+
+ifeq ($(TEST_HOOKS),1)
+obj-m += rust/fakegpu/fakegpu.o
+lustre-users += rust/fakegpu/fakegpu.o generated/has_fakegpu.h
+targets += generated/has_fakegpu.h
+
+$(obj)/generated/has_fakegpu.h: $(src)/rust/fakegpu/fakegpu.probes $(LUSTRE_OBJ)/Module.symvers FORCE
+	$(call if_changed,ko2iblnd_probe_c)
+
+$(obj)/rust/fakegpu/fakegpu.o: $(obj)/generated/has_fakegpu.h
+endif
+
+lustre-includes := libcfs/include lnet/include/uapi lnet/include lustre/include/uapi include/uapi include
+ifeq ($(wildcard $(LUSTRE)/lnet/lnet),)
+lustre-includes := uapi .
+endif
+
+# Lustre's headers stand in for some of the kernel's, so they must come first.
+$(addprefix $(obj)/,$(lustre-users)): private NOSTDINC_FLAGS += \
+	$(addprefix -I,$(wildcard $(addprefix $(LUSTRE)/,$(lustre-includes))))
+$(addprefix $(obj)/,$(lustre-users)): private ccflags-y += \
+	-include $(LUSTRE_OBJ)/config.h -I$(src)/include/fallback
+
+$(obj)/generated/has_lustre.h: $(LUSTRE_OBJ)/Module.symvers
+$(addprefix $(obj)/,$(glue)): $(obj)/generated/has_lustre.h
+
+built-for += -DKO2IBLND_LNET_SRCVERSION=\"$(LNET_SRCVERSION)\" -DKO2IBLND_LUSTRE=\"$(shell \
+	sed -n 's/^.define LUSTRE_VERSION_STRING "\(.*\)"/\1/p' $(LUSTRE_OBJ)/config.h)\"
+endif
+
+$(obj)/rust/helpers/build.o: private ccflags-y += $(built-for)
+
 targets += rust/bindings_generated.rs
 
 $(obj)/rust/bindings_generated.rs: $(src)/include/bindings.h \
 		$(src)/include/bindgen_parameters FORCE
 	$(call if_changed_dep,ko2iblnd_bindgen)
 
-$(obj)/rust/ko2iblnd.o: $(obj)/rust/bindings_generated.rs $(obj)/features
-$(obj)/rust/ko2iblnd.o $(obj)/rustdoc: private export KO2IBLND_BINDINGS = \
-	$(abspath $(obj)/rust/bindings_generated.rs)
+$(obj)/rust/ko2iblnd.o: $(obj)/rust/bindings_generated.rs
+export KO2IBLND_BINDINGS := $(abspath $(obj)/rust/bindings_generated.rs)
 
 quiet_cmd_ko2iblnd_rustdoc = RUSTDOC $(DOC)
       cmd_ko2iblnd_rustdoc = \

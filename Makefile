@@ -5,20 +5,20 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 O ?= build
 
-export KDIR LUSTRE O INSTALL_MOD_PATH
+export KDIR LUSTRE O2IB RUNTIME SIGN_KEY SIGN_CERT O INSTALL_MOD_PATH
 
 define HELP
 make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel, and install nothing
 make install                Put that module ahead of Lustre's own
 make uninstall              Bring Lustre's own back
 make dist                   Make the source archive
-make deb                    Make that, and a DKMS package from it
+make deb, make rpm          Make a DKMS package, and with KDIR and LUSTRE a binary one
 make demo                   Move verified data between two guests
 make test                   Run lint, host tests and guest scenarios
 make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
-make test-kernels           Build for Linux 6.12, 6.18, 7.0 and 7.2, and move data on each
-make test-package           Install from a clone and through DKMS, and move data with each
+make test-kernels           Build for each stock and each Rust kernel, and move data on it
+make test-package           Install from source and from each package, and move data with each
 make fuzz                   Fuzz the decoder, the handshake and the connection
 make soak                   Apply random faults under verified load
 make bench                  Measure CPU and memory, with LUSTRE beside the C driver
@@ -27,20 +27,24 @@ make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
 make doc                    Build rustdoc for the module's layers in build/doc
 make rust-analyzer          Write rust-project.json for the module
 make scenarios              List the guest scenarios
-make kernel                 Build the guests' kernel and print its directory
+make kernel                 Get the guests' kernel and print its KDIR
 make capture LUSTRE=DIR     Record the C driver's messages in build/captures
 make clean                  Remove build/ and target/, and keep the cache
 make help                   Show this list
 
 LUSTRE=DIR    A Lustre tree built for the same kernel; without it, minilnet is LNet
               Plain make also takes Lustre's installed headers
-O=DIR         Where make, dist and deb write, and install reads (default: build)
+O2IB=DIR      An external OFED's headers (default: the installed one); O2IB=no for none
+RUNTIME=private  Do not use the kernel's own Rust; RUNTIME=kernel insists on it
+SIGN_KEY=FILE SIGN_CERT=FILE  Sign the module
+O=DIR         Where make, dist, deb and rpm write, and install reads (default: build)
 INSTALL_MOD_PATH=DIR  The root to install in
 ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
-LINUX=6.12    Boot guests with that series, not 7.0
+KERNEL=debian-6.1  Boot guests with Debian's 5.10, 6.1 or 7, not its 6.12
+KERNEL=rust   Boot guests with a Linux 7.0 that is built with Rust; LINUX=6.12 for another series
 KERNEL=debug  Boot guests with the kernel of test-debug; KERNEL=DIR with your own
 C_LUSTRE=DIR  Another Lustre for the guests that run the C driver
-C_KERNEL=DIR  And another kernel; C_KERNEL=debian is Debian's own
+C_KERNEL=DIR  And another kernel, named as in KERNEL
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
@@ -56,7 +60,7 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules install uninstall dist deb demo shell soak bench capture
+.PHONY: modules install uninstall dist deb rpm demo shell soak bench capture
 .PHONY: test test-debug test-64k test-kernels test-package fuzz lint
 .PHONY: doc rust-analyzer scenarios kernel clean help
 .NOTPARALLEL:
@@ -67,10 +71,14 @@ modules:
 install uninstall:
 	@scripts/install.sh $@
 
-dist deb:
+dist deb rpm:
 	@scripts/package.sh $@
 
-demo shell soak bench capture:
+demo shell:
+	@scripts/setup.sh --guests
+	@scripts/rig.sh $@
+
+soak bench capture:
 	@scripts/setup.sh
 	@scripts/rig.sh $@
 
@@ -95,8 +103,8 @@ scenarios:
 	@scripts/rig.sh list
 
 kernel:
-	@scripts/setup.sh
-	@scripts/guest-kernel.sh
+	@scripts/setup.sh --guests
+	@scripts/guest-kernel.sh --headers
 
 clean:
 	rm -rf build target rust-project.json

@@ -11,8 +11,9 @@
 #include <linux/seq_file.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
-#include <rdma/ib_verbs.h>
-#include <rdma/rdma_cm.h>
+
+/* WORK_CPU_UNBOUND, whose enumeration has a name only in some kernels. */
+enum { HELPER_ANY_CPU = WORK_CPU_UNBOUND };
 
 /* A per-CPU workqueue that makes progress during reclaim. */
 struct workqueue_struct *helper_alloc_workqueue(unsigned int number);
@@ -22,14 +23,19 @@ void helper_warn_on(bool condition);
 void helper_init_completion(struct completion *completion);
 void helper_synchronize_rcu_tasks(void);
 void helper_init_work(struct work_struct *work, work_func_t func);
+/* queue_work(), on system_long_wq. */
+void helper_queue_long_work(struct work_struct *work);
 void helper_timer_setup(struct timer_list *timer,
 			void (*func)(struct timer_list *));
 /* timer_reduce(), for a time from now. */
 void helper_timer_reduce(struct timer_list *timer, unsigned int msecs);
+/* For a timer that nothing starts again. */
+void helper_timer_shutdown_sync(struct timer_list *timer);
 /* The least CPU of @mask from @from on, or -1. */
 int helper_cpumask_next(int from, const struct cpumask *mask);
 unsigned int helper_memalloc_noio_save(void);
 void helper_memalloc_noio_restore(unsigned int flags);
+void *helper_page_address(struct page *page);
 void helper_memcpy_from_page(u8 *to, struct page *page, size_t offset,
 			     size_t len);
 void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
@@ -37,6 +43,7 @@ void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
 /* Also clears what an earlier mapping left in the entry. */
 void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 			unsigned int len, unsigned int offset);
+struct scatterlist *helper_sg_next(struct scatterlist *sg);
 u64 helper_sg_dma_address(const struct scatterlist *sg);
 unsigned int helper_sg_dma_len(const struct scatterlist *sg);
 void helper_sg_mark_end(struct scatterlist *sg);
@@ -81,46 +88,5 @@ struct helper_netdev_watch {
 int helper_netdev_watch(struct helper_netdev_watch *watch,
 			void (*changed)(void *context), void *context);
 void helper_netdev_unwatch(struct helper_netdev_watch *watch);
-
-bool helper_ib_device_try_get(struct ib_device *device);
-bool helper_rdma_protocol_iwarp(const struct ib_device *device, u32 port);
-bool helper_rdma_protocol_roce(const struct ib_device *device, u32 port);
-size_t helper_rdma_max_mad_size(const struct ib_device *device, u32 port);
-enum rdma_driver_id helper_ib_driver_id(const struct ib_device *device);
-int helper_ibdev_to_node(struct ib_device *device);
-/* Whether mappings may go through swiotlb, which moves their page offsets. */
-bool helper_ib_dma_bounces(struct ib_device *device);
-struct ib_pd *helper_ib_alloc_pd(struct ib_device *device);
-struct ib_cq *helper_ib_create_cq(struct ib_device *device,
-				  ib_comp_handler handler, void *context,
-				  const struct ib_cq_init_attr *attr);
-struct rdma_cm_id *helper_rdma_create_id(struct net *net,
-					 rdma_cm_event_handler handler,
-					 void *context);
-enum ib_mtu helper_ib_mtu_int_to_enum(int mtu);
-int helper_ib_mtu_enum_to_int(enum ib_mtu mtu);
-
-int helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
-			const struct ib_send_wr **bad);
-int helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
-			const struct ib_recv_wr **bad);
-int helper_ib_poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc);
-int helper_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
-
-u64 helper_ib_dma_map_single(struct ib_device *device, void *address,
-			     size_t size, enum dma_data_direction direction);
-int helper_ib_dma_mapping_error(struct ib_device *device, u64 address);
-void helper_ib_dma_unmap_single(struct ib_device *device, u64 address,
-				size_t size, enum dma_data_direction direction);
-void helper_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 address,
-				       size_t size,
-				       enum dma_data_direction direction);
-void helper_ib_dma_sync_single_for_device(struct ib_device *device, u64 address,
-					  size_t size,
-					  enum dma_data_direction direction);
-int helper_ib_dma_map_sg(struct ib_device *device, struct scatterlist *sg,
-			 int entries, enum dma_data_direction direction);
-void helper_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg,
-			    int entries, enum dma_data_direction direction);
 
 #endif /* _KO2IBLND_HELPERS_H */

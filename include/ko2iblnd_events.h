@@ -10,25 +10,29 @@
 
 #include "trace.h"
 
+/* The kernel's macros for a string with a length are young, and keep changing. */
+#define ko2iblnd_copy_text(to, text) \
+	(((char *)memcpy(to, (text)->start, (text)->len))[(text)->len] = '\0')
+
 TRACE_EVENT(ko2iblnd_ni,
-	TP_PROTO(u64 nid, struct helper_text state),
+	TP_PROTO(u64 nid, const struct helper_text *state),
 	TP_ARGS(nid, state),
 	TP_STRUCT__entry(
 		__field(__be32, nid)
 		__field(u16, nid_net)
-		__string_len(state, state.start, state.len)
+		__dynamic_array(char, state, state->len + 1)
 	),
 	TP_fast_assign(
 		__entry->nid = cpu_to_be32(nid);
 		__entry->nid_net = nid >> 32;
-		__assign_str(state);
+		ko2iblnd_copy_text(__get_str(state), state);
 	),
 	TP_printk("nid=%pI4@o2ib%u state=%s", &__entry->nid, __entry->nid_net,
 		  __get_str(state))
 );
 
 DECLARE_EVENT_CLASS(ko2iblnd_conn,
-	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text text),
+	TP_PROTO(const struct helper_trace_conn *conn, const struct helper_text *text),
 	TP_ARGS(conn, text),
 	TP_STRUCT__entry(
 		__field(__be32, local)
@@ -36,7 +40,7 @@ DECLARE_EVENT_CLASS(ko2iblnd_conn,
 		__field(__be32, peer)
 		__field(u16, peer_net)
 		__field(u32, conn)
-		__string_len(text, text.start, text.len)
+		__dynamic_array(char, text, text->len + 1)
 	),
 	TP_fast_assign(
 		__entry->local = cpu_to_be32(conn->local);
@@ -44,7 +48,7 @@ DECLARE_EVENT_CLASS(ko2iblnd_conn,
 		__entry->peer = cpu_to_be32(conn->peer);
 		__entry->peer_net = conn->peer >> 32;
 		__entry->conn = conn->number;
-		__assign_str(text);
+		ko2iblnd_copy_text(__get_str(text), text);
 	),
 	TP_printk("conn=%u local=%pI4@o2ib%u peer=%pI4@o2ib%u %s",
 		  __entry->conn, &__entry->local, __entry->local_net,
@@ -52,17 +56,17 @@ DECLARE_EVENT_CLASS(ko2iblnd_conn,
 );
 
 DEFINE_EVENT(ko2iblnd_conn, ko2iblnd_phase,
-	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text text),
+	TP_PROTO(const struct helper_trace_conn *conn, const struct helper_text *text),
 	TP_ARGS(conn, text)
 );
 
 DEFINE_EVENT(ko2iblnd_conn, ko2iblnd_close,
-	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text text),
+	TP_PROTO(const struct helper_trace_conn *conn, const struct helper_text *text),
 	TP_ARGS(conn, text)
 );
 
 DECLARE_EVENT_CLASS(ko2iblnd_message,
-	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text type,
+	TP_PROTO(const struct helper_trace_conn *conn, const struct helper_text *type,
 		 u8 credits),
 	TP_ARGS(conn, type, credits),
 	TP_STRUCT__entry(
@@ -70,14 +74,14 @@ DECLARE_EVENT_CLASS(ko2iblnd_message,
 		__field(u16, peer_net)
 		__field(u32, conn)
 		__field(u8, credits)
-		__string_len(type, type.start, type.len)
+		__dynamic_array(char, type, type->len + 1)
 	),
 	TP_fast_assign(
 		__entry->peer = cpu_to_be32(conn->peer);
 		__entry->peer_net = conn->peer >> 32;
 		__entry->conn = conn->number;
 		__entry->credits = credits;
-		__assign_str(type);
+		ko2iblnd_copy_text(__get_str(type), type);
 	),
 	TP_printk("conn=%u peer=%pI4@o2ib%u type=%s credits=%u",
 		  __entry->conn, &__entry->peer, __entry->peer_net,
@@ -85,13 +89,13 @@ DECLARE_EVENT_CLASS(ko2iblnd_message,
 );
 
 DEFINE_EVENT(ko2iblnd_message, ko2iblnd_send,
-	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text type,
+	TP_PROTO(const struct helper_trace_conn *conn, const struct helper_text *type,
 		 u8 credits),
 	TP_ARGS(conn, type, credits)
 );
 
 DEFINE_EVENT(ko2iblnd_message, ko2iblnd_receive,
-	TP_PROTO(const struct helper_trace_conn *conn, struct helper_text type,
+	TP_PROTO(const struct helper_trace_conn *conn, const struct helper_text *type,
 		 u8 credits),
 	TP_ARGS(conn, type, credits)
 );

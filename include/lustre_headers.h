@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* LNet's headers, which moved after Lustre 2.17.0. */
+/* LNet's headers, wherever this release of Lustre has them. */
 #ifndef _KO2IBLND_LUSTRE_HEADERS_H
 #define _KO2IBLND_LUSTRE_HEADERS_H
 
+#if __has_include("linux/libcfs/libcfs.h")
 #include <linux/libcfs/libcfs.h>
+#else
+#include <libcfs/libcfs.h>
+#endif
 
 #if __has_include("linux/lnet/lib-lnet.h")
 #include <linux/lnet/lib-lnet.h>

@@ -45,7 +45,7 @@ impl kernel::Module for Ko2iblnd {
         #[cfg(test_hooks)]
         // SAFETY: This is the only call and the first, and its result is dropped last.
         let _faults = unsafe { support::fault::Controls::new() };
-        let host = lnet::Host::new()?;
+        let host = lnd::open_host()?;
         // SAFETY: With `mr_policy=fmr` the administrator vouches for the peers, as the manual says.
         let stale_keys = lnd::wants_fmr()?.then(|| unsafe { rdma::StaleKeys::permit() });
         let driver = lnd::Driver::new(&host, stale_keys)?;

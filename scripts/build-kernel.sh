@@ -3,8 +3,9 @@
 #
 # Builds the guests' kernel unless it is cached, and prints its build directory.
 #
-# usage: build-kernel.sh FRAGMENT...   (names from scripts/kernel-config)
+# usage: build-kernel.sh [--prepare] FRAGMENT...   (names from scripts/kernel-config)
 #
+# --prepare builds only what modules are compiled against, the Rust crates among it.
 # The first fragment's name starts with the architecture.
 # LINUX names the series, and LINUX_SRC a source tree to use in place of the download.
 set -euo pipefail
@@ -80,6 +81,15 @@ show_progress() {
 	done
 }
 
+goal=all
+stamp=.complete
+effort="about 2,600 steps; 11 to 30 minutes on two cores"
+if [ "$1" = --prepare ]; then
+	shift
+	goal=modules_prepare
+	stamp=.prepared
+	effort="only its headers and Rust crates"
+fi
 series=${LINUX:-$LINUX_DEFAULT}
 choose_release
 arch=${1%%-*}
@@ -103,18 +113,18 @@ log=$build/build.log
 mkdir -p "$build"
 exec 9>"$build/.lock"
 flock 9
-if [ ! -f "$build/.complete" ]; then
+if [ ! -f "$build/.complete" ] && [ ! -f "$build/$stamp" ]; then
 	if [ -n "${LINUX_SRC:-}" ]; then
 		[ -f "$source/Kbuild" ] || die "LINUX_SRC=$LINUX_SRC is not a Linux source tree."
 	elif [ ! -d "$source" ]; then
 		fetch_source
 	fi
-	say "Building Linux $version for the guests once, in $build (about 2,600 steps; 11 to 30 minutes on two cores)"
+	say "Building Linux $version once, in $build ($effort)"
 	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
 	missing=()
 	configure >>"$log" 2>&1
 	[ ${#missing[@]} = 0 ] || die "this kernel or toolchain does not offer ${missing[*]}."
-	kmake -j"$(nproc)" 2>&1 | show_progress || die "the kernel build failed: see $log."
-	touch "$build/.complete"
+	kmake -j"$(nproc)" $goal 2>&1 | show_progress || die "the kernel build failed: see $log."
+	touch "$build/$stamp"
 fi
 echo "$build"

@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Builds $O/ko2iblnd.ko for the kernel in $KDIR, with that kernel's compilers.
+# Builds $O/ko2iblnd.ko for the kernel in $KDIR, with that kernel's C compiler.
 # The host is Lustre's built tree or installed headers in $LUSTRE, or else
-# $O/minilnet/minilnet.ko, which is built first. Arguments go to Kbuild, as in
-# TEST_HOOKS=1 or CLIPPY=1.
+# $O/minilnet/minilnet.ko, which is built first unless $LUSTRE is such a directory.
+# Arguments go to Kbuild, as in TEST_HOOKS=1 or CLIPPY=1.
 #
-# CC, RUSTC and BINDGEN name tools that are not found by their usual names.
+# "make help" describes O2IB, RUNTIME and SIGN_KEY.
+# CC, RUSTC and BINDGEN name tools that
+# are not found by their usual names. CRATES_DIR keeps core for several builds.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
-PATH=$CACHE/tools/bin:$PATH
+use_cached_tools
 
 config() {
 	kernel_config "$kernel" "$1"
@@ -64,48 +66,88 @@ choose_cc() {
 	die "the kernel was compiled by $family $major, and no such compiler was found${CC:+ in CC=$CC}: install $family-$major, or set CC to it."
 }
 
-choose_rustc() {
-	local wanted found
+# Prints why the kernel's own crates cannot be used, if they cannot.
+lack_of_rust() {
+	local wanted
 
 	wanted=$(config RUSTC_VERSION_TEXT)
-	found=$("${RUSTC:-rustc}" --version 2>/dev/null) || found="no rustc"
-	[ "$found" = "$wanted" ] ||
-		die "the kernel was compiled by $wanted, but $found was found: install the kernel's rustc, and put it on PATH or in RUSTC."
-	arguments+=(RUSTC="${RUSTC:-rustc}")
+	if [ "$(config RUST)" != y ]; then
+		echo "has no Rust support"
+	elif [ ! -f "$kernel/rust/libkernel.rmeta" ]; then
+		echo "lacks its Rust metadata"
+	elif ! grep -qa KVec "$kernel/rust/libkernel.rmeta"; then
+		echo "has Rust support that is too old"
+	elif [ "$("$rustc" --version)" != "$wanted" ]; then
+		echo "was compiled by $wanted, not $("$rustc" --version)"
+	fi
+}
+
+choose_runtime() {
+	local lack
+
+	"$rustc" --version &>/dev/null ||
+		die "rustc is missing: install rustc $RUSTC_OLDEST or later and its library source, and put it on PATH or in RUSTC."
+	arguments+=(RUSTC="$rustc")
+	lack=$(lack_of_rust)
+	case ${RUNTIME:-} in
+	'') [ -n "$lack" ] && runtime=private || runtime=kernel ;;
+	private) runtime=private ;;
+	kernel)
+		runtime=kernel
+		[ -z "$lack" ] || die "the kernel in $kernel $lack: leave RUNTIME=kernel out, and the module brings its own."
+		;;
+	*) die "RUNTIME=$RUNTIME is unknown: use kernel or private, or leave it out." ;;
+	esac
+	[ "$runtime" = kernel ] || ! is_older "$(rustc_version)" "$RUSTC_OLDEST" ||
+		die "rustc $(rustc_version) is too old: install $RUSTC_OLDEST or later, and put it on PATH or in RUSTC."
 }
 
 choose_bindgen() {
-	have "${BINDGEN:-bindgen}" ||
-		die "bindgen is missing: run 'cargo install --locked --version $BINDGEN_VERSION bindgen-cli', or set BINDGEN to it."
-	arguments+=(BINDGEN="${BINDGEN:-bindgen}")
+	local bindgen=${BINDGEN:-bindgen} version library
+
+	version=$("$bindgen" --version 2>/dev/null) ||
+		die "bindgen is missing: install your distribution's, or run 'cargo install --locked bindgen-cli', or set BINDGEN to it."
+	version=${version#* }
+	! is_older "$version" "$BINDGEN_OLDEST" ||
+		die "bindgen $version is too old: install $BINDGEN_OLDEST or later, and put it on PATH or in BINDGEN."
+	# It would take the newest libclang, whose names for anonymous types it cannot read.
+	if is_older "$version" 0.62 && [ -z "${LIBCLANG_PATH:-}" ]; then
+		for library in /usr/lib/llvm-1[1-5]/lib/libclang-*.so.1; do
+			[ ! -f "$library" ] || export LIBCLANG_PATH=$library
+		done
+	fi
+	arguments+=(BINDGEN="$bindgen")
 }
 
 # Lustre's package has a directory for each architecture and kernel flavour.
 choose_headers() {
-	local flavours flavour release
+	local flavours flavour
 
-	release=$(kernel_release "$kernel")
 	flavours=("$lustre"/*/*/Module.symvers)
 	for flavour in "${flavours[@]%/*}"; do
 		[[ ${#flavours[@]} != 1 && $release != *-"${flavour##*/}" ]] || configuration=$flavour
 	done
 	[ -f "$configuration/config.h" ] ||
 		die "LUSTRE=$lustre has no headers for Linux $release: install those of its flavour, or name a built Lustre tree."
-	[ -f "$lustre/linux/libcfs/libcfs.h" ] ||
+	[ -f "$lustre/linux/libcfs/libcfs.h" ] || [ -f "$lustre/libcfs/libcfs.h" ] ||
 		die "the headers in LUSTRE=$lustre lack libcfs, as those of Lustre 2.17.0 do: name a built Lustre tree instead."
+	lnet=$(installed_module "$release" lnet)
+	[ -n "$lnet" ] ||
+		die "Linux $release has no lnet.ko installed: install the modules that belong to the headers in LUSTRE=$lustre, or name a built Lustre tree."
+	lnet=${INSTALL_MOD_PATH:-}/lib/modules/$release/$lnet
 }
 
 check_tree() {
-	local module=$lustre/lnet/lnet/lnet.ko release theirs built_in
+	local theirs built_in
 	local advice="configure it with --with-linux-obj=$kernel and build it again"
 
-	if [ ! -f "$lustre/config.h" ] || [ ! -f "$module" ] ||
+	lnet=$lustre/lnet/lnet/lnet.ko
+	if [ ! -f "$lustre/config.h" ] || [ ! -f "$lnet" ] ||
 		! grep -qsw lnet_register_lnd "$lustre/Module.symvers"; then
 		die "LUSTRE=$lustre is not a built Lustre tree, nor its installed headers: configure a tree with --with-linux-obj=$kernel and run make in it."
 	fi
 
-	release=$(kernel_release "$kernel")
-	theirs=$(module_release "$module")
+	theirs=$(module_release "$lnet")
 	[ "$theirs" = "$release" ] ||
 		die "LUSTRE=$lustre was built for Linux $theirs, not $release: $advice."
 
@@ -122,39 +164,69 @@ kbuild() {
 
 	mkdir -p "$2"
 	# Before Linux 6.13, Kbuild builds only beside the sources. So those are linked into place.
-	if ! grep -qs KBUILD_EXTMOD_OUTPUT "$kernel/Makefile" "$kernel/source/Makefile"; then
+	if ! grep -qs KBUILD_EXTMOD_OUTPUT "$kernel"/{,source/}Makefile "$(sed -n 's/^include //p' "$kernel/Makefile")"; then
 		cp -rsf "$TOP"/{Kbuild,VERSION,include,rust,scripts} "$output"
+		find "$output"/{include,rust,scripts} -xtype l -delete
 		places=(M="$output$1")
-		[ -z "$1" ] || ln -sft "$2" "$output$1"/{minilnet.ko,Module.symvers}
 	fi
 	make --no-print-directory -j"$(nproc)" -C "$kernel" "${places[@]}" "${arguments[@]}" "${@:3}" modules
+	[[ -z $1 || ${#places[@]} = 2 ]] || ln -sft "$2" "$output$1"/{minilnet.ko,Module.symvers}
 }
 
 kernel=$(realpath -m "${KDIR:?}")
+release=$(kernel_release "$kernel")
 output=$(realpath -m "${O:-$TOP/build}")
 lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
+rustc=${RUSTC:-rustc}
 arguments=("$@")
+symbols=()
 
 # Kbuild writes a Makefile into the output directory.
 [ "$output" != "$TOP" ] || die "O=$O is the checkout itself: name another directory, or leave O out."
-"$TOP/scripts/check-kernel.sh"
+[ -f "$kernel/.config" ] ||
+	die "KDIR=$kernel is not a configured kernel: install the kernel's header package and set KDIR to it, or try 'make demo'."
+ofed=$("$TOP/scripts/find-rdma.sh" "$kernel")
+if [ -n "$ofed" ]; then
+	symbols+=("$ofed/Module.symvers")
+	core=$(external_rdma "$release")
+	[ -z "$core" ] ||
+		arguments+=(IB_CORE_SRCVERSION="$(module_field "${INSTALL_MOD_PATH:-}/lib/modules/$release/$core" srcversion)")
+fi
 choose_arch
 choose_cc
-choose_rustc
+choose_runtime
 choose_bindgen
 
-if [ -n "$lustre" ]; then
+minilnet=
+if [ -f "$lustre/minilnet.ko" ]; then
+	minilnet=$lustre
+	lustre=
+elif [ -n "$lustre" ]; then
 	configuration=$lustre
 	if [ ! -f "$lustre/configure.ac" ] && compgen -G "$lustre/*/*/Module.symvers" >/dev/null; then
 		choose_headers
 	else
 		check_tree
 	fi
-	symbols=$configuration/Module.symvers
-	arguments+=(LUSTRE_OBJ="$configuration")
-else
-	kbuild /rust/minilnet "$output/minilnet"
-	symbols=$output/minilnet/Module.symvers
+	srcversion=$(module_field "$lnet" srcversion)
+	[ -n "$srcversion" ] || die "$lnet has no srcversion, by which the driver would know it: build Lustre again."
+	arguments+=(LUSTRE_OBJ="$configuration" LNET_SRCVERSION="$srcversion")
+	symbols+=("$configuration/Module.symvers")
 fi
-kbuild '' "$output" LUSTRE="$lustre" KBUILD_EXTRA_SYMBOLS="$symbols"
-say "Built $output/ko2iblnd.ko for ${lustre:-minilnet}"
+
+crates=
+[ "$runtime" = kernel ] || crates=$("$TOP/scripts/build-crates.sh" "$kernel" "${CRATES_DIR:-$output/crates}")
+arguments+=(CRATES="$crates")
+if [ -z "$lustre$minilnet" ]; then
+	minilnet=$output/minilnet
+	kbuild /rust/minilnet "$minilnet"
+fi
+[ -z "$minilnet" ] || symbols+=("$minilnet/Module.symvers")
+# Kbuild would keep a module that has a signature already.
+rm -f "$output/ko2iblnd.ko"
+kbuild '' "$output" LUSTRE="$lustre" O2IB="$ofed" COMMIT="$(source_commit)" KBUILD_EXTRA_SYMBOLS="${symbols[*]}"
+[ -z "${SIGN_KEY:-}" ] || sign_module "$kernel" "$output/ko2iblnd.ko" || {
+	rm "$output/ko2iblnd.ko"
+	die "the module could not be signed: set SIGN_KEY to a private key, and SIGN_CERT to its certificate."
+}
+say "Built $output/ko2iblnd.ko for ${lustre:-minilnet} and ${ofed:-"the kernel's RDMA stack"}, on the $runtime runtime"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Describes the module's Rust, as it is built for the guests' kernel: to a
+# Describes the module's Rust, as it is built on the kernel's own crates: to a
 # reader with rustdoc, or to an editor with rust-project.json.
 #
 # usage: describe.sh doc|rust-analyzer
@@ -11,9 +11,9 @@ set -euo pipefail
 use_cached_tools
 cd "$TOP"
 
-kernel=$(scripts/guest-kernel.sh)
+kernel=$(scripts/build-kernel.sh --prepare x86_64)
 output=$TOP/build/describe/${kernel##*/}
-export KDIR=$kernel O=$output LUSTRE=
+export KDIR=$kernel O=$output LUSTRE='' RUNTIME=kernel O2IB=no KBUILD_MODPOST_WARN=1
 
 if [ "$1" = doc ]; then
 	scripts/build-module.sh -s DOC="$TOP/build/doc"

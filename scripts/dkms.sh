@@ -3,41 +3,71 @@
 #
 # What the DKMS package does for a kernel.
 #
-# usage: dkms.sh offer|link|unlink RELEASE
+# usage: dkms.sh offer|withdraw
+#        dkms.sh link|unlink RELEASE
 #        dkms.sh build RELEASE KDIR
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
 action=$1
-release=$2
+release=${2:-}
 modules=/lib/modules/$release
+package=$PACKAGE/$(<"$TOP/VERSION")
 
-# Installs the module, or says why not. It never fails, or the kernel's installation would.
-do_offer() {
-	local version
+# Whether a module still suits the Lustre and the RDMA stack that are installed.
+is_current() {
+	local lnet core
 
-	version=$(<"$TOP/VERSION")
-	# The hook of its headers comes later.
-	[ -d "$modules/build" ] || return 0
-	if KDIR=$modules/build "$TOP/scripts/check-kernel.sh"; then
-		! dkms install "$PACKAGE/$version" -k "$release" >&2 || return 0
-		grep -h '^error' "/var/lib/dkms/$PACKAGE/$version/build/make.log" >&2 || true
+	lnet=$(installed_module "$release" lnet)
+	core=$(external_rdma "$release")
+	[[ -z $lnet || $(module_field "$modules/$lnet" srcversion) = "$(module_field "$1" lnet_srcversion)" ]] &&
+		[ "${core:+$(module_field "$modules/$core" srcversion)}" = "$(module_field "$1" ib_core_srcversion)" ]
+}
+
+# Installs the module for one kernel, or says why not.
+offer_for() {
+	local release=$1 modules=/lib/modules/$1 installed
+
+	installed=("$modules/updates/dkms/$PACKAGE".ko*)
+	if [ -f "${installed[0]}" ]; then
+		! is_current "${installed[0]}" || return 0
+		dkms unbuild "$package" -k "$release" >&2
 	fi
-	say "Linux $release keeps Lustre's own ko2iblnd. To try again, run 'dpkg-reconfigure $PACKAGE-dkms'"
+	if dkms install "$package" -k "$release" >&2; then
+		installed=("$modules/updates/dkms/$PACKAGE".ko*)
+		! is_current "${installed[0]}" || return 0
+		echo "error: /etc/default/$PACKAGE names another Lustre or OFED than Linux $release has installed." >&2
+		dkms unbuild "$package" -k "$release" >&2
+	else
+		grep -h '^error' "/var/lib/dkms/$package/build/make.log" >&2
+	fi
+	say "Linux $release keeps Lustre's own ko2iblnd. To try again, run '$TOP/scripts/dkms.sh offer'"
+}
+
+# It never fails, or the installation of a kernel would.
+do_offer() {
+	local headers
+
+	for headers in /lib/modules/*/build; do
+		[ ! -d "$headers" ] || offer_for "$(basename "${headers%/build}")" || true
+	done
+}
+
+do_withdraw() {
+	[ -z "$(dkms status "$package")" ] || dkms remove "$package" --all
 }
 
 do_build() {
 	local settings=/etc/default/$PACKAGE
 
 	# DKMS passes on a CC that need not be the kernel's.
-	unset CC LD LUSTRE
+	unset CC LD LUSTRE O2IB
 	set -a
-	# shellcheck source=scripts/debian/root/etc/default/ko2iblnd-rust
+	# shellcheck source=scripts/package/settings
 	. "$settings"
 	set +a
 	[ -n "${LUSTRE:-}" ] || die "$settings names no Lustre for Linux $release: set LUSTRE in it."
-	[ "$LUSTRE" != minilnet ] || LUSTRE=
 	KDIR=$1 O=$TOP/build "$TOP/scripts/build-module.sh"
 }
 

@@ -1,20 +1,29 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Prints the build directory of the guest kernel that KERNEL names, and builds
-# it first unless it is cached.
+# Prints the directory of the guest kernel that KERNEL names, and unpacks or
+# builds it first unless it is cached. With --headers, it prints that kernel's KDIR.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-case ${KERNEL:-default} in
-default) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
+if [ "${1:-}" = --headers ]; then
+	kernel=$("$0")
+	kernel_headers "$kernel"
+	exit
+fi
+
+choice=$(chosen_kernel)
+case $choice in
+rust) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
 debug) exec "$TOP/scripts/build-kernel.sh" x86_64 debug ;;
 64k) exec "$TOP/scripts/build-kernel.sh" arm64-64k ;;
-debian) exec "$TOP/scripts/stock-kernel.sh" ;;
+debian) exec "$TOP/scripts/stock-kernel.sh" 6.1 ;;
+debian-arm64) exec "$TOP/scripts/stock-kernel.sh" "$STOCK_DEFAULT" arm64 ;;
+debian-*) exec "$TOP/scripts/stock-kernel.sh" "${choice#debian-}" ;;
 *)
-	[ -f "$KERNEL/arch/x86/boot/bzImage" ] ||
-		die "KERNEL=$KERNEL is unknown: leave it out, or use debug, debian or a kernel's build directory."
-	realpath "$KERNEL"
+	[ -f "$choice/arch/x86/boot/bzImage" ] ||
+		die "KERNEL=$choice is unknown: leave it out, or use one of$(printf ' debian-%s,' "${STOCK_SERIES[@]}") rust, debug or a kernel's build directory."
+	realpath "$choice"
 	;;
 esac

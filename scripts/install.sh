@@ -17,6 +17,8 @@ built=${O:-$TOP/build}/ko2iblnd.ko
 name_files() {
 	module=$root/lib/modules/$release/$PACKAGE/ko2iblnd.ko
 	rule=$root/etc/depmod.d/$PACKAGE-$release.conf
+	checker=${module%/*}/check-lustre.sh
+	udev=$root/etc/udev/rules.d/90-$PACKAGE-$release.rules
 }
 
 # depmod would otherwise take the rules of this machine for those of another root.
@@ -25,18 +27,28 @@ index_modules() {
 		die "depmod failed: correct what it reports above, and run 'depmod $release'."
 }
 
+check_rdma() {
+	local core
+
+	core=$(external_rdma "$release")
+	[[ -z $core || -n $(module_field "$built" ofed) ]] ||
+		die "Linux $release uses an external OFED ($core), and $built was built without: run make again, with O2IB set to its headers."
+}
+
 install_module() {
 	[ -f "$built" ] || die "$built does not exist: run 'make KDIR=... LUSTRE=...' first."
-	[[ -n $root || ,$(module_field "$built" depends), = *,lnet,* ]] ||
+	[[ -n $root || -n $(module_field "$built" lustre) ]] ||
 		die "$built was built for minilnet, and would leave LNet without a driver: run 'make KDIR=... LUSTRE=...' first."
 	release=$(module_release "$built")
-	refuse_ofed "$release"
+	check_rdma
 	name_files
 
-	mkdir -p "${module%/*}" "${rule%/*}" ||
+	mkdir -p "${module%/*}" "${rule%/*}" "${udev%/*}" ||
 		die "${root:-/} cannot be written to: use sudo, or set INSTALL_MOD_PATH."
 	install -m 644 "$built" "$module"
 	echo "override ko2iblnd * $PACKAGE" >"$rule"
+	install "$TOP/scripts/package/check-lustre.sh" "$checker"
+	udev_rule "/lib/modules/$release/$PACKAGE" "${module#"$root"}" >"$udev"
 	index_modules
 	say "Installed $module"
 }
@@ -53,7 +65,7 @@ uninstall_module() {
 
 	[[ -e $module || -e $rule ]] ||
 		die "nothing is installed for Linux $release in ${root:-/}: name the kernel with KDIR=... or KERNELRELEASE=..., and the root with INSTALL_MOD_PATH=...."
-	rm -f "$module" "$rule" || die "${root:-/} cannot be written to: use sudo."
+	rm -f "$module" "$rule" "$checker" "$udev" || die "${root:-/} cannot be written to: use sudo."
 	[ ! -d "${module%/*}" ] || rmdir --ignore-fail-on-non-empty "${module%/*}"
 	index_modules
 	say "Removed $module"

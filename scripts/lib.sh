@@ -16,8 +16,14 @@ LINUX_RELEASES=(
 LINUX_SERIES=("${LINUX_RELEASES[@]%.*}")
 # These run only minilnet, and build faster without Lustre's options.
 LINUX_WITHOUT_LUSTRE=(6.18 7.2)
+# Debian's own kernels. 7 is its newest.
+STOCK_SERIES=(5.10 6.1 6.12 7)
+STOCK_DEFAULT=6.12
 LLVM_VERSION=19
 BINDGEN_VERSION=0.72.1
+# The oldest that build the private runtime.
+RUSTC_OLDEST=1.85
+BINDGEN_OLDEST=0.60
 CARGO_FUZZ_VERSION=0.13.2
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -33,7 +39,7 @@ die() {
 }
 
 rustc_version() {
-	"${RUSTC:-rustc}" --version | cut -d' ' -f2
+	{ "${RUSTC:-rustc}" --version 2>/dev/null || true; } | cut -d' ' -f2
 }
 
 # Makes the tools that set-up put in the cache visible to Kbuild.
@@ -59,9 +65,39 @@ as_root() {
 	fi
 }
 
+# usage: debian_mirror [LABEL]
 debian_mirror() {
 	# shellcheck disable=SC2016 # apt expands the field names.
-	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+	apt-get indextargets --format '$(REPO_URI)' "Label: ${1:-Debian}" | sed -n 1p
+}
+
+# Gives suite_apt package lists of its own, in which nothing is installed and a later suite wins.
+#
+# usage: use_suites DIRECTORY ARCHITECTURE SUITE...
+use_suites() {
+	local suite label mirror
+
+	APT_STATE=$1
+	APT_ARCHITECTURES=amd64,$2
+	mkdir -p "$APT_STATE"/{lists,archives}/partial
+	touch "$APT_STATE/status"
+	for suite in "${@:3}"; do
+		label=Debian
+		[[ $suite != *-security ]] || label=Debian-Security
+		mirror=$(debian_mirror $label)
+		[ -n "$mirror" ] || die "apt knows no mirror for $suite: add one to its sources, and run 'apt-get update'."
+		echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg target=Packages] $mirror $suite main"
+	done >"$APT_STATE/sources.list"
+	printf 'Package: *\nPin: release n=*-backports\nPin-Priority: 500\n' >"$APT_STATE/preferences"
+	suite_apt apt-get update >&2 || die "apt could not read the lists of ${*:3}: correct what it reports above and try again."
+}
+
+# usage: suite_apt apt-get|apt-cache ARGUMENT...
+suite_apt() {
+	"$1" -qq -o Dir::Etc::SourceList="$APT_STATE/sources.list" -o Dir::Etc::SourceParts=- \
+		-o Dir::Etc::Preferences="$APT_STATE/preferences" \
+		-o Dir::State="$APT_STATE" -o Dir::State::status="$APT_STATE/status" -o Dir::Cache="$APT_STATE" \
+		-o APT::Architectures="$APT_ARCHITECTURES" -o APT::Sandbox::User="$(id -un)" "${@:2}"
 }
 
 # usage: kernel_config KDIR OPTION   (its value, without quotes)
@@ -76,7 +112,14 @@ kernel_release() {
 
 # usage: module_field MODULE NAME   (a line for each value that modinfo has)
 module_field() {
-	tr '\0' '\n' <"$1" | LC_ALL=C sed -n "s/^$2=//p"
+	local unpack='cat'
+
+	case $1 in
+	*.gz) unpack=zcat ;;
+	*.xz) unpack=xzcat ;;
+	*.zst) unpack=zstdcat ;;
+	esac
+	$unpack "$1" | tr '\0' '\n' | LC_ALL=C sed -n "s/^$2=//p"
 }
 
 # The kernel release that a module was built for.
@@ -84,14 +127,93 @@ module_release() {
 	module_field "$1" vermagic | cut -d' ' -f1
 }
 
-# An external stack has other structures than the kernel's headers describe.
-refuse_ofed() {
-	local index=${INSTALL_MOD_PATH:-}/lib/modules/$1/modules.dep core
+# usage: sign_module KDIR MODULE   (with SIGN_KEY and SIGN_CERT)
+sign_module() {
+	local hash
 
-	[ -f "$index" ] || return 0
-	core=$(sed -En 's#^([^:]*/ib_core\.ko[^:]*):.*#\1#p' "$index")
-	[[ -z $core || $core = kernel/* ]] ||
-		die "Linux $1 uses an external OFED stack ($core), and this module is built only for the kernel's own: remove that stack, or keep Lustre's C driver."
+	hash=$(kernel_config "$1" MODULE_SIG_HASH)
+	"$1/scripts/sign-file" "${hash:-sha256}" "$SIGN_KEY" "${SIGN_CERT:-$SIGN_KEY}" "$2"
+}
+
+# usage: udev_rule DIRECTORY MODULE   (the one has check-lustre.sh, and the other is its argument)
+udev_rule() {
+	echo "ACTION==\"add\", SUBSYSTEM==\"module\", KERNEL==\"lnet\", RUN+=\"$1/check-lustre.sh $2\""
+}
+
+# usage: is_older VERSION THAN
+is_older() {
+	! printf '%s\n' "$2" "$1" | sort -CV
+}
+
+# The commit of this source: from git in a checkout, and from a file in an archive.
+source_commit() {
+	if [ -e "$TOP/.git" ]; then
+		git -c safe.directory="$TOP" -C "$TOP" describe --always --dirty --abbrev=12 --exclude='*'
+	else
+		cat "$TOP/COMMIT"
+	fi 2>/dev/null || echo unknown
+}
+
+# Fetches the crates of the private runtime.
+#
+# usage: vendor_crates SOURCE DIRECTORY
+vendor_crates() {
+	cargo vendor --quiet --locked --respect-source-config \
+		--manifest-path "$1/rust/runtime/crates/Cargo.toml" "$2" >/dev/null ||
+		die "Cargo could not fetch pin-init: correct what it reports above, or build from the archive of 'make dist', which has it."
+}
+
+# The file of a module that a kernel has installed, relative to its directory. It may be none.
+#
+# usage: installed_module RELEASE NAME
+installed_module() {
+	sed -En "s#^([^:]*/$2\.ko[^:]*):.*#\1#p" "${INSTALL_MOD_PATH:-}/lib/modules/$1/modules.dep" 2>/dev/null || true
+}
+
+# The ib_core of a kernel release, if it is not the kernel's own.
+external_rdma() {
+	installed_module "$1" ib_core | sed '\#^kernel/#d'
+}
+
+chosen_kernel() {
+	if [ -n "${KERNEL:-}" ]; then
+		echo "$KERNEL"
+	elif [ -n "${LINUX:-}${LINUX_SRC:-}" ]; then
+		echo rust
+	else
+		echo "debian-$STOCK_DEFAULT"
+	fi
+}
+
+# The header package of a guest's kernel, or its build directory.
+kernel_headers() {
+	if [ -d "$1/build" ]; then
+		realpath "$1/build"
+	else
+		echo "$1"
+	fi
+}
+
+# Runs build-module.sh for a guest's kernel.
+#
+# usage: build_for KERNEL [VARIABLE=VALUE...]
+build_for() {
+	KDIR=$(kernel_headers "$1") PATH=$1/bin:$PATH CRATES_DIR=$CACHE/crates O2IB=${O2IB:-no} \
+		"$TOP/scripts/build-module.sh" "${@:2}"
+}
+
+# The same, and a warning is a failure. Only newer kernels can make one of objtool's an error.
+build_strictly() {
+	local said
+
+	said=$(build_for "$1" -s KCFLAGS=-Werror KRUSTFLAGS=-Dwarnings "${@:2}" 2>&1) || {
+		echo "$said"
+		return 1
+	}
+	! grep 'objtool:' <<<"$said" || {
+		rm -r "$O"
+		return 1
+	}
 }
 
 # Prints the counts of a stage of the tests, and fails if any test did.

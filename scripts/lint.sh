@@ -7,14 +7,17 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 cd "$TOP"
 
-kernel=$(scripts/guest-kernel.sh)
+stock=$(scripts/stock-kernel.sh "$STOCK_DEFAULT")
+with_rust=$(scripts/build-kernel.sh --prepare x86_64)
 mapfile -t rust_files < <(find rust -name '*.rs')
 mapfile -t c_files < <(find include rust -name '*.[ch]')
 
-# usage: clippy_modules NAME [VARIABLE=VALUE...]
+# A kernel that is only prepared has no list of its symbols.
+#
+# usage: clippy_modules RUNTIME KERNEL NAME [VARIABLE=VALUE...]
 clippy_modules() {
-	KDIR=$kernel LUSTRE='' O=build/lint/${kernel##*/}/$1 \
-		scripts/build-module.sh CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror "${@:2}"
+	LUSTRE='' RUNTIME=$1 O=build/lint/${2##*/}/$3 build_strictly "$2" CLIPPY=1 "${@:4}" \
+		KBUILD_MODPOST_WARN="$([ -f "$2/.complete" ] || echo 1)"
 }
 
 # Every allocation must pass the fault point in gfp(). The checking DMA layer is the device's part.
@@ -27,18 +30,19 @@ allocations() {
 panics() {
 	local names
 
-	names=$("llvm-strings-$LLVM_VERSION" "build/lint/${kernel##*/}/normal/rust/ko2iblnd.o") &&
+	names=$("llvm-strings-$LLVM_VERSION" "build/lint/${with_rust##*/}/normal/rust/ko2iblnd.o") &&
 		grep -q '/strays\.rs$' <<<"$names" &&
 		! grep -E 'rust/(ko2iblnd|(lnd|lnet|proto|rdma|support)/.*)\.rs$' <<<"$names" | grep -v '/strays\.rs$'
 }
 
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
-check lint/shellcheck shellcheck -x scripts/*.sh scripts/debian/{dkms.conf,*.postinst,*.prerm,kernel-hook} .ci/run
-check lint/checkpatch "$kernel/source/scripts/checkpatch.pl" --no-tree --terse --show-types --file "${c_files[@]}"
+check lint/shellcheck shellcheck -x scripts/*.sh scripts/package/{dkms.conf,*.sh} .ci/run
+check lint/checkpatch "$with_rust/source/scripts/checkpatch.pl" --no-tree --terse --show-types --file "${c_files[@]}"
 check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
-check lint/clippy-modules clippy_modules normal
+check lint/clippy-kernel-runtime clippy_modules kernel "$with_rust" normal
 check lint/rustdoc scripts/describe.sh doc
 check lint/panics panics
-check lint/clippy-modules-with-hooks clippy_modules hooks TEST_HOOKS=1 YARDSTICK=1
+check lint/clippy-kernel-runtime-with-hooks clippy_modules kernel "$with_rust" hooks TEST_HOOKS=1 YARDSTICK=1
+check lint/clippy-private-runtime clippy_modules private "$stock" hooks TEST_HOOKS=1 YARDSTICK=1
 totals "$passed" "$failed" 0

@@ -2,41 +2,131 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Makes the source archive of the last commit in $O, and from it the DKMS package.
+# With $LUSTRE it also makes a package of the module for the kernel in $KDIR.
 #
-# usage: package.sh dist|deb
+# usage: package.sh dist|deb|rpm
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
+# shellcheck source=scripts/package/formats.sh
+. "$TOP/scripts/package/formats.sh"
+umask 022
 
+SUMMARY="RDMA network driver for Lustre's LNet, in Rust
+It takes the place of Lustre's ko2iblnd, with the same options and protocol."
+
+format=$1
 output=$(realpath -m "${O:-$TOP/build}")
 
-[ "$(git -C "$TOP" rev-parse --show-toplevel 2>/dev/null)" = "$(realpath "$TOP")" ] ||
-	die "$TOP is not a git checkout: make packages from a clone."
-git -C "$TOP" diff --quiet HEAD || say "Changes that are not committed are left out"
-version=$(git -C "$TOP" show HEAD:VERSION)
-name=$PACKAGE-$version
+make_archive() {
+	git -C "$TOP" diff --quiet HEAD || say "Changes that are not committed are left out"
+	version=$(git -C "$TOP" show HEAD:VERSION)
+	source=$work/$PACKAGE-$version
+	git -C "$TOP" archive --prefix="${source##*/}/" HEAD | tar -x -C "$work"
+	git -C "$TOP" rev-parse --short=12 HEAD >"$source/COMMIT"
+	vendor_crates "$source" "$source/vendor"
+	tar -czf "$output/${source##*/}.tar.gz" -C "$work" --sort=name --owner=0 --group=0 --numeric-owner \
+		--mode=go-w --mtime="@$(git -C "$TOP" log -1 --format=%ct)" "${source##*/}"
+	say "Made $output/${source##*/}.tar.gz"
+}
 
+# Starts a package with what both kinds have.
+#
+# usage: begin NAME DEPMOD_RULE
+begin() {
+	name=$1
+	root=$work/$name
+	depends='' recommends='' conflicts='' installed='' removing='' removed='' watched=()
+	install -D -m 644 -t "$root/usr/share/doc/$name" "$source"/{README.md,COPYING,scripts/package/copyright}
+	install -D -m 644 -t "$root/usr/share/doc/$name/Documentation" \
+		"$source"/Documentation/{changelog,installing,parameters,switching,troubleshooting}.md
+	install -D -m 644 /dev/stdin "$root/lib/depmod.d/$2.conf" <<<"override ko2iblnd * $PACKAGE"
+}
+
+finish() {
+	local file
+
+	file=$("make_$format")
+	say "Made $file"
+}
+
+make_dkms_package() {
+	local sources=/usr/src/$PACKAGE-$version list
+
+	begin "$PACKAGE-dkms" "$PACKAGE"
+	mkdir -p "$root$sources"
+	list=$(grep -v '^#' "$source/scripts/package/product" | xargs -n 1)
+	tar -c -C "$source" -X <(sed -n 's/^-//p' <<<"$list") -T <(grep -v '^-' <<<"$list") | tar -x -C "$root$sources"
+	chmod -R go-w "$root"
+	sed "s/@VERSION@/$version/" "$source/scripts/package/dkms.conf" >"$root$sources/dkms.conf"
+	udev_rule "$sources/scripts/package" ko2iblnd | install -D -m 644 /dev/stdin "$root/lib/udev/rules.d/90-$PACKAGE.rules"
+	install -D -m 644 "$source/scripts/package/settings" "$root/etc/default/$PACKAGE"
+
+	architecture=all
+	description="$SUMMARY
+DKMS builds it for each kernel. /etc/default/$PACKAGE says where Lustre is."
+	installed="$sources/scripts/dkms.sh offer"
+	removing="$sources/scripts/dkms.sh withdraw"
+	watched=(/lib/modules /usr/lib/modules /usr/src/kernels)
+	if [ "$format" = deb ]; then
+		depends='dkms (>= 3.0)'
+		recommends="rustc (>= $RUSTC_OLDEST) | rustc-web, rust-src (>= $RUSTC_OLDEST) | rust-web-src, bindgen, libclang1"
+		# Version 0.1.0 had these in place of the trigger.
+		printf 'remove-on-upgrade /etc/kernel/%s.d/%s\n' postinst "$PACKAGE" header_postinst "$PACKAGE" |
+			install -D -m 644 /dev/stdin "$root/DEBIAN/conffiles"
+	else
+		depends='dkms >= 3.0'
+		recommends="rust >= $RUSTC_OLDEST, rust-src, bindgen-cli, clang-libs"
+	fi
+	finish
+}
+
+make_binary_package() {
+	local release place module=$work/build/ko2iblnd.ko
+
+	O=$work/build "$source/scripts/build-module.sh" -s
+	release=$(module_release "$module")
+	if [ "$format" = deb ]; then
+		begin "$PACKAGE-modules-$(tr 'A-Z_' 'a-z-' <<<"$release")" "$PACKAGE-$release"
+	else
+		begin "kmod-$PACKAGE-$release" "$PACKAGE-$release"
+	fi
+	place=/lib/modules/$release/$PACKAGE
+	install -D -m 644 -t "$root$place" "$module"
+	install -t "$root$place" "$source/scripts/package/check-lustre.sh"
+	udev_rule "$place" "$place/ko2iblnd.ko" | install -D -m 644 /dev/stdin "$root/lib/udev/rules.d/90-$PACKAGE-$release.rules"
+
+	architecture=x86_64
+	[ "$(kernel_config "$KDIR" ARM64)" != y ] || architecture=arm64
+	description="$SUMMARY
+It is built for Linux $release and Lustre $(module_field "$module" lustre)."
+	depends=kmod
+	conflicts=$PACKAGE-dkms
+	installed="depmod $release"
+	removed="[ ! -d /lib/modules/$release ] || depmod $release"
+	finish
+}
+
+case $format in
+deb) have dpkg-deb || die "dpkg-deb is missing: install dpkg." ;;
+rpm) have rpmbuild || die "rpmbuild is missing: install rpm-build, or on Debian rpm." ;;
+esac
 mkdir -p "$output"
-git -C "$TOP" archive --prefix="$name/" -o "$output/$name.tar.gz" HEAD
-say "Made $output/$name.tar.gz"
-[ "$1" = deb ] || exit 0
-
-have dh || die "debhelper is missing: run 'apt-get install build-essential debhelper'."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-tar -xf "$output/$name.tar.gz" -C "$work"
-cd "$work/$name"
-cp -r scripts/debian .
-cat >debian/changelog <<-END
-	$PACKAGE ($version) unstable; urgency=medium
 
-	  * Version $version.
-
-	 -- $(sed -n 's/^Maintainer: //p' debian/control)  $(git -C "$TOP" log -1 --format=%cD)
-END
-dpkg-buildpackage --build=all --no-sign >"$work/log" 2>&1 || {
-	cat "$work/log" >&2
-	die "dpkg-buildpackage failed: correct what it reports above and try again."
-}
-mv "$work/$PACKAGE-dkms_${version}_all.deb" "$output"
-say "Made $output/$PACKAGE-dkms_${version}_all.deb"
+if [ "$(git -C "$TOP" rev-parse --show-toplevel 2>/dev/null)" = "$(realpath "$TOP")" ]; then
+	make_archive
+elif [[ $format != dist && -f $TOP/COMMIT && -d $TOP/vendor ]]; then
+	source=$TOP
+	version=$(<"$TOP/VERSION")
+else
+	die "$TOP is not a git checkout: run 'make $format' in a clone."
+fi
+[ "$format" != dist ] || exit 0
+make_dkms_package
+if [ -n "${LUSTRE:-}" ]; then
+	make_binary_package
+else
+	say "For a package that needs no compiler, add KDIR=... LUSTRE=..."
+fi

@@ -19,7 +19,7 @@ rig() {
 }
 
 modules_for() {
-	echo "$TOP/build/guest/${1##*/}"
+	echo "$TOP/build/guest/${1##*/}${RUNTIME:+-$RUNTIME}"
 }
 
 # usage: build_variant VARIANT KERNEL   (minilnet or lustre, and either with -hooks)
@@ -30,7 +30,7 @@ build_variant() {
 	[[ $1 != *-hooks ]] || arguments=(TEST_HOOKS=1)
 	[ "$action" != bench ] || arguments+=(YARDSTICK=1)
 	say "Building the modules ($1, ${2##*/})"
-	KDIR=$2 LUSTRE=$host O=$(modules_for "$2")/$1 scripts/build-module.sh -s "${arguments[@]}" >&2
+	LUSTRE=$host O=$(modules_for "$2")/$1 build_for "$2" -s "${arguments[@]}" >&2
 }
 
 options=(${ONLY:+--only "$ONLY"} ${lustre:+--lustre "$lustre"})
@@ -44,6 +44,7 @@ fi
 [ "${KERNEL:-}" != 64k ] || die "KERNEL=64k boots only beside an x86-64 guest: run 'make test-64k'."
 kernel=$(scripts/guest-kernel.sh)
 kernels=("$kernel")
+[[ $action != test && ${PROVIDER:-} != siw ]] || scripts/stock-siw.sh "$kernel"
 options+=(--kernel "$kernel" --modules "$(modules_for "$kernel")" --output "$TOP/build")
 if [ "$action" = test-64k ]; then
 	kernel=$(KERNEL=64k scripts/guest-kernel.sh)

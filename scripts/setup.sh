@@ -4,17 +4,26 @@
 # Installs whatever the guests, their kernel and the lint need and this machine
 # lacks. It prints nothing when nothing is missing.
 #
-# usage: setup.sh [PACKAGE...]   (further Debian packages)
+# usage: setup.sh [--guests] [PACKAGE...]   (further Debian packages)
+#
+# --guests leaves out what only the lint, the scripted peer and a kernel build need.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
+everything=true
+if [ "${1:-}" = --guests ]; then
+	shift
+	[[ $(chosen_kernel) != debian* || ${PROVIDER:-} = siw ]] || everything=false
+fi
+
 PACKAGES=(
-	bc bison ca-certificates curl flex gcc libc6-dev libelf-dev perl xz-utils
+	bindgen ca-certificates gcc ibverbs-providers iproute2 kmod libc6-dev libclang1-14 libelf1
+	pahole patchelf qemu-system-x86 xz-utils "$@"
+)
+! $everything || PACKAGES+=(
+	bc bison curl flex libelf-dev libibverbs-dev librdmacm-dev perl shellcheck
 	"clang-$LLVM_VERSION" "libclang-$LLVM_VERSION-dev" "lld-$LLVM_VERSION" "llvm-$LLVM_VERSION"
-	ibverbs-providers libibverbs-dev librdmacm-dev
-	iproute2 kmod qemu-system-x86 shellcheck
-	"$@"
 )
 
 # conda-forge's rust-src, for the compiler versions that it was checked with.
@@ -57,6 +66,7 @@ install_linters() {
 		die "Clippy is missing: install the one that belongs to this rustc."
 }
 
+# Debian 12's is too old for the kernel's own Rust.
 install_bindgen() {
 	[ "$(bindgen --version 2>/dev/null)" != "bindgen $BINDGEN_VERSION" ] || return 0
 	say "Building bindgen $BINDGEN_VERSION in $CACHE/tools"
@@ -90,6 +100,8 @@ if ! rustc --version &>/dev/null || ! have cargo; then
 fi
 use_cached_tools
 install_packages
-install_linters
-install_bindgen
 install_library_source
+if $everything; then
+	install_linters
+	install_bindgen
+fi

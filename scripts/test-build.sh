@@ -13,7 +13,8 @@ kernel=$scratch/case/kernel
 lustre=$scratch/case/lustre
 output=$scratch/case/output
 calls=$scratch/case/calls
-unset CC RUSTC BINDGEN
+root=$scratch/case/root
+unset CC RUSTC BINDGEN O2IB RUNTIME SIGN_KEY
 
 # Makes a kernel and a Lustre that fit each other and this machine's tools. The
 # kernel's Makefile only records how it was called.
@@ -25,15 +26,17 @@ make_trees() {
 		CONFIG_CC_IS_CLANG=y
 		CONFIG_CLANG_VERSION=${LLVM_VERSION}0100
 		CONFIG_LD_IS_LLD=y
+		CONFIG_X86_64=y
 		CONFIG_RUST=y
 		CONFIG_RUSTC_VERSION_TEXT="$(rustc --version)"
 		CONFIG_INFINIBAND_ADDR_TRANS=y
 	END
-	touch "$kernel/rust/libkernel.rmeta" "$lustre/config.h"
+	echo KVec >"$kernel/rust/libkernel.rmeta"
+	touch "$lustre/config.h"
 	echo '#define UTS_RELEASE "7.0.1"' >"$kernel/include/generated/utsrelease.h"
 	# shellcheck disable=SC2016 # make expands these.
 	printf 'modules:\n\t@echo "%s" >>%s\n' \
-		'M=$(M) MO=$(MO) O:$(findstring command,$(origin O)) CC=$(CC) LLVM=$(LLVM) LUSTRE=$(LUSTRE) $(KBUILD_EXTRA_SYMBOLS)' \
+		'M=$(M) MO=$(MO) O:$(findstring command,$(origin O)) CC=$(CC) LLVM=$(LLVM) LUSTRE=$(LUSTRE)$(LUSTRE_OBJ:%=,%)$(CRATES:%= private) $(KBUILD_EXTRA_SYMBOLS)' \
 		"$calls" >"$kernel/Makefile"
 	echo '# KBUILD_EXTMOD_OUTPUT' >>"$kernel/Makefile"
 	printf '0x0\tlnet_register_lnd\tlnet\tEXPORT_SYMBOL\n' >"$lustre/Module.symvers"
@@ -42,7 +45,7 @@ make_trees() {
 
 # usage: lustre_built_for RELEASE DIRECTORY
 lustre_built_for() {
-	printf 'name=lnet\0vermagic=%s SMP\0' "$1" >"$lustre/lnet/lnet/lnet.ko"
+	printf 'name=lnet\0srcversion=AB12\0vermagic=%s SMP\0' "$1" >"$lustre/lnet/lnet/lnet.ko"
 	echo "S[\"LINUX_OBJ\"]=\"$2\"" >"$lustre/config.status"
 }
 
@@ -51,7 +54,7 @@ edit_config() {
 }
 
 build() {
-	make -s -C "$TOP" KDIR="$kernel" LUSTRE="$lustre" O="$output" "$@" 2>&1
+	make -s -C "$TOP" KDIR="$kernel" LUSTRE="$lustre" O="$output" INSTALL_MOD_PATH="$root" CRATES_DIR="$CACHE/crates" "$@" 2>&1
 }
 
 # usage: stops_with TEXT [VARIABLE=VALUE...]
@@ -73,7 +76,7 @@ kbuild_was_called() {
 
 test_with_lustre() {
 	build LUSTRE="$(realpath --relative-to="$TOP" "$lustre")" &&
-		kbuild_was_called "M=$TOP MO=$output O: CC=clang-$LLVM_VERSION LLVM=-$LLVM_VERSION LUSTRE=$lustre $lustre/Module.symvers"
+		kbuild_was_called "M=$TOP MO=$output O: CC=clang-$LLVM_VERSION LLVM=-$LLVM_VERSION LUSTRE=$lustre,$lustre $lustre/Module.symvers"
 }
 
 test_with_minilnet() {
@@ -90,19 +93,21 @@ test_gcc_kernel() {
 		CONFIG_CC_VERSION_TEXT="gcc (Debian)"
 		CONFIG_GCC_VERSION=$(gcc -dumpversion | cut -d. -f1)0100
 	END
-	build && kbuild_was_called "M=$TOP MO=$output O: CC=gcc LLVM= LUSTRE=$lustre $lustre/Module.symvers"
+	build && kbuild_was_called "M=$TOP MO=$output O: CC=gcc LLVM= LUSTRE=$lustre,$lustre $lustre/Module.symvers"
 }
 
 test_kernel_that_builds_in_place() {
 	sed -i /KBUILD_EXTMOD_OUTPUT/d "$kernel/Makefile"
 	build && [ "$output/rust/ko2iblnd.rs" -ef "$TOP/rust/ko2iblnd.rs" ] &&
-		kbuild_was_called "M=$output MO= O: CC=clang-$LLVM_VERSION LLVM=-$LLVM_VERSION LUSTRE=$lustre $lustre/Module.symvers"
+		kbuild_was_called "M=$output MO= O: CC=clang-$LLVM_VERSION LLVM=-$LLVM_VERSION LUSTRE=$lustre,$lustre $lustre/Module.symvers"
 }
 
 # usage: make_headers FLAVOUR...
 make_headers() {
 	local flavour
 
+	install -D "$lustre/lnet/lnet/lnet.ko" "$root/lib/modules/7.0.1-default/extra/lnet.ko"
+	echo extra/lnet.ko: >"$root/lib/modules/7.0.1-default/modules.dep"
 	rm -r "$lustre"
 	install -D /dev/null "$lustre/linux/libcfs/libcfs.h"
 	for flavour; do
@@ -114,7 +119,7 @@ make_headers() {
 test_installed_headers() {
 	make_headers default rt
 	sed -i 's/7.0.1/&-default/' "$kernel/include/generated/utsrelease.h"
-	build && grep " $lustre/x86_64/default/Module.symvers" "$calls"
+	build && grep ",$lustre/x86_64/default " "$calls"
 }
 
 test_headers_of_other_flavours() {
@@ -130,40 +135,114 @@ test_incomplete_headers() {
 
 # usage: rdma_core_is PATH
 rdma_core_is() {
-	mkdir -p "$scratch/case/root/lib/modules/7.0.1"
-	echo "$1: other/dependency.ko" >"$scratch/case/root/lib/modules/7.0.1/modules.dep"
+	mkdir -p "$root/lib/modules/7.0.1"
+	echo "$1: other/dependency.ko" >"$root/lib/modules/7.0.1/modules.dep"
 }
 
-test_external_ofed() {
+# usage: make_ofed DIRECTORY RELEASE
+make_ofed() {
+	install -D /dev/null "$1/include/rdma/rdma_cm.h"
+	touch "$1/Module.symvers"
+	echo "KVERSION=$2" >"$1/configure.mk.kernel"
+}
+
+test_ofed_is_found() {
+	local ofed
+
+	ofed=$root/usr/src/ofa_kernel/$(uname -m)/7.0.1
+	rdma_core_is updates/dkms/ib_core.ko
+	install -D "$lustre/lnet/lnet/lnet.ko" "$root/lib/modules/7.0.1/updates/dkms/ib_core.ko"
+	make_ofed "$root/usr/src/ofa_kernel/default" 6.12.0
+	make_ofed "$ofed" 7.0.1
+	build && grep " $ofed/Module.symvers" "$calls"
+}
+
+test_ofed_without_headers() {
 	rdma_core_is updates/dkms/ib_core.ko.xz
-	stops_with "uses an external OFED stack (updates/dkms/ib_core.ko.xz)" INSTALL_MOD_PATH="$scratch/case/root"
+	stops_with "uses an external OFED (updates/dkms/ib_core.ko.xz)"
+}
+
+test_ofed_for_other_release() {
+	make_ofed "$scratch/case/ofed" 6.12.0
+	stops_with "is not an OFED that was built for Linux 7.0.1" O2IB="$scratch/case/ofed"
 }
 
 test_own_rdma_stack() {
 	rdma_core_is kernel/drivers/infiniband/core/ib_core.ko
-	build INSTALL_MOD_PATH="$scratch/case/root"
+	make_ofed "$root/usr/src/ofa_kernel/default" 7.0.1
+	build && ! grep ofa_kernel "$calls"
 }
 
 test_install_unbuilt() {
-	stops_with "does not exist" install INSTALL_MOD_PATH="$scratch/case/root"
+	stops_with "does not exist" install
 }
 
 test_uninstall_nothing() {
-	stops_with "nothing is installed for Linux 7.0.1" uninstall INSTALL_MOD_PATH="$scratch/case/root"
+	stops_with "nothing is installed for Linux 7.0.1" uninstall
 }
 
 test_no_kernel() {
 	stops_with "is not a configured kernel" KDIR="$scratch/nothing"
 }
 
+# usage: brings_runtime WHY
+brings_runtime() {
+	stops_with "$1" RUNTIME=kernel && build && grep ' private ' "$calls"
+}
+
 test_kernel_without_rust() {
 	edit_config '/CONFIG_RUST=/d'
-	stops_with "has no Rust support"
+	brings_runtime "has no Rust support"
 }
 
 test_kernel_without_rust_metadata() {
 	rm "$kernel/rust/libkernel.rmeta"
-	stops_with "lacks its Rust metadata"
+	brings_runtime "lacks its Rust metadata"
+}
+
+test_unknown_runtime() {
+	stops_with "RUNTIME=c is unknown" RUNTIME=c
+}
+
+test_configuration_that_rust_cannot_follow() {
+	local option
+
+	for option in CFI_CLANG RANDSTRUCT GCC_PLUGIN_STACKLEAK; do
+		make_trees
+		edit_config "s/CONFIG_RUST=/CONFIG_$option=/"
+		stops_with "has CONFIG_$option," || return
+	done
+}
+
+# usage: translates 'OPTION...' TEXT...   (the flags have each text with those options, and none without)
+translates() {
+	local option text without with
+
+	without=$("$TOP/scripts/rust-flags.sh" "$kernel") || return
+	for option in $1; do
+		echo "CONFIG_$option" >>"$kernel/.config"
+	done
+	with=$("$TOP/scripts/rust-flags.sh" "$kernel") || return
+	echo "$with"
+	for text in "${@:2}"; do
+		[[ $with = *"$text"* && $without != *"$text"* ]] || return
+	done
+}
+
+test_x86_mitigations() {
+	translates MITIGATION_RETPOLINE=y +retpoline-external-thunk &&
+		translates RETHUNK=y -Zfunction-return=thunk-extern &&
+		translates MITIGATION_SLS=y +harden-sls-ijmp +harden-sls-ret &&
+		translates X86_KERNEL_IBT=y -Zcf-protection=branch &&
+		translates 'CALL_PADDING=y FUNCTION_PADDING_BYTES=16' -Zpatchable-function-entry=16,16 &&
+		translates FRAME_POINTER=y -Cforce-frame-pointers=y
+}
+
+test_arm64_mitigations() {
+	edit_config s/X86_64/ARM64/
+	translates ARM64_PTR_AUTH_KERNEL=y pac-ret &&
+		translates ARM64_BTI_KERNEL=y =bti,pac-ret &&
+		translates SHADOW_CALL_STACK=y -Zfixed-x18 -Zsanitizer=shadow-call-stack
 }
 
 test_kernel_without_rdma() {
@@ -173,7 +252,7 @@ test_kernel_without_rdma() {
 
 test_other_rustc() {
 	edit_config 's/"rustc [^ ]*/"rustc 1.2.3/'
-	stops_with "compiled by rustc 1.2.3"
+	brings_runtime "compiled by rustc 1.2.3"
 }
 
 test_other_clang() {

@@ -13,7 +13,7 @@ cd "$TOP"
 # What every kernel runs.
 TRANSFERS=(
 	{minilnet,minilnet-siw}/{put-sizes,get-sizes,two-way-load,odd-,gaps,truncated,indirect-get,source-reused,unmatched}
-	minilnet/data-in-namespace
+	minilnet/{build-,data-in-namespace}
 )
 
 skipped=0
@@ -55,7 +55,7 @@ prepare_64k() {
 }
 
 prepare_package() {
-	scripts/setup.sh build-essential debhelper dkms git && scripts/guest-kernel.sh >/dev/null
+	scripts/setup.sh dkms git openssl ovmf rpm && scripts/guest-kernel.sh >/dev/null
 }
 
 build_without_warnings() {
@@ -63,22 +63,35 @@ build_without_warnings() {
 
 	kernel=$(scripts/guest-kernel.sh) || return
 	for hooks in 0 1; do
-		KDIR=$kernel O=build/strict/${kernel##*/}/$hooks \
-			scripts/build-module.sh -s TEST_HOOKS=$hooks KCFLAGS=-Werror KRUSTFLAGS=-Dwarnings || return
+		O=build/strict/${kernel##*/}/$hooks build_strictly "$kernel" TEST_HOOKS=$hooks || return
 	done
 	totals 1 0 0
 }
 
+# usage: test_kernel TITLE
+test_kernel() {
+	stage "$1: build without warnings" build_without_warnings
+	stage "$1: guest scenarios" scripts/rig.sh test
+}
+
 test_kernels() {
-	export LINUX LUSTRE=''
+	local series
+
 	export ONLY
 	ONLY=${ONLY:-$(IFS=,; echo "${TRANSFERS[*]}")}
 
 	stage "Set-up" scripts/setup.sh
 	[ $failed = 0 ] || return 0
-	for LINUX in ${LINUX:-${LINUX_SERIES[*]}}; do
-		stage "Linux $LINUX: build without warnings" build_without_warnings
-		stage "Linux $LINUX: guest scenarios" scripts/rig.sh test
+	export LUSTRE=
+	if [ -n "${KERNEL:-}${LINUX:-}" ]; then
+		test_kernel "${KERNEL:-Linux $LINUX}"
+		return
+	fi
+	for series in "${STOCK_SERIES[@]}"; do
+		KERNEL=debian-$series test_kernel "Debian's Linux $series"
+	done
+	for series in "${LINUX_SERIES[@]}"; do
+		LINUX=$series test_kernel "Linux $series with Rust"
 	done
 }
 

@@ -1,53 +1,126 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Has dpkg install and purge the DKMS package on overlays that vanish with this
-# process. test-package.sh runs it as root, in a mount namespace of its own.
+# Has dpkg or rpm install, upgrade and remove the packages, on overlays that
+# vanish with a guest or with a mount namespace. test-package.sh runs it as root,
+# and describes DIRECTORY.
 #
-# usage: try-package.sh DIRECTORY KDIR
-#
-# DIRECTORY has the package, its "settings" and the modules "before" it. It gets
-# the modules "with" and "after" it, and "unfit.log" of a kernel without Rust.
+# usage: try-package.sh DIRECTORY deb|rpm STEP...
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
 cd "$1"
-kernel=$2
-release=$(kernel_release "$kernel")
-[ "$(readlink /proc/self/ns/mnt)" != "$(readlink "/proc/$PPID/ns/mnt")" ] ||
-	die "this would change the machine: run 'make test-package' instead."
+format=$2
+old=$(<old/release)
+new=$(<new/release)
 
-mkdir layers
+if grep -q ' rootfstype=9p ' /proc/cmdline; then
+	insmod "$(<"kernel-$(uname -r)")/fs/overlayfs/overlay.ko"
+	mount -t tmpfs scratch /var/tmp
+elif [ "$(readlink /proc/self/ns/mnt)" = "$(readlink "/proc/$PPID/ns/mnt")" ]; then
+	die "this would change the machine: run 'make test-package' instead."
+fi
+
 mount -t tmpfs layers layers
 for directory in etc usr var; do
 	mkdir -p "layers/$directory"/{upper,work}
 	mount -t overlay overlay "/$directory" \
 		-o "lowerdir=/$directory,upperdir=$PWD/layers/$directory/upper,workdir=$PWD/layers/$directory/work"
 done
-# DKMS must see no kernel of the machine's own.
+# No kernel of the machine's own may be seen.
 mkdir -p /lib/modules
 mount -t tmpfs modules /lib/modules
 mount -t tmpfs boot /boot
 
-keep_modules() {
-	mkdir -p "$1/lib/modules"
-	cp -a "/lib/modules/$release" "$1/lib/modules"
-	chown -hR --reference=. "$1"
+# rpm knows nothing of what dpkg has installed.
+add() {
+	if [ "$format" = deb ]; then
+		dpkg --force-confold --install "$@"
+	else
+		rpm --dbpath /var/lib/rpm --nodeps --upgrade "$@"
+	fi
 }
 
-cp -a "before/lib/modules/$release" /lib/modules
-ln -s "$kernel" "/lib/modules/$release/build"
-dpkg --unpack ./*.deb
-cp settings "/etc/default/$PACKAGE"
-dpkg --force-confold --configure "$PACKAGE-dkms"
-dkms status -k "$release" "$PACKAGE" | grep installed
-keep_modules with
+remove() {
+	if [ "$format" = deb ]; then
+		dpkg --purge "$@"
+	else
+		rpm --dbpath /var/lib/rpm --erase "$@"
+	fi
+}
 
-mkdir -p /lib/modules/1.0/build/include
-echo CONFIG_INFINIBAND=y >/lib/modules/1.0/build/.config
-run-parts --exit-on-error --arg=1.0 /etc/kernel/header_postinst.d 2>&1 | tee unfit.log
+# usage: resolves RELEASE DIRECTORY   (from which modprobe would load the driver)
+resolves() {
+	[[ $(modinfo -k "$1" -n ko2iblnd) = */"$1/$2/ko2iblnd.ko" ]] ||
+		die "Linux $1 has no ko2iblnd in $2, but $(modinfo -k "$1" -n ko2iblnd)."
+}
 
-dpkg --purge "$PACKAGE-dkms"
-keep_modules after
+nothing_is_left() {
+	resolves "$old" updates/dkms
+	resolves "$new" updates/dkms
+	! find /lib/modules/ /lib/depmod.d /lib/udev /usr/src /var/lib/dkms -maxdepth 4 -name "*$PACKAGE*" | grep .
+}
+
+# usage: keep NAME   (the modules as they are now, for a guest to boot with)
+keep() {
+	cp -a /lib/modules "$format-$1"
+	chown -hR --reference=. "$format-$1"
+}
+
+binary_install() {
+	add old/kernel*".$format" old/*"$PACKAGE"*"$old"*".$format"
+	resolves "$old" "$PACKAGE"
+}
+
+binary_upgrade() {
+	add new/kernel*".$format"
+	resolves "$new" updates/dkms
+	add new/*"$PACKAGE"*"$new"*".$format"
+	resolves "$new" "$PACKAGE"
+	resolves "$old" "$PACKAGE"
+}
+
+binary_remove() {
+	local name=$PACKAGE-modules
+
+	[ "$format" = deb ] || name=kmod-$PACKAGE
+	remove "$name-$old" "$name-$new"
+	nothing_is_left
+}
+
+dkms_install() {
+	dpkg --install compiler/*.deb
+	[[ $(rustc --version) = "rustc $RUSTC_OLDEST."* && $(bindgen --version) = "bindgen $BINDGEN_OLDEST."* ]] ||
+		die "these are not the oldest tools: $(rustc --version), $(bindgen --version)."
+	printf 'mok_signing_key=%s\nmok_certificate=%s\n' "$PWD/key.pem" "$PWD/key.der" >>/etc/dkms/framework.conf
+
+	# Until it has been told where Lustre is, it leaves the C driver.
+	add old/kernel*".$format" "new/$PACKAGE-dkms"*".$format" 2>&1 | tee /dev/stderr | grep -c 'is not a built Lustre tree'
+	resolves "$old" updates/dkms
+	cp settings "/etc/default/$PACKAGE"
+	bash "/usr/src/$PACKAGE"-*/scripts/dkms.sh offer
+	resolves "$old" "$PACKAGE"
+	keep installed
+}
+
+dkms_upgrade() {
+	add new/kernel*".$format"
+	resolves "$new" "$PACKAGE"
+	keep upgraded
+}
+
+dkms_remove() {
+	remove "$PACKAGE-dkms"
+	nothing_is_left
+	keep removed
+}
+
+# usage: kept-NAME   (what "keep" has left)
+for step in "${@:3}"; do
+	case $step in
+	kept-*) cp -a "$format-${step#kept-}"/* /lib/modules ;;
+	*) "${step//-/_}" ;;
+	esac
+done

@@ -12,8 +12,19 @@
 #include <linux/vmalloc.h>
 #include <linux/xarray.h>
 
-
+#include "has_fakegpu.h"
 #include "lustre_headers.h"
+
+#ifdef HAS_MD_PREFIX
+#define MD(field) umd_##field
+#else
+#define MD(field) field
+#endif
+
+/* Without it, LNet asks the provider about a buffer's first page. */
+#ifndef HAS_MD_GPU_ADDR
+#define LNET_MD_GPU_ADDR 0
+#endif
 
 /* The most pages that LNet takes in a buffer, and a guard. */
 #define ROOM (LNET_MTU + PAGE_SIZE)
@@ -168,8 +179,8 @@ static int offer(struct lnet_md *md)
 	me = LNetMEAttach(PORTAL, &anyone, 0, 0, LNET_UNLINK, LNET_INS_AFTER);
 	if (IS_ERR(me))
 		return PTR_ERR(me);
-	md->umd_options |= transfer.is_source ? LNET_MD_OP_GET : LNET_MD_OP_PUT;
-	md->umd_threshold = 1;
+	md->MD(options) |= transfer.is_source ? LNET_MD_OP_GET : LNET_MD_OP_PUT;
+	md->MD(threshold) = 1;
 	return LNetMDAttach(me, md, LNET_UNLINK, &transfer.md);
 }
 
@@ -182,22 +193,29 @@ static void withdraw(void)
 
 static int initiate(struct lnet_md *md, const char *nid)
 {
-	struct lnet_processid peer = { .pid = LNET_PID_LUSTRE };
-	int error;
+	struct lnet_processid id = { .pid = LNET_PID_LUSTRE };
+	int error = libcfs_strnid(&id.nid, nid);
+#ifdef HAS_PUT_LARGE_NID
+	struct lnet_processid *peer = &id;
+	struct lnet_nid *self = NULL;
+#else
+	struct lnet_process_id peer = { lnet_nid_to_nid4(&id.nid), id.pid };
+	lnet_nid_t self = LNET_NID_ANY;
+#endif
 
-	if (libcfs_strnid(&peer.nid, nid))
+	if (error)
 		return -EINVAL;
 	/* A GET has an event for its reply as well as for its send. */
-	md->umd_threshold = transfer.is_source ? 1 : 2;
+	md->MD(threshold) = transfer.is_source ? 1 : 2;
 	error = LNetMDBind(md, LNET_UNLINK, &transfer.md);
 	if (error)
 		return error;
 
 	if (transfer.is_source)
-		error = LNetPut(NULL, transfer.md, LNET_NOACK_REQ, &peer,
+		error = LNetPut(self, transfer.md, LNET_NOACK_REQ, peer,
 				PORTAL, 0, 0, 0);
 	else
-		error = LNetGet(NULL, transfer.md, &peer, PORTAL, 0, 0, false);
+		error = LNetGet(self, transfer.md, peer, PORTAL, 0, 0, false);
 	if (error)
 		withdraw();
 	return error;
@@ -205,7 +223,7 @@ static int initiate(struct lnet_md *md, const char *nid)
 
 static int start(const char *line, bool is_source)
 {
-	struct lnet_md md = { .umd_handler = on_event };
+	struct lnet_md md = { .MD(handler) = on_event };
 	u32 gpu, size, offset, seed;
 	char nid[64];
 	int words, error;
@@ -222,9 +240,9 @@ static int start(const char *line, bool is_source)
 	transfer.status = 0;
 	fill(size, offset, seed);
 
-	md.umd_start = (gpu ? decoy : real) + offset;
-	md.umd_length = size;
-	md.umd_options = gpu ? LNET_MD_GPU_ADDR : 0;
+	md.MD(start) = (gpu ? decoy : real) + offset;
+	md.MD(length) = size;
+	md.MD(options) = gpu ? LNET_MD_GPU_ADDR : 0;
 	error = words == 5 ? initiate(&md, nid) : offer(&md);
 	transfer.running = !error;
 	return error;
@@ -238,7 +256,7 @@ static int finish(u16 seconds)
 		return -ENOENT;
 	left = wait_event_timeout(progress,
 				  is_unlinked() || READ_ONCE(transfer.status),
-				  secs_to_jiffies(seconds));
+				  seconds * HZ);
 	withdraw();
 
 	if (WARN(memchr_inv(decoy, POISON, ROOM), "a decoy was written to"))

@@ -1,21 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Fault points on the kernel's fault-injection framework. Each directory has
- * the framework's files, and also "value", "hits" and "site".
+ * Fault points. Distributions leave the kernel's fault-injection framework out,
+ * so each has a directory of its own making, with a file for each field.
  */
 
 #include <linux/debugfs.h>
-#include <linux/fault-inject.h>
+#include <linux/module.h>
+#include <linux/seq_file.h>
 
 #include "faults.h"
 
 static struct point {
-	struct fault_attr attr;
+	/* It strikes only while this is set. */
+	u32 armed;
+	/* It first lets this many chances pass. */
+	atomic_t skip;
+	/* Of the others, it takes one in so many. */
+	u32 interval;
+	/* How often it may still strike. */
+	atomic_t times;
 	u32 value;
 	atomic_t hits;
+	atomic_t chances;
 	/* Where it last struck. Its last byte stays 0. */
-	char text[96];
-	char *site;
+	char site[96];
 } points[KO2IBLND_FAULT_POINTS];
 
 static struct dentry *root;
@@ -27,35 +35,41 @@ void ko2iblnd_faults_init(void)
 
 void ko2iblnd_faults_exit(void)
 {
-	size_t number;
-
-	for (number = 0; number < ARRAY_SIZE(points); number++)
-		dput(points[number].attr.dname);
-	debugfs_remove(root);
+	debugfs_remove_recursive(root);
 }
+
+static int site_show(struct seq_file *out, void *unused)
+{
+	seq_printf(out, "%s\n", (const char *)out->private);
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(site);
 
 void ko2iblnd_fault_add(unsigned int number, const char *name)
 {
+	struct dentry *dir = debugfs_create_dir(name, root);
 	struct point *point = &points[number];
-	struct dentry *dir;
 
-	point->attr = (struct fault_attr)FAULT_ATTR_INITIALIZER;
-	point->attr.verbose = 0;
-	point->site = point->text;
-	dir = fault_create_debugfs_attr(name, root, &point->attr);
+	debugfs_create_u32("armed", 0600, dir, &point->armed);
+	debugfs_create_atomic_t("skip", 0600, dir, &point->skip);
+	debugfs_create_u32("interval", 0600, dir, &point->interval);
+	debugfs_create_u32("times", 0600, dir, (u32 *)&point->times.counter);
 	debugfs_create_u32("value", 0600, dir, &point->value);
 	debugfs_create_atomic_t("hits", 0600, dir, &point->hits);
-	debugfs_create_str("site", 0400, dir, &point->site);
+	debugfs_create_file("site", 0400, dir, point->site, &site_fops);
 }
 
 bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
 			    u32 line)
 {
 	struct point *point = &points[number];
+	u32 interval = READ_ONCE(point->interval) ?: 1;
 
-	if (!should_fail(&point->attr, 1))
+	if (!READ_ONCE(point->armed) || atomic_add_unless(&point->skip, -1, 0) ||
+	    atomic_inc_return(&point->chances) % interval ||
+	    !atomic_add_unless(&point->times, -1, 0))
 		return false;
-	snprintf(point->text, sizeof(point->text) - 1, "%.*s:%u", len, file,
+	snprintf(point->site, sizeof(point->site) - 1, "%.*s:%u", len, file,
 		 line);
 	atomic_inc(&point->hits);
 	return true;

@@ -3,9 +3,16 @@
 
 #include <linux/debugfs.h>
 #include <linux/highmem.h>
+#include <linux/module.h>
 #include <linux/sched/mm.h>
 
+#include "has_kernel.h"
 #include "helpers.h"
+
+/* Workqueues were per-CPU by default before there was a flag for it. */
+#ifndef HAS_WQ_PERCPU
+#define WQ_PERCPU 0
+#endif
 
 struct workqueue_struct *helper_alloc_workqueue(unsigned int number)
 {
@@ -38,6 +45,11 @@ void helper_init_work(struct work_struct *work, work_func_t func)
 	INIT_WORK(work, func);
 }
 
+void helper_queue_long_work(struct work_struct *work)
+{
+	queue_work(system_long_wq, work);
+}
+
 void helper_timer_setup(struct timer_list *timer,
 			void (*func)(struct timer_list *))
 {
@@ -47,6 +59,15 @@ void helper_timer_setup(struct timer_list *timer,
 void helper_timer_reduce(struct timer_list *timer, unsigned int msecs)
 {
 	timer_reduce(timer, jiffies + msecs_to_jiffies(msecs));
+}
+
+void helper_timer_shutdown_sync(struct timer_list *timer)
+{
+#ifdef HAS_TIMER_SHUTDOWN_SYNC
+	timer_shutdown_sync(timer);
+#else
+	del_timer_sync(timer);
+#endif
 }
 
 int helper_cpumask_next(int from, const struct cpumask *mask)
@@ -66,16 +87,31 @@ void helper_memalloc_noio_restore(unsigned int flags)
 	memalloc_noio_restore(flags);
 }
 
+void *helper_page_address(struct page *page)
+{
+	return page_address(page);
+}
+
 void helper_memcpy_from_page(u8 *to, struct page *page, size_t offset,
 			     size_t len)
 {
+#ifdef HAS_MEMCPY_TO_PAGE
 	memcpy_from_page(to, page, offset, len);
+#else
+	BUILD_BUG_ON(IS_ENABLED(CONFIG_HIGHMEM));
+	memcpy(to, page_address(page) + offset, len);
+#endif
 }
 
 void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
 			   size_t len)
 {
+#ifdef HAS_MEMCPY_TO_PAGE
 	memcpy_to_page(page, offset, from, len);
+#else
+	memcpy(page_address(page) + offset, from, len);
+	flush_dcache_page(page);
+#endif
 }
 
 void helper_sg_set_page(struct scatterlist *sg, struct page *page,
@@ -85,6 +121,11 @@ void helper_sg_set_page(struct scatterlist *sg, struct page *page,
 #ifdef CONFIG_NEED_SG_DMA_FLAGS
 	sg->dma_flags = 0;
 #endif
+}
+
+struct scatterlist *helper_sg_next(struct scatterlist *sg)
+{
+	return sg_next(sg);
 }
 
 u64 helper_sg_dma_address(const struct scatterlist *sg)
@@ -118,7 +159,8 @@ DEFINE_SHOW_ATTRIBUTE(helper_file);
 
 struct dentry *helper_debugfs_create_dir(const char *name)
 {
-	return debugfs_create_dir(name, NULL);
+	/* An old kernel fails with NULL, which as a parent means the root. */
+	return debugfs_create_dir(name, NULL) ?: ERR_PTR(-ENOMEM);
 }
 
 void helper_debugfs_create_file(const char *name, struct dentry *parent,
@@ -129,5 +171,5 @@ void helper_debugfs_create_file(const char *name, struct dentry *parent,
 
 void helper_debugfs_remove(struct dentry *dentry)
 {
-	debugfs_remove(dentry);
+	debugfs_remove_recursive(dentry);
 }

@@ -6,14 +6,24 @@
 /* The fail_loc with which Lustre's tests ask for a short mapping. */
 #define FAIL_SHORT_MAP 0xf201
 
-static_assert(sizeof(struct lnet_hdr_nid4) == LNH_HEADER_SIZE);
-static_assert(sizeof(struct lnh_scratch) == sizeof(struct list_head));
-
 const struct lnh_ops *glue_ops;
 
 static struct lnet_msg *to_msg(struct lnh_msg *msg)
 {
 	return (struct lnet_msg *)msg;
+}
+
+/* Whether a message's pages are a GPU's. */
+static bool glue_is_gpu(struct lnet_msg *msg)
+{
+#ifdef HAS_MD_IS_GPU
+	return lnet_md_is_gpu(msg->msg_md);
+#else
+	struct lnet_libmd *md = msg->msg_md;
+
+	/* Only the provider knows, and a descriptor is never of both kinds. */
+	return md && md->md_niov && lnet_is_rdma_only_page(md->md_kiov[0].bv_page);
+#endif
 }
 
 static int glue_startup(struct lnet_ni *ni)
@@ -47,7 +57,7 @@ static int glue_recv(struct lnet_ni *ni, void *token, struct lnet_msg *msg,
 		pages.offset = offset;
 		pages.len = len;
 		pages.sink = msg->msg_ev.type != LNET_EVENT_GET;
-		pages.gpu = lnet_md_is_gpu(msg->msg_md);
+		pages.gpu = glue_is_gpu(msg);
 	}
 	glue_ops->recv(token, (struct lnh_msg *)msg, &pages);
 	return 0;
@@ -66,7 +76,7 @@ static int __maybe_unused glue_recv_iter(struct lnet_ni *ni, void *token,
 			 iov_iter_count(to), offered);
 }
 
-static int glue_timeout(void)
+static int __maybe_unused glue_timeout(void)
 {
 	return glue_ops->timeout();
 }
@@ -85,20 +95,33 @@ static const struct lnet_lnd glue_lnd = {
 	.lnd_recv = __builtin_choose_expr(__same_type(glue_lnd.lnd_recv, &glue_recv),
 					  glue_recv, glue_recv_iter),
 	.lnd_get_dev_prio = glue_gpu_priority,
+#ifdef HAS_LND_GET_TIMEOUT
 	.lnd_get_timeout = glue_timeout,
+#endif
+#ifdef HAS_LND_TUN_DEFAULTS
 	.lnd_tun_defaults = glue_defaults,
+#endif
+#ifdef HAS_LND_NETLINK
 	.lnd_nl_get = glue_show,
 	.lnd_nl_set = glue_store,
 	.lnd_keys = &glue_keys,
+#endif
 };
 
 int lnh_setup(void)
 {
+#ifdef HAS_LIBCFS_SETUP
 	return libcfs_setup();
+#else
+	return 0;
+#endif
 }
 
 int lnh_register(const struct lnh_ops *ops)
 {
+	BUILD_BUG_ON(sizeof(struct lnet_hdr_nid4) != LNH_HEADER_SIZE);
+	BUILD_BUG_ON(sizeof(struct lnh_scratch) != sizeof(struct list_head));
+
 	glue_ops = ops;
 	lnet_register_lnd(&glue_lnd);
 	return 0;
@@ -124,58 +147,6 @@ const struct cpumask *lnh_cpt_cpus(u32 cpt)
 	return *cfs_cpt_cpumask(lnet_cpt_table(), cpt);
 }
 
-static int glue_take_interface(struct lnet_ni *ni, struct lnet_inetdev *dev)
-{
-	if (dev->li_size != sizeof(ni->ni_nid.nid_addr[0]))
-		return -EAFNOSUPPORT;
-
-	if (!ni->ni_interface || !ni->ni_interface[0]) {
-		int err = lnet_ni_add_interface(ni, dev->li_name);
-
-		if (err < 0)
-			return err;
-	}
-	ni->ni_nid.nid_size = 0;
-	ni->ni_nid.nid_addr[0] = (__force __be32)dev->li_ipaddr;
-	ni->ni_dev_cpt = dev->li_cpt;
-#ifdef HAS_DEFAULT_CPTS
-	return lnet_ni_set_default_cpts(ni);
-#else
-	return 0;
-#endif
-}
-
-int lnh_ni_bind(struct lnh_ni *handle, const char *fallback,
-		char name[IFNAMSIZ])
-{
-	struct lnet_ni *ni = to_ni(handle);
-	bool named = ni->ni_interface && ni->ni_interface[0];
-	bool by_fallback = !named && !nid_addr_is_set(&ni->ni_nid);
-	struct lnet_inetdev *devs = NULL;
-	int count, i = 0, err = -ENODEV;
-
-	strscpy(name, named ? ni->ni_interface : by_fallback ? fallback : "",
-		IFNAMSIZ);
-
-	/* IPv4 comes first, even where LNet prefers large NIDs. */
-	count = lnet_inet_enumerate(&devs, ni->ni_net_ns, false);
-	if (count < 0)
-		return count == -ENOENT ? -ENODEV : count;
-
-	if (by_fallback) {
-		while (i < count && strcmp(devs[i].li_name, fallback))
-			i++;
-	} else {
-		i = lnet_inet_select(ni, devs, count);
-	}
-	if (i >= 0 && i < count) {
-		strscpy(name, devs[i].li_name, IFNAMSIZ);
-		err = glue_take_interface(ni, &devs[i]);
-	}
-	kfree(devs);
-	return err;
-}
-
 u64 lnh_ni_nid(struct lnh_ni *ni)
 {
 	return lnet_nid_to_nid4(&to_ni(ni)->ni_nid);
@@ -189,8 +160,9 @@ struct net *lnh_ni_net(struct lnh_ni *ni)
 bool lnh_ni_has_cpt(struct lnh_ni *handle, u32 cpt)
 {
 	struct lnet_ni *ni = to_ni(handle);
+	int i;
 
-	for (int i = 0; ni->ni_cpts && i < ni->ni_ncpts; i++)
+	for (i = 0; ni->ni_cpts && i < ni->ni_ncpts; i++)
 		if (ni->ni_cpts[i] == cpt)
 			return true;
 	return !ni->ni_cpts;
@@ -206,10 +178,14 @@ u32 lnh_ni_cpt_of(struct lnh_ni *ni, u64 nid)
 
 void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
 {
+#ifdef HAS_NOTIFY_LARGE_NID
 	struct lnet_nid peer;
 
 	lnet_nid4_to_nid(nid, &peer);
 	lnet_notify(to_ni(ni), &peer, false, false, last_alive);
+#else
+	lnet_notify(to_ni(ni), nid, false, false, last_alive);
+#endif
 }
 
 bool lnh_ni_is_deleting(struct lnh_ni *ni)
@@ -219,13 +195,20 @@ bool lnh_ni_is_deleting(struct lnh_ni *ni)
 
 void lnh_ni_set_fatal(struct lnh_ni *ni, bool fatal)
 {
+#ifdef HAS_LINK_FATAL_STATE
 	lnet_set_link_fatal_state(to_ni(ni), fatal);
+#else
+	atomic_set(&to_ni(ni)->ni_fatal_error_on, fatal);
+#endif
 }
 
+/* An older LNet has no way to tell its peers. */
 void lnh_ni_announce(struct lnh_ni *ni)
 {
+#ifdef HAS_LINK_FATAL_STATE
 	if (READ_ONCE(to_ni(ni)->ni_state) == LNET_NI_STATE_ACTIVE)
 		lnet_mark_ping_buffer_for_update();
+#endif
 }
 
 /*
@@ -278,7 +261,7 @@ void lnh_msg_describe(struct lnh_msg *handle, struct lnh_send *send)
 		pages->len = msg->msg_len;
 	}
 	pages->sink = send->direct_get;
-	pages->gpu = lnet_md_is_gpu(msg->msg_md);
+	pages->gpu = glue_is_gpu(msg);
 }
 
 void lnh_msg_header(struct lnh_msg *msg, u8 header[LNH_HEADER_SIZE])

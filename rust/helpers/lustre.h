@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the two halves of the glue to Lustre share. */
+/* What the files of the glue to Lustre share. */
 #ifndef _KO2IBLND_LUSTRE_H
 #define _KO2IBLND_LUSTRE_H
 
 #define DEBUG_SUBSYSTEM S_LND
 
+#include "has_lustre.h"
 #include "lnet_host.h"
 #include "lustre_headers.h"
 
@@ -13,15 +14,28 @@ static inline struct lnet_ni *to_ni(struct lnh_ni *ni)
 	return (struct lnet_ni *)ni;
 }
 
+static inline struct lnet_ioctl_config_o2iblnd_tunables *
+own_part(struct lnet_lnd_tunables *tunables)
+{
+	return &tunables->lnd_tun_u.lnd_o2ib;
+}
+
 /* The registered driver. LNet's callbacks have no context to carry it. */
 extern const struct lnh_ops *glue_ops;
 
+#ifdef HAS_LND_NETLINK
 extern const struct ln_key_list glue_keys;
+
+#ifdef HAS_LND_NL_GET_BACKUP
+int glue_show(int cmd, struct sk_buff *skb, int type, void *ni, bool backup);
+#else
+int glue_show(int cmd, struct sk_buff *skb, int type, void *ni);
+#endif
+int glue_store(int cmd, struct nlattr *attr, int key, void *tunables);
+#endif
 
 int glue_defaults(struct lnet_lnd_tunables *own,
 		  struct lnet_ioctl_config_lnd_cmn_tunables *common);
-int glue_show(int cmd, struct sk_buff *skb, int type, void *ni, bool backup);
-int glue_store(int cmd, struct nlattr *attr, int key, void *tunables);
 int glue_ioctl(struct lnet_ni *ni, unsigned int cmd, void *arg);
 
 #endif /* _KO2IBLND_LUSTRE_H */

@@ -25,15 +25,23 @@ static bool describe_rcu(struct net_device *dev,
 bool helper_netdev_by_name(struct net *net, const char *name,
 			   struct helper_netdev_state *state)
 {
-	guard(rcu)();
-	return describe_rcu(dev_get_by_name_rcu(net, name), state);
+	bool found;
+
+	rcu_read_lock();
+	found = describe_rcu(dev_get_by_name_rcu(net, name), state);
+	rcu_read_unlock();
+	return found;
 }
 
 bool helper_netdev_by_address(struct net *net, __be32 address,
 			      struct helper_netdev_state *state)
 {
-	guard(rcu)();
-	return describe_rcu(__ip_dev_find(net, address, false), state);
+	bool found;
+
+	rcu_read_lock();
+	found = describe_rcu(__ip_dev_find(net, address, false), state);
+	rcu_read_unlock();
+	return found;
 }
 
 static bool answers_for_rcu(struct net_device *dev, __be32 address)
@@ -46,7 +54,8 @@ static bool answers_for_rcu(struct net_device *dev, __be32 address)
 	    IN_DEV_ARP_IGNORE(inet) || IN_DEV_ARPFILTER(inet))
 		return false;
 
-	in_dev_for_each_ifa_rcu(ifa, inet) {
+	for (ifa = rcu_dereference(inet->ifa_list); ifa;
+	     ifa = rcu_dereference(ifa->ifa_next)) {
 		if (inet_ifa_match(address, ifa))
 			return true;
 	}
@@ -57,16 +66,19 @@ bool helper_netdev_arp_rival(struct net *net, __be32 address, char *name,
 			     size_t size)
 {
 	struct net_device *dev, *own;
+	bool found = false;
 
-	guard(rcu)();
+	rcu_read_lock();
 	own = __ip_dev_find(net, address, false);
 	for_each_netdev_rcu(net, dev) {
-		if (dev != own && answers_for_rcu(dev, address)) {
+		found = dev != own && answers_for_rcu(dev, address);
+		if (found) {
 			strscpy(name, dev->name, size);
-			return true;
+			break;
 		}
 	}
-	return false;
+	rcu_read_unlock();
+	return found;
 }
 
 static int link_changed(struct notifier_block *block, unsigned long event,

@@ -35,9 +35,6 @@ struct ko2iblnd_params ko2iblnd_params = {
 #endif
 };
 
-/* Rust's module!() has no key for it. */
-MODULE_VERSION(KO2IBLND_VERSION);
-
 #define PARAM(name, type, mode, text)					\
 	module_param_named(name, ko2iblnd_params.name, type, mode);	\
 	MODULE_PARM_DESC(name, text)

@@ -6,31 +6,31 @@
 
 void helper_trace_ni(u64 nid, struct helper_text state)
 {
-	trace_ko2iblnd_ni(nid, state);
+	trace_ko2iblnd_ni(nid, &state);
 }
 
 void helper_trace_phase(const struct helper_trace_conn *conn,
 			struct helper_text phase)
 {
-	trace_ko2iblnd_phase(conn, phase);
+	trace_ko2iblnd_phase(conn, &phase);
 }
 
 void helper_trace_close(const struct helper_trace_conn *conn,
 			struct helper_text cause)
 {
-	trace_ko2iblnd_close(conn, cause);
+	trace_ko2iblnd_close(conn, &cause);
 }
 
 void helper_trace_send(const struct helper_trace_conn *conn,
 		       struct helper_text type, u8 credits)
 {
-	trace_ko2iblnd_send(conn, type, credits);
+	trace_ko2iblnd_send(conn, &type, credits);
 }
 
 void helper_trace_receive(const struct helper_trace_conn *conn,
 			  struct helper_text type, u8 credits)
 {
-	trace_ko2iblnd_receive(conn, type, credits);
+	trace_ko2iblnd_receive(conn, &type, credits);
 }
 
 void helper_trace_transfer(const struct helper_trace_conn *conn, int result,

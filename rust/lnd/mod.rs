@@ -49,6 +49,16 @@ use obstacle::Obstacle;
 use site::Sites;
 use warden::Warden;
 
+/// Logs what this module was built for, and prepares LNet if it is that one.
+pub(crate) fn open_host() -> Result<lnet::Host> {
+    let host = lnet::Host::new(|loaded| {
+        report::other_lustre(&lnet::Build::get(), &loaded);
+        EINVAL
+    })?;
+    report::loaded(&lnet::Build::get());
+    Ok(host)
+}
+
 /// What runs the connections of one CPU partition, for all NIs.
 struct Crew {
     workers: Workers,

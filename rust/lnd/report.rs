@@ -4,6 +4,7 @@
 
 use super::{conn::Conn, net::Net, obstacle::Obstacle, peers::Peer};
 use crate::{
+    lnet::{Build, Loaded},
     proto::{
         cause::Cause,
         handshake::{Objection, Refusal},
@@ -32,6 +33,30 @@ impl Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "error {}", self.0.to_errno())
     }
+}
+
+pub(super) fn loaded(build: &Build) {
+    let (version, commit) = (build.version, build.commit);
+    match build.lustre {
+        Some(lustre) => log!(
+            pr_info,
+            "version {version}, commit {commit}, built for Lustre {lustre}"
+        ),
+        None => log!(
+            pr_info,
+            "version {version}, commit {commit}, built for minilnet"
+        ),
+    }
+}
+
+pub(super) fn other_lustre(build: &Build, loaded: &Loaded) {
+    let (commit, lustre) = (build.commit, build.lustre.unwrap_or_default());
+    log!(
+        pr_err,
+        "cannot load: commit {commit} was built for Lustre {lustre} (lnet srcversion {}), but \
+         {loaded} is loaded; build the driver again for that one",
+        build.srcversion
+    );
 }
 
 pub(super) fn clamped(clamp: Clamp) {

@@ -9,11 +9,13 @@ mod msg;
 mod ni;
 mod queue;
 mod strays;
+mod version;
 
 pub(crate) use driver::{Entry, Interface, Lnd, Registration};
 pub(crate) use msg::{Msg, Outgoing, Reply, Status};
 pub(crate) use ni::{Ni, Startup, Tunables};
 pub(crate) use queue::SendQueue;
+pub(crate) use version::{Build, Loaded};
 
 use crate::support::{bindings, pages::DmaDevice, prelude::*, task::Cpu};
 use kernel::error::to_result;
@@ -25,8 +27,10 @@ pub(crate) type Header = [u8; bindings::LNH_HEADER_SIZE as usize];
 pub(crate) struct Host(());
 
 impl Host {
-    pub(crate) fn new() -> Result<Self> {
-        // SAFETY: This has no preconditions.
+    /// Tells `refuse` if the LNet that is loaded is not the one that this module was built for.
+    pub(crate) fn new(refuse: fn(Loaded) -> Error) -> Result<Self> {
+        Build::get().check().map_err(refuse)?;
+        // SAFETY: The host is the one whose headers the glue was compiled with.
         to_result(unsafe { bindings::lnh_setup() }).map(Self)
     }
 

@@ -9,7 +9,6 @@ use crate::support::{
     atomic::{Acquire, Atomic, Relaxed, Release},
     bindings::{self, lnh_msg},
     prelude::*,
-    task::ANY_CPU,
 };
 use core::ptr::NonNull;
 use kernel::{bindings::work_struct, types::Opaque};
@@ -64,9 +63,7 @@ pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
         }
     }
     // SAFETY: There is a message, so `init` has run. The system's workqueue always exists.
-    unsafe {
-        kernel::bindings::queue_work_on(ANY_CPU, kernel::bindings::system_long_wq, WORK.0.get())
-    };
+    unsafe { bindings::helper_queue_long_work(WORK.0.get()) };
 }
 
 /// Waits for the work item, before its messages or its code can go.

@@ -61,7 +61,7 @@ fn parameters_have_their_names_types_defaults_and_modes() {
 
 #[test]
 fn lnetctl_keys_are_those_of_the_glue() {
-    let keys = matches(r#"KEY\("(\w+)""#, &read("rust/helpers/lustre_config.c"));
+    let keys = matches(r#"KEY\("(\w+)""#, &read("rust/helpers/lustre_netlink.c"));
     assert_same(
         keys,
         tables::quoted("parameters.md", "Key in `lnd tunables`"),

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use syn::Lit;
 
 /// What is no part of a normal build of the module, under `rust`.
-const ELSEWHERE: [&str; 8] = [
+const ELSEWHERE: [&str; 9] = [
     "fuzz",
     "peer",
     "lnd/hooks.rs",
@@ -21,6 +21,7 @@ const ELSEWHERE: [&str; 8] = [
     "proto/tests",
     "rdma/check",
     "rig",
+    "runtime",
 ];
 /// Macros whose strings are never logged. `writeln!` is for debugfs.
 const SILENT: [&str; 2] = ["module", "writeln"];

@@ -15,3 +15,11 @@
 use kernel::{bindings::*, ffi};
 
 include!(concat!(env!("MINILNET_OBJ"), "/bindings_generated.rs"));
+
+impl Copy for lnh_tunables {}
+
+impl Clone for lnh_tunables {
+    fn clone(&self) -> Self {
+        *self
+    }
+}

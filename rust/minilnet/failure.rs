@@ -4,7 +4,7 @@
 
 use crate::compat::prelude::*;
 use core::fmt;
-use kernel::{alloc::AllocError, bindings, str::CString};
+use kernel::{alloc::AllocError, bindings};
 
 /// An errno that the `kernel` crate has no name for.
 #[derive(Clone, Copy)]
@@ -25,23 +25,42 @@ impl From<Errno> for Error {
     }
 }
 
+struct Text(KVec<u8>);
+
+impl Text {
+    fn of(what: fmt::Arguments<'_>) -> Option<Self> {
+        let mut text = Self(KVec::new());
+        fmt::write(&mut text, what).ok().map(|()| text)
+    }
+}
+
+impl fmt::Write for Text {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        let result = self.0.extend_from_slice(more.as_bytes(), GFP_KERNEL);
+        result.map_err(|_| fmt::Error)
+    }
+}
+
 /// An error for the command's writer, and a reason for the log.
 pub(crate) struct Failure {
     error: Error,
-    reason: Option<CString>,
+    reason: Option<Text>,
 }
 
 impl Failure {
     pub(crate) fn new(error: impl Into<Error>, reason: fmt::Arguments<'_>) -> Self {
         Self {
             error: error.into(),
-            reason: CString::try_from_fmt(reason).ok(),
+            reason: Text::of(reason),
         }
     }
 
     /// Logs the failure of `verb`, and returns the error for user space.
     pub(crate) fn report(self, verb: &str) -> Error {
-        let reason = self.reason.as_ref().and_then(|text| text.to_str().ok());
+        let reason = self
+            .reason
+            .as_ref()
+            .and_then(|text| core::str::from_utf8(&text.0).ok());
         let reason = reason.unwrap_or("failed");
         pr_err!("{}: {} ({})\n", verb, reason, self.error.to_errno());
 

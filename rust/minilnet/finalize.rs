@@ -89,7 +89,7 @@ pub(crate) fn finalize(id: MsgId, status: c_int, health: u32) {
         STATS.count_failure(error, health);
     }
 
-    let thread = current!().pid();
+    let thread = crate::sync::thread();
     if !ni.finalizers.lock().push(node, thread) {
         return;
     }

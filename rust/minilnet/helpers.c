@@ -55,6 +55,16 @@ bool minilnet_fatal_signal_pending(void)
 	return fatal_signal_pending(current);
 }
 
+pid_t minilnet_pid(void)
+{
+	return task_pid_nr(current);
+}
+
+unsigned long minilnet_msecs_to_jiffies(unsigned int msecs)
+{
+	return msecs_to_jiffies(msecs);
+}
+
 unsigned int minilnet_cpt_count(void)
 {
 	return cpts;
@@ -63,7 +73,9 @@ unsigned int minilnet_cpt_count(void)
 void minilnet_cpumask_fill(struct cpumask *mask, unsigned int first,
 			   unsigned int step)
 {
-	for (unsigned int cpu = first; cpu < nr_cpu_ids; cpu += step) {
+	unsigned int cpu;
+
+	for (cpu = first; cpu < nr_cpu_ids; cpu += step) {
 		if (cpu_online(cpu))
 			cpumask_set_cpu(cpu, mask);
 	}
@@ -96,12 +108,13 @@ bool minilnet_ipv4_address(struct net *net, const char *name, u32 *address)
 	struct in_device *in_dev;
 	struct net_device *dev;
 
-	guard(rcu)();
+	rcu_read_lock();
 	dev = usable_device(net, name);
 	in_dev = dev ? __in_dev_get_rcu(dev) : NULL;
 	ifa = in_dev ? rcu_dereference(in_dev->ifa_list) : NULL;
 	if (ifa)
 		*address = ntohl(ifa->ifa_local);
+	rcu_read_unlock();
 	return ifa;
 }
 
@@ -110,24 +123,28 @@ bool minilnet_has_ipv6_address(struct net *net, const char *name)
 	const struct inet6_ifaddr *ifa;
 	struct inet6_dev *in6_dev;
 	struct net_device *dev;
+	bool found = false;
 
-	guard(rcu)();
+	rcu_read_lock();
 	dev = usable_device(net, name);
 	in6_dev = dev ? rcu_dereference(dev->ip6_ptr) : NULL;
-	if (!in6_dev)
-		return false;
-
-	list_for_each_entry_rcu(ifa, &in6_dev->addr_list, if_list) {
-		if (ifa->scope != IFA_LINK)
-			return true;
+	if (in6_dev) {
+		list_for_each_entry_rcu(ifa, &in6_dev->addr_list, if_list)
+			found |= ifa->scope != IFA_LINK;
 	}
-	return false;
+	rcu_read_unlock();
+	return found;
 }
 
 /* A software RDMA device takes kernel addresses for DMA addresses. */
 u64 minilnet_page_dma_address(struct page *page)
 {
 	return (uintptr_t)page_address(page);
+}
+
+struct scatterlist *minilnet_sg_next(struct scatterlist *entry)
+{
+	return sg_next(entry);
 }
 
 struct page *minilnet_sg_page(struct scatterlist *entry)

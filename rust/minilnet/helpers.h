@@ -27,6 +27,8 @@ void minilnet_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags);
 
 void minilnet_might_sleep(void);
 bool minilnet_fatal_signal_pending(void);
+pid_t minilnet_pid(void);
+unsigned long minilnet_msecs_to_jiffies(unsigned int msecs);
 /* The module parameter cpts. */
 unsigned int minilnet_cpt_count(void);
 /* Adds every online CPU of @first, @first + @step and so on. */
@@ -39,6 +41,7 @@ bool minilnet_ipv4_address(struct net *net, const char *name, u32 *address);
 bool minilnet_has_ipv6_address(struct net *net, const char *name);
 
 u64 minilnet_page_dma_address(struct page *page);
+struct scatterlist *minilnet_sg_next(struct scatterlist *entry);
 struct page *minilnet_sg_page(struct scatterlist *entry);
 void minilnet_sg_set_dma(struct scatterlist *entry, u64 address);
 

@@ -5,7 +5,7 @@
 use core::{mem, ops::Deref};
 
 use core::fmt;
-use kernel::sync::{new_mutex, Arc, Mutex, UniqueArc};
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 use crate::{
     bindings::lnh_tunables,
@@ -104,7 +104,6 @@ impl Ni {
             GFP_KERNEL,
         )?;
 
-        let slot = UniqueArc::new_uninit(GFP_KERNEL)?;
         let instance = driver
             .startup(ni.clone())
             .map_err(|error| failure!(error, "the driver did not start"))?;
@@ -114,7 +113,7 @@ impl Ni {
             ni.lock().phase = Phase::Closing;
             return Err(failure!(EINVAL, "the NI has no credits"));
         }
-        ni.open(slot.write(instance).into());
+        ni.open(Arc::new(instance, GFP_KERNEL)?);
         Ok(ni)
     }
 

@@ -35,17 +35,11 @@ impl Word {
 
 /// Runs `f` on the contents of a page.
 pub(crate) fn with_words<R>(page: &mut Page, f: impl FnOnce(&[Word]) -> R) -> R {
-    // SAFETY: `page` is a valid page.
-    let address = unsafe { bindings::kmap_local_page(page.as_ptr()) };
+    let address = dma_address(page) as *const Word;
 
-    // SAFETY: `address` is page-aligned and maps `PAGE_SIZE` bytes until it is unmapped below,
-    // which the slice cannot outlive. `page` is borrowed exclusively, and a `Word` may hold
-    // anything.
-    let result = f(unsafe { slice::from_raw_parts(address.cast(), PAGE_SIZE / size_of::<Word>()) });
-
-    // SAFETY: This is the thread's latest mapping, since any that `f` made are undone.
-    unsafe { bindings::kunmap_local(address) };
-    result
+    // SAFETY: `address` is page-aligned and has `PAGE_SIZE` bytes. `page` is borrowed exclusively,
+    // and a `Word` may hold anything.
+    f(unsafe { slice::from_raw_parts(address, PAGE_SIZE / size_of::<Word>()) })
 }
 
 /// Where a software RDMA device finds a page that is not in high memory.

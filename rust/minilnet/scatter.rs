@@ -2,13 +2,10 @@
 
 //! Access to a scatter list that the driver lends.
 
-use kernel::{
-    bindings::{scatterlist, sg_next},
-    page::PAGE_SIZE,
-};
+use kernel::{bindings::scatterlist, page::PAGE_SIZE};
 
 use crate::{
-    bindings::{minilnet_sg_page, minilnet_sg_set_dma},
+    bindings::{minilnet_sg_next, minilnet_sg_page, minilnet_sg_set_dma},
     compat::prelude::*,
     page::PageId,
 };
@@ -44,7 +41,7 @@ impl ScatterList {
             let entry = next;
             if left > 0 && !entry.is_null() {
                 // SAFETY: By the invariant, `entry` is followed by another or marks the end.
-                next = unsafe { sg_next(entry) };
+                next = unsafe { minilnet_sg_next(entry) };
             }
             // SAFETY: By the invariant the entry is ours, and each is yielded once for a borrow.
             unsafe { entry.as_mut() }.map(Entry)

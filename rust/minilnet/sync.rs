@@ -8,12 +8,13 @@ use core::{
     ops::{Deref, DerefMut},
     time::Duration,
 };
-use kernel::{bindings, sync::lock, time::msecs_to_jiffies, types::Opaque};
+use kernel::{bindings, sync::lock, types::Opaque};
 
 use crate::{
     bindings::{
         helper_init_completion, minilnet_fatal_signal_pending, minilnet_might_sleep,
-        minilnet_spin_lock_init, minilnet_spin_lock_irqsave, minilnet_spin_unlock_irqrestore,
+        minilnet_msecs_to_jiffies, minilnet_pid, minilnet_spin_lock_init,
+        minilnet_spin_lock_irqsave, minilnet_spin_unlock_irqrestore,
     },
     compat::{
         atomic::{Acquire, Atomic, Release},
@@ -163,7 +164,8 @@ impl Event {
 
     /// Waits for a signal. Fails with `ETIMEDOUT`, or with `EINTR` if the task was killed.
     pub(crate) fn wait(&self, seconds: u32) -> Result {
-        let jiffies = msecs_to_jiffies(seconds.saturating_mul(1000));
+        // SAFETY: There are no preconditions.
+        let jiffies = unsafe { minilnet_msecs_to_jiffies(seconds.saturating_mul(1000)) };
 
         // SAFETY: `inner` is an initialised completion.
         match unsafe { bindings::wait_for_completion_killable_timeout(self.inner.get(), jiffies) } {
@@ -178,6 +180,12 @@ impl Event {
 pub(crate) fn killed() -> bool {
     // SAFETY: There are no preconditions.
     unsafe { minilnet_fatal_signal_pending() }
+}
+
+/// The current task's number.
+pub(crate) fn thread() -> bindings::pid_t {
+    // SAFETY: There are no preconditions.
+    unsafe { minilnet_pid() }
 }
 
 /// The monotonic clock.

@@ -192,7 +192,7 @@ impl CompletionQueue {
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: The queue is ours, and the call checks that its queue pair is gone.
-        if unsafe { bindings::ib_destroy_cq_user(self.as_raw(), core::ptr::null_mut()) } != 0 {
+        if unsafe { bindings::helper_ib_destroy_cq(self.as_raw()) } != 0 {
             // The device has kept it, so events may follow.
             core::mem::forget((self.context.clone(), self.domain.clone()));
         }

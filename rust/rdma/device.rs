@@ -46,8 +46,9 @@ impl Device {
     }
 
     pub(crate) fn name(&self) -> DeviceName {
-        // SAFETY: The device is valid. A rename may race with this, which at worst mixes two names.
-        let name = unsafe { (&raw const (*self.as_raw()).name).read_volatile() };
+        let mut name = [0; bindings::HELPER_IB_NAME_SIZE as usize];
+        // SAFETY: The device is valid, and `name` has the size that the call writes.
+        unsafe { bindings::helper_ib_device_name(self.as_raw(), name.as_mut_ptr()) };
         DeviceName(Name(name), self.port)
     }
 
@@ -58,9 +59,8 @@ impl Device {
 
     /// Whether the port was active at its last event. On Ethernet not every change has one.
     pub(crate) fn is_active(&self) -> bool {
-        let mut state = bindings::IB_PORT_DOWN;
-        // SAFETY: The device is registered, and `state` is writable. A failure leaves it alone.
-        unsafe { bindings::ib_get_cached_port_state(self.as_raw(), self.port, &mut state) };
+        // SAFETY: The device is registered.
+        let state = unsafe { bindings::helper_ib_port_state(self.as_raw(), self.port) };
         matches!(
             state,
             bindings::IB_PORT_ACTIVE | bindings::IB_PORT_ACTIVE_DEFER
@@ -68,39 +68,23 @@ impl Device {
     }
 
     fn query(&self) -> Capabilities {
-        let (raw, port) = (self.as_raw(), self.port);
-        // SAFETY: The device is registered and has this port. What is read here does not change
-        // while it is.
-        let (attr, vectors, node, iwarp, roce, mad_size) = unsafe {
-            (
-                &(*raw).attrs,
-                (*raw).num_comp_vectors,
-                bindings::helper_ibdev_to_node(raw),
-                bindings::helper_rdma_protocol_iwarp(raw, port),
-                bindings::helper_rdma_protocol_roce(raw, port),
-                bindings::helper_rdma_max_mad_size(raw, port) as u32,
-            )
-        };
-        let count = |value: c_int| u32::try_from(value).unwrap_or(0);
+        let mut port = bindings::helper_ib_port::default();
+        // SAFETY: The device is registered and has this port, and `port` is writable.
+        unsafe { bindings::helper_ib_describe(self.as_raw(), self.port, &mut port) };
         Capabilities {
-            transport: Transport::of(iwarp, roce, mad_size),
-            mad_size,
-            // SAFETY: The device is registered.
-            replays_registrations: unsafe { bindings::helper_ib_driver_id(raw) }
-                == bindings::RDMA_DRIVER_RXE,
-            // SAFETY: The device is registered.
-            keeps_offsets: !unsafe { bindings::helper_ib_dma_bounces(raw) },
-            node,
-            gap_registration: attr.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
-            fast_registration: attr.device_cap_flags
-                & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64
-                != 0,
-            page_sizes: attr.page_size_cap,
-            region_pages: attr.max_fast_reg_page_list_len,
-            requests: count(attr.max_qp_wr),
-            sges: count(attr.max_send_sge),
-            completions: count(attr.max_cqe),
-            completion_vectors: count(vectors),
+            transport: Transport::of(port.iwarp, port.roce, port.mad_size),
+            mad_size: port.mad_size,
+            replays_registrations: port.rxe,
+            keeps_offsets: !port.bounces,
+            node: port.node,
+            gap_registration: port.gap_registration,
+            fast_registration: port.fast_registration,
+            page_sizes: port.page_size_cap,
+            region_pages: port.max_fast_reg_page_list_len,
+            requests: port.max_qp_wr,
+            sges: port.max_send_sge,
+            completions: port.max_cqe,
+            completion_vectors: port.num_comp_vectors,
         }
     }
 }
@@ -108,8 +92,8 @@ impl Device {
 // SAFETY: A registered device keeps its DMA device.
 unsafe impl DmaDevice for Device {
     fn dma_device(&self) -> *mut bindings::device {
-        // SAFETY: The device is registered, and the field never changes while it is.
-        unsafe { (*self.as_raw()).dma_device }
+        // SAFETY: The device is registered.
+        unsafe { bindings::helper_ib_dma_device(self.as_raw()) }
     }
 }
 
@@ -216,6 +200,6 @@ impl Domain {
 impl Drop for Domain {
     fn drop(&mut self) {
         // SAFETY: The domain is ours, and everything made in it held a reference to this value.
-        unsafe { bindings::ib_dealloc_pd_user(self.as_raw(), core::ptr::null_mut()) };
+        unsafe { bindings::helper_ib_dealloc_pd(self.as_raw()) };
     }
 }

@@ -65,7 +65,7 @@ impl ScatterList {
                 // earlier use is removed first.
                 unsafe {
                     bindings::helper_sg_unmark_end(last.as_ptr());
-                    kernel::bindings::sg_next(last.as_ptr())
+                    bindings::helper_sg_next(last.as_ptr())
                 }
             });
             // SAFETY: The entry is in the table, and `Pages` vouches for the fragment.
@@ -177,7 +177,7 @@ impl Walk {
         // SAFETY: By the invariant `segment` is mapped, and so is the next one if any are left.
         unsafe {
             if self.left > 0 {
-                self.segment = kernel::bindings::sg_next(segment);
+                self.segment = bindings::helper_sg_next(segment);
             }
             Some((
                 bindings::helper_sg_dma_address(segment),

@@ -64,8 +64,9 @@ impl Region {
         };
         Point::Verbs.check()?;
         // SAFETY: The domain is valid.
-        let raw =
-            from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, config.entries) })?;
+        let raw = from_err_ptr(unsafe {
+            bindings::helper_ib_alloc_mr(domain.as_raw(), kind, config.entries)
+        })?;
         let raw = NonNull::new(raw).ok_or(ENOMEM)?.as_ptr();
         // INVARIANT: The region is new.
         Ok(Self {
@@ -165,7 +166,7 @@ impl Region {
         }
         // SAFETY: The region is ours, and is not used again. A queue pair keeps or leaks one that a
         // request uses.
-        to_result(unsafe { bindings::ib_dereg_mr_user(raw, core::ptr::null_mut()) })
+        to_result(unsafe { bindings::helper_ib_dereg_mr(raw) })
             // The domain cannot be freed while it has a region.
             .inspect_err(|_| core::mem::forget(self.domain.clone()))
     }

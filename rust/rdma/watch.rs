@@ -75,7 +75,7 @@ impl PortWatch {
             bindings::IB_EVENT_DEVICE_FATAL => this.fatal.store(true, Relaxed),
             bindings::IB_EVENT_PORT_ACTIVE
                 // SAFETY: A port's event has its number.
-                if unsafe { event.element.port_num } == this.domain.device().port() =>
+                if unsafe { bindings::helper_ib_event_port(event) } == this.domain.device().port() =>
             {
                 this.fatal.store(false, Relaxed)
             }

@@ -2,6 +2,7 @@
 
 //! The bindings that the build generates from `include/bindings.h`.
 
+#![allow(unknown_lints, reason = "an older rustc lacks one of those below")]
 #![allow(
     clippy::all,
     clippy::arithmetic_side_effects,
@@ -22,8 +23,8 @@
 
 use kernel::{
     bindings::{
-        bio_vec, cpumask, dentry, dma_data_direction, net, page, scatterlist, seq_file, timer_list,
-        work_struct, workqueue_struct,
+        bio_vec, completion, cpumask, dentry, dma_data_direction, net, page, scatterlist, seq_file,
+        timer_list, work_struct, workqueue_struct,
     },
     ffi,
 };

@@ -3,12 +3,13 @@
 //! Whole pages that stand in for a buffer which a device cannot be given.
 
 use super::{
+    bindings,
     memory::{filled, gfp},
     pages::{Foreign, Pages, Vector},
     prelude::*,
 };
 use kernel::{
-    bindings::{self, bio_vec},
+    bindings::bio_vec,
     page::{Page, PAGE_SIZE},
 };
 
@@ -47,16 +48,13 @@ impl Bounce {
         let starts = (0..len).step_by(PAGE_SIZE);
         for (page, at) in self.pages.iter().zip(starts) {
             let len = (len.wrapping_sub(at) as usize).min(PAGE_SIZE);
-            // SAFETY: The page is ours.
-            let address = unsafe { bindings::kmap_local_page(page.as_ptr()) };
-            // SAFETY: The mapping covers `len` bytes, which were zeroed at allocation. With
-            // `&mut self`, no device has them.
-            let result = visit(at, unsafe {
+            // SAFETY: The page is ours, and is not in high memory. It has `len` bytes, which were
+            // zeroed at allocation. With `&mut self`, no device has them.
+            let bytes = unsafe {
+                let address = bindings::helper_page_address(page.as_ptr());
                 core::slice::from_raw_parts_mut(address.cast(), len)
-            });
-            // SAFETY: This is the last mapping made, and the slice is gone.
-            unsafe { bindings::kunmap_local(address) };
-            result?;
+            };
+            visit(at, bytes)?;
         }
         Ok(())
     }

@@ -11,13 +11,17 @@ pub(crate) struct Name<const N: usize>(pub(crate) [c_char; N]);
 
 impl<const N: usize> Name<N> {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.first().map_or(true, |&byte| byte == 0)
+        self.bytes().is_empty()
+    }
+
+    /// What comes before the terminator.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 }
 
 impl<const N: usize> fmt::Display for Name<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        write!(f, "{}", name.escape_ascii())
+        write!(f, "{}", self.bytes().escape_ascii())
     }
 }

@@ -22,7 +22,7 @@ use kernel::{
 };
 
 /// Lets a workqueue choose the CPU.
-pub(crate) const ANY_CPU: c_int = kernel::bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+const ANY_CPU: c_int = bindings::HELPER_ANY_CPU as c_int;
 
 /// When a task wants to run next, if nothing wakes it sooner.
 pub(crate) enum Flow {
@@ -259,7 +259,7 @@ impl Inner {
             Flow::Idle => {}
             Flow::Done => {
                 // SAFETY: The timer is initialized, and its function takes no lock of ours.
-                unsafe { kernel::bindings::timer_shutdown_sync(this.timer.get()) };
+                unsafe { bindings::helper_timer_shutdown_sync(this.timer.get()) };
                 // INVARIANT: The timer has stopped for good.
                 noio::scope(|| *slot = None);
             }

@@ -11,7 +11,7 @@ use super::super::Direction;
 use crate::support::{bindings, log::log, params, prelude::*};
 use core::fmt;
 use kernel::{
-    bindings::{scatterlist, sg_next, sg_pcopy_from_buffer, sg_pcopy_to_buffer},
+    bindings::{scatterlist, sg_pcopy_from_buffer, sg_pcopy_to_buffer},
     page::PAGE_SIZE,
     rbtree::RBTree,
     sync::{new_mutex, Mutex},
@@ -292,7 +292,7 @@ impl Checker {
             // SAFETY: This is one of the entries.
             let (offset, len) = unsafe {
                 let fragment = ((*entry).offset as usize, (*entry).length as usize);
-                entry = sg_next(entry);
+                entry = bindings::helper_sg_next(entry);
                 fragment
             };
             match segments.last_mut() {
@@ -340,7 +340,7 @@ impl Checker {
                     Self::take_list(&mut ledger, list, done).for_each(drop);
                 })?;
                 (*entry).dma_length = len as u32;
-                entry = sg_next(entry);
+                entry = bindings::helper_sg_next(entry);
             }
             skip = skip.saturating_add(len);
         }
@@ -363,7 +363,7 @@ impl Checker {
             // SAFETY: This is one of the entries.
             unsafe {
                 let shadow = ledger.remove((*entry).dma_address, (*entry).dma_length as usize);
-                entry = sg_next(entry);
+                entry = bindings::helper_sg_next(entry);
                 shadow
             }
         })

@@ -184,7 +184,7 @@ impl Id {
         let raw = self.as_raw();
         // SAFETY: The id is valid, and keeps its device until it is destroyed. The callers have
         // bound it and resolve nothing, so its binding is complete and never changes.
-        unsafe { Device::get((*raw).device, (*raw).port_num) }
+        unsafe { Device::get((*raw).device, bindings::helper_rdma_port(raw)) }
     }
 
     /// Sends a request. The id must have a queue pair.
@@ -206,14 +206,8 @@ impl Id {
         }
         let mut param = handshake.raw()?;
         self.answer()?;
-        // SAFETY: As in `connect`, and the request had no answer. Outside a handler, the call
-        // needs the handler's lock.
-        to_result(unsafe {
-            bindings::rdma_lock_handler(self.as_raw());
-            let status = bindings::rdma_accept(self.as_raw(), &mut param);
-            bindings::rdma_unlock_handler(self.as_raw());
-            status
-        })
+        // SAFETY: As in `connect`, and the request had no answer. This is not the id's handler.
+        to_result(unsafe { bindings::helper_rdma_accept(self.as_raw(), &mut param) })
     }
 
     pub(super) fn notify_established(&mut self) {
@@ -232,12 +226,9 @@ impl Id {
 /// `id` must be valid, and have come with a request that has had no answer.
 unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) -> Result {
     Point::Verbs.check()?;
-    let (len, reason) = (
-        data.len().try_into()?,
-        bindings::IB_CM_REJ_CONSUMER_DEFINED as u8,
-    );
+    let len = data.len().try_into()?;
     // SAFETY: The caller vouches for the id, and the call copies the data.
-    to_result(unsafe { bindings::rdma_reject(id, data.as_ptr().cast(), len, reason) })
+    to_result(unsafe { bindings::helper_rdma_reject(id, data.as_ptr().cast(), len) })
 }
 
 impl Drop for Id {

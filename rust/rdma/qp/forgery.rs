@@ -60,7 +60,7 @@ impl<P, T> QueuePair<P, T> {
             event: kind,
             ..Default::default()
         };
-        event.element.port_num = device.port();
+        event.element.port_num = device.port() as _;
         // SAFETY: The device is registered, and the call copies the event.
         unsafe { bindings::ib_dispatch_event(&event) };
     }

@@ -9,9 +9,9 @@ use std::fs;
 
 pub const FAULTS: &str = "/sys/kernel/debug/ko2iblnd-faults";
 
-/// Whether a loaded driver has their directory, and whether its module names the framework's call.
+/// Whether a loaded driver has their directory, and whether its module names their call.
 pub fn traces(node: &Node<'_>) -> Result<[bool; 2]> {
-    const SYMBOL: &[u8] = b"should_fail";
+    const SYMBOL: &[u8] = b"ko2iblnd_fault_strikes";
 
     let directory = node.guest.try_run(&format!("[ -e {FAULTS} ]"))?.success;
     let module = fs::read(&node.module)?;
@@ -41,13 +41,14 @@ impl<'a> Fault<'a> {
 
     /// Clears its count, and has it strike once, at its `turn`th chance from now.
     pub fn arm_at(&self, turn: u32) -> Result<()> {
-        self.start(0, 1, 1, turn)
+        self.start(0, 1, 1, turn.saturating_sub(1))
     }
 
-    fn start(&self, value: u32, interval: u32, times: i32, space: u32) -> Result<()> {
+    fn start(&self, value: u32, interval: u32, times: i32, skip: u32) -> Result<()> {
+        let times = u32::try_from(times).unwrap_or(u32::MAX);
         self.run(&format!(
-            "echo 0 >probability; echo 0 >hits; echo {value} >value; echo {interval} >interval; \
-             echo {times} >times; echo {space} >space; echo 100 >probability"
+            "echo 0 >armed; echo 0 >hits; echo {value} >value; echo {interval} >interval; \
+             echo {times} >times; echo {skip} >skip; echo 1 >armed"
         ))
         .map(drop)
     }
@@ -59,12 +60,12 @@ impl<'a> Fault<'a> {
 
     /// Also ends a delay that it is causing.
     pub fn disarm(&self) -> Result<()> {
-        self.run("echo 0 >probability; echo 0 >value").map(drop)
+        self.run("echo 0 >armed; echo 0 >value").map(drop)
     }
 
     /// Disarms it, and gives the file and line where it last struck since it was armed.
     pub fn finish(&self) -> Result<Option<String>> {
-        let text = self.run("echo 0 >probability; cat hits site")?;
+        let text = self.run("echo 0 >armed; cat hits site")?;
         let (hits, site) = text.split_once('\n').context("no count")?;
         Ok((hits != "0").then(|| site.trim().to_owned()))
     }

@@ -137,9 +137,12 @@ struct Options {
     /// A Lustre tree that was built for it
     #[arg(long, requires_all = ["c_kernel", "lustre"])]
     c_lustre: Option<PathBuf>,
-    /// For demo: a root in whose lib/modules guest a finds its driver by name
+    /// For demo: a command with which guest a installs the driver, to load it by name
     #[arg(long)]
-    installed: Option<PathBuf>,
+    install: Option<String>,
+    /// For demo: UEFI code and variables, with the keys that guest a demands of modules
+    #[arg(long, num_args = 2)]
+    firmware: Vec<PathBuf>,
 
     /// The build directory of the arm64 kernel with 64 KiB pages
     #[arg(long, requires_all = ["arm64_modules", "arm64_root"])]
@@ -158,7 +161,8 @@ impl Options {
             arch: Arch::X86_64,
             kernel: self.kernel.clone().context("--kernel is required")?,
             lustre: self.lustre.clone(),
-            installed: None,
+            install: None,
+            firmware: Vec::new(),
             root: PathBuf::from("/"),
             provider: self.provider,
             topology: Topology::OneRail,
@@ -300,7 +304,8 @@ impl Options {
         }
         let logs = self.output.join("logs").join(title);
         let run = |mut specs: Vec<Spec>| {
-            specs[0].installed = self.installed.clone();
+            specs[0].install = self.install.clone();
+            specs[0].firmware = self.firmware.clone();
             let guests = bed::boot(&specs, &logs)?;
             match self.action {
                 // The user may leave the guests in any state.

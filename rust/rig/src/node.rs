@@ -2,13 +2,13 @@
 
 //! A guest with an LNet and a driver: what a scenario is written against.
 
-use crate::guest::{host_file, quote, run_together, Guest};
+use crate::guest::{quote, run_together, Guest};
 use crate::host::{Flow, Host, Nid, Op, Transfer, MIB};
 use crate::pairing::Driver;
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const RUST_DESCRIPTION: &[u8] = b"description=LNet RDMA network driver, in Rust\0";
 /// Starts the Rust driver's log lines. The C driver's start with "LNet".
@@ -80,8 +80,8 @@ impl<'a> Node<'a> {
 
     pub fn load_driver(&self, parameters: &str) -> Result<()> {
         let parameters = format!("{} {parameters}", self.preset.borrow());
-        match &self.guest.spec.installed {
-            Some(root) => self.load_by_name(root, &parameters)?,
+        match self.guest.spec.install {
+            Some(_) => self.load_by_name(&parameters)?,
             None => self.guest.insmod(&self.module, &parameters)?,
         }
         self.loaded.set(true);
@@ -89,11 +89,8 @@ impl<'a> Node<'a> {
     }
 
     /// Lustre's LNet asks for the driver itself, at the first `net add`.
-    fn load_by_name(&self, root: &Path, parameters: &str) -> Result<()> {
-        let script = format!(
-            "#!/bin/sh\nexec /sbin/modprobe -C /run/options -d {} \"$@\"",
-            host_file(root)
-        );
+    fn load_by_name(&self, parameters: &str) -> Result<()> {
+        let script = "#!/bin/sh\nexec /sbin/modprobe -C /run/options \"$@\"";
         self.guest.run(&format!(
             "echo '{}' >/run/options
             echo {} >/run/modprobe; chmod +x /run/modprobe
@@ -103,7 +100,7 @@ impl<'a> Node<'a> {
                     .split_whitespace()
                     .map(|it| format!("options ko2iblnd {it}\n"))
             ),
-            quote(&script)
+            quote(script)
         ))?;
         if self.has_minilnet() {
             self.guest.run("/run/modprobe ko2iblnd")?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One face for the `kernel` crates of Linux 6.12 and later. minilnet compiles this too.
+//! One face for the `kernel` crates of Linux 6.12 and later, and for `rust/runtime`.
+//! minilnet compiles this too.
 //!
 //! The build sets a `has_*` configuration for each line of `probes` that compiles. The modules
 //! beside this one stand in where it does not, with the same names and contracts.
@@ -65,10 +66,19 @@ pub(crate) use list_item;
 ///
 /// `out` must be valid, and the caller's alone.
 pub(crate) unsafe fn seq_print(out: *mut kernel::bindings::seq_file, text: fmt::Arguments<'_>) {
-    // SAFETY: The caller vouches for `out`, and `%pA` takes a pointer to `fmt::Arguments`.
-    unsafe {
-        kernel::bindings::seq_printf(out, c"%pA".as_ptr().cast(), core::ptr::from_ref(&text))
-    };
+    struct File(*mut kernel::bindings::seq_file);
+
+    impl fmt::Write for File {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            // SAFETY: The caller of `seq_print` vouches for the file, and `text` has that length.
+            let status =
+                unsafe { kernel::bindings::seq_write(self.0, text.as_ptr().cast(), text.len()) };
+            (status == 0).then_some(()).ok_or(fmt::Error)
+        }
+    }
+
+    // After an overflow, the kernel asks again with a larger buffer.
+    let _ = fmt::write(&mut File(out), text);
 }
 
 /// The kernel's prelude, with C's types, and with `core`'s C strings.

@@ -14,7 +14,7 @@ const REPORTS: &[&str] = &[
     "BUG ",
     "Oops",
     "Kernel panic",
-    "rust_kernel: panicked",
+    "panicked at",
     "Call Trace:",
     "Call trace:",
     "blocked for more than",

@@ -95,8 +95,10 @@ pub struct Spec {
     pub kernel: PathBuf,
     /// A Lustre tree that was built for that kernel.
     pub lustre: Option<PathBuf>,
-    /// A root in whose `lib/modules` the guest finds its driver by name.
-    pub installed: Option<PathBuf>,
+    /// A command that installs the driver, which the guest then finds by name.
+    pub install: Option<String>,
+    /// The kernel takes only signed modules, with keys from this UEFI firmware: its code and variables.
+    pub firmware: Vec<PathBuf>,
     /// The root file system, with BusyBox and iproute2.
     pub root: PathBuf,
     pub provider: Provider,
@@ -171,6 +173,9 @@ impl Guest {
         self.exchange(ENVIRONMENT)?;
         self.run(PREPARE)?;
         self.start_checkers()?;
+        if let Some(command) = &self.spec.install {
+            self.run(command)?;
+        }
         self.run(&format!("hostname {}", self.name)).map(drop)
     }
 

@@ -24,8 +24,7 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
     exec <>$1 >&0 2>&0; echo ready; exec /bin/busybox sh\"";
 
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
-    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 mitigations=off \
-    sysrq_always_enabled";
+    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 sysrq_always_enabled";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {
@@ -245,6 +244,18 @@ fn machine(spec: &Spec) -> Command {
     };
 
     let mut command = Command::new(program);
+    for file in &spec.firmware {
+        let file = file.to_string_lossy().replace(',', ",,");
+        command.args([
+            "-drive",
+            &format!("if=pflash,format=raw,snapshot=on,file={file}"),
+        ]);
+    }
+    // The mitigations patch a module's code as it loads, and slow an emulated guest down.
+    let hardening = match spec.firmware[..] {
+        [] => "mitigations=off",
+        _ => "module.sig_enforce=1 spectre_v2=on retbleed=unret,force",
+    };
     let clock = if spec.counted {
         command.args(["-icount", "shift=0"]);
         "tsc=reliable tsc_early_khz=1000000".to_owned()
@@ -263,7 +274,7 @@ fn machine(spec: &Spec) -> Command {
         ])
         .args([
             "-append",
-            &format!("{options} {KERNEL_OPTIONS} {clock} {INIT}"),
+            &format!("{options} {KERNEL_OPTIONS} {hardening} {clock} {INIT}"),
         ])
         .arg("-kernel")
         .arg(spec.kernel.join("arch").join(image));

@@ -18,6 +18,31 @@ impl Guest {
             .map(drop)
     }
 
+    /// The functions on the stack at each of these events during `action`, innermost first.
+    pub fn stacks_at(
+        &self,
+        event: &str,
+        action: impl FnOnce() -> Result<()>,
+    ) -> Result<Vec<Vec<String>>> {
+        let trigger = format!("{TRACING}/events/{event}/trigger");
+        self.start_trace(&[])?;
+        self.run(&format!("echo stacktrace >>{trigger}"))?;
+        action()?;
+        self.run(&format!("echo '!stacktrace' >>{trigger}"))?;
+        let frames = |stack: &str| {
+            let names = stack.lines().filter_map(|line| line.strip_prefix(" => "));
+            names
+                .map(|name| format!("{:#}", rustc_demangle::demangle(name)))
+                .collect()
+        };
+        Ok(self
+            .finish_trace()?
+            .split("<stack trace>")
+            .skip(1)
+            .map(frames)
+            .collect())
+    }
+
     /// Turns every event off, and gives a line for each that was recorded.
     pub fn finish_trace(&self) -> Result<String> {
         self.run(&format!("cd {TRACING}; : >set_event; sed /^#/d trace"))

@@ -41,6 +41,17 @@ impl<'a> Lustre<'a> {
         found.with_context(|| format!("{} has no {}: build it", tree.display(), paths[0]))
     }
 
+    /// The release of the guest's tree, such as `[2, 15, 8]`.
+    pub fn release(guest: &Guest) -> Result<[u32; 3]> {
+        let text = guest.run("lctl --version")?;
+        let words = text.split(|c: char| !c.is_ascii_digit());
+        let numbers: Vec<_> = words.filter_map(|word| word.parse().ok()).take(3).collect();
+        numbers
+            .try_into()
+            .ok()
+            .with_context(|| format!("no release in {text:?}"))
+    }
+
     pub fn c_driver(guest: &Guest) -> Result<PathBuf> {
         let paths = [
             "lnet/klnds/in-kernel-o2iblnd/ko2iblnd.ko",

@@ -4,7 +4,7 @@
 
 use super::{Body, Need, Scenario, AGAINST_C};
 use crate::guest::{host_file, quote};
-use crate::host::Nid;
+use crate::host::{Lustre, Nid};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -52,20 +52,26 @@ fn configure(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<Status> {
     Status::parse(&on_both(a, b, SHOW)?)
 }
 
-/// Fails unless the last NI shown has these values, given as `key=value`.
-fn expect_last(nets: &Status, values: &str) -> Result<()> {
+/// Fails unless the last NI that `node` has shown has these values, given as `key=value`.
+fn expect_last(node: &Node<'_>, nets: &Status, values: &str) -> Result<()> {
+    let old = release(node)? < LUSTRE_2_16;
     for (key, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
+        let shown = !(old && ["timeout", "tos"].contains(&key));
         ensure!(
-            nets.values(key).last() == Some(&value),
+            nets.values(key).last() == shown.then_some(&value),
             "{key} is not {value} in {nets:?}"
         );
     }
     Ok(())
 }
 
-/// That release has faults in its C driver and its `lnetctl`, which the comparisons must avoid.
-fn is_2_17_0(node: &Node<'_>) -> Result<bool> {
-    Ok(node.guest.run("lctl --version")?.contains(" 2.17.0"))
+/// The first with netlink, and with the keys `timeout` and `tos`.
+const LUSTRE_2_16: [u32; 3] = [2, 16, 0];
+/// Up to this one, the C driver and `lnetctl` have faults that the comparisons must avoid.
+const LUSTRE_2_17: [u32; 3] = [2, 17, 0];
+
+fn release(node: &Node<'_>) -> Result<[u32; 3]> {
+    Lustre::release(node.guest)
 }
 
 fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
@@ -75,8 +81,11 @@ fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
 
 fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     load(a, b, "")?;
-    // There the C driver cannot find an interface by its NID.
-    let by_nid = if is_2_17_0(b)? {
+    let release = release(b)?;
+    let by_nid = if release < LUSTRE_2_16 {
+        "--net o2ib1 --if eth0"
+    } else if release <= LUSTRE_2_17 {
+        // There the C driver cannot find an interface by its NID.
         "$([ $N = 1 ] && echo --nid 10.0.0.1@o2ib1 || echo --net o2ib1 --if eth0)"
     } else {
         "--nid 10.0.0.$N@o2ib1"
@@ -98,7 +107,12 @@ fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             "peer_credits=100 peer_timeout=0 tos=0",
         ),
     ] {
+        let options = match options.split_once(" --tos") {
+            Some((known, _)) if release < LUSTRE_2_16 => known,
+            _ => options,
+        };
         expect_last(
+            a,
             &configure(a, b, &format!("lnetctl net add {options}"))?,
             values,
         )?;
@@ -115,11 +129,15 @@ fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         Ok(list.matches(&nid(2).to_string()).count() == 3)
     })?;
 
+    let by_nid = if release < LUSTRE_2_16 {
+        by_nid
+    } else {
+        "--nid 10.0.0.$N@o2ib1"
+    };
     let left = on_both(
         a,
         b,
-        "lnetctl net del --net o2ib --if eth0; lnetctl net del --nid 10.0.0.$N@o2ib1
-        lnetctl net del --net o2ib3; lnetctl net show",
+        &format!("{DELETE} --if eth0; lnetctl net del {by_nid}; {DELETE}3; lnetctl net show"),
     )?;
     Status::parse(&left)?.expect("nid", &["0@lo", "10.0.0.1@o2ib2"])?;
     a.guest.wait_until("net 2 answered", || a.reaches(nid(2)))?;
@@ -143,7 +161,7 @@ fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         load(a, b, options)?;
         let commands = "lnetctl net add --net o2ib --if eth0
             lnetctl net add --net o2ib1 --if eth0 --peer-credits 16";
-        expect_last(&configure(a, b, commands)?, values)?;
+        expect_last(a, &configure(a, b, commands)?, values)?;
         on_both(a, b, &format!("{DELETE}; {DELETE}1"))?;
         a.down_with(b)?;
     }
@@ -153,13 +171,17 @@ fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn set(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
+    if release(b)? >= LUSTRE_2_17 {
+        let nets = configure(a, b, "lnetctl net set --net o2ib --lnd-timeout 65")?;
+        expect_last(a, &nets, "timeout=65")?;
+    }
     for (options, values) in [
-        ("--net o2ib --lnd-timeout 65", "timeout=65"),
         // Lustre 2.17.57 applies this to no NI.
         ("--nid 10.0.0.$N@o2ib --conns-per-peer 2", ""),
         ("--all --conns-per-peer 3", "conns_per_peer=3"),
     ] {
         expect_last(
+            a,
             &configure(a, b, &format!("lnetctl net set {options}"))?,
             values,
         )?;
@@ -201,24 +223,25 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     };
     load(a, b, "")?;
     let values = "peer_timeout=90 peer_credits=16 credits=128 conns_per_peer=2 timeout=50 tos=32";
-    expect_last(&configure(a, b, &import("", CONFIGURATION))?, values)?;
+    expect_last(a, &configure(a, b, &import("", CONFIGURATION))?, values)?;
     on_both(a, b, "lnetctl export --backup")?;
     let mut backup = b.guest.run("lnetctl export --backup")?;
-    if is_2_17_0(b)? {
+    if release(b)? <= LUSTRE_2_17 {
         // There lnetctl refuses this line of its own export.
         backup = backup.replace("map_on_demand: true", "map_on_demand: 1");
     }
     on_both(a, b, DELETE)?;
-    expect_last(&configure(a, b, &import("", &backup))?, values)?;
+    expect_last(a, &configure(a, b, &import("", &backup))?, values)?;
     on_both(a, b, DELETE)?;
 
     // There lnetctl cannot be told to use the ioctl.
-    if is_2_17_0(b)? {
+    if release(b)? <= LUSTRE_2_17 {
         return Ok(());
     }
     // Through netlink, lnetctl passes on only two of the driver's keys. Through the ioctl it
     // passes on all but the return mark.
     expect_last(
+        a,
         &configure(a, b, &import("--old-api", CONFIGURATION))?,
         "peer_credits=16 peercredits_hiw=8 concurrent_sends=24 fmr_pool_size=1024 \
          fmr_flush_trigger=256 ntx=1024 timeout=50",
@@ -259,14 +282,16 @@ fn peers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         );
     }
 
-    let lines = a.rust_log()?.len();
-    a.guest
-        .run(&format!("lnetctl debug peer --nid {}", b.nid()))?;
-    let logged = a.rust_log()?.split_off(lines).concat();
-    ensure!(
-        logged.contains(&b.nid().to_string()) && logged.matches("credits").count() >= 2,
-        "debug peer logged {logged:?}"
-    );
+    if release(a)? >= LUSTRE_2_16 {
+        let lines = a.rust_log()?.len();
+        a.guest
+            .run(&format!("lnetctl debug peer --nid {}", b.nid()))?;
+        let logged = a.rust_log()?.split_off(lines).concat();
+        ensure!(
+            logged.contains(&b.nid().to_string()) && logged.matches("credits").count() >= 2,
+            "debug peer logged {logged:?}"
+        );
+    }
 
     for command in ["disconnect 10.0.0.9@o2ib", "del_peer 10.0.0.9@o2ib"] {
         on_both(a, b, &format!("! {}", lctl(command)))?;
@@ -297,18 +322,22 @@ fn autoload(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ))?;
     }
     let nets = configure(a, b, "lnetctl net add --net o2ib --if eth0")?;
-    expect_last(&nets, "nid=10.0.0.1@o2ib peer_credits=16")?;
+    expect_last(a, &nets, "nid=10.0.0.1@o2ib peer_credits=16")?;
     on_both(a, b, &format!("{DELETE}; rmmod ko2iblnd"))?;
 
     // There the C driver garbles the NID of a net that names no interface.
-    let theirs = if is_2_17_0(b)? { "o2ib(eth0)" } else { "o2ib" };
+    let theirs = if release(b)? <= LUSTRE_2_17 {
+        "o2ib(eth0)"
+    } else {
+        "o2ib"
+    };
     for (node, first) in [(a, "o2ib"), (b, theirs)] {
         node.host
             .restart_with(node.guest, &format!("{first},o2ib1(eth0)[0]"))?;
     }
     let nets = Status::parse(&on_both(a, b, SHOW)?)?;
     nets.expect("nid", &["0@lo", "10.0.0.1@o2ib", "10.0.0.1@o2ib1"])?;
-    expect_last(&nets, "peer_credits=16 peercredits_hiw=8")?;
+    expect_last(a, &nets, "peer_credits=16 peercredits_hiw=8")?;
     a.ping(b)?;
     let undo = format!(
         "{DELETE}; {DELETE}1; rmmod ko2iblnd; echo {} >{HELPER}",

@@ -3,6 +3,7 @@
 //! The scenarios. Each starts with LNet loaded on nodes a and b, and no driver.
 
 mod adapters;
+mod build;
 mod connect;
 mod credits;
 mod crowds;
@@ -228,6 +229,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         interfaces::SCENARIOS,
         lnetctl::SCENARIOS,
         diagnostics::SCENARIOS,
+        build::SCENARIOS,
         adapters::SCENARIOS,
         pools::SCENARIOS,
         fragments::SCENARIOS,
