@@ -23,6 +23,18 @@ const LONGEST_PAUSE: Millis = 1000;
 /// The time for resolving an address, and for a route.
 pub const RESOLVE_TIME: Millis = 5000;
 
+/// The time for the first query of an address.
+pub const FIRST_QUERY_TIME: Millis = 100;
+
+/// The time for another query of an address, if any is left after `waited`.
+///
+/// The RDMA core sends ARP's request before it listens for the reply. One that comes in between is
+/// noticed only when the query's time is up, so the first queries are short.
+pub fn next_query_time(waited: Millis) -> Option<Millis> {
+    let left = RESOLVE_TIME.checked_sub(waited).filter(|&left| left > 0)?;
+    Some(waited.max(FIRST_QUERY_TIME).min(left))
+}
+
 /// The time for the other end to answer a request or confirm an accept.
 pub fn answer_time(timeout: Millis) -> Millis {
     (timeout / 4).max(5000)

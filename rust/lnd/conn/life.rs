@@ -12,9 +12,9 @@ use super::{
 use crate::{
     proto::{
         cause::Cause,
-        failure::{Blame, Failure, Progress},
+        failure::{errno, Blame, Failure, Progress},
         farewell::{Closing, Farewell},
-        handshake::{Dial, Request},
+        handshake::{self, Dial, Request},
         history::{Incident, Stage},
         link::Violation,
         nid::Nid,
@@ -155,6 +155,12 @@ impl Life {
     fn handle(&mut self, event: Event) {
         if event == Event::Established && core::mem::take(&mut self.early) {
             return;
+        }
+        if self.phase == Phase::Addressing && event == Event::AddressError(errno::ETIMEDOUT) {
+            let time = handshake::next_query_time(clock::now().saturating_sub(self.since));
+            if time.is_some_and(|time| self.query_address(time).is_ok()) {
+                return;
+            }
         }
         let before = self.phase;
         let (phase, action) = before.on(event);

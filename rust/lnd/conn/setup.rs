@@ -18,6 +18,7 @@ use crate::{
         regions::Policy,
         sizing::Shape,
         wire::{self, Body, Envelope, Window},
+        Millis,
     },
     rdma::{cm, NotMade, QpConfig},
     support::{
@@ -85,9 +86,13 @@ impl Life {
             id.bind(local)
         };
         bound.map_err(|error| failed("bind to its own address", error))?;
+        self.query_address(handshake::FIRST_QUERY_TIME)
+    }
 
-        let peer = SocketAddrV4::new(self.conn.peer.address(), net.settings.service);
-        id.resolve_address(peer, handshake::RESOLVE_TIME)
+    pub(super) fn query_address(&mut self, time: Millis) -> Result<(), Cause> {
+        let peer = SocketAddrV4::new(self.conn.peer.address(), self.conn.net.settings.service);
+        let id = self.id.as_mut().ok_or(EINVAL);
+        id.and_then(|id| id.resolve_address(peer, time))
             .map_err(|error| Cause::NoAddress(error.to_errno()))
     }
 

@@ -4,12 +4,22 @@
 
 use crate::common::*;
 use proto::{
-    handshake::{answer_time, Agreement, Dial, Objection, Refusal},
+    handshake::{answer_time, next_query_time, Agreement, Dial, Objection, Refusal},
     nid::Nid,
     wire::{Body, Malformed, Reason, Reject, Terms},
 };
 
 const GIVE_UP: u64 = 10_000;
+
+#[test]
+fn queries_of_an_address_start_short_and_end_after_five_seconds() {
+    let ends = std::iter::successors(Some(0), |&waited| Some(waited + next_query_time(waited)?));
+    assert_eq!(
+        Vec::from_iter(ends),
+        [0, 100, 200, 400, 800, 1600, 3200, 5000]
+    );
+    assert_eq!(next_query_time(5001), None);
+}
 
 fn dial() -> Dial {
     Dial::new(32, GIVE_UP)

@@ -2,6 +2,7 @@
 
 //! Steps that scenarios of several files take.
 
+use crate::guest::Provider;
 use crate::host::HEALTH;
 use crate::node::Node;
 use crate::pairing::Driver;
@@ -20,6 +21,12 @@ pub fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;
     a.reconnect(b)?;
     b.reconnect(a)?;
+    // TCP tells of a close only at its next retransmission, and what is sent until then is lost.
+    if a.guest.spec.provider == Provider::Siw {
+        b.guest.wait_until("both had the same connections", || {
+            Ok(a.connections_to(b)? == b.connections_to(a)?)
+        })?;
+    }
 
     // The C driver loses a healthy connection about 512 sends after one closed under load, when its
     // pool has come round to the regions that were in flight. A new NI has a new pool.
