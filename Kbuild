@@ -92,7 +92,8 @@ $(addprefix $(obj)/,$(lustre-users)): private ccflags-y += \
 	-include $(LUSTRE_OBJ)/config.h -I$(src)/include/fallback
 
 $(obj)/generated/has_lustre.h: $(LUSTRE_OBJ)/Module.symvers
-$(addprefix $(obj)/,$(glue)): $(obj)/generated/has_lustre.h
+$(addprefix $(obj)/,$(glue) rust/helpers/params.o): $(obj)/generated/has_lustre.h
+$(obj)/rust/helpers/params.o: private ccflags-y += -DKO2IBLND_ON_LUSTRE -include has_lustre.h
 
 built-for += -DKO2IBLND_LNET_SRCVERSION=\"$(LNET_SRCVERSION)\" -DKO2IBLND_LUSTRE=\"$(shell \
 	sed -n 's/^.define LUSTRE_VERSION_STRING "\(.*\)"/\1/p' $(LUSTRE_OBJ)/config.h)\"

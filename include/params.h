@@ -48,4 +48,6 @@ struct ko2iblnd_params {
 
 extern struct ko2iblnd_params ko2iblnd_params;
 
+extern const bool ko2iblnd_char_is_signed;
+
 #endif /* _KO2IBLND_PARAMS_H */

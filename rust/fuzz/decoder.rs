@@ -199,7 +199,7 @@ fn check_encoding(frame: &Frame<'_>, meaning: &Meaning) {
             }
             assert_eq!(again, sent);
         }
-        wire::seal(&mut again, order).unwrap();
+        wire::seal(&mut again, order, wire::Signedness::Unsigned).unwrap();
         let read = Meaning::of(&again).unwrap();
         assert_eq!((read.envelope, read.body), (meaning.envelope, meaning.body));
         assert_eq!(read.payload, meaning.payload);

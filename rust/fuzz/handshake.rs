@@ -67,7 +67,7 @@ fn encoded((envelope, body): (Envelope, Body<Window>), input: &mut Input<'_>) ->
     let (mut data, order) = (vec![0; HANDSHAKE_SIZE], input.pick(&ORDERS));
     wire::encode(&mut data, order, &envelope, &body).unwrap();
     if input.any() {
-        wire::seal(&mut data, order).unwrap();
+        wire::seal(&mut data, order, wire::Signedness::Unsigned).unwrap();
     }
     data
 }

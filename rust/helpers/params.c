@@ -10,7 +10,10 @@
 
 struct ko2iblnd_params ko2iblnd_params = {
 	.service = 987,
+/* Before Lustre 2.17 it is 0, and sites set LNet's transaction timeout instead. */
+#if !defined(KO2IBLND_ON_LUSTRE) || defined(HAS_LND_GET_TIMEOUT)
 	.timeout = 50,
+#endif
 	.conns_per_peer = 1,
 	.ntx = 512,
 	.credits = 256,
@@ -80,3 +83,5 @@ PARAM(test_qp_limit, uint, 0644, "Refuse a queue pair of more work requests");
 PARAM(test_region_limit, int, 0644, "Refuse more memory regions than this");
 PARAM(test_device_change, int, 0644, "A new value: the device is another one");
 #endif
+
+const bool ko2iblnd_char_is_signed = (char)-1 < 0;

@@ -3,7 +3,7 @@
 //! Encoding messages as the module parameters ask.
 
 use crate::{
-    proto::wire::{self, Body, Envelope, Order, Window},
+    proto::wire::{self, Body, Envelope, Order, Signedness, Window},
     support::{params, prelude::*},
 };
 
@@ -21,7 +21,13 @@ pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>
     let order = order();
     wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
     if params::cksum() != 0 {
-        wire::seal(buffer, order).ok_or(EINVAL)?;
+        // A C peer takes only its own kind, and most likely runs the kernel that this node does.
+        let signedness = if params::char_is_signed() {
+            Signedness::Signed
+        } else {
+            Signedness::Unsigned
+        };
+        wire::seal(buffer, order, signedness).ok_or(EINVAL)?;
     }
     Ok(())
 }

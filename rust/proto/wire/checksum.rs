@@ -7,24 +7,35 @@ use core::ops::Range;
 
 const FIELD: Range<usize> = 12..16;
 
-fn sum(message: &[u8], widen: impl Fn(u8) -> u32) -> u32 {
+/// What the `char`s are that the C driver adds up. Those of x86 kernels before 6.2 are signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signedness {
+    /// A byte is sign-extended.
+    Signed,
+    /// A byte is zero-extended.
+    Unsigned,
+}
+
+fn sum(message: &[u8], signedness: Signedness) -> u32 {
     let total = message.iter().enumerate().fold(0u32, |total, (at, &byte)| {
-        let term = if FIELD.contains(&at) { 0 } else { widen(byte) };
+        let term = match signedness {
+            _ if FIELD.contains(&at) => 0,
+            Signedness::Signed => byte as i8 as u32,
+            Signedness::Unsigned => u32::from(byte),
+        };
         total.rotate_left(1).wrapping_add(term)
     });
     // Zero means that there is no checksum.
     total.max(1)
 }
 
-/// Whether `claimed` is the checksum of `message`.
-///
-/// The C driver adds up `char`s, which x86 kernels before 6.2 sign-extend, so both readings pass.
+/// Whether `claimed` is the checksum of `message`, with either signedness.
 pub(super) fn verify(message: &[u8], claimed: u32) -> bool {
-    claimed == sum(message, u32::from) || claimed == sum(message, |byte| byte as i8 as u32)
+    claimed == sum(message, Signedness::Unsigned) || claimed == sum(message, Signedness::Signed)
 }
 
 /// Adds a checksum to `message`, which is complete and has no bytes beyond its end.
-pub fn seal(message: &mut [u8], order: Order) -> Option<()> {
-    let total = sum(message, u32::from);
+pub fn seal(message: &mut [u8], order: Order, signedness: Signedness) -> Option<()> {
+    let total = sum(message, signedness);
     Writer::new(message.get_mut(FIELD)?, order).u32(total)
 }

@@ -10,7 +10,7 @@ mod encode;
 mod fields;
 mod reject;
 
-pub use checksum::seal;
+pub use checksum::{seal, Signedness};
 pub use decode::{decode, payload, Descriptor, Malformed};
 pub use encode::{encode, payload_mut};
 pub use reject::{Reason, Reject};

@@ -237,7 +237,7 @@ impl Options {
         let supplies = suite::Supplies {
             kernel: self.kernel.as_deref(),
             lustre: self.lustre.as_deref(),
-            two_lustres: self.c_lustre.is_some(),
+            c_lustre: self.c_lustre.as_deref(),
             long: self.long,
         };
         let cases = suite::select(&self.only, &self.pairings(), &supplies)?;

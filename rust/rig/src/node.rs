@@ -3,7 +3,7 @@
 //! A guest with an LNet and a driver: what a scenario is written against.
 
 use crate::guest::{quote, run_together, Guest};
-use crate::host::{Flow, Host, Nid, Op, Transfer, MIB};
+use crate::host::{Flow, Host, Lustre, Nid, Op, Transfer, MIB};
 use crate::pairing::Driver;
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
@@ -129,7 +129,29 @@ impl<'a> Node<'a> {
 
     pub fn net_del(&self, net: u32) -> Result<()> {
         self.nets.borrow_mut().retain(|&other| other != net);
-        self.guest.run(&self.host.net_del_command(net)).map(drop)
+        self.guest.run(&self.net_del_command(net)).map(drop)
+    }
+
+    /// Whether its LNet is that of a Lustre before this release.
+    pub fn is_before(&self, release: [u32; 3]) -> bool {
+        let tree = self.guest.spec.lustre.as_deref();
+        !self.has_minilnet()
+            && tree
+                .and_then(Lustre::release)
+                .is_some_and(|own| own < release)
+    }
+
+    pub fn has_c_driver_of_2_15(&self) -> bool {
+        self.driver == Driver::C && self.is_before(Lustre::V2_16)
+    }
+
+    fn net_del_command(&self, net: u32) -> String {
+        let command = self.host.net_del_command(net);
+        if self.has_c_driver_of_2_15() {
+            // It panics if it is still destroying a connection when its last peer has gone.
+            return format!("lctl --net o2ib{net} del_peer || true; sleep 1; {command}");
+        }
+        command
     }
 
     /// Loads the driver with these module parameters, and starts net 0.
@@ -171,7 +193,7 @@ impl<'a> Node<'a> {
     /// The command that undoes [`Node::up`], which the caller must run.
     fn take_down_command(&self) -> String {
         let nets = self.nets.take().into_iter();
-        let mut steps: Vec<_> = nets.map(|net| self.host.net_del_command(net)).collect();
+        let mut steps: Vec<_> = nets.map(|net| self.net_del_command(net)).collect();
         if self.loaded.take() {
             steps.push("rmmod ko2iblnd".to_owned());
         }

@@ -5,6 +5,7 @@
 use crate::bed::{self, Bed};
 use crate::filesystem;
 use crate::guest::{self, Spec};
+use crate::host::Lustre;
 use crate::machines::Machines;
 use crate::pairing::{Driver, Lnet, Pairing};
 use crate::scenarios::{self, Need, Scenario};
@@ -30,8 +31,8 @@ pub struct Case {
 pub struct Supplies<'a> {
     pub kernel: Option<&'a Path>,
     pub lustre: Option<&'a Path>,
-    /// The C driver's guests have another Lustre.
-    pub two_lustres: bool,
+    /// That of the C driver's guests, if they have another.
+    pub c_lustre: Option<&'a Path>,
     /// The lengthy scenarios are wanted.
     pub long: bool,
 }
@@ -46,8 +47,17 @@ impl Supplies<'_> {
         if pairing.lnet == Lnet::Real && self.lustre.is_none() {
             return Some("needs Lustre's LNet, and LUSTRE is not set");
         }
-        let differ = self.two_lustres && pairing.drivers.contains(&Driver::C);
+        let has_c = pairing.drivers.contains(&Driver::C);
+        let differ = self.c_lustre.is_some() && has_c;
         match scenario.need? {
+            // Against itself it runs, to show that.
+            Need::LaterCDriver(reason)
+                if has_c
+                    && pairing != Pairing::BASELINE
+                    && Lustre::release(self.c_lustre.or(self.lustre)?)? < Lustre::V2_16 =>
+            {
+                Some(reason)
+            }
             Need::FileSystem | Need::OneLustre if differ => {
                 Some("needs the same Lustre on both nodes, and C_LUSTRE is set")
             }

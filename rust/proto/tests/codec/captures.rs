@@ -197,7 +197,7 @@ fn messages_encode_byte_for_byte_in_either_byte_order() {
                 room.copy_from_slice(payload);
             }
             if word(&expected, 12) != 0 {
-                wire::seal(&mut bytes, order).unwrap();
+                wire::seal(&mut bytes, order, wire::Signedness::Unsigned).unwrap();
             }
             assert_eq!(bytes, expected, "{name}, {order:?}");
             assert_eq!(wire::encode(&mut bytes[1..], order, &envelope, &body), None);

@@ -146,6 +146,9 @@ fn surplus_bytes_are_ignored() {
 fn both_readings_of_the_checksum_pass_and_no_other() {
     for plain in one_of_each() {
         let [signed, unsigned] = [Char::Signed, Char::Unsigned].map(|c| checksum(&plain, c));
+        let mut sealed = plain.clone();
+        wire::seal(&mut sealed, Order::Native, wire::Signedness::Signed).unwrap();
+        assert_eq!(word(&sealed, 12), signed);
         assert_ne!(signed, unsigned);
         for sum in [signed, unsigned] {
             let sealed = with_word(plain.clone(), 12, sum);
@@ -157,7 +160,7 @@ fn both_readings_of_the_checksum_pass_and_no_other() {
         }
 
         let mut sealed = plain.clone();
-        wire::seal(&mut sealed, Order::Native).unwrap();
+        wire::seal(&mut sealed, Order::Native, wire::Signedness::Unsigned).unwrap();
         assert_eq!(sealed, with_word(plain, 12, unsigned));
     }
 }
@@ -165,7 +168,7 @@ fn both_readings_of_the_checksum_pass_and_no_other() {
 #[test]
 fn a_sum_of_zero_is_sent_as_one() {
     let mut zeros = [0; 48];
-    wire::seal(&mut zeros, Order::Native).unwrap();
+    wire::seal(&mut zeros, Order::Native, wire::Signedness::Unsigned).unwrap();
     assert_eq!(zeros[12..16], 1u32.to_ne_bytes());
 }
 

@@ -6,7 +6,8 @@ use super::lst::Selftest;
 use super::{counter, parse_counters, Counters, Flow, Host, Nid, Workload, HEALTH};
 use crate::guest::{host_file, Guest, Topology};
 use anyhow::{ensure, Context, Result};
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 /// The tree's tools and their libraries, without libtool's wrapper scripts.
 const TOOLS: [&str; 3] = [
@@ -26,6 +27,11 @@ impl<'a> Lustre<'a> {
     /// Where `lst` sends bulk data and replies, but not requests.
     pub const BULK_PORTAL: u32 = 52;
 
+    /// The first with netlink, and with the keys `timeout` and `tos`.
+    pub const V2_16: [u32; 3] = [2, 16, 0];
+    /// The first whose driver has a timeout of its own by default.
+    pub const V2_17: [u32; 3] = [2, 17, 0];
+
     pub fn new(guests: &'a [Guest; 2]) -> Self {
         Self {
             selftest: Selftest::new(guests),
@@ -41,15 +47,14 @@ impl<'a> Lustre<'a> {
         found.with_context(|| format!("{} has no {}: build it", tree.display(), paths[0]))
     }
 
-    /// The release of the guest's tree, such as `[2, 15, 8]`.
-    pub fn release(guest: &Guest) -> Result<[u32; 3]> {
-        let text = guest.run("lctl --version")?;
-        let words = text.split(|c: char| !c.is_ascii_digit());
-        let numbers: Vec<_> = words.filter_map(|word| word.parse().ok()).take(3).collect();
-        numbers
-            .try_into()
-            .ok()
-            .with_context(|| format!("no release in {text:?}"))
+    /// The release of a built tree, such as `[2, 15, 8]`.
+    pub fn release(tree: &Path) -> Option<[u32; 3]> {
+        let config = fs::read_to_string(tree.join("config.h")).ok()?;
+        let part = |name| {
+            let rest = config.split_once(&format!("#define LUSTRE_{name} "))?.1;
+            rest.lines().next()?.parse().ok()
+        };
+        Some([part("MAJOR")?, part("MINOR")?, part("PATCH")?])
     }
 
     pub fn c_driver(guest: &Guest) -> Result<PathBuf> {

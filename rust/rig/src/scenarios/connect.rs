@@ -77,8 +77,15 @@ fn to_self(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn simultaneously(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.up("")?;
-    b.up("")?;
+    for node in [a, b] {
+        // That driver gives a message that waits for a connection no deadline, and fails it if its
+        // periodic check comes by. A long timeout makes those checks rare.
+        node.up(if node.has_c_driver_of_2_15() {
+            "timeout=1000"
+        } else {
+            ""
+        })?;
+    }
     // With addresses resolved, each request leaves long before the other's arrives.
     a.guest.run(&format!("ping -c 1 {}", b.guest.address))?;
     for node in [a, b] {

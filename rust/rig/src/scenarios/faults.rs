@@ -15,7 +15,7 @@ use anyhow::{ensure, Result};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("peer-restart", Scope::All, peer_restart),
     Scenario::new("peer-restart-under-load", RUST_ON_A, restart_under_load),
-    Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load),
+    Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load).closing_under_load(),
     Scenario::new(
         "disconnect-while-writing",
         Scope::Minilnet,
@@ -25,9 +25,10 @@ pub const SCENARIOS: &[Scenario] = &[
         "receives-held-past-disconnect",
         Scope::All,
         held_past_disconnect,
-    ),
-    Scenario::new("timeout-silent-peer", Scope::All, silent_peer),
-    Scenario::new("timeout-dead-link", Scope::All, dead_link),
+    )
+    .closing_under_load(),
+    Scenario::new("timeout-silent-peer", Scope::All, silent_peer).closing_under_load(),
+    Scenario::new("timeout-dead-link", Scope::All, dead_link).closing_under_load(),
     Scenario::new("packet-loss", Scope::All, packet_loss).rxe_only(),
 ];
 

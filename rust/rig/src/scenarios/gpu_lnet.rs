@@ -4,7 +4,7 @@
 
 use super::gpu::SIZES;
 use super::steps::IMMEDIATE;
-use super::{Scenario, Scope};
+use super::{Need, Scenario, Scope};
 use crate::guest::run_together;
 use crate::host::{Op, MIB};
 use crate::node::Node;
@@ -16,6 +16,9 @@ pub const SCENARIOS: &[Scenario] = &[Scenario::new(
     Scope::Only(&[Pairing::RUST_RUST, Pairing::RUST_C]),
     provider,
 )
+.needing(Need::LaterCDriver(
+    "the C driver of Lustre 2.15 has the GPU's provider map all memory, which fakegpu refuses",
+))
 .with_hooks()];
 
 const DIRECTORY: &str = "/sys/kernel/debug/fakegpu";

@@ -4,7 +4,7 @@
 
 use super::{Need, Scenario, BESIDE_C, ONCE};
 use crate::guest::quote;
-use crate::host::Nid;
+use crate::host::{Lustre, Nid};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -23,8 +23,10 @@ fn expect_refusal(node: &Node<'_>, command: &str, words: &str) -> Result<()> {
     let (resources, lines) = (node.guest.rdma_resources()?, node.rust_log()?.len());
     ensure!(!node.guest.try_run(command)?.success, "`{command}` worked");
     let log = node.rust_log()?.split_off(lines);
+    // That lnetctl itself refuses an interface without a usable address.
+    let unasked = node.is_before(Lustre::V2_16) && log.is_empty() && !words.contains("RDMA");
     ensure!(
-        matches!(&log[..], [line] if line.contains(words)),
+        unasked || matches!(&log[..], [line] if line.contains(words)),
         "`{command}` logged {log:#?}, not one line with {words:?}"
     );
     let left = node.guest.rdma_resources()?;
@@ -52,7 +54,10 @@ fn unfit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         expect_refusal(a, &add, words)?;
         a.guest.run(&format!("{IP} {remedy}"))?;
     }
-    a.expect_log("cannot start on \"spare\"", 5)?;
+    a.expect_log(
+        "cannot start on \"spare\"",
+        if a.is_before(Lustre::V2_16) { 1 } else { 5 },
+    )?;
     a.guest.add_device(1, "spare")?;
     a.net_add_on(1, "spare")?;
     a.expect_log("10.0.9.1@o2ib1: up on spare, rxe1", 1)?;

@@ -16,7 +16,8 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("net-add-del-repeated", Scope::All, add_del_repeated),
     Scenario::new("net-del-under-load", Scope::All, |a, b| {
         del_under_load(a, b, 2)
-    }),
+    })
+    .closing_under_load(),
     Scenario::new("net-del-100-times", Scope::BothRust, |a, b| {
         del_under_load(a, b, 100)
     })

@@ -7,7 +7,7 @@ use crate::guest::{host_file, quote};
 use crate::host::{Lustre, Nid};
 use crate::node::Node;
 use crate::status::Status;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 
 /// Each holds a's answers to those of the C driver on b.
 const fn compared(name: &'static str, body: Body) -> Scenario {
@@ -54,8 +54,14 @@ fn configure(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<Status> {
 
 /// Fails unless the last NI that `node` has shown has these values, given as `key=value`.
 fn expect_last(node: &Node<'_>, nets: &Status, values: &str) -> Result<()> {
-    let old = release(node)? < LUSTRE_2_16;
+    let old = release(node)? < Lustre::V2_16;
     for (key, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
+        // Before 2.17 the default is LNet's timeout, and before 2.16 lnetctl takes a 0 for no value.
+        if ((key, value) == ("timeout", "50") && node.is_before(Lustre::V2_17))
+            || (old && (key, value) == ("peer_timeout", "0"))
+        {
+            continue;
+        }
         let shown = !(old && ["timeout", "tos"].contains(&key));
         ensure!(
             nets.values(key).last() == shown.then_some(&value),
@@ -65,13 +71,11 @@ fn expect_last(node: &Node<'_>, nets: &Status, values: &str) -> Result<()> {
     Ok(())
 }
 
-/// The first with netlink, and with the keys `timeout` and `tos`.
-const LUSTRE_2_16: [u32; 3] = [2, 16, 0];
-/// Up to this one, the C driver and `lnetctl` have faults that the comparisons must avoid.
-const LUSTRE_2_17: [u32; 3] = [2, 17, 0];
-
+/// Up to 2.17.0, the C driver and `lnetctl` have faults that the comparisons must avoid.
 fn release(node: &Node<'_>) -> Result<[u32; 3]> {
-    Lustre::release(node.guest)
+    let tree = node.guest.spec.lustre.as_deref();
+    tree.and_then(Lustre::release)
+        .context("LUSTRE has no release")
 }
 
 fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
@@ -82,9 +86,9 @@ fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
 fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     load(a, b, "")?;
     let release = release(b)?;
-    let by_nid = if release < LUSTRE_2_16 {
+    let by_nid = if release < Lustre::V2_16 {
         "--net o2ib1 --if eth0"
-    } else if release <= LUSTRE_2_17 {
+    } else if release <= Lustre::V2_17 {
         // There the C driver cannot find an interface by its NID.
         "$([ $N = 1 ] && echo --nid 10.0.0.1@o2ib1 || echo --net o2ib1 --if eth0)"
     } else {
@@ -108,7 +112,7 @@ fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ),
     ] {
         let options = match options.split_once(" --tos") {
-            Some((known, _)) if release < LUSTRE_2_16 => known,
+            Some((known, _)) if release < Lustre::V2_16 => known,
             _ => options,
         };
         expect_last(
@@ -129,7 +133,7 @@ fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         Ok(list.matches(&nid(2).to_string()).count() == 3)
     })?;
 
-    let by_nid = if release < LUSTRE_2_16 {
+    let by_nid = if release < Lustre::V2_16 {
         by_nid
     } else {
         "--nid 10.0.0.$N@o2ib1"
@@ -158,10 +162,18 @@ fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             "conns_per_peer=1",
         ),
     ] {
-        load(a, b, options)?;
+        let (mut options, mut values) = (options.to_owned(), values.to_owned());
+        if b.is_before(Lustre::V2_16) {
+            // That C driver shows the one as it was given, and forgets the other for a net with options.
+            options = options
+                .replace("demand=256", "demand=1")
+                .replace("sends=64", "sends=16");
+            values = values.replace("sends=32", "sends=16");
+        }
+        load(a, b, &options)?;
         let commands = "lnetctl net add --net o2ib --if eth0
             lnetctl net add --net o2ib1 --if eth0 --peer-credits 16";
-        expect_last(a, &configure(a, b, commands)?, values)?;
+        expect_last(a, &configure(a, b, commands)?, &values)?;
         on_both(a, b, &format!("{DELETE}; {DELETE}1"))?;
         a.down_with(b)?;
     }
@@ -171,7 +183,7 @@ fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn set(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
-    if release(b)? >= LUSTRE_2_17 {
+    if release(b)? >= Lustre::V2_17 {
         let nets = configure(a, b, "lnetctl net set --net o2ib --lnd-timeout 65")?;
         expect_last(a, &nets, "timeout=65")?;
     }
@@ -226,7 +238,7 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_last(a, &configure(a, b, &import("", CONFIGURATION))?, values)?;
     on_both(a, b, "lnetctl export --backup")?;
     let mut backup = b.guest.run("lnetctl export --backup")?;
-    if release(b)? <= LUSTRE_2_17 {
+    if release(b)? <= Lustre::V2_17 {
         // There lnetctl refuses this line of its own export.
         backup = backup.replace("map_on_demand: true", "map_on_demand: 1");
     }
@@ -235,7 +247,7 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     on_both(a, b, DELETE)?;
 
     // There lnetctl cannot be told to use the ioctl.
-    if release(b)? <= LUSTRE_2_17 {
+    if release(b)? <= Lustre::V2_17 {
         return Ok(());
     }
     // Through netlink, lnetctl passes on only two of the driver's keys. Through the ioctl it
@@ -282,7 +294,7 @@ fn peers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         );
     }
 
-    if release(a)? >= LUSTRE_2_16 {
+    if release(a)? >= Lustre::V2_16 {
         let lines = a.rust_log()?.len();
         a.guest
             .run(&format!("lnetctl debug peer --nid {}", b.nid()))?;
@@ -326,7 +338,7 @@ fn autoload(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     on_both(a, b, &format!("{DELETE}; rmmod ko2iblnd"))?;
 
     // There the C driver garbles the NID of a net that names no interface.
-    let theirs = if release(b)? <= LUSTRE_2_17 {
+    let theirs = if (Lustre::V2_16..=Lustre::V2_17).contains(&release(b)?) {
         "o2ib(eth0)"
     } else {
         "o2ib"

@@ -80,6 +80,8 @@ pub enum Need {
     FileSystem,
     /// The same Lustre on both nodes.
     OneLustre,
+    /// A later C driver than that of Lustre 2.15, for this reason.
+    LaterCDriver(&'static str),
     /// An rxe that carries traffic outside the first network namespace.
     RxeInNamespaces,
 }
@@ -125,6 +127,13 @@ impl Scenario {
             need: Some(need),
             ..self
         }
+    }
+
+    /// It closes a connection while messages are in flight.
+    const fn closing_under_load(self) -> Self {
+        self.needing(Need::LaterCDriver(
+            "closes under load, which hangs the C driver of Lustre 2.15 on rxe",
+        ))
     }
 
     const fn with_file_system(self) -> Self {

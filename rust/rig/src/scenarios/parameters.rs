@@ -4,6 +4,7 @@
 
 use super::{Scenario, BESIDE_C, ONCE};
 use crate::fault;
+use crate::host::Lustre;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
@@ -82,7 +83,15 @@ fn declared(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
         node.load_driver("")?;
         let added = ADDED.into_iter().filter(|_| node.driver == Driver::Rust);
-        let expected: BTreeSet<_> = DECLARED.into_iter().chain(added).map(From::from).collect();
+        let mut expected: BTreeSet<String> =
+            DECLARED.into_iter().chain(added).map(From::from).collect();
+        if node.is_before(Lustre::V2_17) {
+            expected.remove("timeout int 50 644");
+            expected.insert("timeout int 0 644".into());
+        }
+        if node.has_c_driver_of_2_15() {
+            expected.remove("tos int -1 444");
+        }
         let found = declarations(node)?;
         let odd: Vec<_> = found.symmetric_difference(&expected).collect();
         ensure!(odd.is_empty(), "the {:?} driver: {odd:?}", node.driver);

@@ -10,7 +10,7 @@ use crate::node::Node;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("closes-under-load", Scope::Rust, |a, b| closes(a, b, 1)),
+    Scenario::new("closes-under-load", Scope::Rust, |a, b| closes(a, b, 1)).closing_under_load(),
     Scenario::new("closes-at-length", Scope::Minilnet, |a, b| closes(a, b, 8)).lengthy(),
 ];
 

@@ -12,7 +12,9 @@ use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("completion-spurious", Scope::Rust, spurious).with_hooks(),
-    Scenario::new("completion-after-refused-post", Scope::Rust, refused_post).with_hooks(),
+    Scenario::new("completion-after-refused-post", Scope::Rust, refused_post)
+        .closing_under_load()
+        .with_hooks(),
 ];
 
 const STRAY: &str = "that matches no request";

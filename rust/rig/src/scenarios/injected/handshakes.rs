@@ -25,7 +25,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .with_hooks()
         .rxe_only(),
     Scenario::new("handshake-overtaken", Scope::Rust, overtaken).with_hooks(),
-    Scenario::new("handshake-closed-unconfirmed", AGAINST_C, unconfirmed),
+    Scenario::new("handshake-closed-unconfirmed", AGAINST_C, unconfirmed).closing_under_load(),
 ];
 
 /// Waits until the node has a connection in this state.
