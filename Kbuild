@@ -52,6 +52,7 @@ endif
 ifeq ($(YARDSTICK),1)
 obj-m += yardstick.o
 yardstick-y := $(addprefix rust/yardstick/,counts.o floor.o main.o sampler.o)
+$(obj)/rust/yardstick/sampler.o: $(obj)/generated/has_kernel.h
 endif
 
 ifneq ($(O2IB),)

@@ -115,9 +115,9 @@ module_field() {
 	local unpack='cat'
 
 	case $1 in
-	*.gz) unpack=zcat ;;
-	*.xz) unpack=xzcat ;;
-	*.zst) unpack=zstdcat ;;
+	*.gz) unpack='zcat' ;;
+	*.xz) unpack='xzcat' ;;
+	*.zst) unpack='zstdcat' ;;
 	esac
 	$unpack "$1" | tr '\0' '\n' | LC_ALL=C sed -n "s/^$2=//p"
 }

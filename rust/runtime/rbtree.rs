@@ -68,8 +68,8 @@ impl<K, V> RBTree<K, V> {
         let present = |links: *mut rb_node| (!links.is_null()).then_some(links);
         // SAFETY: The tree is valid.
         let first = present(unsafe { bindings::runtime_rb_first(&self.root) });
-        // SAFETY: The node is in the tree, which is borrowed. Only links are read.
         iter::successors(first, move |&links| {
+            // SAFETY: The node is in the tree, which is borrowed. Only links are read.
             present(unsafe { bindings::rb_next(links) })
         })
         .map(<*mut rb_node>::cast)

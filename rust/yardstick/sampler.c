@@ -4,6 +4,7 @@
  * in nanoseconds to "step" starts afresh, and 0 stops.
  */
 
+#include "has_kernel.h"
 #include "yardstick.h"
 
 #include <linux/hrtimer.h>
@@ -62,7 +63,12 @@ static const struct file_operations samples_fops = {
 
 void sampler_start(struct dentry *directory)
 {
+#ifdef HAS_HRTIMER_SETUP
 	hrtimer_setup(&timer, sample, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+#else
+	hrtimer_init(&timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+	timer.function = sample;
+#endif
 	debugfs_create_file_unsafe("step", 0200, directory, NULL, &step_fops);
 	debugfs_create_file("samples", 0400, directory, NULL, &samples_fops);
 }

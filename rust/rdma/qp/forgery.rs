@@ -60,7 +60,9 @@ impl<P, T> QueuePair<P, T> {
             event: kind,
             ..Default::default()
         };
-        event.element.port_num = device.port() as _;
+        #[allow(clippy::as_underscore, reason = "it is a byte on older kernels")]
+        let port = device.port() as _;
+        event.element.port_num = port;
         // SAFETY: The device is registered, and the call copies the event.
         unsafe { bindings::ib_dispatch_event(&event) };
     }

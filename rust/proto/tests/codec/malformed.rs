@@ -4,7 +4,7 @@
 
 use crate::{
     common::*,
-    layout::{checksum, swapped, Char},
+    layout::{checksum, swapped, word, Char},
 };
 use fastrand::Rng;
 use proto::{

@@ -168,6 +168,7 @@ fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             options = options
                 .replace("demand=256", "demand=1")
                 .replace("sends=64", "sends=16");
+            options = options.replace("tos=8", "");
             values = values.replace("sends=32", "sends=16");
         }
         load(a, b, &options)?;
