@@ -18,7 +18,7 @@ set -euo pipefail
 . "$TOP/scripts/package/formats.sh"
 use_cached_tools
 
-FIRMWARE=(/usr/share/OVMF/OVMF_CODE_4M.fd /usr/share/OVMF/OVMF_VARS_4M.snakeoil.fd)
+FIRMWARE=/usr/share/OVMF
 # Debian publishes this key, with its password, for tests.
 FIRMWARE_KEY=/usr/share/ovmf/PkKek-1-snakeoil
 
@@ -85,6 +85,9 @@ prepare() {
 	use_suites "$scratch/apt" amd64 bookworm
 	(cd "$scratch/compiler" && suite_apt apt-get download rustc-web rust-web-src "libstd-rust-web-"{dev,"$RUSTC_OLDEST"})
 
+	# Secure Boot is switched off, since the kernel's lockdown would close debugfs. The key stays.
+	perl -0777 -pe '$name = "SecureBootEnable\0" =~ s/./$&\0/gsr; s/\Q$name\E\K\x01/\0/g' \
+		$FIRMWARE/OVMF_VARS_4M.snakeoil.fd >"$scratch/variables.fd"
 	openssl pkey -in $FIRMWARE_KEY.key -passin pass:snakeoil -out "$scratch/key.pem"
 	openssl x509 -in $FIRMWARE_KEY.pem -outform der -out "$SIGN_CERT"
 	for file in $(lnet_modules); do
@@ -109,7 +112,7 @@ moves_data_signed() {
 		command+="; /sbin/insmod $file 2>&1 | grep -q 'Key was rejected'"
 		command+="; mount --bind $scratch/signed/${file##*/} /run/host$file"
 	done
-	moves_data new "$command" --firmware "${FIRMWARE[@]}"
+	moves_data new "$command" --firmware $FIRMWARE/OVMF_CODE_4M.fd "$scratch/variables.fd"
 }
 
 # usage: try_command FORMAT STEP...

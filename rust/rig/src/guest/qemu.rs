@@ -224,8 +224,13 @@ fn machine(spec: &Spec) -> Command {
             "pc",
             "qemu64,+rdrand",
             "x86/boot/bzImage",
-            // Routing interrupts through ACPI takes an emulated debug kernel minutes.
-            "console=ttyS0 pci=noacpi",
+            // Routing interrupts through ACPI takes an emulated debug kernel minutes, but UEFI
+            // leaves no other way.
+            if spec.firmware.is_empty() {
+                "console=ttyS0 pci=noacpi"
+            } else {
+                "console=ttyS0"
+            },
         ),
         Arch::Arm64 => (
             "qemu-system-aarch64",
@@ -254,7 +259,7 @@ fn machine(spec: &Spec) -> Command {
     // The mitigations patch a module's code as it loads, and slow an emulated guest down.
     let hardening = match spec.firmware[..] {
         [] => "mitigations=off",
-        _ => "module.sig_enforce=1 spectre_v2=on retbleed=unret,force",
+        _ => "module.sig_enforce=1 retbleed=unret,force",
     };
     let clock = if spec.counted {
         command.args(["-icount", "shift=0"]);
