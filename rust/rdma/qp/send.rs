@@ -274,6 +274,8 @@ impl<P, T> QueuePair<P, T> {
             given,
         };
         self.sends.batch.gather(sge);
+        // siw lends an unsignalled buffer to TCP, which may read it after it has been filled again.
+        let prompt = prompt || (!inline && self.domain.is_iwarp());
         self.sends
             .record(Request::Send { inline }, record, prompt)
             .map(drop)

@@ -177,6 +177,8 @@ fn source_reused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // Gathered sources, and registered ones.
     let mix = OPS.map(|op| [16384, MIB / 4].map(|size| Transfer::new(op, size).repeat(2, 2)));
     a.transfer(b, mix.as_flattened())?;
+    // The driver's own buffers are reused too, and these messages fill a page of one.
+    a.transfer(b, &[Transfer::new(Op::Put, 3976).repeat(32, 4)])?;
     a.guest.repair()?;
     b.guest.repair()
 }
