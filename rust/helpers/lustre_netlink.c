@@ -115,6 +115,9 @@ int glue_store(int cmd, struct nlattr *attr, int key, void *tunables)
 			return -ERANGE;
 		return STORE(own->lnd_conns_per_peer, value);
 	case KEY_TOS:
+		/* The lnetctl of Lustre 2.16 prints its -1 as unsigned. */
+		if (value == U32_MAX)
+			value = -1;
 		return STORE(own->lnd_tos, value);
 	default:
 		return 0;

@@ -62,7 +62,27 @@ impl<'a> Lustre<'a> {
             "lnet/klnds/in-kernel-o2iblnd/ko2iblnd.ko",
             "lnet/klnds/o2iblnd/ko2iblnd.ko",
         ];
-        Self::find(guest, &paths)
+        let built = Self::find(guest, &paths)?;
+        let mut bytes = fs::read(&built)?;
+
+        // Lustre 2.16 gives it another name, so the guests get a copy with the usual one.
+        const OTHER: &[u8] = b"in_kernel_ko2iblnd\0";
+        const USUAL: &[u8; OTHER.len()] = b"ko2iblnd\0\0\0\0\0\0\0\0\0\0\0";
+        let windows = bytes.windows(OTHER.len()).enumerate();
+        let places: Vec<_> = windows
+            .filter_map(|(at, text)| (text == OTHER).then_some(at))
+            .collect();
+        if places.is_empty() {
+            return Ok(built);
+        }
+        for at in places {
+            bytes[at..][..OTHER.len()].copy_from_slice(USUAL);
+        }
+        let copy = guest.console_path.with_extension("ko");
+        if fs::read(&copy).ok().as_ref() != Some(&bytes) {
+            fs::write(&copy, bytes)?;
+        }
+        Ok(copy)
     }
 
     /// Makes LNet discard the PUTs and GETs that `peer` sends to a portal.
