@@ -19,6 +19,8 @@ const LIBRARIES: [&str; 2] = ["lnet/utils/lnetconfig/.libs", "lustre/utils/.libs
 
 pub struct Lustre<'a> {
     selftest: Selftest<'a>,
+    /// The `lnetctl ping` of Lustre 2.16 takes a timeout only together with a source.
+    pings_with_source: bool,
 }
 
 impl<'a> Lustre<'a> {
@@ -33,7 +35,13 @@ impl<'a> Lustre<'a> {
     pub const V2_17: [u32; 3] = [2, 17, 0];
 
     pub fn new(guests: &'a [Guest; 2]) -> Self {
+        let trees = guests
+            .iter()
+            .filter_map(|guest| guest.spec.lustre.as_deref());
         Self {
+            pings_with_source: trees
+                .filter_map(Self::release)
+                .any(|release| release[..2] == Self::V2_16[..2]),
             selftest: Selftest::new(guests),
         }
     }
@@ -218,8 +226,14 @@ impl Host for Lustre<'_> {
     }
 
     fn ping_command(&self, to: Nid, seconds: u32) -> String {
+        let mut source = String::new();
+        if self.pings_with_source {
+            let to = to.to_string();
+            let net = to.split_once('@').unwrap_or_default().1;
+            source = format!("--source $( (lctl list_nids | grep '@{net}$' || true; lctl list_nids) | sed -n 1p) ");
+        }
         // lnetctl does not pass on a timeout of 1, and LNet then waits three minutes.
-        format!("lnetctl ping --timeout {} {to}", seconds.max(2))
+        format!("lnetctl ping {source}--timeout {} {to}", seconds.max(2))
     }
 
     fn peers(&self, guest: &Guest) -> Result<Vec<String>> {
