@@ -115,6 +115,11 @@ fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             Some((known, _)) if release < Lustre::V2_16 => known,
             _ => options,
         };
+        // That lnetctl frees a list of partitions twice.
+        let options = match release {
+            [2, 16, _] => options.replace("--cpt [0] ", ""),
+            _ => options.to_owned(),
+        };
         expect_last(
             a,
             &configure(a, b, &format!("lnetctl net add {options}"))?,
