@@ -19,7 +19,6 @@ rust) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
 debug) exec "$TOP/scripts/build-kernel.sh" x86_64 debug ;;
 64k) exec "$TOP/scripts/build-kernel.sh" arm64-64k ;;
 debian) exec "$TOP/scripts/stock-kernel.sh" 6.1 ;;
-debian-arm64) exec "$TOP/scripts/stock-kernel.sh" "$STOCK_DEFAULT" arm64 ;;
 debian-*) exec "$TOP/scripts/stock-kernel.sh" "${choice#debian-}" ;;
 *)
 	[ -f "$choice/arch/x86/boot/bzImage" ] ||

@@ -73,15 +73,14 @@ debian_mirror() {
 
 # Gives suite_apt package lists of its own, in which nothing is installed and a later suite wins.
 #
-# usage: use_suites DIRECTORY ARCHITECTURE SUITE...
+# usage: use_suites DIRECTORY SUITE...
 use_suites() {
 	local suite label mirror
 
 	APT_STATE=$1
-	APT_ARCHITECTURES=amd64,$2
 	mkdir -p "$APT_STATE"/{lists,archives}/partial
 	touch "$APT_STATE/status"
-	for suite in "${@:3}"; do
+	for suite in "${@:2}"; do
 		label=Debian
 		[[ $suite != *-security ]] || label=Debian-Security
 		mirror=$(debian_mirror $label)
@@ -89,7 +88,7 @@ use_suites() {
 		echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg target=Packages] $mirror $suite main"
 	done >"$APT_STATE/sources.list"
 	printf 'Package: *\nPin: release n=*-backports\nPin-Priority: 500\n' >"$APT_STATE/preferences"
-	suite_apt apt-get update >&2 || die "apt could not read the lists of ${*:3}: correct what it reports above and try again."
+	suite_apt apt-get update >&2 || die "apt could not read the lists of ${*:2}: correct what it reports above and try again."
 }
 
 # usage: suite_apt apt-get|apt-cache ARGUMENT...
@@ -97,7 +96,7 @@ suite_apt() {
 	"$1" -qq -o Dir::Etc::SourceList="$APT_STATE/sources.list" -o Dir::Etc::SourceParts=- \
 		-o Dir::Etc::Preferences="$APT_STATE/preferences" \
 		-o Dir::State="$APT_STATE" -o Dir::State::status="$APT_STATE/status" -o Dir::Cache="$APT_STATE" \
-		-o APT::Architectures="$APT_ARCHITECTURES" -o APT::Sandbox::User="$(id -un)" "${@:2}"
+		-o APT::Architectures=amd64 -o APT::Sandbox::User="$(id -un)" "${@:2}"
 }
 
 # usage: kernel_config KDIR OPTION   (its value, without quotes)

@@ -3,7 +3,7 @@
 #
 # Unpacks one of Debian's kernels unless it is cached, and prints its directory.
 #
-# usage: stock-kernel.sh SERIES [ARCHITECTURE]
+# usage: stock-kernel.sh SERIES
 #
 # The directory has the image and some modules where a build directory has them,
 # and besides:
@@ -26,17 +26,14 @@ AT_BOOT=(
 ON_DEMAND=(udp_tunnel ip6_udp_tunnel rdma_rxe libcrc32c sunrpc overlay)
 
 series=$1
-arch=${2:-amd64}
 case $series in
-5.10) suites=(bullseye) package=linux-image-$arch ;;
-6.1) suites=(bookworm) package=linux-image-$arch ;;
-6.12) suites=(bookworm bookworm-security) package=linux-image-6.12-$arch ;;
-7) suites=(trixie trixie-backports) package=linux-image-$arch ;;
+5.10) suites=(bullseye) package=linux-image-amd64 ;;
+6.1) suites=(bookworm) package=linux-image-amd64 ;;
+6.12) suites=(bookworm bookworm-security) package=linux-image-6.12-amd64 ;;
+7) suites=(trixie trixie-backports) package=linux-image-amd64 ;;
 *) die "Debian's Linux $series is unknown: choose from ${STOCK_SERIES[*]}." ;;
 esac
-name=debian-$series
-[ "$arch" = amd64 ] || name+=-$arch
-kernel=$CACHE/kernel-$name
+kernel=$CACHE/kernel-debian-$series
 root=$kernel/root
 
 # usage: needs PACKAGE PATTERN   (its direct dependencies that match)
@@ -47,16 +44,15 @@ needs() {
 unpack_kernel() {
 	local image packages archive
 
-	image=$(needs "$package:$arch" '^linux-image-[0-9]') ||
+	image=$(needs "$package" '^linux-image-[0-9]') ||
 		die "Debian's ${suites[-1]} has no $package: choose another kernel."
 	release=${image#linux-image-}
-	release=${release%:*}
-	headers=linux-headers-$release:$arch
+	headers=linux-headers-$release
 	say "Unpacking Debian's Linux $release once, in $kernel"
 	mapfile -t packages < <({
 		needs "$image" '^linux-(binary|modules|base)-[0-9]' || true
 		needs "$headers" '^linux-(headers|base)-[0-9]'
-		needs "$headers" '^linux-kbuild' | cut -d: -f1
+		needs "$headers" '^linux-kbuild'
 	} | sort -u)
 	mkdir -p "$kernel/debs" "$root/usr/lib"
 	ln -s usr/lib "$root/lib"
@@ -113,11 +109,10 @@ copy_module() {
 }
 
 make_initrd() {
-	local file busybox=/bin/busybox
+	local file
 
-	[ "$arch" = amd64 ] || busybox=$("$TOP/scripts/guest-root.sh")$busybox
 	mkdir -p "$1"/{bin,root}
-	cp "$busybox" "$1/bin"
+	cp /bin/busybox "$1/bin"
 	{
 		echo '#!/bin/busybox sh'
 		module_files "${AT_BOOT[@]}" | while read -r file; do
@@ -135,7 +130,6 @@ lay_out() {
 	local file image=arch/x86/boot/bzImage
 
 	release=$(kernel_release "$kernel/build")
-	[ "$arch" = amd64 ] || image=arch/arm64/boot/Image
 	install -D "$(find "$root" -name 'vmlinuz*' -type f -print -quit)" "$kernel/$image"
 	module_files "${ON_DEMAND[@]}" | while read -r file; do
 		copy_module "$file" "$kernel/$(dirname "${file#*/"$release"/kernel/}")"
@@ -151,7 +145,7 @@ flock 9
 if [ ! -f "$kernel/.complete" ]; then
 	! ldd /bin/busybox &>/dev/null || die "an initrd needs a static BusyBox: install busybox-static."
 	rm -rf "$kernel"
-	use_suites "$kernel/apt" "$arch" "${suites[@]}"
+	use_suites "$kernel/apt" "${suites[@]}"
 	unpack_kernel
 	[ "${suites[0]}" = bookworm ] || unpack_compiler
 	rm -r "$APT_STATE"

@@ -21,7 +21,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 mapfile -t suites <"$kernel/suites"
-use_suites "$work/apt" amd64 "${suites[@]}"
+use_suites "$work/apt" "${suites[@]}"
 suite_apt apt-get download "$package" >&2 ||
 	die "apt could not download $package: correct what it reports above and try again."
 dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards "*/$package.tar.xz" | xz -d -T0 |

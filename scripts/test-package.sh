@@ -82,7 +82,7 @@ prepare() {
 	done
 
 	mkdir "$scratch"/{compiler,layers,signed}
-	use_suites "$scratch/apt" amd64 bookworm
+	use_suites "$scratch/apt" bookworm
 	(cd "$scratch/compiler" && suite_apt apt-get download rustc-web rust-web-src "libstd-rust-web-"{dev,"$RUSTC_OLDEST"})
 
 	# Secure Boot is switched off, since the kernel's lockdown would close debugfs. The key stays.
