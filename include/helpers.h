@@ -64,8 +64,6 @@ struct helper_netdev_state {
 	bool up;
 	bool operational;
 	bool carrier;
-	/* Its queues have not been started, and drop every packet. */
-	bool dropping;
 	/* It has an IPv4 address. */
 	bool has_address;
 };

@@ -3,7 +3,6 @@
 
 #include <linux/inetdevice.h>
 #include <linux/netdevice.h>
-#include <net/sch_generic.h>
 
 #include "helpers.h"
 
@@ -19,7 +18,6 @@ static bool describe_rcu(struct net_device *dev,
 	state->up = netif_running(dev);
 	state->operational = netif_oper_up(dev);
 	state->carrier = netif_carrier_ok(dev);
-	state->dropping = qdisc_tx_is_noop(dev);
 	state->has_address = inet && rcu_access_pointer(inet->ifa_list);
 	return true;
 }

@@ -120,9 +120,9 @@ impl Net {
         self.service.lock().outage
     }
 
-    /// Whether a packet would leave the interface with its address, if there is one.
-    pub(super) fn can_send(&self) -> Option<bool> {
-        netdev::by_address(self.ni.namespace(), self.nid().address()).map(|state| state.can_send())
+    /// Whether the interface with its address has a link, if there is one.
+    pub(super) fn has_link(&self) -> Option<bool> {
+        netdev::by_address(self.ni.namespace(), self.nid().address()).map(|state| state.has_link())
     }
 
     /// Its partitions, with their numbers.

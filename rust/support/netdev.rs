@@ -17,11 +17,6 @@ impl State {
         // Only the carrier dips while a driver reconfigures, and it returns first.
         self.up && (self.operational || self.carrier)
     }
-
-    /// The kernel starts an interface's queues up to a second after its carrier has returned.
-    pub(crate) fn can_send(&self) -> bool {
-        self.has_link() && !self.dropping
-    }
 }
 
 /// The state of the interface that has `name`.

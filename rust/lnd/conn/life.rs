@@ -261,7 +261,7 @@ impl Life {
                 from,
                 early: self.early,
                 iwarp: self.pools.domain.is_iwarp(),
-                cut_off: self.is_roce() && conn.net.can_send() != Some(true),
+                cut_off: self.is_roce() && conn.net.has_link() != Some(true),
             };
             let farewell = closing.farewell();
             self.held = farewell == Farewell::Held;
@@ -308,7 +308,7 @@ impl Life {
         let conn = &self.conn;
         // The link may have gone since the close.
         let wary = self.held || self.is_roce();
-        if wary && conn.net.can_send() == Some(false) && conn.partition.has(&self.pools) {
+        if wary && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
             return Flow::Until(now.saturating_add(SETTLE_TIME));
         }
         if let Some(disposal) = self.disposal.take() {

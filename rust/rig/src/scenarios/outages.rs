@@ -21,6 +21,14 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn link_and_address(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // No driver is loaded yet, so this is the kernel's own doing.
+    let probe = "ip link set eth0 down; ip link set eth0 up; sleep 1; rdma resource show qp";
+    let deaf = a.guest.run(probe)?.contains("state ERR");
+    if deaf {
+        println!("note     this rxe loses its connection manager with its interface: that step is left out");
+        a.guest.remove_device(0)?;
+        a.guest.add_device(0, "eth0")?;
+    }
     a.connect(b, &short_timeout(a))?;
     ensure!(!a.host.is_fatal(a.guest, 0)?, "a new NI is fatal");
     let ip = |words: String| a.guest.run(&format!("ip {words}")).map(drop);
@@ -31,12 +39,13 @@ fn link_and_address(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ip(format!("address {verb} {}/24 dev eth0", a.guest.address))
     };
     let switches: [(&dyn Fn(bool) -> Result<()>, _); 3] = [
-        (&cable, "link"),
         (&interface, "link"),
+        (&cable, "link"),
         (&address, "address"),
     ];
+    let switches = &switches[usize::from(deaf)..];
 
-    for (switch, why) in switches {
+    for &(switch, why) in switches {
         expect_change(a, true, &[OUT, why], || switch(false))?;
         a.wait_for_connections(b, 0)?;
         expect_change(a, false, &[BACK, "rxe0"], || switch(true))?;
