@@ -132,13 +132,17 @@ impl<'a> Node<'a> {
         self.guest.run(&self.net_del_command(net)).map(drop)
     }
 
+    /// The release of the Lustre that its LNet is from.
+    pub fn release(&self) -> Result<[u32; 3]> {
+        let tree = self.guest.spec.lustre.as_deref();
+        tree.filter(|_| !self.has_minilnet())
+            .and_then(Lustre::release)
+            .context("its LNet has no release")
+    }
+
     /// Whether its LNet is that of a Lustre before this release.
     pub fn is_before(&self, release: [u32; 3]) -> bool {
-        let tree = self.guest.spec.lustre.as_deref();
-        !self.has_minilnet()
-            && tree
-                .and_then(Lustre::release)
-                .is_some_and(|own| own < release)
+        self.release().is_ok_and(|own| own < release)
     }
 
     pub fn has_c_driver_of_2_15(&self) -> bool {

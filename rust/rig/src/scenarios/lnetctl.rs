@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Lustre's tools, which must print for the Rust driver on a what they do for the C driver on b.
+//!
+//! Up to 2.17.0, the C driver and `lnetctl` have faults that the comparisons must avoid.
 
 use super::{Body, Need, Scenario, AGAINST_C};
 use crate::guest::{host_file, quote};
 use crate::host::{Lustre, Nid};
 use crate::node::Node;
 use crate::status::Status;
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 
 /// Each holds a's answers to those of the C driver on b.
 const fn compared(name: &'static str, body: Body) -> Scenario {
@@ -54,7 +56,7 @@ fn configure(a: &Node<'_>, b: &Node<'_>, command: &str) -> Result<Status> {
 
 /// Fails unless the last NI that `node` has shown has these values, given as `key=value`.
 fn expect_last(node: &Node<'_>, nets: &Status, values: &str) -> Result<()> {
-    let old = release(node)? < Lustre::V2_16;
+    let old = node.release()? < Lustre::V2_16;
     for (key, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
         // Before 2.17 the default is LNet's timeout, and before 2.16 lnetctl takes a 0 for no value.
         if ((key, value) == ("timeout", "50") && node.is_before(Lustre::V2_17))
@@ -71,13 +73,6 @@ fn expect_last(node: &Node<'_>, nets: &Status, values: &str) -> Result<()> {
     Ok(())
 }
 
-/// Up to 2.17.0, the C driver and `lnetctl` have faults that the comparisons must avoid.
-fn release(node: &Node<'_>) -> Result<[u32; 3]> {
-    let tree = node.guest.spec.lustre.as_deref();
-    tree.and_then(Lustre::release)
-        .context("LUSTRE has no release")
-}
-
 fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
     a.load_driver(options)?;
     b.load_driver(options)
@@ -85,7 +80,7 @@ fn load(a: &Node<'_>, b: &Node<'_>, options: &str) -> Result<()> {
 
 fn add(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     load(a, b, "")?;
-    let release = release(b)?;
+    let release = b.release()?;
     let by_nid = if release < Lustre::V2_16 {
         "--net o2ib1 --if eth0"
     } else if release <= Lustre::V2_17 {
@@ -189,7 +184,7 @@ fn module_options(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn set(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
-    if release(b)? >= Lustre::V2_17 {
+    if b.release()? >= Lustre::V2_17 {
         let nets = configure(a, b, "lnetctl net set --net o2ib --lnd-timeout 65")?;
         expect_last(a, &nets, "timeout=65")?;
     }
@@ -244,7 +239,7 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_last(a, &configure(a, b, &import("", CONFIGURATION))?, values)?;
     on_both(a, b, "lnetctl export --backup")?;
     let mut backup = b.guest.run("lnetctl export --backup")?;
-    if release(b)? <= Lustre::V2_17 {
+    if b.release()? <= Lustre::V2_17 {
         // There lnetctl refuses this line of its own export.
         backup = backup.replace("map_on_demand: true", "map_on_demand: 1");
     }
@@ -253,7 +248,7 @@ fn import_export(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     on_both(a, b, DELETE)?;
 
     // There lnetctl cannot be told to use the ioctl.
-    if release(b)? <= Lustre::V2_17 {
+    if b.release()? <= Lustre::V2_17 {
         return Ok(());
     }
     // Through netlink, lnetctl passes on only two of the driver's keys. Through the ioctl it
@@ -300,7 +295,7 @@ fn peers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         );
     }
 
-    if release(a)? >= Lustre::V2_16 {
+    if a.release()? >= Lustre::V2_16 {
         let lines = a.rust_log()?.len();
         a.guest
             .run(&format!("lnetctl debug peer --nid {}", b.nid()))?;
@@ -344,7 +339,7 @@ fn autoload(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     on_both(a, b, &format!("{DELETE}; rmmod ko2iblnd"))?;
 
     // There the C driver garbles the NID of a net that names no interface.
-    let theirs = if (Lustre::V2_16..=Lustre::V2_17).contains(&release(b)?) {
+    let theirs = if (Lustre::V2_16..=Lustre::V2_17).contains(&b.release()?) {
         "o2ib(eth0)"
     } else {
         "o2ib"
