@@ -23,7 +23,7 @@ include $(src)/scripts/Makefile.rust
 
 obj-m := ko2iblnd.o
 
-helpers := $(addprefix rust/helpers/,build.o kernel.o netdev.o params.o rdma.o trace.o)
+helpers := $(addprefix rust/helpers/,build.o debugfs.o kernel.o netdev.o params.o rdma.o threads.o trace.o)
 ko2iblnd-y := $(rust-object) $(runtime-objects) $(helpers)
 
 ccflags-y := -I$(src)/include -I$(obj)/generated
@@ -38,7 +38,7 @@ targets += generated/has_kernel.h generated/has_rdma.h generated/has_lustre.h
 $(obj)/generated/has_%.h: $(src)/rust/helpers/%.probes $(objtree)/include/config/auto.conf FORCE
 	$(call if_changed,ko2iblnd_probe_c)
 
-$(obj)/rust/helpers/kernel.o: $(obj)/generated/has_kernel.h
+$(obj)/rust/helpers/kernel.o $(obj)/rust/helpers/threads.o: $(obj)/generated/has_kernel.h
 $(obj)/rust/helpers/rdma.o: $(obj)/generated/has_rdma.h
 
 built-for := -DKO2IBLND_VERSION=\"$(shell cat $(src)/VERSION)\" -DKO2IBLND_COMMIT=\"$(COMMIT)\" \

@@ -9,16 +9,13 @@
 #include <linux/notifier.h>
 #include <linux/scatterlist.h>
 #include <linux/seq_file.h>
+#include <linux/spinlock.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
 
-/* WORK_CPU_UNBOUND, whose enumeration has a name only in some kernels. */
-enum { HELPER_ANY_CPU = WORK_CPU_UNBOUND };
-
-/* A per-CPU workqueue that makes progress during reclaim. */
-struct workqueue_struct *helper_alloc_workqueue(unsigned int number);
-/* An unbound one that does not, and whose work may therefore flush any other. */
-struct workqueue_struct *helper_alloc_plain_workqueue(void);
+/* An unbound one that reclaim does not wait for. */
+struct workqueue_struct *helper_alloc_workqueue(int max_active);
+void helper_queue_work(struct workqueue_struct *queue, struct work_struct *work);
 void helper_warn_on(bool condition);
 void helper_init_completion(struct completion *completion);
 void helper_synchronize_rcu_tasks(void);
@@ -48,19 +45,62 @@ u64 helper_sg_dma_address(const struct scatterlist *sg);
 unsigned int helper_sg_dma_len(const struct scatterlist *sg);
 void helper_sg_mark_end(struct scatterlist *sg);
 void helper_sg_unmark_end(struct scatterlist *sg);
+u32 helper_get_random_u32(void);
+void helper_usleep_range(unsigned long min, unsigned long max);
+/* Keeps this module from ever being unloaded. */
+void helper_pin_module(void);
 
-/* A read-only file that pins this module while it is open. */
+struct helper_irq_lock {
+	spinlock_t lock;
+};
+
+void helper_irq_lock_init(struct helper_irq_lock *lock);
+unsigned long helper_irq_lock(struct helper_irq_lock *lock);
+void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags);
+
+/* kthread_run(), with a reference that helper_thread_stop() gives up. */
+struct task_struct *helper_thread_start(int (*function)(void *data), void *data,
+					unsigned int number);
+void helper_thread_stop(struct task_struct *thread);
+void helper_thread_wake(struct task_struct *thread);
+bool helper_thread_is_runnable(struct task_struct *thread);
+/* Keeps the current thread to @cpus, and returns it. */
+struct task_struct *helper_thread_enter(const struct cpumask *cpus);
+void helper_thread_prepare_to_sleep(void);
+/* Sleeps until it is woken, or returns false at once if it should stop. */
+bool helper_thread_sleep(void);
+void helper_cond_resched(void);
+
+struct helper_interrupt {
+	spinlock_t lock;
+	struct timer_list timer;
+	struct task_struct *thread;
+	bool raised;
+};
+
+void helper_interrupt_init(struct helper_interrupt *interrupt);
+/* Until the end, the current kernel thread is signalled if it has been raised. */
+void helper_interrupt_begin(struct helper_interrupt *interrupt,
+			    unsigned int msecs);
+void helper_interrupt_end(struct helper_interrupt *interrupt);
+void helper_interrupt_raise(struct helper_interrupt *interrupt);
+
 struct helper_debugfs_file {
 	void (*show)(const struct helper_debugfs_file *file,
 		     struct seq_file *out);
+	struct device *device;
 };
 
 struct dentry *helper_debugfs_create_dir(const char *name);
 void helper_debugfs_create_file(const char *name, struct dentry *parent,
-				const struct helper_debugfs_file *file);
+				struct helper_debugfs_file *file);
 void helper_debugfs_remove(struct dentry *dentry);
+/* For each file that was created, once it has been removed. */
+void helper_debugfs_release_file(struct helper_debugfs_file *file);
 
 struct helper_netdev_state {
+	int index;
+	u32 mtu;
 	bool up;
 	bool operational;
 	bool carrier;
@@ -71,11 +111,13 @@ struct helper_netdev_state {
 /* These say whether there is such an interface. */
 bool helper_netdev_by_name(struct net *net, const char *name,
 			   struct helper_netdev_state *state);
-bool helper_netdev_by_address(struct net *net, __be32 address,
+/* Of several, it takes the one with @label, or else one that could carry RDMA. */
+bool helper_netdev_by_address(struct net *net, __be32 address, const char *label,
 			      struct helper_netdev_state *state);
-/* Finds another interface on the subnet of @address that answers ARP for it. */
-bool helper_netdev_arp_rival(struct net *net, __be32 address, char *name,
-			     size_t size);
+/* Finds an interface other than @own that answers ARP for @address. */
+bool helper_netdev_arp_rival(struct net *net, __be32 address, int own,
+			     char *name, size_t size);
+struct net *helper_init_net(void);
 
 struct helper_netdev_watch {
 	struct notifier_block link;

@@ -127,6 +127,9 @@ void lnh_unregister(void);
 /* The host's own timeout for drivers, in seconds. Does not sleep. */
 u32 lnh_default_timeout(void);
 
+/* Adds a line to the host's debug log. Does not sleep. */
+void lnh_debug_log(bool failure, const u8 *text, u32 len);
+
 /* CPU partitions, which never change. A partition may have no CPUs. */
 u32 lnh_cpt_count(void);
 const struct cpumask *lnh_cpt_cpus(u32 cpt);
@@ -160,6 +163,8 @@ void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive);
 void lnh_ni_set_fatal(struct lnh_ni *ni, bool fatal);
 /* Has the host tell its peers of that change, perhaps through this very NI. */
 void lnh_ni_announce(struct lnh_ni *ni);
+/* Whether the host has yet to publish the NI, and so cannot parse for it. */
+bool lnh_ni_is_starting(struct lnh_ni *ni);
 /* Whether the host is deleting the NI, and waits for the driver's messages. */
 bool lnh_ni_is_deleting(struct lnh_ni *ni);
 

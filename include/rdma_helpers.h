@@ -18,6 +18,8 @@ struct helper_ib_port {
 	bool iwarp;
 	bool roce;
 	bool rxe;
+	bool siw;
+	bool mlx5;
 	bool fast_registration;
 	bool gap_registration;
 	/* Mappings may go through swiotlb, which moves their page offsets. */
@@ -50,8 +52,12 @@ struct ib_mr *helper_ib_alloc_mr(struct ib_pd *pd, enum ib_mr_type type,
 				 u32 entries);
 int helper_ib_dereg_mr(struct ib_mr *mr);
 struct ib_cq *helper_ib_create_cq(struct ib_device *device,
-				  ib_comp_handler handler, void *context,
+				  ib_comp_handler handler,
+				  void (*event)(struct ib_event *, void *),
+				  void *context,
 				  const struct ib_cq_init_attr *attr);
+/* Whether a queue pair completes on it. rdma_destroy_qp() hides its result. */
+bool helper_ib_cq_is_used(struct ib_cq *cq);
 int helper_ib_destroy_cq(struct ib_cq *cq);
 struct rdma_cm_id *helper_rdma_create_id(struct net *net,
 					 rdma_cm_event_handler handler,

@@ -46,12 +46,10 @@ impl kernel::Module for Ko2iblnd {
         // SAFETY: This is the only call and the first, and its result is dropped last.
         let _faults = unsafe { support::fault::Controls::new() };
         let host = lnd::open_host()?;
-        // SAFETY: With `mr_policy=fmr` the administrator vouches for the peers, as the manual says.
-        let stale_keys = lnd::wants_fmr()?.then(|| unsafe { rdma::StaleKeys::permit() });
-        let driver = lnd::Driver::new(&host, stale_keys)?;
+        let driver = lnd::Driver::new(&host)?;
         // SAFETY: This is the only call, and the module's state is dropped when it is unloaded.
         let _registration = unsafe { lnet::Registration::new(&host, module, driver) }?;
-        // An open file would outlive a module whose loading failed, so this is last and optional.
+        // The driver works without its files.
         let _status = _registration.driver().publish().ok();
         Ok(Self {
             _status,

@@ -1,28 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Wrappers for the core kernel's inline functions and macros. */
 
-#include <linux/debugfs.h>
+#include <linux/delay.h>
 #include <linux/highmem.h>
 #include <linux/module.h>
+#include <linux/random.h>
 #include <linux/sched/mm.h>
 
 #include "has_kernel.h"
 #include "helpers.h"
 
-/* Workqueues were per-CPU by default before there was a flag for it. */
-#ifndef HAS_WQ_PERCPU
-#define WQ_PERCPU 0
-#endif
-
-struct workqueue_struct *helper_alloc_workqueue(unsigned int number)
+struct workqueue_struct *helper_alloc_workqueue(int max_active)
 {
-	return alloc_workqueue(KBUILD_MODNAME "/%u", WQ_MEM_RECLAIM | WQ_PERCPU,
-			       0, number);
+	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, max_active);
 }
 
-struct workqueue_struct *helper_alloc_plain_workqueue(void)
+void helper_queue_work(struct workqueue_struct *queue, struct work_struct *work)
 {
-	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
+	queue_work(queue, work);
 }
 
 void helper_warn_on(bool condition)
@@ -148,28 +143,17 @@ void helper_sg_unmark_end(struct scatterlist *sg)
 	sg_unmark_end(sg);
 }
 
-static int helper_file_show(struct seq_file *out, void *unused)
+u32 helper_get_random_u32(void)
 {
-	const struct helper_debugfs_file *file = out->private;
-
-	file->show(file, out);
-	return 0;
-}
-DEFINE_SHOW_ATTRIBUTE(helper_file);
-
-struct dentry *helper_debugfs_create_dir(const char *name)
-{
-	/* An old kernel fails with NULL, which as a parent means the root. */
-	return debugfs_create_dir(name, NULL) ?: ERR_PTR(-ENOMEM);
+	return get_random_u32();
 }
 
-void helper_debugfs_create_file(const char *name, struct dentry *parent,
-				const struct helper_debugfs_file *file)
+void helper_usleep_range(unsigned long min, unsigned long max)
 {
-	debugfs_create_file(name, 0444, parent, (void *)file, &helper_file_fops);
+	usleep_range(min, max);
 }
 
-void helper_debugfs_remove(struct dentry *dentry)
+void helper_pin_module(void)
 {
-	debugfs_remove_recursive(dentry);
+	__module_get(THIS_MODULE);
 }

@@ -137,6 +137,15 @@ u32 lnh_default_timeout(void)
 	return lnet_get_lnd_timeout();
 }
 
+/* By default "lctl dk" has both levels, and the console neither. */
+void lnh_debug_log(bool failure, const u8 *text, u32 len)
+{
+	if (failure)
+		CDEBUG(D_NETERROR, KBUILD_MODNAME ": %.*s\n", (int)len, text);
+	else
+		CDEBUG(D_CONFIG, KBUILD_MODNAME ": %.*s\n", (int)len, text);
+}
+
 u32 lnh_cpt_count(void)
 {
 	return cfs_cpt_number(lnet_cpt_table());
@@ -186,6 +195,19 @@ void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
 #else
 	lnet_notify(to_ni(ni), nid, false, false, last_alive);
 #endif
+}
+
+/* LNet makes the first NI of a net active a moment before it lists the net. */
+bool lnh_ni_is_starting(struct lnh_ni *handle)
+{
+	struct lnet_ni *ni = to_ni(handle);
+	int cpt = lnet_net_lock_current();
+	bool starting = ni->ni_state == LNET_NI_STATE_INIT ||
+			(ni->ni_state == LNET_NI_STATE_ACTIVE &&
+			 list_empty(&ni->ni_net->net_list));
+
+	lnet_net_unlock(cpt);
+	return starting;
 }
 
 bool lnh_ni_is_deleting(struct lnh_ni *ni)

@@ -15,6 +15,8 @@ static bool describe_rcu(struct net_device *dev,
 		return false;
 
 	inet = __in_dev_get_rcu(dev);
+	state->index = dev->ifindex;
+	state->mtu = READ_ONCE(dev->mtu);
 	state->up = netif_running(dev);
 	state->operational = netif_oper_up(dev);
 	state->carrier = netif_carrier_ok(dev);
@@ -33,15 +35,43 @@ bool helper_netdev_by_name(struct net *net, const char *name,
 	return found;
 }
 
-bool helper_netdev_by_address(struct net *net, __be32 address,
+enum match { NO_MATCH, HAS_ADDRESS, MAY_CARRY_RDMA, HAS_LABEL };
+
+static enum match match_rcu(struct net_device *dev, __be32 address,
+			    const char *label)
+{
+	struct in_device *inet = __in_dev_get_rcu(dev);
+	const struct in_ifaddr *ifa;
+
+	for (ifa = inet ? rcu_dereference(inet->ifa_list) : NULL; ifa;
+	     ifa = rcu_dereference(ifa->ifa_next)) {
+		if (ifa->ifa_local != address)
+			continue;
+		if (!strncmp(ifa->ifa_label, label, IFNAMSIZ))
+			return HAS_LABEL;
+		if (dev->flags & (IFF_LOOPBACK | IFF_NOARP))
+			return HAS_ADDRESS;
+		return netif_running(dev) ? MAY_CARRY_RDMA : HAS_ADDRESS;
+	}
+	return NO_MATCH;
+}
+
+bool helper_netdev_by_address(struct net *net, __be32 address, const char *label,
 			      struct helper_netdev_state *state)
 {
-	bool found;
+	enum match match, best = NO_MATCH;
+	struct net_device *dev;
 
 	rcu_read_lock();
-	found = describe_rcu(__ip_dev_find(net, address, false), state);
+	for_each_netdev_rcu(net, dev) {
+		match = match_rcu(dev, address, label);
+		if (match > best && describe_rcu(dev, state))
+			best = match;
+		if (best == HAS_LABEL)
+			break;
+	}
 	rcu_read_unlock();
-	return found;
+	return best != NO_MATCH;
 }
 
 static bool answers_for_rcu(struct net_device *dev, __be32 address)
@@ -62,16 +92,15 @@ static bool answers_for_rcu(struct net_device *dev, __be32 address)
 	return false;
 }
 
-bool helper_netdev_arp_rival(struct net *net, __be32 address, char *name,
-			     size_t size)
+bool helper_netdev_arp_rival(struct net *net, __be32 address, int own,
+			     char *name, size_t size)
 {
-	struct net_device *dev, *own;
+	struct net_device *dev;
 	bool found = false;
 
 	rcu_read_lock();
-	own = __ip_dev_find(net, address, false);
 	for_each_netdev_rcu(net, dev) {
-		found = dev != own && answers_for_rcu(dev, address);
+		found = dev->ifindex != own && answers_for_rcu(dev, address);
 		if (found) {
 			strscpy(name, dev->name, size);
 			break;
@@ -79,6 +108,11 @@ bool helper_netdev_arp_rival(struct net *net, __be32 address, char *name,
 	}
 	rcu_read_unlock();
 	return found;
+}
+
+struct net *helper_init_net(void)
+{
+	return &init_net;
 }
 
 static int link_changed(struct notifier_block *block, unsigned long event,

@@ -42,15 +42,20 @@ void helper_ib_describe(struct ib_device *device, u32 port,
 {
 	const struct ib_device_attr *attr = &device->attrs;
 	struct device *parent = device->dev.parent;
+#ifdef HAS_IB_OPS_DRIVER_ID
+	enum rdma_driver_id driver = device->ops.driver_id;
+#else
+	enum rdma_driver_id driver = device->driver_id;
+#endif
 
 	*description = (struct helper_ib_port) {
 		.iwarp = rdma_protocol_iwarp(device, port),
 		.roce = rdma_protocol_roce(device, port),
-#ifdef HAS_IB_OPS_DRIVER_ID
-		.rxe = device->ops.driver_id == RDMA_DRIVER_RXE,
-#else
-		.rxe = device->driver_id == RDMA_DRIVER_RXE,
+		.rxe = driver == RDMA_DRIVER_RXE,
+#ifdef HAS_RDMA_DRIVER_SIW
+		.siw = driver == RDMA_DRIVER_SIW,
 #endif
+		.mlx5 = driver == RDMA_DRIVER_MLX5,
 		.fast_registration = attr->device_cap_flags &
 				     IB_DEVICE_MEM_MGT_EXTENSIONS,
 #ifdef HAS_IB_KERNEL_CAP_FLAGS
@@ -111,10 +116,17 @@ int helper_ib_dereg_mr(struct ib_mr *mr)
 }
 
 struct ib_cq *helper_ib_create_cq(struct ib_device *device,
-				  ib_comp_handler handler, void *context,
+				  ib_comp_handler handler,
+				  void (*event)(struct ib_event *, void *),
+				  void *context,
 				  const struct ib_cq_init_attr *attr)
 {
-	return ib_create_cq(device, handler, NULL, context, attr);
+	return ib_create_cq(device, handler, event, context, attr);
+}
+
+bool helper_ib_cq_is_used(struct ib_cq *cq)
+{
+	return atomic_read(&cq->usecnt);
 }
 
 int helper_ib_destroy_cq(struct ib_cq *cq)

@@ -2,7 +2,7 @@
 
 //! A site's hold on a device.
 
-use super::{config, gate::Gate, limits, obstacle::Obstacle, report};
+use super::{config, gate::Gate, limits, net::Net, obstacle::Obstacle, report};
 use crate::{
     proto::{
         outage::{DeviceState, SETTLE_TIME},
@@ -11,9 +11,9 @@ use crate::{
     },
     rdma::{
         cm::{self, Listener},
-        Domain, PortWatch, Transport,
+        Domain, PortWatch,
     },
-    support::{atomic::Relaxed, clock, namespace::Namespace, prelude::*},
+    support::{atomic::Relaxed, clock, prelude::*},
 };
 use kernel::{page::PAGE_SHIFT, sync::Arc};
 
@@ -46,13 +46,16 @@ impl Attachment {
     /// Listens for `gate` on the device that has its address, in one of the `others` domains if it can.
     pub(super) fn new<'a>(
         gate: &Arc<Gate>,
-        namespace: &Namespace,
+        net: &Net,
         mut others: impl Iterator<Item = &'a Arc<Domain>>,
     ) -> Result<Self, Obstacle> {
         gate.evicted.store(false, Relaxed);
-        let (listener, device) = Listener::new(namespace, gate.address, gate.clone())
-            .map_err(|error| Obstacle::unheard(error, gate.address.port()))?;
-        let domain = match others.find(|domain| *domain.device() == device) {
+        let interface = net.interface().ok_or(Obstacle::NoDevice)?.index;
+        let (listener, device) =
+            Listener::new(net.ni.namespace(), gate.address, interface, gate.clone())
+                .map_err(|error| Obstacle::unheard(error, gate.address.port()))?;
+        let domain = match others.find(|domain| *domain.device() == device && !domain.has_failed())
+        {
             Some(domain) => domain.clone(),
             None => Domain::new(device)?,
         };
@@ -69,11 +72,10 @@ impl Attachment {
     }
 
     /// Finds where the address leads now, and says whether the site should follow it there.
-    pub(super) fn probe(&mut self, gate: &Gate, namespace: &Namespace) -> bool {
-        let (own, found) = (
-            self.domain.device(),
-            cm::device_of(namespace, *gate.address.ip()),
-        );
+    pub(super) fn probe(&mut self, net: &Net) -> bool {
+        let (own, interface) = (self.domain.device(), net.interface().ok_or(ENODEV));
+        let found = interface
+            .and_then(|state| cm::device_of(net.ni.namespace(), net.address.ip, state.index));
         let unserved = found.as_ref().is_err_and(|&error| error == ENODEV);
         self.unserved = unserved.then(|| self.unserved.unwrap_or_else(clock::now));
         let other = found.ok().filter(|device| device != own);
@@ -86,9 +88,13 @@ impl Attachment {
         self.superseded && (config::fails_over() || other.is_some_and(|other| other.is_beside(own)))
     }
 
+    /// Whether its connections go on working if the address leaves it. IPoIB only finds their peers.
+    pub(super) fn outlasts_address(&self) -> bool {
+        !self.domain.is_ethernet() && self.domain.device().is_active() && !self.watch.is_fatal()
+    }
+
     pub(super) fn state(&self) -> DeviceState {
-        let transport = self.domain.capabilities().transport;
-        let ethernet = matches!(transport, Transport::Roce | Transport::Iwarp);
+        let ethernet = self.domain.is_ethernet();
         let lasting = |since| clock::now().saturating_sub(since) >= SETTLE_TIME;
         DeviceState {
             superseded: self.superseded,

@@ -133,7 +133,7 @@ pub(super) fn check_at_load() -> Result {
 }
 
 /// Reads `mr_policy`.
-pub(crate) fn wants_fmr() -> Result<bool> {
+pub(super) fn wants_fmr() -> Result<bool> {
     match params::mr_policy().to_bytes() {
         b"fastreg" => Ok(false),
         b"fmr" => Ok(true),
@@ -152,7 +152,7 @@ pub(super) fn default_interface() -> &'static CStr {
     params::ipif_name()
 }
 
-/// How many of a partition's `cpus` run connections.
+/// How many of a partition's `cpus` run connections at once.
 pub(super) fn schedulers(cpus: usize) -> usize {
     static TOLD: Atomic<i64> = Atomic::new(0);
 

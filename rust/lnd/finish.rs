@@ -3,15 +3,21 @@
 //! Giving messages back to LNet. No lock may be held while one is finalized.
 
 use super::{
+    conn::Conn,
+    gpu,
     net::Net,
     pools::{Kit, Pools},
     report,
 };
 use crate::{
-    lnet::{Msg, Outgoing, Reply, SendQueue, Status},
+    lnet::{Msg, Outgoing, SendQueue, Status},
     proto::{failure::Failure, link::Outcome, nid::Nid, plan::Route},
     rdma::{Fate, Returned},
-    support::{bounce::Staged, pages::Pages, prelude::*},
+    support::{
+        bounce::{Bounce, Staged},
+        pages::Pages,
+        prelude::*,
+    },
 };
 
 pub(super) fn route(msg: &Outgoing) -> Route {
@@ -24,7 +30,7 @@ pub(super) fn route(msg: &Outgoing) -> Route {
 
 pub(super) fn status(outcome: Outcome) -> Status {
     match outcome {
-        Ok(_) => Status::OK,
+        Ok(len) => Status::moved(len),
         Err(Failure { errno, health }) => Status::failed(Error::from_errno(errno), health as u32),
     }
 }
@@ -35,16 +41,6 @@ fn settled(failure: Failure, has_reply: bool) -> Failure {
         failure.without_resend()
     } else {
         failure
-    }
-}
-
-/// `len` is that of the reply.
-fn finalize(net: &Net, msg: Option<Msg>, reply: Option<Reply>, status: Status, len: u32) {
-    if let Some(msg) = msg {
-        msg.finalize(status);
-    }
-    if let Some(reply) = reply {
-        reply.finalize(&net.ni, status, len);
     }
 }
 
@@ -66,11 +62,11 @@ pub(super) fn unsent(net: &Net, msg: Outgoing, failure: Failure) {
 /// The same, with any status that LNet has for a failure.
 pub(super) fn fail(net: &Net, msg: Outgoing, status: Status) {
     // The sender of a large GET waits for its reply to end too.
-    let (msg, reply) = match route(&msg) {
+    let msg = match route(&msg) {
         Route::Get => msg.expect_reply(&net.ni),
-        Route::Immediate | Route::Put => (msg.into_msg(), None),
+        Route::Immediate | Route::Put => msg.into_msg(),
     };
-    finalize(net, Some(msg), reply, status, 0);
+    msg.finalize(status);
 }
 
 pub(super) fn all_unsent(net: &Net, mut queue: SendQueue, failure: Failure) {
@@ -85,38 +81,65 @@ pub(super) struct Remains {
     /// Its message, unless it had none or that is in the loan.
     pub(super) msg: Option<Msg>,
     pub(super) loan: Option<Returned<Staged<Msg>>>,
-    pub(super) reply: Option<Reply>,
+}
+
+/// Copies `len` bytes from the bounce pages to the sink.
+fn commit(
+    conn: &Conn,
+    pools: &Pools,
+    bounce: &mut Bounce,
+    msg: &mut Option<Msg>,
+    len: u32,
+) -> Result {
+    match msg {
+        Some(sink) if sink.foreign().is_none() => bounce.copy_to(sink, len),
+        _ => gpu::write(&conn.net, pools, msg, len, |at, to| bounce.read(at, to)),
+    }
 }
 
 impl Remains {
-    /// Unmaps the pages, returns what came from `pools`, and finalizes the messages.
-    pub(super) fn finish(self, net: &Net, pools: &Pools) {
+    /// Unmaps the pages, returns what came from `pools`, and finalizes the message. It is given back
+    /// while a peer can still reach those pages.
+    #[must_use]
+    pub(super) fn finish(self, conn: &Conn, pools: &Pools) -> Option<Self> {
         let Self {
             mut outcome,
             mut msg,
             loan,
-            reply,
         } = self;
-        if let Some(loan) = loan {
-            let (mut staged, list) = loan.mapping.unmap();
-            if let Err(error) = staged.commit(outcome.unwrap_or(0)) {
-                outcome = Err(Failure::local(error.to_errno()));
+        let revoked = match loan.map(Returned::revoke).transpose() {
+            Ok(revoked) => revoked,
+            Err(loan) => {
+                let loan = Some(loan);
+                return Some(Self { outcome, msg, loan });
             }
-            let (lent, bounce) = staged.into_parts();
+        };
+        if let Some((mapping, fate)) = revoked {
+            let (staged, list) = mapping.unmap();
+            let (lent, mut bounce) = staged.into_parts();
             msg = Some(lent);
+            if let (Some(bounce), Ok(len)) = (&mut bounce, outcome) {
+                if let Err(error) = commit(conn, pools, bounce, &mut msg, len) {
+                    report::unusable_buffer(conn, error);
+                    outcome = Err(Failure::local(error.to_errno()));
+                }
+            }
             let mut kit = Kit {
                 list: Some(list),
                 region: None,
                 bounce,
             };
-            match loan.region {
+            match fate {
                 Fate::Invalidated(region) => kit.region = Some(region),
                 Fate::Destroyed => pools.regions_lost(1),
                 Fate::Unregistered | Fate::Dirty => {}
             }
             pools.put(kit);
         }
-        let outcome = outcome.map_err(|failure| settled(failure, reply.is_some()));
-        finalize(net, msg, reply, status(outcome), outcome.unwrap_or(0));
+        if let Some(msg) = msg {
+            let outcome = outcome.map_err(|failure| settled(failure, msg.has_reply()));
+            msg.finalize(status(outcome));
+        }
+        None
     }
 }

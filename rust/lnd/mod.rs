@@ -2,8 +2,8 @@
 
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
-//! Locks nest in this order: the sites, a CM id's handler, a gate's nets, a partition's peers, a
-//! connection's state, a partition's pools, a net's service, an inbox or the admissions. None is
+//! Locks nest in this order: the sites, a CM id's handler, a gate's nets, a partition's peers or its
+//! loopback, a connection's state, a partition's pools, a net's service, an inbox or the admissions. None is
 //! held while LNet parses or finalizes.
 
 #![forbid(unsafe_code)]
@@ -15,6 +15,7 @@ mod conn;
 mod encoding;
 mod finish;
 mod gate;
+mod gpu;
 #[cfg(test_hooks)]
 mod hooks;
 mod keeper;
@@ -30,17 +31,17 @@ mod site;
 mod status;
 mod warden;
 
-pub(crate) use config::wants_fmr;
-
 use crate::{
     lnet::{self, Lnd, Ni, Startup},
     proto::cause::Cause,
-    rdma::StaleKeys,
     support::{
+        atomic::{Atomic, Relaxed},
         debugfs::Directory,
-        memory::filled,
+        fault::Point,
+        memory::{filled, gfp},
+        netdev::InterfaceName,
         prelude::*,
-        task::{Cpu, Spawner, Workers},
+        task::{Spawner, Workers},
     },
 };
 use kernel::sync::Arc;
@@ -62,42 +63,74 @@ pub(crate) fn open_host() -> Result<lnet::Host> {
 /// What runs the connections of one CPU partition, for all NIs.
 struct Crew {
     workers: Workers,
-    cpus: KVec<Cpu>,
-    /// Destroys what closed connections leave.
-    janitor: Spawner,
+    /// The CPUs whose completion vectors it uses.
+    cpus: KVec<u32>,
+    janitor: Janitor,
+}
+
+/// Runs the tasks that destroy what closed connections leave.
+#[derive(Clone)]
+struct Janitor {
+    spawner: Spawner,
+    unloading: Arc<Atomic<bool>>,
+}
+
+impl Janitor {
+    /// Whether the module waits for those tasks.
+    fn is_unloading(&self) -> bool {
+        self.unloading.load(Relaxed)
+    }
 }
 
 /// The module's state.
 pub(crate) struct Driver {
-    /// Present under `mr_policy=fmr`.
-    stale_keys: Option<StaleKeys>,
+    /// `mr_policy` is `fmr`.
+    fmr: bool,
+    unloading: Arc<Atomic<bool>>,
     // Dropped in this order.
     warden: Warden,
     crews: KVec<Crew>,
     _janitors: Workers,
+    _managers: Workers,
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.unloading.store(true, Relaxed);
+    }
 }
 
 impl Driver {
-    pub(crate) fn new(host: &lnet::Host, stale_keys: Option<StaleKeys>) -> Result<Self> {
+    pub(crate) fn new(host: &lnet::Host) -> Result<Self> {
+        let fmr = config::wants_fmr()?;
         config::check_at_load()?;
+        // The threads' managers must not queue behind the end of many connections.
+        let managers = Workers::plain()?;
         let janitors = Workers::plain()?;
+        let unloading = Arc::new(Atomic::new(false), gfp()?)?;
         let mut numbers = 0..host.partitions();
         let crews = filled(numbers.len(), || {
             let number = numbers.next().ok_or(EINVAL)?;
-            let mut cpus = host.cpus(number)?;
+            let allowed = host.cpus(number)?;
+            let mut cpus = allowed.list()?;
             cpus.truncate(config::schedulers(cpus.len()));
-            let workers = Workers::new(number)?;
+            let workers = Workers::on(allowed, cpus.len(), number, &managers.spawner())?;
             Ok(Crew {
                 workers,
                 cpus,
-                janitor: janitors.spawner(),
+                janitor: Janitor {
+                    spawner: janitors.spawner(),
+                    unloading: unloading.clone(),
+                },
             })
         })?;
         Ok(Self {
-            stale_keys,
+            fmr,
+            unloading,
             warden: Warden::new(&janitors.spawner())?,
             crews,
             _janitors: janitors,
+            _managers: managers,
         })
     }
 
@@ -106,8 +139,13 @@ impl Driver {
         status::publish(&self.warden.sites).map(|_directory| Status { _directory })
     }
 
-    fn open(&self, ni: Ni<Net>, settings: config::Settings) -> Result<Arc<Net>, Obstacle> {
-        let net = Net::new(ni, settings, self.stale_keys, &self.crews)?;
+    fn open(
+        &self,
+        ni: Ni<Net>,
+        interface: InterfaceName,
+        settings: config::Settings,
+    ) -> Result<Arc<Net>, Obstacle> {
+        let net = Net::new(ni, interface, settings, self.fmr, &self.crews)?;
         self.warden.sites.open(&net)?;
         Ok(net)
     }
@@ -126,7 +164,7 @@ impl Lnd for Driver {
         let (interface, ni) = ni.bind(config::default_interface());
         let net = ni
             .map_err(|(error, ni)| Obstacle::unbound(error, ni.namespace(), interface))
-            .and_then(|ni| self.open(ni, settings))
+            .and_then(|ni| self.open(ni, interface, settings))
             .map_err(|obstacle| {
                 report::not_started(&interface, &obstacle);
                 obstacle.error()
@@ -136,12 +174,13 @@ impl Lnd for Driver {
         // LNet must know of a link that is down before it uses the NI.
         self.warden.sites.inspect();
         self.warden.sites.warden.ring();
+        Point::SlowStartup.delay();
         Ok(net)
     }
 
     fn shutdown(&self, net: &Arc<Net>) {
         self.warden.sites.close(net);
-        net.detach(Cause::Requested);
+        net.detach(Cause::Requested, false);
         report::stopped(net);
     }
 

@@ -18,17 +18,18 @@ use crate::{
         cause::Cause,
         failure::Failure,
         handshake::{self, Host, Objection},
+        mtu,
         nid::Nid,
         outage::Outage,
         regions::{self, Policy, RegionShape},
         wire::Party,
         Millis,
     },
-    rdma::{cm::Request, Domain, StaleKeys, Transport},
+    rdma::{cm::Request, Domain, Transport},
     support::{
         clock,
         memory::{filled, gfp},
-        netdev,
+        netdev::{self, InterfaceName, LocalAddress},
         prelude::*,
         trace,
     },
@@ -44,6 +45,7 @@ struct Service {
     /// The device, if there is one, and the pools that the partitions have on it.
     device: Option<(Arc<Domain>, PoolConfig)>,
     outage: Option<Outage>,
+    mtu_limit: Option<u32>,
     /// When LNet was first seen to be deleting the NI.
     deleting: Option<Millis>,
 }
@@ -53,8 +55,9 @@ struct Service {
 pub(crate) struct Net {
     pub(super) party: Party,
     pub(super) settings: Settings,
-    /// Present under [`Policy::Fmr`].
-    pub(super) stale_keys: Option<StaleKeys>,
+    pub(super) address: LocalAddress,
+    /// Its policy is [`Policy::Fmr`].
+    pub(super) fmr: bool,
     /// By partition number, for those that the NI has.
     partitions: KVec<Option<Arc<Partition>>>,
     #[pin]
@@ -67,8 +70,9 @@ impl Net {
     /// Makes a net that has no device yet.
     pub(super) fn new(
         ni: Ni<Self>,
+        label: InterfaceName,
         settings: Settings,
-        stale_keys: Option<StaleKeys>,
+        fmr: bool,
         crews: &[Crew],
     ) -> Result<Arc<Self>> {
         let mut numbered = crews.iter().zip(0..);
@@ -85,7 +89,8 @@ impl Net {
         let net = pin_init!(Self {
             party,
             settings,
-            stale_keys,
+            address: LocalAddress { ip: party.nid.address(), label },
+            fmr,
             partitions,
             service <- new_spinlock!(Service::default()),
             ni,
@@ -120,9 +125,30 @@ impl Net {
         self.service.lock().outage
     }
 
-    /// Whether the interface with its address has a link, if there is one.
-    pub(super) fn has_link(&self) -> Option<bool> {
-        netdev::by_address(self.ni.namespace(), self.nid().address()).map(|state| state.has_link())
+    /// The interface with its address, if there is one.
+    pub(super) fn interface(&self) -> Option<netdev::State> {
+        self.address.interface(self.ni.namespace())
+    }
+
+    /// On RoCE, the greatest path MTU that its interface takes.
+    pub(super) fn mtu_limit(&self) -> Option<u32> {
+        self.device().filter(|(domain, _)| domain.is_roce())?;
+        self.interface().map(|state| mtu::of_interface(state.mtu))
+    }
+
+    /// Closes the connections whose packets no longer fit the interface, if its MTU has changed.
+    pub(super) fn follow_mtu(&self) {
+        let limit = self.mtu_limit();
+        let before = core::mem::replace(&mut self.service.lock().mtu_limit, limit);
+        let Some(limit) = limit.filter(|_| limit != before) else {
+            return;
+        };
+        for (_, partition) in self.partitions() {
+            partition.dismiss(|member| {
+                let path = member.conn.mtu();
+                (path > limit).then_some(Cause::Mtu { path, limit })
+            });
+        }
     }
 
     /// Its partitions, with their numbers.
@@ -137,24 +163,27 @@ impl Net {
         let config = PoolConfig {
             shape,
             reserve: regions::reserve(tunables.fmr_pool_size, count),
-            policy: self.stale_keys.map_or(Policy::FastReg, |_| {
+            policy: if self.fmr {
                 Policy::fmr(tunables.fmr_flush_trigger, tunables.fmr_cache, count)
-            }),
+            } else {
+                Policy::FastReg
+            },
         };
         self.set_device(Some((domain.clone(), config)));
         for (_, partition) in self.partitions() {
             // Its keeper allocates on the partition's own NUMA node.
-            let keeper = partition.spawner.task(partition.first_cpu())?;
+            let keeper = partition.spawner.task()?;
             let pools = KeptPools::new(keeper, self.nid(), domain, config, self.ni.tether())?;
             partition.attach(Arc::new(pools, gfp()?)?);
         }
         Ok(())
     }
 
-    /// Lets go of the device, as the connections do when they have closed.
-    pub(super) fn detach(&self, cause: Cause) {
+    /// Lets go of the device, as the connections do when they have closed. All are told to, but for
+    /// the open ones with `keep_open`.
+    pub(super) fn detach(&self, cause: Cause, keep_open: bool) {
         for (_, partition) in self.partitions() {
-            partition.detach(cause);
+            partition.detach(cause, keep_open);
         }
         self.set_device(None);
     }
@@ -166,8 +195,6 @@ impl Net {
     }
 
     /// Tells LNet and the administrator if this is a change.
-    ///
-    /// The connections close at once, so that LNet can send their messages another way.
     pub(super) fn set_outage(&self, outage: Option<Outage>) {
         let before = core::mem::replace(&mut self.service.lock().outage, outage);
         if before == outage {
@@ -184,8 +211,8 @@ impl Net {
         if (before, outage) != (Some(Outage::LinkDown), Outage::PortDown) {
             report::out_of_service(self, outage);
         }
-        for (_, partition) in self.partitions() {
-            partition.dismiss_all(Cause::Outage(outage));
+        for (_, partition) in self.partitions().filter(|_| outage.ends_connections()) {
+            partition.dismiss(|_| Some(Cause::Outage(outage)));
         }
         // Any sooner, LNet's news could leave on one of those connections and lose its answer.
         // LNet would then hold that peer's messages until its transaction timeout.
@@ -210,6 +237,24 @@ impl Net {
             .ok_or(EINVAL)
     }
 
+    /// Both ends must use the requester's path MTU. If that is too large, this node requests instead.
+    fn check_mtu(
+        self: &Arc<Self>,
+        asked: &handshake::Request,
+        request: &Request<'_>,
+    ) -> Result<(), Objection> {
+        let (path, peer) = (request.mtu(), asked.from.nid);
+        let Some(limit) = self.mtu_limit().filter(|&limit| path > limit) else {
+            return Ok(());
+        };
+        // A request must not make this node call a third one. If this fails, the peer asks again.
+        if peer.address() == *request.source().ip() {
+            let _ = (self.partition_of(peer))
+                .and_then(|partition| Partition::call(partition, self, peer));
+        }
+        Err(Objection::Mtu { path, limit })
+    }
+
     /// Starts a connection for a request that is meant for this NI, or gives the request back.
     pub(super) fn accept<'a>(
         this: &Arc<Self>,
@@ -218,6 +263,7 @@ impl Net {
         admissions: &Arc<Admissions>,
     ) -> Result<(), (Request<'a>, Objection)> {
         let unborn = asked.judge(&this.host()).and_then(|()| {
+            this.check_mtu(&asked, &request)?;
             let seat = Admissions::admit(admissions, *request.source().ip())?;
             this.partition_of(asked.from.nid)
                 .and_then(|partition| Ok((Partition::admit(partition, this, asked)?, seat)))

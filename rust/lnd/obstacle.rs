@@ -26,6 +26,8 @@ pub(super) enum Obstacle {
     NotOffered,
     NoDevice,
     PortTaken(u16),
+    /// Another NI has its NID.
+    Duplicate,
     Unfit(DeviceName, Unfit),
     Other(Error),
 }
@@ -61,7 +63,9 @@ impl Obstacle {
             Self::UnknownAddress | Self::NoAddress => EADDRNOTAVAIL.into(),
             Self::InterfaceDown => ENETDOWN.into(),
             Self::Ipv6 => EAFNOSUPPORT.into(),
-            Self::PortTaken(_) => EADDRINUSE.into(),
+            // LNet frees an NI twice after `EEXIST`, which it would itself give for a duplicate.
+            Self::PortTaken(_) | Self::Duplicate => EADDRINUSE.into(),
+            Self::Other(error) if error == EEXIST => EADDRINUSE.into(),
             Self::Unfit(..) => EOPNOTSUPP.into(),
             Self::Other(error) => error,
         }
@@ -94,6 +98,7 @@ impl fmt::Display for Obstacle {
             ),
             Self::NoDevice => write!(f, "it has no RDMA device; check `rdma link`"),
             Self::PortTaken(port) => write!(f, "port {port} is taken; check `service`"),
+            Self::Duplicate => write!(f, "its NID is up already; check `lnetctl net show`"),
             Self::Unfit(device, unfit) => {
                 write!(f, "cannot use {device}: {unfit}; check the adapter")
             }

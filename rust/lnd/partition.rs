@@ -9,7 +9,7 @@ use super::{
     keeper::KeptPools,
     net::Net,
     peers::{Member, Peer, Standing, Table},
-    Crew,
+    Crew, Janitor,
 };
 use crate::{
     lnet::{Entry, Outgoing, SendQueue},
@@ -18,16 +18,19 @@ use crate::{
         failure::Failure,
         handshake::{Dial, Request},
         history::{Incident, Stage},
+        mtu::LargePayloads,
         nid::Nid,
         tunables::MAX_CONNS_PER_PEER,
+        Millis,
     },
     support::{
         atomic::{Atomic, Relaxed},
         clock,
         errno::ENETDOWN,
+        invariant::broken,
         memory::gfp,
         prelude::*,
-        task::{Cpu, Spawner},
+        task::Spawner,
     },
 };
 use core::fmt;
@@ -46,7 +49,9 @@ pub(super) enum Way {
 /// What a connection must do after it has left its peer.
 #[derive(Default)]
 pub(super) struct Parting {
-    /// Its end is worth a line in the log.
+    /// Its end is a failure.
+    pub(super) failed: bool,
+    /// That is worth a line in the kernel's log.
     pub(super) news: bool,
     /// The peer has no connection left, nor an attempt at one.
     pub(super) was_last: bool,
@@ -76,10 +81,27 @@ impl Home<'_> {
             Role::Accept(_) => Standing::Accepting,
         };
         let pools = self.pools.ok_or(ENETDOWN)?;
-        let unborn = Unborn::new(self.net, self.partition, pools, nid, role, peer.depth)?;
+        let mtu_limit = peer.black_hole.limit(clock::now());
+        let unborn = Unborn::new(self.net, self.partition, pools, nid, role, mtu_limit)?;
         let conn = unborn.conn().clone();
         peer.members.push(Member { conn, standing }, gfp()?)?;
         Ok(unborn)
+    }
+
+    /// Starts up to `count` attempts, unless one is under way.
+    fn dial(self, peer: &mut Peer, nid: Nid, count: u32) -> Result {
+        if peer.has(Standing::Dialing) {
+            return Ok(());
+        }
+        let dial = Dial::new(
+            self.net.depth(),
+            clock::now().saturating_add(config::timeout()),
+        );
+        let mut start = || self.recruit(peer, nid, Role::Dial(dial)).map(Unborn::start);
+        start()?;
+        // One attempt is enough for a message.
+        let _ = (1..i64::from(count).min(MAX_CONNS_PER_PEER)).try_for_each(|_| start());
+        Ok(())
     }
 }
 
@@ -97,10 +119,12 @@ impl State {
         (&mut self.table, home)
     }
 
-    fn dismiss_all(&mut self, cause: Cause) {
+    fn dismiss(&mut self, cause: impl Fn(&Member) -> Option<Cause>) {
         let peers = self.table.peers.values_mut();
         for member in peers.flat_map(|peer| &mut peer.members) {
-            member.dismiss(cause);
+            if let Some(cause) = cause(member) {
+                member.dismiss(cause);
+            }
         }
     }
 }
@@ -110,8 +134,8 @@ pub(super) struct Partition {
     #[pin]
     state: Mutex<State>,
     pub(super) spawner: Spawner,
-    pub(super) janitor: Spawner,
-    cpus: KVec<Cpu>,
+    pub(super) janitor: Janitor,
+    cpus: KVec<u32>,
     next_cpu: Atomic<usize>,
 }
 
@@ -142,34 +166,21 @@ impl Partition {
         self.state.lock().pools = Some(pools);
     }
 
-    /// Closes every connection, and lets no new one begin.
-    pub(super) fn detach(&self, cause: Cause) {
+    /// Closes the connections, but for the open ones with `keep_open`, and lets no new one begin.
+    pub(super) fn detach(&self, cause: Cause, keep_open: bool) {
         let mut state = self.state.lock();
         state.pools = None;
-        state.dismiss_all(cause);
-        // The next device may give more.
-        let peers = state.table.peers.values_mut();
-        peers.for_each(|peer| peer.depth = None);
+        state.dismiss(|member| (!(keep_open && member.is_open())).then_some(cause));
     }
 
-    /// Whether `pools` are those of its present device.
-    pub(super) fn has(&self, pools: &Arc<KeptPools>) -> bool {
-        let state = self.state.lock();
-        (state.pools.as_ref()).is_some_and(|own| Arc::ptr_eq(own, pools))
+    /// Closes the connections for which there is a `cause`. The messages that wait for one fail when
+    /// the last attempt has left.
+    pub(super) fn dismiss(&self, cause: impl Fn(&Member) -> Option<Cause>) {
+        self.state.lock().dismiss(cause);
     }
 
-    /// Closes every connection. The messages that wait for one fail when the last attempt has left.
-    pub(super) fn dismiss_all(&self, cause: Cause) {
-        self.state.lock().dismiss_all(cause);
-    }
-
-    /// A CPU of the partition, for work that belongs to no connection.
-    pub(super) fn first_cpu(&self) -> Option<Cpu> {
-        self.cpus.first().copied()
-    }
-
-    /// The CPU for a new connection, unless the partition has none.
-    pub(super) fn next_cpu(&self) -> Option<Cpu> {
+    /// The CPU whose completion vector a new connection takes, unless the partition has none.
+    pub(super) fn next_cpu(&self) -> Option<u32> {
         let turn = self.next_cpu.fetch_add(1, Relaxed);
         self.cpus.get(turn.checked_rem(self.cpus.len())?).copied()
     }
@@ -182,26 +193,28 @@ impl Partition {
             return Way::Through(conn, msg);
         }
 
-        let now = clock::now();
-        let dialing = table.with_peer(nid, |peer| {
-            if peer.has(Standing::Dialing) {
-                return Ok(());
-            }
-            let dial = Dial::new(net.depth(), now.saturating_add(config::timeout()));
-            let mut start = || home.recruit(peer, nid, Role::Dial(dial)).map(Unborn::start);
-            start()?;
-            // One attempt is enough for the message.
-            let wanted = i64::from(net.ni.conns_per_peer()).min(MAX_CONNS_PER_PEER);
-            let _ = (1..wanted).try_for_each(|_| start());
-            Ok(())
-        });
+        let dialing = table.with_peer(nid, |peer| home.dial(peer, nid, net.ni.conns_per_peer()));
         match dialing.and_then(|()| table.peers.get_mut(&nid).ok_or(ENOENT)) {
             Ok(peer) => {
-                peer.waiting.push(msg, now);
+                peer.waiting.push(msg, clock::now());
                 Way::Waiting
             }
             Err(error) => Way::None(msg, Failure::dropped(error.to_errno())),
         }
+    }
+
+    /// Dials in place of a peer whose request was turned down.
+    pub(super) fn call(this: &Arc<Self>, net: &Arc<Net>, nid: Nid) -> Result {
+        let mut state = this.state.lock();
+        let (table, home) = state.split(this, net);
+        table.with_peer(nid, |peer| {
+            // The peer may know nothing of those that are open, so there is always one more.
+            let open = peer.open().count() as u32;
+            if i64::from(open) >= MAX_CONNS_PER_PEER {
+                return Err(EBUSY);
+            }
+            home.dial(peer, nid, net.ni.conns_per_peer().saturating_sub(open))
+        })
     }
 
     /// Makes the connection for a request.
@@ -213,34 +226,47 @@ impl Partition {
     }
 
     /// Lets `conn` carry messages, beginning with those that wait.
-    pub(super) fn opened(&self, conn: &Conn, incarnation: u64) {
+    pub(super) fn opened(&self, conn: &Conn, incarnation: u64) -> Result {
         let mut state = self.state.lock();
-        let Some(peer) = state.table.peers.get_mut(&conn.peer) else {
-            return;
-        };
+        let peer = state
+            .table
+            .peers
+            .get_mut(&conn.peer)
+            .ok_or_else(|| broken!())?;
         let member = peer
             .position(conn)
-            .and_then(|index| peer.members.get_mut(index));
-        match member {
-            Some(member) if member.standing != Standing::Dismissed => {
-                member.standing = Standing::Open(incarnation);
-            }
-            _ => return,
+            .and_then(|index| peer.members.get_mut(index))
+            .ok_or_else(|| broken!())?;
+        if member.standing == Standing::Dismissed {
+            return Ok(());
         }
+        member.standing = Standing::Open(incarnation);
         for member in &mut peer.members {
             if member.is_open() && member.standing != Standing::Open(incarnation) {
                 member.dismiss(Cause::Restarted);
             }
         }
         peer.history.recovered();
-        conn.adopt(&mut peer.waiting);
+        conn.adopt(&mut peer.waiting)
     }
 
     /// Notes the depth that the device could give for `nid`, and says whether that is news.
-    pub(super) fn remember_depth(&self, nid: Nid, depth: u16) -> bool {
-        let mut state = self.state.lock();
-        let peer = state.table.peers.get_mut(&nid);
-        peer.is_some_and(|peer| peer.depth.replace(depth) != Some(depth))
+    pub(super) fn note_lowered_depth(&self, nid: Nid, depth: u16) -> bool {
+        let table = &mut self.state.lock().table;
+        table.remember(nid);
+        let peer = table.peers.get_mut(&nid);
+        peer.is_some_and(|peer| peer.lowered_depth.replace(depth) != Some(depth))
+    }
+
+    /// Notes how large payloads fared on a connection to `nid` that had `opened` and has broken.
+    /// Says whether the next will have a smaller path MTU.
+    pub(super) fn note_payloads(&self, nid: Nid, payloads: &LargePayloads, opened: Millis) -> bool {
+        let table = &mut self.state.lock().table;
+        if payloads.were_all_lost() && table.insert(nid).is_ok() {
+            table.remember(nid);
+        }
+        let peer = table.peers.get_mut(&nid);
+        peer.is_some_and(|peer| peer.black_hole.record(payloads, opened, clock::now()))
     }
 
     /// Takes `conn` away from its peer, and dials again if its end invites that.
@@ -248,6 +274,7 @@ impl Partition {
         let mut state = this.state.lock();
         let (table, home) = state.split(this, &conn.net);
         let Some(peer) = table.peers.get_mut(&conn.peer) else {
+            broken!();
             return Parting::default();
         };
         let member = peer
@@ -267,7 +294,10 @@ impl Partition {
             replaced = next.map(Unborn::start).is_some() || (connected && end.cause.is_lost_race());
         }
         let mut parting = Parting::default();
-        if !peer.has(Standing::Dialing) {
+        // The peer's own attempt serves as well, but one after another must not hold them for ever.
+        let fresh = |(_, since)| end.time.saturating_sub(since) < config::timeout();
+        let awaited = peer.has(Standing::Accepting) && peer.waiting.front().is_some_and(fresh);
+        if !peer.has(Standing::Dialing) && !awaited {
             parting.stranded = core::mem::take(&mut peer.waiting);
         }
         parting.was_last = !peer.is_active();
@@ -275,7 +305,8 @@ impl Partition {
         // No end of an attempt of this node's is routine, as messages wait for it.
         let attempt = end.stage == Stage::Dialing;
         let expected = end.cause == Cause::Requested || (end.cause.is_routine() && !attempt);
-        parting.news = !replaced && !expected && table.record(conn.peer, end);
+        parting.failed = !replaced && !expected;
+        parting.news = parting.failed && table.record(conn.peer, end);
         table.prune(conn.peer);
         parting
     }
@@ -298,7 +329,8 @@ impl Partition {
                 }
             }
             if forget {
-                found |= peer.depth.take().is_some();
+                peer.lowered_depth = None;
+                peer.black_hole = Default::default();
                 stranded.append(&mut peer.waiting, 0);
             }
         }

@@ -8,9 +8,10 @@ use crate::{
     proto::{
         cause::Cause,
         history::{History, Incident},
+        mtu::BlackHole,
         nid::Nid,
     },
-    support::{memory::gfp, prelude::*, ring::Ring},
+    support::{invariant::broken, memory::gfp, prelude::*, ring::Ring},
 };
 use kernel::{rbtree::RBTree, sync::Arc};
 
@@ -57,12 +58,14 @@ impl Member {
 #[derive(Default)]
 pub(super) struct Peer {
     pub(super) members: KVec<Member>,
-    /// Messages wait here only while a member is dialing and none is open.
+    /// Messages wait here only while a member is in its handshake and none is open.
     pub(super) waiting: SendQueue,
     /// The member that the next message tries first.
     turn: usize,
-    /// The depth that this node's device could give, if that was less than asked for.
-    pub(super) depth: Option<u16>,
+    /// The depth that this node's device last gave, if that was less than asked for. It only keeps
+    /// the log short: the shortage may have passed.
+    pub(super) lowered_depth: Option<u16>,
+    pub(super) black_hole: BlackHole,
     pub(super) history: History,
     /// It is in its table's `remembered`.
     remembered: bool,
@@ -115,16 +118,22 @@ impl Table {
         })
     }
 
+    /// Makes a peer if need be. Its caller must see that it is remembered or pruned.
+    pub(super) fn insert(&mut self, nid: Nid) -> Result {
+        if self.peers.get(&nid).is_none() {
+            self.peers
+                .try_create_and_insert(nid, Peer::default(), gfp()?)?;
+        }
+        Ok(())
+    }
+
     /// Runs `work` on a peer, which is made if need be and kept only if there is reason to.
     pub(super) fn with_peer<T>(
         &mut self,
         nid: Nid,
         work: impl FnOnce(&mut Peer) -> Result<T>,
     ) -> Result<T> {
-        if self.peers.get(&nid).is_none() {
-            self.peers
-                .try_create_and_insert(nid, Peer::default(), gfp()?)?;
-        }
+        self.insert(nid)?;
         let result = work(self.peers.get_mut(&nid).ok_or(ENOENT)?);
         self.prune(nid);
         result
@@ -136,14 +145,22 @@ impl Table {
             return true;
         };
         let news = peer.history.record(incident);
-        if !core::mem::replace(&mut peer.remembered, true) {
+        self.remember(nid);
+        news
+    }
+
+    /// Keeps a peer for a while after its last connection.
+    pub(super) fn remember(&mut self, nid: Nid) {
+        let peer = self.peers.get_mut(&nid);
+        if peer.is_some_and(|peer| !core::mem::replace(&mut peer.remembered, true)) {
             if self.remembered.len() == REMEMBERED {
                 self.forget_oldest();
             }
             // There is room now.
-            let _ = self.remembered.push(nid);
+            if self.remembered.push(nid).is_err() {
+                broken!();
+            }
         }
-        news
     }
 
     fn forget_oldest(&mut self) -> Option<()> {
@@ -154,8 +171,7 @@ impl Table {
     }
 
     pub(super) fn prune(&mut self, nid: Nid) {
-        let unused =
-            |peer: &Peer| peer.members.is_empty() && peer.depth.is_none() && !peer.remembered;
+        let unused = |peer: &Peer| peer.members.is_empty() && !peer.remembered;
         if self.peers.get(&nid).is_some_and(unused) {
             self.peers.remove(&nid);
         }

@@ -11,7 +11,7 @@ use crate::{
         regions::{self, Policy, RegionShape, Want},
         wire::MAX_PAYLOAD,
     },
-    rdma::{Domain, Region, RegionConfig, ScatterList},
+    rdma::{Domain, Loopback, Region, RegionConfig, ScatterList},
     support::{
         atomic::{Atomic, Relaxed},
         bounce::Bounce,
@@ -168,6 +168,9 @@ const COUNT_NAMES: [&str; 8] = [
 pub(super) struct Pools {
     #[pin]
     pub(super) stock: Mutex<Stock>,
+    /// Made when GPU memory first needs it.
+    #[pin]
+    pub(super) loopback: Mutex<Option<Loopback>>,
     pub(super) config: PoolConfig,
     counts: [Atomic<u64>; COUNT_NAMES.len()],
     pub(super) keeper: Task,
@@ -195,6 +198,7 @@ impl Pools {
         };
         let pools = pin_init!(Self {
             stock <- new_mutex!(stock),
+            loopback <- new_mutex!(None),
             config,
             counts: COUNT_NAMES.map(|_| Atomic::new(0)),
             keeper,
@@ -251,6 +255,19 @@ impl Pools {
             self.keeper.wake();
         }
         region
+    }
+
+    /// Takes bounce pages for a sink that turns out to need them, and can no longer wait.
+    pub(super) fn urgent_bounce(&self) -> Result<Bounce> {
+        let idle = {
+            let bounces = &mut self.stock.lock().bounces;
+            bounces.offers(0).then(|| bounces.take()).flatten()
+        };
+        self.keeper.wake();
+        idle.map_or_else(
+            || new_bounce().inspect(|_| self.stock.lock().bounces.count_taken()),
+            Ok,
+        )
     }
 
     pub(super) fn put(&self, kit: Kit) {

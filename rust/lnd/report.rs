@@ -8,6 +8,7 @@ use crate::{
     proto::{
         cause::Cause,
         handshake::{Objection, Refusal},
+        mtu,
         nid::Nid,
         outage::Outage,
         phase::{Event, Phase},
@@ -18,8 +19,7 @@ use crate::{
         atomic::{Atomic, Relaxed},
         errno::EOPNOTSUPP,
         line::Line,
-        log::{log, warn_limited, RateLimit},
-        netdev,
+        log::{log, record, warn_limited, RateLimit},
         prelude::*,
     },
 };
@@ -99,7 +99,7 @@ pub(super) fn started(net: &Net, interface: &dyn Display) {
 
 /// The RDMA stack drops a request that reaches the wrong device, so there is no later chance to tell.
 pub(super) fn shared_subnet(net: &Net) {
-    if let Some(rival) = netdev::arp_rival(net.ni.namespace(), net.nid().address()) {
+    if let Some(rival) = net.address.arp_rival(net.ni.namespace()) {
         log!(
             pr_warn,
             "{}: {rival} is on its subnet and may answer ARP for it, and requests that arrive \
@@ -163,7 +163,7 @@ pub(super) fn refused(local: Nid, peer: &dyn Display, objection: &Objection) {
 
     let limit = match objection {
         Objection::Unprivileged(_) => &PORT,
-        Objection::WrongReceiver(_) | Objection::WrongSender(_) => &ADDRESS,
+        Objection::WrongReceiver(_) | Objection::WrongSender(_) | Objection::Mtu { .. } => &ADDRESS,
         Objection::NoResources(_) => &RESOURCES,
         Objection::Connections(_) | Objection::Handshakes(_) => &CROWDING,
         _ => &VIOLATION,
@@ -173,8 +173,9 @@ pub(super) fn refused(local: Nid, peer: &dyn Display, objection: &Objection) {
     ));
 }
 
-/// Says why a connection ended, or why an attempt in `phase` did.
-pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
+/// Says why a connection ended, or why an attempt in `phase` did. Unless that is `news`, only LNet's
+/// debug log hears of it.
+pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause, news: bool) {
     // A flood of one kind must not hide another.
     static UNRESOLVED: RateLimit = RateLimit::new();
     static UNANSWERED: RateLimit = RateLimit::new();
@@ -188,26 +189,34 @@ pub(super) fn ended(net: &Net, peer: Nid, phase: Phase, cause: &Cause) {
 
     let limit = match cause {
         // The NI's own line speaks for all of its connections.
-        Cause::Requested | Cause::Outage(_) => return,
-        Cause::NoAddress(_) | Cause::NoRoute(_) => &UNRESOLVED,
-        Cause::Unreachable(_) | Cause::NoAnswer(_) => &UNANSWERED,
-        Cause::Refused(Refusal::NoListener) => &UNHEARD,
-        Cause::Refused(_) => &REFUSED,
-        Cause::Violation(_) | Cause::Objected(_) => &VIOLATION,
-        Cause::Stalled(..) => &STALLED,
-        Cause::Completion { .. } => &FAILED,
-        Cause::Local { .. } | Cause::NoQueuePair(_) | Cause::PortBusy => &LOCAL,
-        Cause::Disconnected | Cause::Restarted => &GONE,
+        Cause::Requested | Cause::Outage(_) => None,
+        Cause::NoAddress(_) | Cause::NoRoute(_) => Some(&UNRESOLVED),
+        Cause::Unreachable(_) | Cause::NoAnswer(_) => Some(&UNANSWERED),
+        Cause::Refused(Refusal::NoListener) => Some(&UNHEARD),
+        Cause::Refused(_) => Some(&REFUSED),
+        Cause::Violation(_) | Cause::Objected(_) => Some(&VIOLATION),
+        Cause::Stalled(..) => Some(&STALLED),
+        Cause::Completion { .. } | Cause::Event { .. } => Some(&FAILED),
+        Cause::Local { .. }
+        | Cause::NoQueuePair(_)
+        | Cause::PortBusy
+        | Cause::Mtu { .. }
+        | Cause::Broken => Some(&LOCAL),
+        Cause::Disconnected | Cause::Restarted => Some(&GONE),
+    };
+    let say = |line: fmt::Arguments<'_>| match limit.filter(|_| news) {
+        Some(limit) => limit.warn(line),
+        None => record(true, line),
     };
     let (local, port) = (net.nid(), net.settings.service);
     match phase {
-        Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => limit.warn(
+        Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => say(
             format_args!("{local}: cannot connect to {peer} on port {port}: {cause}"),
         ),
         Phase::Requested | Phase::Accepting => {
-            limit.warn(format_args!("{local}: cannot accept {peer}: {cause}"))
+            say(format_args!("{local}: cannot accept {peer}: {cause}"))
         }
-        Phase::Open | Phase::Draining | Phase::Closed => limit.warn(format_args!(
+        Phase::Open | Phase::Draining | Phase::Closed => say(format_args!(
             "{local}: closed a connection to {peer}: {cause}"
         )),
     }
@@ -229,6 +238,17 @@ pub(super) fn depth_lowered(conn: &Conn, from: u16, to: u16, refusal: Option<Err
         )),
         None => say(&format_args!("the limits of {device} allow no more")),
     }
+}
+
+pub(super) fn black_hole(conn: &Conn) {
+    warn_limited!(
+        "{}: large packets to or from {} seem to be lost, so the next connections have a path MTU \
+         of {}, not {}; check the MTU of both nodes and the switches",
+        conn.net.nid(),
+        conn.peer,
+        mtu::SAFE,
+        conn.mtu()
+    );
 }
 
 pub(super) fn out_of_place(net: &Net, peer: Nid, phase: Phase, event: &Event) {
@@ -267,8 +287,8 @@ pub(super) fn unusable_buffer(conn: &Conn, error: Error) {
     let (local, peer) = (conn.net.nid(), conn.peer);
     if error == EOPNOTSUPP {
         warn_limited!(
-            "{local}: failed a transfer with {peer}: its GPU memory cannot move by RDMA; \
-             check that the GPU's provider is loaded, and that I/O is in whole pages"
+            "{local}: failed a transfer with {peer}: its GPU memory cannot be mapped; \
+             check that the GPU's provider is loaded"
         );
     } else {
         warn_limited!(

@@ -6,7 +6,7 @@ use crate::support::{prelude::*, ring::Ring};
 
 /// Idle items, which are reused oldest first so that a region's key comes round as late as possible.
 pub(super) struct Shelf<T> {
-    /// Has room for every item that exists, so putting one back cannot fail.
+    /// Has room for every item that was added, so putting one back cannot fail.
     idle: Ring<T>,
     /// The items that exist, idle or not.
     total: usize,
@@ -53,6 +53,11 @@ impl<T> Shelf<T> {
         }
         // Whoever went without is served now, even if the shelf could not grow.
         self.missed &= self.idle.len() < self.reserve;
+    }
+
+    /// Notes an item that was made elsewhere. It is freed if there is no room when it is put here.
+    pub(super) fn count_taken(&mut self) {
+        self.total = self.total.saturating_add(1);
     }
 
     /// Notes that items which were taken will not come back.

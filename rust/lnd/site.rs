@@ -5,15 +5,8 @@
 use super::{attachment::Attachment, gate::Gate, net::Net, obstacle::Obstacle, report};
 use crate::{
     proto::{cause::Cause, outage::Outage, Millis},
-    rdma::Domain,
-    support::{
-        atomic::Relaxed,
-        bell::Bell,
-        memory::gfp,
-        namespace::{Namespace, NamespaceId},
-        netdev,
-        prelude::*,
-    },
+    rdma::{DeviceName, Domain},
+    support::{atomic::Relaxed, bell::Bell, memory::gfp, namespace::NamespaceId, prelude::*},
 };
 use core::{fmt, net::SocketAddrV4};
 use kernel::sync::{new_mutex, Arc, Mutex};
@@ -38,8 +31,9 @@ impl Site {
 
     /// Lets go of the device. The connections do so as they close.
     fn detach(&mut self, why: Outage) {
-        self.attachment = None;
-        self.each_net(|net| net.detach(Cause::Outage(why)));
+        let keep_open = (self.attachment.take())
+            .is_some_and(|held| why == Outage::DeviceChanged && held.outlasts_address());
+        self.each_net(|net| net.detach(Cause::Outage(why), keep_open));
     }
 
     /// Puts all of its nets on a device, or none.
@@ -53,16 +47,21 @@ impl Site {
         Ok(attached.inspect_err(|_| self.detach(Outage::DeviceRemoved))?)
     }
 
-    /// Lets go of a device that is being removed, or that the address should be followed from.
-    fn release(&mut self, namespace: &Namespace) {
-        let Some(held) = &mut self.attachment else {
-            return;
-        };
+    /// Lets go of a device that is being removed, that the address should be followed from, or whose
+    /// domain has failed. Gives the name of the device if the site is to move.
+    fn release(&mut self, net: &Net) -> Option<DeviceName> {
+        let held = self.attachment.as_mut()?;
+        let name = held.domain.device().name();
         if self.gate.evicted.load(Relaxed) {
             self.detach(Outage::DeviceRemoved);
-        } else if held.probe(&self.gate, namespace) {
+        } else if held.domain.has_failed() {
+            self.each_net(|net| net.set_outage(Some(Outage::DeviceFatal)));
+            self.detach(Outage::DeviceFatal);
+            return None;
+        } else if held.probe(net) {
             self.detach(Outage::DeviceChanged);
         }
+        Some(name)
     }
 
     fn note_obstacle(&mut self, obstacle: Option<Obstacle>) {
@@ -74,8 +73,8 @@ impl Site {
         }
     }
 
-    fn outage(&self, namespace: &Namespace) -> Option<Outage> {
-        let interface = netdev::by_address(namespace, *self.gate.address.ip());
+    fn outage(&self, net: &Net) -> Option<Outage> {
+        let interface = net.interface();
         let device = self.attachment.as_ref().map(Attachment::state);
         Outage::of(interface.map(|state| state.has_link()), device)
     }
@@ -84,17 +83,13 @@ impl Site {
 /// Brings one site in line with its interface and device, and says whether to look again soon.
 fn inspect(sites: &mut [Site], index: usize) -> Option<bool> {
     let site = sites.get_mut(index)?;
-    let (gate, before) = (
-        site.gate.clone(),
-        site.domain().map(|old| old.device().name()),
-    );
+    let gate = site.gate.clone();
     let first = gate.nets.lock().first()?.clone();
-    let namespace = first.ni.namespace();
 
-    site.release(namespace);
+    let before = site.release(&first);
     let vacant = site.attachment.is_none();
     let fresh =
-        vacant.then(|| Attachment::new(&gate, namespace, sites.iter().filter_map(Site::domain)));
+        vacant.then(|| Attachment::new(&gate, &first, sites.iter().filter_map(Site::domain)));
     let site = sites.get_mut(index)?;
     if let Some(fresh) = fresh {
         let obstacle = fresh.and_then(|fresh| site.attach(fresh)).err();
@@ -103,8 +98,11 @@ fn inspect(sites: &mut [Site], index: usize) -> Option<bool> {
             site.each_net(|net| report::moved(net, &from, to.device()));
         }
     }
-    let outage = site.outage(namespace);
-    site.each_net(|net| net.set_outage(outage));
+    let outage = site.outage(&first);
+    site.each_net(|net| {
+        net.set_outage(outage);
+        net.follow_mtu();
+    });
     let doubtful = site
         .attachment
         .as_ref()
@@ -147,6 +145,10 @@ impl Sites {
 
     fn join(&self, sites: &mut KVec<Site>, net: &Arc<Net>) -> Result<(), Obstacle> {
         let address = SocketAddrV4::new(net.nid().address(), net.settings.service);
+        let has_nid = |site: &Site| site.gate.nets.lock().iter().any(|up| up.nid() == net.nid());
+        if sites.iter().any(has_nid) {
+            return Err(Obstacle::Duplicate);
+        }
         let namespace = net.ni.namespace();
         let is_here =
             |site: &&Site| (site.namespace, site.gate.address) == (namespace.id(), address);
@@ -156,7 +158,7 @@ impl Sites {
                 namespace: namespace.id(),
                 attachment: Some(Attachment::new(
                     &gate,
-                    namespace,
+                    net,
                     sites.iter().filter_map(Site::domain),
                 )?),
                 gate,
@@ -193,6 +195,15 @@ impl Sites {
         troubled.count() > 0
     }
 
+    /// Whether a domain must be replaced. No event tells of that.
+    pub(super) fn has_failed_domain(&self) -> bool {
+        let sites = self.sites.lock();
+        sites
+            .iter()
+            .filter_map(Site::domain)
+            .any(|domain| domain.has_failed())
+    }
+
     /// Closes the connections that hold up an NI's deletion, as a silent peer's would until their
     /// messages expire.
     pub(super) fn hasten_deletions(&self, now: Millis) {
@@ -200,7 +211,7 @@ impl Sites {
             site.each_net(|net| {
                 if net.is_overdue(now) {
                     for (_, partition) in net.partitions() {
-                        partition.dismiss_all(Cause::Requested);
+                        partition.dismiss(|_| Some(Cause::Requested));
                     }
                 }
             });

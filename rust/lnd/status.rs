@@ -6,15 +6,24 @@ use super::{peers::Peer, site::Sites};
 use crate::support::{
     clock,
     debugfs::{Directory, Show},
+    invariant,
     prelude::*,
 };
 use core::fmt::{self, Formatter};
 use kernel::sync::Arc;
 
 pub(super) fn publish(sites: &Arc<Sites>) -> Result<Directory<Sites>> {
-    let files: [(_, Show<Sites>); 3] =
-        [(c"devices", devices), (c"pools", pools), (c"peers", peers)];
+    let files: [(_, Show<Sites>); 4] = [
+        (c"devices", devices),
+        (c"pools", pools),
+        (c"peers", peers),
+        (c"driver", driver),
+    ];
     Directory::new(c"ko2iblnd", sites, &files)
+}
+
+fn driver(_: &Sites, f: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(f, "broken_invariants: {}", invariant::count())
 }
 
 fn devices(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {

@@ -19,7 +19,7 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often to look for NIs that are being deleted.
+/// How often to look for NIs that are being deleted, and for domains that have failed.
 const TICK: Millis = 1000;
 
 /// The sites, with a task that tends them until this is dropped.
@@ -41,7 +41,7 @@ struct Rounds {
 impl Warden {
     /// `spawner` must allow flushing other work, as destroying a CM id does.
     pub(super) fn new(spawner: &Spawner) -> Result<Self> {
-        let (task, starter) = spawner.task(None)?;
+        let (task, starter) = spawner.task()?;
         let bell = Bell::new(task)?;
         let warden = Self {
             _interfaces: netdev::Watch::new(bell.clone())?,
@@ -77,7 +77,7 @@ impl Actor for Rounds {
             return Flow::Done;
         }
         self.sites.hasten_deletions(now);
-        if self.due.is_some_and(|due| now >= due) {
+        if self.due.is_some_and(|due| now >= due) || self.sites.has_failed_domain() {
             let troubled = self.sites.inspect();
             let delay = outage::next_look(now < self.settled || troubled, config::fails_over());
             self.due = delay.map(|delay| clock::now().saturating_add(delay));

@@ -12,12 +12,12 @@ mod strays;
 mod version;
 
 pub(crate) use driver::{Entry, Interface, Lnd, Registration};
-pub(crate) use msg::{Msg, Outgoing, Reply, Status};
+pub(crate) use msg::{Msg, Outgoing, Status};
 pub(crate) use ni::{Ni, Startup, Tunables};
 pub(crate) use queue::SendQueue;
 pub(crate) use version::{Build, Loaded};
 
-use crate::support::{bindings, pages::DmaDevice, prelude::*, task::Cpu};
+use crate::support::{bindings, log, pages::DmaDevice, prelude::*, task::Cpus};
 use kernel::error::to_result;
 
 /// An LNet header in wire form.
@@ -31,7 +31,12 @@ impl Host {
     pub(crate) fn new(refuse: fn(Loaded) -> Error) -> Result<Self> {
         Build::get().check().map_err(refuse)?;
         // SAFETY: The host is the one whose headers the glue was compiled with.
-        to_result(unsafe { bindings::lnh_setup() }).map(Self)
+        to_result(unsafe { bindings::lnh_setup() })?;
+        log::set_recorder(|failure, line| {
+            // SAFETY: The host is set up, and the line has that length.
+            unsafe { bindings::lnh_debug_log(failure, line.as_ptr(), line.len() as u32) }
+        });
+        Ok(Self(()))
     }
 
     /// The number of CPU partitions.
@@ -41,12 +46,12 @@ impl Host {
     }
 
     /// The CPUs of a partition, which may be none.
-    pub(crate) fn cpus(&self, partition: u32) -> Result<KVec<Cpu>> {
+    pub(crate) fn cpus(&self, partition: u32) -> Result<Cpus> {
         if partition >= self.partitions() {
             return Err(EINVAL);
         }
         // SAFETY: The partition exists, so it has a mask of possible CPUs that never goes away.
-        unsafe { Cpu::list(bindings::lnh_cpt_cpus(partition)) }
+        Ok(unsafe { Cpus::from_raw(bindings::lnh_cpt_cpus(partition)) })
     }
 }
 

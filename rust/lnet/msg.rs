@@ -21,19 +21,26 @@ static GPU: Foreign = Foreign {
 pub(crate) struct Status {
     errno: c_int,
     health: u32,
+    /// The bytes that moved by RDMA.
+    len: u32,
 }
 
 impl Status {
-    pub(crate) const OK: Self = Self {
-        errno: 0,
-        health: 0,
-    };
+    /// A success, for which `len` bytes moved by RDMA.
+    pub(crate) fn moved(len: u32) -> Self {
+        Self {
+            errno: 0,
+            health: 0,
+            len,
+        }
+    }
 
     /// A failure, with one of LNet's ten health statuses for failures.
     pub(crate) fn failed(error: Error, health: u32) -> Self {
         Self {
             errno: error.to_errno(),
             health: health.clamp(1, 10),
+            len: 0,
         }
     }
 }
@@ -44,10 +51,25 @@ impl Status {
 ///
 /// # Invariants
 ///
-/// The driver owns `raw`, and `pages` is the host's description of its buffer.
+/// The driver owns `raw`, and `pages` is the host's description of its buffer. With a `reply`, it is a
+/// direct GET.
 pub(crate) struct Msg {
     raw: NonNull<bindings::lnh_msg>,
     pages: bindings::lnh_pages,
+    reply: Option<Reply>,
+}
+
+/// Stands for the reply to a GET whose data comes by RDMA. Finalizing it tells the GET's sender that
+/// the sink is filled, so it never leaves the message that has the sink.
+///
+/// # Invariants
+///
+/// The driver owns `raw`, which comes from `lnh_msg_create_reply` for `ni`.
+struct Reply {
+    raw: NonNull<bindings::lnh_msg>,
+    ni: *mut bindings::lnh_ni,
+    /// A reply does not keep its NI up.
+    _tether: Tether,
 }
 
 // SAFETY: Any thread may use and finalize a message.
@@ -61,11 +83,16 @@ impl Msg {
         raw: NonNull<bindings::lnh_msg>,
         pages: bindings::lnh_pages,
     ) -> Self {
-        Self { raw, pages }
+        Self {
+            raw,
+            pages,
+            reply: None,
+        }
     }
 
-    fn into_raw(self) -> NonNull<bindings::lnh_msg> {
-        ManuallyDrop::new(self).raw
+    /// Whether [`Outgoing::expect_reply`] has given it a reply. LNet makes only one for a GET.
+    pub(crate) fn has_reply(&self) -> bool {
+        self.reply.is_some()
     }
 
     /// The length of the buffer.
@@ -73,13 +100,22 @@ impl Msg {
         self.pages.len
     }
 
-    /// Gives the message and its buffer back to LNet.
+    /// Gives the message and its buffer back to LNet, and then its reply.
     ///
     /// This sleeps and may call into the driver again, so the caller must hold no lock.
     pub(crate) fn finalize(self, status: Status) {
-        let raw = self.into_raw();
+        let mut this = ManuallyDrop::new(self);
         // SAFETY: The message was ours, and is consumed.
-        unsafe { bindings::lnh_msg_finalize(raw.as_ptr(), status.errno, status.health) };
+        unsafe { bindings::lnh_msg_finalize(this.raw.as_ptr(), status.errno, status.health) };
+        if let Some(reply) = this.reply.take() {
+            let raw = reply.raw.as_ptr();
+            // SAFETY: The same is true of the reply. Its tether keeps the NI valid, and the length
+            // is within the sink.
+            unsafe {
+                bindings::lnh_msg_set_reply_len(reply.ni, raw, status.len.min(this.len()));
+                bindings::lnh_msg_finalize(raw, status.errno, status.health);
+            }
+        }
     }
 }
 
@@ -108,8 +144,12 @@ unsafe impl Pages for Msg {
 
 impl Drop for Msg {
     fn drop(&mut self) {
-        // SAFETY: The message is ours, and is not used again.
-        unsafe { strays::adopt(self.raw) };
+        // The last one adopted is finalized first.
+        let reply = self.reply.as_ref().map(|reply| reply.raw);
+        for raw in reply.into_iter().chain([self.raw]) {
+            // SAFETY: The message is ours, and is not used again.
+            unsafe { strays::adopt(raw) };
+        }
     }
 }
 
@@ -118,6 +158,7 @@ impl Drop for Msg {
 /// # Invariants
 ///
 /// The message came through `lnh_ops.send`, and the other fields are the host's description of it.
+/// It has no reply.
 pub(crate) struct Outgoing {
     msg: Msg,
     target: u64,
@@ -137,6 +178,7 @@ impl Outgoing {
             msg: Msg {
                 raw,
                 pages: send.pages,
+                reply: None,
             },
             target: send.target,
             direct_get: send.direct_get,
@@ -144,7 +186,7 @@ impl Outgoing {
     }
 
     pub(super) fn into_raw(self) -> NonNull<bindings::lnh_msg> {
-        self.msg.into_raw()
+        ManuallyDrop::new(self).msg.raw
     }
 
     /// The NID of the next hop.
@@ -181,45 +223,20 @@ impl Outgoing {
 
     /// Turns a direct GET into one whose reply comes by RDMA.
     ///
-    /// There is no [`Reply`] for any other message, or if LNet cannot make one.
-    pub(crate) fn expect_reply<I>(self, ni: &Ni<I>) -> (Msg, Option<Reply>) {
-        let create = || {
+    /// Any other message gets no reply, nor does one for which LNet cannot make it.
+    pub(crate) fn expect_reply<I>(self, ni: &Ni<I>) -> Msg {
+        let mut msg = self.msg;
+        if self.direct_get {
             // SAFETY: The NI is valid, and the message is a direct GET. If LNet has sent it again
             // after it had a reply, LNet makes no other.
-            let raw = unsafe { bindings::lnh_msg_create_reply(ni.as_raw(), self.msg.raw.as_ptr()) };
-            // INVARIANT: The host gives us the reply, and an empty buffer is true of any message.
-            Some(Reply {
-                msg: Msg {
-                    raw: NonNull::new(raw)?,
-                    pages: bindings::lnh_pages::default(),
-                },
-                room: self.msg.len(),
+            let raw = unsafe { bindings::lnh_msg_create_reply(ni.as_raw(), msg.raw.as_ptr()) };
+            // INVARIANT: The host gives us the reply.
+            msg.reply = NonNull::new(raw).map(|raw| Reply {
+                raw,
+                ni: ni.as_raw(),
                 _tether: ni.tether(),
-            })
-        };
-        let reply = self.direct_get.then(create).flatten();
-        (self.msg, reply)
-    }
-}
-
-/// Stands for the reply to a GET whose data comes by RDMA. It is finalized after that GET.
-///
-/// # Invariants
-///
-/// `msg` comes from `lnh_msg_create_reply`, for a sink of `room` bytes.
-pub(crate) struct Reply {
-    msg: Msg,
-    room: u32,
-    /// A reply does not keep its NI up, and LNet frees it when it ends.
-    _tether: Tether,
-}
-
-impl Reply {
-    /// Like [`Msg::finalize`], for a reply of `len` bytes.
-    pub(crate) fn finalize<I>(self, ni: &Ni<I>, status: Status, len: u32) {
-        let raw = self.msg.raw.as_ptr();
-        // SAFETY: The NI is valid, the message is a reply, and the length is within its sink.
-        unsafe { bindings::lnh_msg_set_reply_len(ni.as_raw(), raw, len.min(self.room)) };
-        self.msg.finalize(status);
+            });
+        }
+        msg
     }
 }

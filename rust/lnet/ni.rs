@@ -133,6 +133,12 @@ impl<I> Ni<I> {
         unsafe { bindings::lnh_ni_conns_per_peer(self.as_raw()) }
     }
 
+    /// Whether LNet has yet to publish this NI. Until then nothing may be parsed for it.
+    pub(crate) fn is_starting(&self) -> bool {
+        // SAFETY: The NI is valid and bound.
+        unsafe { bindings::lnh_ni_is_starting(self.as_raw()) }
+    }
+
     /// Whether LNet is deleting this NI. It shuts it down only when it has every message back.
     pub(crate) fn is_deleting(&self) -> bool {
         // SAFETY: The NI is valid and bound.

@@ -52,7 +52,9 @@ pub(super) unsafe fn init() {
 ///
 /// The caller must own `msg`, and gives it up.
 pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
+    // The backtrace shows who dropped it.
     crate::support::compat::warn_on!(true);
+    crate::support::invariant::broken!();
     let mut last = LAST.load(Relaxed);
     loop {
         // SAFETY: The message is not published yet, so its scratch area is the caller's.

@@ -82,6 +82,10 @@ extern "C" fn lnh_default_timeout() -> u32 {
     DRIVER_TIMEOUT
 }
 
+/// minilnet has no debug log.
+#[no_mangle]
+extern "C" fn lnh_debug_log(_failure: bool, _text: *const u8, _len: u32) {}
+
 #[no_mangle]
 extern "C" fn lnh_cpt_count() -> u32 {
     cpt::count()
@@ -209,6 +213,16 @@ unsafe extern "C" fn lnh_ni_announce(ni: *mut lnh_ni) {
     might_sleep();
     // SAFETY: The caller passes a live NI.
     unsafe { as_ni(ni) }.announce();
+}
+
+/// # Safety
+///
+/// `ni` must be a live NI.
+#[no_mangle]
+unsafe extern "C" fn lnh_ni_is_starting(ni: *mut lnh_ni) -> bool {
+    might_sleep();
+    // SAFETY: The caller passes a live NI.
+    unsafe { as_ni(ni) }.is_starting()
 }
 
 /// # Safety
@@ -369,6 +383,7 @@ check_signatures!(
     lnh_register,
     lnh_unregister,
     lnh_default_timeout,
+    lnh_debug_log,
     lnh_cpt_count,
     lnh_cpt_cpus,
     lnh_ni_bind,
@@ -389,6 +404,7 @@ check_signatures!(
     lnh_msg_finalize,
     lnh_ni_set_fatal,
     lnh_ni_announce,
+    lnh_ni_is_starting,
     lnh_ni_is_deleting,
     lnh_msg_simulated_failure,
     lnh_simulated_short_map,

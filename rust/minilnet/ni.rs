@@ -167,6 +167,10 @@ impl Ni {
         }
     }
 
+    pub(crate) fn is_starting(&self) -> bool {
+        matches!(self.lock().phase, Phase::Starting)
+    }
+
     pub(crate) fn is_closing(&self) -> bool {
         matches!(self.lock().phase, Phase::Closing)
     }

@@ -46,7 +46,25 @@ pub enum Cause {
         request: &'static str,
         /// Its status, in the RDMA core's words.
         status: &'static str,
+        /// The peer had no part in it.
+        local: bool,
     },
+    /// The device reported the failure of a queue.
+    Event {
+        /// The event, in the RDMA core's words.
+        name: &'static str,
+        /// The peer had no part in it.
+        local: bool,
+    },
+    /// The interface's MTU has been lowered.
+    Mtu {
+        /// The connection's path MTU.
+        path: u32,
+        /// The greatest that fits now.
+        limit: u32,
+    },
+    /// The driver has met a state that cannot be.
+    Broken,
     /// The device gave no queue pair, however small, and its last answer was this errno.
     NoQueuePair(i32),
     /// TCP still knows a connection from the source port to the peer.
@@ -64,9 +82,36 @@ impl Cause {
     /// The true cause, if the NI has an `outage`: that, unless the peer was heard.
     pub fn during(self, outage: Option<Outage>) -> Self {
         match self {
-            Self::Requested | Self::Refused(_) | Self::Objected(_) | Self::Violation(_) => self,
+            Self::Requested
+            | Self::Disconnected
+            | Self::Restarted
+            | Self::Refused(_)
+            | Self::Objected(_)
+            | Self::Violation(_)
+            | Self::Broken => self,
             _ => outage.map_or(self, Self::Outage),
         }
+    }
+
+    /// The true cause, if the connection manager failed for want of this node's memory.
+    pub fn or_shortage(self) -> Self {
+        match self {
+            Self::NoAddress(errno) | Self::NoRoute(errno) | Self::Unreachable(errno)
+                if [errno::ENOMEM, errno::ENOBUFS].contains(&errno) =>
+            {
+                let step = "find the way to the peer";
+                Self::Local { step, errno }
+            }
+            _ => self,
+        }
+    }
+
+    /// Whether packets that are too large for the path would end a connection in this way.
+    pub fn may_be_black_hole(&self) -> bool {
+        matches!(
+            self,
+            Self::Disconnected | Self::Completion { local: false, .. }
+        )
     }
 
     /// Whether this is part of normal operation, and so neither logged nor held against the peer.
@@ -99,8 +144,13 @@ impl Cause {
     pub fn blame(&self) -> Blame {
         match self {
             Self::Requested => Blame::Nobody,
-            Self::Stalled(..) => Blame::Timeout,
-            Self::Outage(_)
+            Self::Stalled(wait, _) if *wait != Wait::Resources => Blame::Timeout,
+            Self::Stalled(..)
+            | Self::Completion { local: true, .. }
+            | Self::Event { local: true, .. }
+            | Self::Mtu { .. }
+            | Self::Broken
+            | Self::Outage(_)
             | Self::NoQueuePair(_)
             | Self::PortBusy
             | Self::Local { .. }
@@ -110,20 +160,26 @@ impl Cause {
     }
 
     /// The end of the messages that waited for a connection which never came.
+    ///
+    /// None has left, so LNet may send them another way. Where either end may be at fault, the
+    /// status is the C driver's: LNet has none that blames both and also resends.
     pub fn unconnected(&self) -> Failure {
         let (errno, health) = match *self {
-            Self::NoAddress(_) | Self::NoRoute(_) | Self::Refused(Refusal::NoListener) => {
-                (errno::EHOSTUNREACH, Health::NetworkTimeout)
-            }
+            Self::NoAddress(_) | Self::NoRoute(_) => (errno::EHOSTUNREACH, Health::NetworkTimeout),
+            Self::Refused(Refusal::NoListener) => (errno::EHOSTUNREACH, Health::RemoteDropped),
             Self::Unreachable(_) | Self::NoAnswer(_) | Self::Stalled(..) => {
-                (errno::ETIMEDOUT, Health::NetworkTimeout)
+                (errno::ETIMEDOUT, Health::LocalDropped)
             }
             Self::Refused(_) => (errno::ECONNREFUSED, Health::RemoteDropped),
-            Self::Disconnected | Self::Restarted | Self::Completion { .. } => {
+            Self::Completion { local: true, .. }
+            | Self::Event { local: true, .. }
+            | Self::Mtu { .. }
+            | Self::Broken => (errno::ECONNABORTED, Health::LocalDropped),
+            Self::Disconnected | Self::Restarted | Self::Completion { .. } | Self::Event { .. } => {
                 (errno::ECONNABORTED, Health::RemoteDropped)
             }
             Self::Objected(Objection::NoResources(errno)) => (errno, Health::LocalDropped),
-            Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteError),
+            Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteDropped),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
             Self::PortBusy => (errno::EADDRNOTAVAIL, Health::LocalDropped),
             Self::Outage(_) => (errno::ENETDOWN, Health::LocalDropped),
@@ -135,7 +191,13 @@ impl Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const PATH: &str = "check the peer and the fabric";
+        let advice = |local| {
+            if local {
+                "check free memory and the device's log"
+            } else {
+                "check the peer and the fabric"
+            }
+        };
 
         match self {
             Self::Requested => write!(f, "an administrator asked for it"),
@@ -151,7 +213,7 @@ impl fmt::Display for Cause {
                 "no RDMA route leads to it (error {errno}); check the subnet manager"
             ),
             Self::Unreachable(status) => {
-                write!(f, "the handshake broke off (status {status}); {PATH}")
+                write!(f, "the handshake broke off (status {status}); {}", advice(false))
             }
             Self::NoAnswer(waited) => {
                 write!(
@@ -166,18 +228,27 @@ impl fmt::Display for Cause {
                 write!(f, "the peer sent {violation}; check the peer's driver")
             }
             Self::Stalled(wait, waited) => {
-                write!(f, "a message waited {} s for {wait}; {PATH}", waited / 1000)
+                let advice = advice(*wait == Wait::Resources);
+                write!(f, "a message waited {} s for {wait}; {advice}", waited / 1000)
             }
-            Self::Completion { request, status } => {
-                write!(f, "a {request} failed with \"{status}\"; {PATH}")
+            Self::Completion { request, status, local } => {
+                write!(f, "a {request} failed with \"{status}\"; {}", advice(*local))
             }
+            Self::Event { name, local } => {
+                write!(f, "the device reported \"{name}\"; {}", advice(*local))
+            }
+            Self::Mtu { path, limit } => write!(
+                f,
+                "its path MTU is {path}, and the interface now takes {limit}; check the MTU in `ip link`"
+            ),
+            Self::Broken => write!(f, "one of the driver's invariants was broken; report this bug"),
             Self::PortBusy => write!(f, "every source port that it tried is still in use; check use_privileged_port"),
             Self::NoQueuePair(errno) => write!(
                 f,
                 "the device refuses a queue pair even of depth {MIN_DEPTH} (error {errno}); \
                  check its limits and free memory"
             ),
-            Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno}); check free memory and the device's log"),
+            Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno}); {}", advice(true)),
         }
     }
 }

@@ -6,6 +6,8 @@
 pub mod errno {
     /// I/O error.
     pub const EIO: i32 = -5;
+    /// Out of memory.
+    pub const ENOMEM: i32 = -12;
     /// No data available.
     pub const ENODATA: i32 = -61;
     /// Message too long.
@@ -16,6 +18,8 @@ pub mod errno {
     pub const ENETDOWN: i32 = -100;
     /// Software caused connection abort.
     pub const ECONNABORTED: i32 = -103;
+    /// No buffer space available.
+    pub const ENOBUFS: i32 = -105;
     /// Connection timed out.
     pub const ETIMEDOUT: i32 = -110;
     /// Connection refused.

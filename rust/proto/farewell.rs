@@ -1,52 +1,88 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How the peer is told that a connection has closed.
+//! How the peer is told that a connection has closed, and when its CM id may go.
 
-use super::{cause::Cause, phase::Phase};
+use super::{cause::Cause, outage::SETTLE_TIME, phase::Phase, Millis};
 
-/// When the disconnect is sent.
+/// The most disconnects that are repeated at once. The kernel holds back every packet of its
+/// connection manager while 128 await an answer, as those to dead peers do for over a minute.
+pub const MAX_REPEATED: u32 = 64;
+/// Longer than the connection manager repeats one.
+const REPEAT_TIME: Millis = 180_000;
+
+/// What a connection's packets need of its interface. Only RoCE needs anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
-    /// As the queue pair stops. An answer to the peer's disconnect is never held back, and the C
-    /// driver cannot free its end without it.
-    AtOnce,
-    /// When the CM id is destroyed. The kernel holds back a disconnect while 128 of its packets
-    /// await an answer, and forgets it with its id, but never one that destroying sends.
-    ByDestroying,
-    /// The same, after a wait: for the handshake's last packet, or on RoCE for the link or address.
-    /// Without those the peer would not get it, and rxe's connection manager goes deaf for good if
-    /// IP refuses one of its packets.
-    Held,
+pub enum Path {
+    /// They can leave.
+    Open,
+    /// The interface has no link. The peer would not get them, and rxe's connection manager goes
+    /// deaf for good if IP refuses one.
+    NoLink,
+    /// The address is gone. Its GID follows a little later, and nothing is sent after that.
+    NoAddress,
 }
 
-/// A connection at the moment that it closes.
+/// A connection that has closed.
 #[derive(Clone, Copy, Debug)]
-pub struct Closing {
-    /// Why it closes.
+pub struct Closed {
+    /// Why it closed.
     pub cause: Cause,
-    /// The phase that it leaves.
+    /// The phase that it left.
     pub from: Phase,
-    /// It opened before the handshake's last packet, which is still to come.
-    pub early: bool,
     /// It runs over TCP.
     pub iwarp: bool,
-    /// It runs over RoCE, and its interface has lost its link or address.
-    pub cut_off: bool,
 }
 
-impl Closing {
-    /// How its peer is told.
-    pub fn farewell(&self) -> Farewell {
-        // Until the handshake's last packet is in, the kernel would send a reject. The C driver
-        // never frees an open connection that gets one, and then cannot delete its net.
-        let unconfirmed = self.from == Phase::Accepting || self.early;
-        let answers = self.cause == Cause::Disconnected && !self.cut_off;
-        if self.iwarp || answers {
-            Farewell::AtOnce
-        } else if self.cut_off || (self.cause == Cause::Requested && unconfirmed) {
-            Farewell::Held
-        } else {
-            Farewell::ByDestroying
+/// What its CM id has seen so far.
+#[derive(Clone, Copy, Debug)]
+pub struct Seen {
+    /// The handshake's last packet.
+    pub established: bool,
+    /// The peer's disconnect or reject, or the end of this node's own disconnect.
+    pub ended: bool,
+    /// The driver has asked for a disconnect.
+    pub disconnecting: bool,
+    /// Its interface.
+    pub path: Path,
+    /// The time since the close, or since that disconnect.
+    pub waited: Millis,
+}
+
+/// What to do with the CM id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Send a disconnect, which is repeated until it is answered.
+    Disconnect,
+    /// Look again later.
+    Wait,
+    /// Destroy it. That sends once what is still due: a disconnect, its answer or a reject.
+    Destroy,
+}
+
+impl Closed {
+    /// Whether to disconnect as the queue pair stops. The C driver cannot free its end without the
+    /// answer to its own disconnect.
+    pub fn disconnects_at_once(&self, path: Path) -> bool {
+        self.iwarp || (self.cause == Cause::Disconnected && path == Path::Open)
+    }
+
+    /// What to do once the queue pair is destroyed.
+    pub fn next(&self, seen: &Seen) -> Step {
+        let soon = seen.waited < SETTLE_TIME;
+        let wait_if = |waits| if waits { Step::Wait } else { Step::Destroy };
+        // Attempts can be made without a link, and must not pile up. Connections cannot.
+        if self.iwarp || !matches!(self.from, Phase::Open | Phase::Accepting) {
+            return Step::Destroy;
+        }
+        match seen.path {
+            Path::NoLink => wait_if(!seen.disconnecting),
+            Path::NoAddress => wait_if(!seen.disconnecting && soon),
+            Path::Open if seen.ended => Step::Destroy,
+            Path::Open if seen.disconnecting => wait_if(seen.waited < REPEAT_TIME),
+            Path::Open if seen.established => Step::Disconnect,
+            // Until the handshake's last packet is in, the kernel would send a reject. The C driver
+            // never frees an open connection that gets one, and then cannot delete its net.
+            Path::Open => wait_if(self.cause == Cause::Requested && soon),
         }
     }
 }

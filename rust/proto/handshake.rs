@@ -80,6 +80,13 @@ pub enum Objection {
     Connections(u32),
     /// This many handshakes are under way, and no more may be.
     Handshakes(u32),
+    /// The path MTU is more than this end's interface takes, so this end connects instead.
+    Mtu {
+        /// That of the request.
+        path: u32,
+        /// The greatest that fits.
+        limit: u32,
+    },
 }
 
 impl Objection {
@@ -101,9 +108,9 @@ impl Objection {
             Self::Stale => Reason::STALE,
             Self::Depth { asked, .. } if asked >= MIN_DEPTH => Reason::DEPTH,
             Self::Fragments(1..) => Reason::FRAGMENTS,
-            Self::NoResources(_) | Self::Connections(_) | Self::Handshakes(_) => {
-                Reason::NO_RESOURCES
-            }
+            Self::NoResources(_) | Self::Connections(_) => Reason::NO_RESOURCES,
+            // After this one, every driver tries again at a pace until it has a connection.
+            Self::Handshakes(_) | Self::Mtu { .. } => Reason::RACE,
             _ => Reason::FATAL,
         }
     }

@@ -23,6 +23,7 @@ pub mod farewell;
 pub mod handshake;
 pub mod history;
 pub mod link;
+pub mod mtu;
 pub mod nid;
 pub mod outage;
 pub mod phase;

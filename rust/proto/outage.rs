@@ -57,6 +57,11 @@ pub struct DeviceState {
 }
 
 impl Outage {
+    /// Whether no connection can outlast it. Through the others the transport's retries may carry one.
+    pub fn ends_connections(self) -> bool {
+        matches!(self, Self::DeviceRemoved | Self::DeviceFatal)
+    }
+
     /// The deepest reason why an NI cannot work.
     ///
     /// `carrier` is that of the interface with its address, if there is one.

@@ -89,10 +89,9 @@ pub enum Action {
     OpenEarly,
     /// Disconnect and start draining.
     Close(Cause),
-    /// End the remaining messages and free everything.
+    /// End the remaining messages and free everything. A queue pair that has not drained is
+    /// destroyed first.
     Release,
-    /// Report that the device never drained, and leak what it still holds.
-    Abandon,
 }
 
 impl Phase {
@@ -112,18 +111,19 @@ impl Phase {
 
         let close = |cause| (Draining, Action::Close(cause));
         match (self, event) {
-            (Draining, Event::Drained) => (Closed, Action::Release),
-            (Draining, Event::Expired(_)) => (Closed, Action::Abandon),
+            (Draining, Event::Drained | Event::Expired(_)) => (Closed, Action::Release),
             (Draining | Closed, _) | (_, Event::Notice) => (self, Action::None),
 
             (_, Event::Abort(cause)) => close(cause),
 
             (Pausing, Event::Expired(_)) => (Addressing, Action::ResolveAddress),
             (Addressing, Event::AddressResolved) => (Routing, Action::ResolveRoute),
-            (Addressing, Event::AddressError(status)) => close(Cause::NoAddress(status)),
+            (Addressing, Event::AddressError(status)) => {
+                close(Cause::NoAddress(status).or_shortage())
+            }
             (Addressing, Event::Expired(_)) => close(Cause::NoAddress(ETIMEDOUT)),
             (Routing, Event::RouteResolved) => (Connecting, Action::Connect),
-            (Routing, Event::RouteError(status)) => close(Cause::NoRoute(status)),
+            (Routing, Event::RouteError(status)) => close(Cause::NoRoute(status).or_shortage()),
             (Routing, Event::Expired(_)) => close(Cause::NoRoute(ETIMEDOUT)),
 
             (Requested, Event::Expired(_)) => (Accepting, Action::Accept),
@@ -135,7 +135,7 @@ impl Phase {
             (
                 Connecting | Requested | Accepting,
                 Event::Unreachable(status) | Event::ConnectError(status),
-            ) => close(Cause::Unreachable(status)),
+            ) => close(Cause::Unreachable(status).or_shortage()),
 
             // A requester that gives up sends a reject, which can cross the accept.
             (Requested | Accepting | Open, Event::Rejected(_))

@@ -56,6 +56,11 @@ impl fmt::Display for Objection {
                 f,
                 "{limit} handshakes are unfinished; check the fabric, and max_handshakes"
             ),
+            Self::Mtu { path, limit } => write!(
+                f,
+                "its path MTU is {path} and the interface takes {limit}, so this node connects \
+                 instead; check the MTU on both nodes"
+            ),
             Self::NoResources(errno) => {
                 write!(
                     f,
@@ -100,7 +105,7 @@ impl fmt::Display for Refusal {
             }
             Reason::RACE => write!(
                 f,
-                "it insists on its own attempt, which never arrived; {PEER_LOG}"
+                "it kept asking for another try, or for its own attempt; {PEER_LOG}"
             ),
             Reason::NO_RESOURCES => write!(f, "it is out of resources; {PEER_LOG}"),
             Reason::FATAL => f.write_str(

@@ -124,7 +124,7 @@ impl RegionShape {
     }
 }
 
-/// When a used region's key is revoked.
+/// When a source's key is revoked, which opens nothing to a peer. A sink's always is at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
     /// Before its transfer is finalized.

@@ -65,8 +65,7 @@ impl Shape {
     }
 
     /// Asks for inline sends too. No device states its limit for those, so iWARP, where it is low,
-    /// is asked for what a NOOP or a DONE takes, and the others for a PUT_ACK too. Broadcom's
-    /// adapters grant more than that, and then refuse to post it.
+    /// is asked for what a NOOP or a DONE takes, and the others for a PUT_ACK too.
     pub fn with_inline(self, iwarp: bool) -> Self {
         let inline = if iwarp { 64 } else { 96 };
         Self { inline, ..self }

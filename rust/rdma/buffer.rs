@@ -4,13 +4,15 @@
 
 use super::{Direction, Domain};
 use crate::support::{bindings, memory::gfp, prelude::*};
+use core::num::NonZeroU32;
 use kernel::sync::Arc;
 
 /// A buffer that the CPU and a device take turns with. Its queue knows whose turn it is.
 ///
 /// # Invariants
 ///
-/// All `size` of `bytes` are mapped at `address` for the domain's device, in `direction`.
+/// All `size` of `bytes` are mapped at `address` for the domain's device, in `direction`. The size
+/// is 0 only once both have been leaked.
 pub(super) struct Buffer {
     bytes: KVec<u8>,
     size: u32,
@@ -21,9 +23,14 @@ pub(super) struct Buffer {
 
 impl Buffer {
     /// Allocates a buffer of zeros, with which it is the CPU's turn.
-    pub(super) fn new(domain: &Arc<Domain>, size: usize, direction: Direction) -> Result<Self> {
-        let (mut bytes, short) = (KVec::from_elem(0, size, gfp()?)?, size.try_into()?);
-        // SAFETY: The memory comes from `kmalloc`, and is unmapped before it is freed.
+    pub(super) fn new(
+        domain: &Arc<Domain>,
+        size: NonZeroU32,
+        direction: Direction,
+    ) -> Result<Self> {
+        let (short, size) = (size.get(), size.get() as usize);
+        let mut bytes = KVec::from_elem(0, size, gfp()?)?;
+        // SAFETY: The memory is not empty, so it comes from `kmalloc`. It is unmapped before it is freed.
         let address = unsafe { domain.map(bytes.as_mut_ptr(), size, direction) }?;
         // INVARIANT: It has just been mapped.
         let mut buffer = Self {
@@ -99,6 +106,12 @@ impl Buffer {
         &mut self.bytes
     }
 
+    /// Leaves the memory and its mapping to a device that may still use them.
+    pub(super) fn leak(&mut self) {
+        core::mem::forget(core::mem::take(&mut self.bytes));
+        self.size = 0;
+    }
+
     /// Unmaps the buffer, and gives its contents.
     ///
     /// # Safety
@@ -112,7 +125,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: This is the mapping of the invariants. A queue leaks the buffers that are posted.
-        unsafe { self.domain.unmap(self.address, self.size(), self.direction) };
+        if self.size > 0 {
+            // SAFETY: This is the mapping of the invariants. A queue leaks the buffers that the
+            // device may have.
+            unsafe { self.domain.unmap(self.address, self.size(), self.direction) };
+        }
     }
 }

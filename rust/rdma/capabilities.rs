@@ -53,6 +53,9 @@ pub(crate) struct Capabilities {
     pub(crate) keeps_offsets: bool,
     /// Whether a retransmission runs the registrations that were queued behind it again.
     pub(crate) replays_registrations: bool,
+    /// Whether its driver is known to send inline for the kernel. bnxt_re grants that, and then
+    /// sends none of the bytes.
+    pub(crate) inline_sends: bool,
     /// A bit for each page size that a region may have.
     pub(crate) page_sizes: u64,
     /// Pages in one region.

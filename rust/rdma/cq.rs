@@ -2,7 +2,7 @@
 
 //! Completion queues that wake a task, which polls them in batches.
 
-use super::Domain;
+use super::{core_name, Domain};
 use crate::support::{
     atomic::{Atomic, Relaxed},
     bindings,
@@ -12,7 +12,10 @@ use crate::support::{
     task::Task,
 };
 use core::ptr::NonNull;
-use kernel::{error::from_err_ptr, sync::Arc};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    sync::Arc,
+};
 
 const BATCH: usize = 16;
 
@@ -26,9 +29,32 @@ pub(super) struct Entry {
 
 /// What the events of a completion queue, and of its queue pair, reach.
 struct Context {
-    task: Task,
-    /// The device has refused the other end access to memory.
-    denied: Atomic<bool>,
+    task: Option<Task>,
+    /// The first event that has ended one of them, or [`NO_EVENT`].
+    failure: Atomic<u32>,
+}
+
+const NO_EVENT: u32 = u32::MAX;
+
+impl Context {
+    fn wake(&self) {
+        if let Some(task) = &self.task {
+            task.wake();
+        }
+    }
+}
+
+/// Why a queue pair or its completion queue has failed, if no completion says so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum QueueError {
+    /// The device has refused the other end access to memory. Not every one reports that.
+    AccessDenied,
+    /// It has refused another request of the other end's, in these words of the RDMA core's.
+    Remote(&'static str),
+    /// It has reported this of itself.
+    Local(&'static str),
+    /// Polling or arming failed.
+    Call(Error),
 }
 
 /// # Invariants
@@ -41,9 +67,10 @@ pub(super) struct CompletionQueue {
     pending: core::ops::Range<usize>,
     /// The last poll emptied the queue.
     emptied: bool,
+    failed_call: Option<Error>,
     vector: u32,
     context: Arc<Context>,
-    domain: Arc<Domain>,
+    _domain: Arc<Domain>,
 }
 
 // SAFETY: Any thread may poll and destroy a completion queue, and `ib_wc`'s pointers are not used.
@@ -55,11 +82,11 @@ impl CompletionQueue {
         domain: &Arc<Domain>,
         entries: u32,
         vector: u32,
-        task: &Task,
+        task: Option<&Task>,
     ) -> Result<Self> {
         let context = Context {
-            task: task.clone(),
-            denied: Atomic::new(false),
+            task: task.cloned(),
+            failure: Atomic::new(NO_EVENT),
         };
         let context = Arc::new(context, gfp()?)?;
         let batch = filled(BATCH, || Ok(bindings::ib_wc::default()))?;
@@ -70,10 +97,11 @@ impl CompletionQueue {
             flags: 0,
         };
         Point::Verbs.check()?;
-        // SAFETY: The device is valid, and the context is what the handler expects.
+        // SAFETY: The device is valid, and the context is what the handlers expect.
         let raw = from_err_ptr(unsafe {
             bindings::helper_ib_create_cq(
                 domain.device().as_raw(),
+                Some(Self::completion),
                 Some(Self::event),
                 Arc::as_ptr(&context).cast_mut().cast(),
                 &attr,
@@ -85,36 +113,63 @@ impl CompletionQueue {
             batch,
             pending: 0..0,
             emptied: false,
+            failed_call: None,
             vector: attr.comp_vector,
             context,
-            domain: domain.clone(),
+            _domain: domain.clone(),
         })
     }
 
     /// # Safety
     ///
     /// Only the RDMA core may call this, for a queue made by [`Self::new`].
-    unsafe extern "C" fn event(_: *mut bindings::ib_cq, context: *mut c_void) {
+    unsafe extern "C" fn completion(_: *mut bindings::ib_cq, context: *mut c_void) {
         // SAFETY: The context is a `Context` that outlives the queue and its events.
-        unsafe { &*context.cast::<Context>() }.task.wake();
+        unsafe { &*context.cast::<Context>() }.wake();
     }
 
     /// # Safety
     ///
-    /// Only the RDMA core may call this, for a queue pair made from [`Self::qp_attr`].
-    unsafe extern "C" fn qp_event(event: *mut bindings::ib_event, context: *mut c_void) {
+    /// Only the RDMA core may call this, for such a queue or a pair made from [`Self::qp_attr`].
+    unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
         // SAFETY: The event is valid during the call. The context outlives the completion queue,
         // which cannot be destroyed before its queue pair.
         let (event, context) = unsafe { (&*event, &*context.cast::<Context>()) };
-        if event.event == bindings::IB_EVENT_QP_ACCESS_ERR {
-            context.denied.store(true, Relaxed);
+        match event.event {
+            bindings::IB_EVENT_CQ_ERR
+            | bindings::IB_EVENT_QP_FATAL
+            | bindings::IB_EVENT_QP_REQ_ERR
+            | bindings::IB_EVENT_QP_ACCESS_ERR
+            | bindings::IB_EVENT_DEVICE_FATAL => {
+                let _ = context.failure.cmpxchg(NO_EVENT, event.event, Relaxed);
+                context.wake();
+            }
+            // The completion of the first receive says the same as `IB_EVENT_COMM_EST`. The others
+            // are for alternate paths, shared receive queues and the drained state, none of which
+            // is used.
+            _ => {}
+        }
+    }
+
+    /// Calls the handler as the device would.
+    #[cfg(test_hooks)]
+    pub(super) fn forge(&self, kind: bindings::ib_event_type) {
+        let mut event = bindings::ib_event {
+            event: kind,
+            ..Default::default()
+        };
+        // SAFETY: The queue is valid, and its handler reads only the event's kind.
+        unsafe {
+            if let Some(handler) = (*self.as_raw()).event_handler {
+                handler(&mut event, (*self.as_raw()).cq_context);
+            }
         }
     }
 
     /// The attributes of a queue pair that completes here.
     pub(super) fn qp_attr(&self) -> bindings::ib_qp_init_attr {
         bindings::ib_qp_init_attr {
-            event_handler: Some(Self::qp_event),
+            event_handler: Some(Self::event),
             qp_context: Arc::as_ptr(&self.context).cast_mut().cast(),
             send_cq: self.as_raw(),
             recv_cq: self.as_raw(),
@@ -122,8 +177,21 @@ impl CompletionQueue {
         }
     }
 
-    pub(super) fn has_denied_access(&self) -> bool {
-        self.context.denied.load(Relaxed)
+    pub(super) fn error(&self) -> Option<QueueError> {
+        // SAFETY: The core has a static name for any number.
+        let name = |event| unsafe { core_name(bindings::ib_event_msg(event)) };
+        match self.context.failure.load(Relaxed) {
+            NO_EVENT => self.failed_call.map(QueueError::Call),
+            bindings::IB_EVENT_QP_ACCESS_ERR => Some(QueueError::AccessDenied),
+            event @ bindings::IB_EVENT_QP_REQ_ERR => Some(QueueError::Remote(name(event))),
+            event => Some(QueueError::Local(name(event))),
+        }
+    }
+
+    /// Whether a queue pair completes here.
+    pub(super) fn is_used(&self) -> bool {
+        // SAFETY: The queue is valid.
+        unsafe { bindings::helper_ib_cq_is_used(self.as_raw()) }
     }
 
     fn as_raw(&self) -> *mut bindings::ib_cq {
@@ -161,7 +229,7 @@ impl CompletionQueue {
     }
 
     /// Gets another batch if the current one is used up. If there is none, the task will be woken
-    /// by the next completion.
+    /// by the next completion, unless there is an [`error`](Self::error).
     pub(super) fn refill(&mut self) -> bool {
         while self.pending.is_empty() {
             // A short batch emptied the queue, which saves the poll that would find nothing.
@@ -172,7 +240,8 @@ impl CompletionQueue {
             // SAFETY: The queue is valid, and `batch` has room for `BATCH` entries.
             let polled =
                 unsafe { bindings::helper_ib_poll_cq(self.as_raw(), BATCH as c_int, batch) };
-            let Ok(polled) = usize::try_from(polled) else {
+            let polled = Point::Poll.strikes().map_or(polled, |_| EIO.to_errno());
+            let Some(polled) = self.check(polled) else {
                 return false;
             };
             self.pending = 0..polled;
@@ -185,7 +254,15 @@ impl CompletionQueue {
     fn arm(&mut self) -> bool {
         let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is valid.
-        unsafe { bindings::helper_ib_req_notify_cq(self.as_raw(), flags) > 0 }
+        let missed = unsafe { bindings::helper_ib_req_notify_cq(self.as_raw(), flags) };
+        self.check(missed).is_some_and(|missed| missed > 0)
+    }
+
+    fn check(&mut self, result: c_int) -> Option<usize> {
+        if let Err(error) = to_result(result) {
+            self.failed_call.get_or_insert(error);
+        }
+        result.try_into().ok()
     }
 }
 
@@ -193,8 +270,10 @@ impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: The queue is ours, and the call checks that its queue pair is gone.
         if unsafe { bindings::helper_ib_destroy_cq(self.as_raw()) } != 0 {
-            // The device has kept it, so events may follow.
-            core::mem::forget((self.context.clone(), self.domain.clone()));
+            // The device has kept it, so the handlers may still be called.
+            core::mem::forget(self.context.clone());
+            // SAFETY: This has no preconditions.
+            unsafe { bindings::helper_pin_module() };
         }
     }
 }

@@ -4,7 +4,13 @@
 
 use super::{Capabilities, Transport};
 use crate::support::{
-    bindings, fault::Point, memory::gfp, name::Name, pages::DmaDevice, prelude::*,
+    atomic::{Atomic, Full, Relaxed},
+    bindings,
+    fault::Point,
+    memory::gfp,
+    name::Name,
+    pages::DmaDevice,
+    prelude::*,
 };
 use core::{fmt, ptr::NonNull};
 use kernel::{error::from_err_ptr, sync::Arc};
@@ -75,6 +81,7 @@ impl Device {
             transport: Transport::of(port.iwarp, port.roce, port.mad_size),
             mad_size: port.mad_size,
             replays_registrations: port.rxe,
+            inline_sends: port.mlx5 || port.rxe || port.siw,
             keeps_offsets: !port.bounces,
             node: port.node,
             gap_registration: port.gap_registration,
@@ -126,15 +133,22 @@ impl Drop for Device {
     }
 }
 
+/// The bit in [`Domain::remote_qps`] for a domain in which a key could not be revoked.
+const FAILED: u32 = 1 << 31;
+
 /// A protection domain on a port, with that port's capabilities. Dropping it sleeps.
 ///
 /// # Invariants
 ///
-/// `raw` is a domain of `device` that this value owns.
+/// `raw` is a domain of `device` that this value owns. `remote_qps` counts its queue pairs that other
+/// nodes can reach, and once it has [`FAILED`] it never grows.
 pub(crate) struct Domain {
     raw: NonNull<bindings::ib_pd>,
     device: Device,
     capabilities: Capabilities,
+    remote_qps: Atomic<u32>,
+    /// The device has kept one of its queue pairs.
+    leaked: Atomic<bool>,
     #[cfg(test_hooks)]
     checker: Option<Pin<KBox<super::check::Checker>>>,
 }
@@ -162,6 +176,8 @@ impl Domain {
         let domain = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             capabilities,
+            remote_qps: Atomic::new(0),
+            leaked: Atomic::new(false),
             #[cfg(test_hooks)]
             checker,
             device,
@@ -177,6 +193,14 @@ impl Domain {
         self.capabilities().transport == Transport::Iwarp
     }
 
+    pub(crate) fn is_roce(&self) -> bool {
+        self.capabilities().transport == Transport::Roce
+    }
+
+    pub(crate) fn is_ethernet(&self) -> bool {
+        self.is_roce() || self.is_iwarp()
+    }
+
     pub(crate) fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
@@ -190,6 +214,49 @@ impl Domain {
         self.checker.as_deref()
     }
 
+    /// Changes `remote_qps`, unless `change` refuses.
+    fn update(&self, change: impl Fn(u32) -> Option<u32>) -> Option<()> {
+        let mut old = self.remote_qps.load(Relaxed);
+        while let Err(current) = self.remote_qps.cmpxchg(old, change(old)?, Full) {
+            old = current;
+        }
+        Some(())
+    }
+
+    pub(super) fn add_remote_qp(&self) -> Result {
+        self.update(|count| count.checked_add(1).filter(|&count| count < FAILED))
+            .ok_or(EIO)
+    }
+
+    pub(super) fn remove_remote_qp(&self) {
+        self.update(|count| count.checked_sub(1));
+    }
+
+    /// Lets no further queue pair be made, because a key may have stayed valid.
+    pub(super) fn fail(&self) {
+        self.update(|count| Some(count | FAILED));
+    }
+
+    /// Whether the device has failed a command so that this domain must be replaced.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.remote_qps.load(Relaxed) & FAILED != 0
+    }
+
+    /// Whether no other node can use any of its keys, now or later.
+    pub(super) fn is_unreachable(&self) -> bool {
+        self.remote_qps.cmpxchg(FAILED, FAILED, Full).is_ok()
+    }
+
+    pub(super) fn note_leak(&self) {
+        self.leaked.store(true, Relaxed);
+        self.fail();
+    }
+
+    /// Whether the device has kept one of its queue pairs, so that it stays reachable for ever.
+    pub(crate) fn has_leaked(&self) -> bool {
+        self.leaked.load(Relaxed)
+    }
+
     /// The local key for any DMA address.
     pub(super) fn dma_key(&self) -> u32 {
         // SAFETY: The domain is valid, and the field never changes.
@@ -199,7 +266,10 @@ impl Domain {
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        // SAFETY: The domain is ours, and everything made in it held a reference to this value.
-        unsafe { bindings::helper_ib_dealloc_pd(self.as_raw()) };
+        if !self.has_leaked() {
+            // SAFETY: The domain is ours, and everything made in it held a reference to this value.
+            // A device that has kept a region refuses this too, or has been reset.
+            unsafe { bindings::helper_ib_dealloc_pd(self.as_raw()) };
+        }
     }
 }

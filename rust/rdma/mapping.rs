@@ -227,6 +227,12 @@ impl<P> Mapping<P> {
         (self.pages, self.list)
     }
 
+    /// Leaves the pages and their mapping to a device that may still use them.
+    pub(super) fn leak(mut self) {
+        self.list.mapped = None;
+        core::mem::forget(self.pages);
+    }
+
     pub(super) fn len(&self) -> u32 {
         self.len
     }

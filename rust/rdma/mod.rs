@@ -15,18 +15,20 @@ pub(crate) mod cm;
 mod cq;
 mod device;
 mod dma;
+mod loopback;
 mod mapping;
 mod qp;
 mod region;
 mod watch;
 
 pub(crate) use capabilities::{Capabilities, Transport};
+pub(crate) use cq::QueueError;
 pub(crate) use device::{Device, DeviceName, Domain};
 pub(crate) use dma::Direction;
+pub(crate) use loopback::Loopback;
 pub(crate) use mapping::{Mapping, ScatterList};
 pub(crate) use qp::{
-    Completion, Fate, Hardware, Messages, NotMade, QpConfig, QueuePair, RemoteRange, Returned,
-    StaleKeys,
+    Completion, Dismantled, Fate, Messages, NotMade, QpConfig, QueuePair, RemoteRange, Returned,
 };
 pub(crate) use region::{Region, RegionConfig};
 pub(crate) use watch::PortWatch;

@@ -23,13 +23,13 @@ pub(crate) struct RegionConfig {
     pub(crate) memory: usize,
 }
 
-/// A memory region. Outside a [`QueuePair`](super::QueuePair) its key opens nothing.
+/// A memory region. Outside this module its key opens nothing.
 ///
 /// Dropping it sleeps.
 ///
 /// # Invariants
 ///
-/// `raw` is a region of `domain` that this value owns, or null once that is destroyed. With a
+/// `raw` is a region of `domain` that this value owns, or null once that is gone. With a
 /// `direction`, `segments` is all that the region was last pointed at.
 pub(crate) struct Region {
     raw: *mut bindings::ib_mr,
@@ -90,7 +90,7 @@ impl Region {
         &self.domain
     }
 
-    /// Points the region at all of `mapping`.
+    /// Points the region at all of `mapping`. It fails with `ERANGE` if the DMA segments have gaps.
     pub(super) fn cover<P>(&mut self, mapping: &Mapping<P>) -> Result {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
         self.direction = None;
@@ -107,7 +107,17 @@ impl Region {
         to_result(covered)?;
         // A gap or a full page list shows as a short count.
         if covered != segments || len != u64::from(mapping.len()) {
-            return Err(EINVAL);
+            return Err(ERANGE);
+        }
+        if mapping.direction() == Some(Direction::FromDevice) {
+            // Every peer of the domain could use the key, which is easy to guess. The top bit stays
+            // clear so that the range does not wrap.
+            // SAFETY: The owner may choose any address with the same offset in its page, and NFS
+            // replaces the same half on every adapter.
+            unsafe {
+                let secret = u64::from(bindings::helper_get_random_u32() >> 1);
+                (*raw).iova = secret << 32 | (*raw).iova & u64::from(u32::MAX);
+            }
         }
 
         #[cfg(test_hooks)]
@@ -154,9 +164,15 @@ impl Region {
     }
 
     /// Destroys the region, which revokes its key whatever state it is in. If that fails, the key
-    /// may still be valid.
+    /// may still be valid, and the domain has failed.
     pub(super) fn deregister(mut self) -> Result {
-        self.destroy()
+        let result = self.destroy().and_then(|()| Point::Deregister.check());
+        result.inspect_err(|_| self.domain.fail())
+    }
+
+    /// Leaves it to a device on which a request may still use it.
+    pub(super) fn leak(mut self) {
+        self.raw = core::ptr::null_mut();
     }
 
     fn destroy(&mut self) -> Result {
@@ -167,8 +183,6 @@ impl Region {
         // SAFETY: The region is ours, and is not used again. A queue pair keeps or leaks one that a
         // request uses.
         to_result(unsafe { bindings::helper_ib_dereg_mr(raw) })
-            // The domain cannot be freed while it has a region.
-            .inspect_err(|_| core::mem::forget(self.domain.clone()))
     }
 }
 

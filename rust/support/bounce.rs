@@ -43,6 +43,16 @@ impl Bounce {
         Ok(Self { pages, entries })
     }
 
+    /// Fills `to` from byte `at` on.
+    pub(crate) fn read(&self, at: u32, to: &mut [u8]) -> Result {
+        View(Vector::new(&self.entries, at, to.len().try_into()?)).read(to)
+    }
+
+    /// Copies the first `len` bytes to `buffer`.
+    pub(crate) fn copy_to(&mut self, buffer: &mut impl Pages, len: u32) -> Result {
+        self.each_page(len, |at, page| buffer.write(at, page))
+    }
+
     /// Calls `visit` with the position and the contents of each page of the first `len` bytes.
     fn each_page(&mut self, len: u32, mut visit: impl FnMut(u32, &mut [u8]) -> Result) -> Result {
         let starts = (0..len).step_by(PAGE_SIZE);
@@ -57,6 +67,25 @@ impl Bounce {
             visit(at, bytes)?;
         }
         Ok(())
+    }
+}
+
+/// Part of a [`Bounce`] that is borrowed.
+struct View<'a>(Vector<'a>);
+
+// SAFETY: The pages are whole, and the borrow keeps them allocated and free of references. Nothing
+// outside this file can forget a view.
+unsafe impl Pages for View<'_> {
+    fn vector(&self) -> Vector<'_> {
+        self.0
+    }
+
+    fn is_writable(&self) -> bool {
+        false
+    }
+
+    fn foreign(&self) -> Option<&'static Foreign> {
+        None
     }
 }
 
@@ -80,14 +109,6 @@ impl<P: Pages> Staged<P> {
             (bounce, len)
         });
         Self { buffer, bounce }
-    }
-
-    /// Copies the first `len` bytes from the bounce pages, if there are any, to the buffer.
-    pub(crate) fn commit(&mut self, len: u32) -> Result {
-        match &mut self.bounce {
-            Some((bounce, _)) => bounce.each_page(len, |at, page| self.buffer.write(at, page)),
-            None => Ok(()),
-        }
     }
 
     pub(crate) fn into_parts(self) -> (P, Option<Bounce>) {

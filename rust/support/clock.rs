@@ -28,6 +28,21 @@ pub(crate) fn wall_micros() -> u64 {
     scale::<1_000_000>(time)
 }
 
+/// Calls `done` until it gives something, or `millis` have passed. It sleeps briefly in between.
+pub(crate) fn poll_until<T>(millis: u64, mut done: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = now();
+    loop {
+        let waited = now().saturating_sub(start);
+        match done() {
+            None if waited < millis => {}
+            result => return result,
+        }
+        let pause = if waited < 10 { 20 } else { 1000 };
+        // SAFETY: This has no preconditions.
+        unsafe { super::bindings::helper_usleep_range(pause, pause << 1) };
+    }
+}
+
 pub(crate) fn sleep(millis: u32) {
     // SAFETY: This has no preconditions.
     unsafe { kernel::bindings::msleep(millis) };

@@ -2,7 +2,7 @@
 
 //! Read-only debugfs files.
 //!
-//! Those of the `kernel` crate do not pin their module, so one that is open at unload is a crash.
+//! One may stay open when the module is unloaded. With those of the `kernel` crate that is a crash.
 
 use super::{bindings, compat::seq_print, memory::gfp, prelude::*};
 use core::fmt;
@@ -42,10 +42,10 @@ impl<T> File<T> {
 ///
 /// # Invariants
 ///
-/// `dentry` is this value's result from `debugfs_create_dir`. The files in it point to `_files`.
+/// `dentry` is this value's result from `debugfs_create_dir`. The files in it point to `files`.
 pub(crate) struct Directory<T> {
     dentry: *mut kernel::bindings::dentry,
-    _files: KVec<File<T>>,
+    files: KVec<File<T>>,
 }
 
 // SAFETY: Any thread may remove the directory, and the files share `T` with others as it is.
@@ -60,23 +60,21 @@ impl<T: Send + Sync + 'static> Directory<T> {
         for &(_, show) in listing {
             let raw = bindings::helper_debugfs_file {
                 show: Some(File::<T>::show),
+                device: core::ptr::null_mut(),
             };
             let data = data.clone();
             files.push(File { raw, data, show }, gfp()?)?;
         }
         // SAFETY: The name is a C string.
         let dentry = unsafe { bindings::helper_debugfs_create_dir(name.as_ptr().cast()) };
-        for ((name, _), file) in listing.iter().zip(&files) {
-            let file = core::ptr::from_ref(file).cast();
+        for ((name, _), file) in listing.iter().zip(&mut files) {
+            let file = core::ptr::from_mut(file).cast();
             // SAFETY: debugfs takes its own errors as parents. The file stays where it is until
             // the directory has been removed.
             unsafe { bindings::helper_debugfs_create_file(name.as_ptr().cast(), dentry, file) };
         }
         // INVARIANT: As above.
-        Ok(Self {
-            dentry,
-            _files: files,
-        })
+        Ok(Self { dentry, files })
     }
 }
 
@@ -84,5 +82,9 @@ impl<T> Drop for Directory<T> {
     fn drop(&mut self) {
         // SAFETY: The directory is ours. No read runs or starts after this.
         unsafe { bindings::helper_debugfs_remove(self.dentry) };
+        for file in &mut self.files {
+            // SAFETY: It was created, and has been removed.
+            unsafe { bindings::helper_debugfs_release_file(&mut file.raw) };
+        }
     }
 }

@@ -16,10 +16,12 @@ pub(crate) const ECONNREFUSED: Code = Code(bindings::ECONNREFUSED);
 pub(crate) const EHOSTUNREACH: Code = Code(bindings::EHOSTUNREACH);
 pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);
 pub(crate) const ENETDOWN: Code = Code(bindings::ENETDOWN);
+pub(crate) const ENOTRECOVERABLE: Code = Code(bindings::ENOTRECOVERABLE);
 pub(crate) const EOPNOTSUPP: Code = Code(bindings::EOPNOTSUPP);
 pub(crate) const EOVERFLOW: Code = Code(bindings::EOVERFLOW);
 pub(crate) const ESHUTDOWN: Code = Code(bindings::ESHUTDOWN);
 pub(crate) const ETIMEDOUT: Code = Code(bindings::ETIMEDOUT);
+pub(crate) const EXDEV: Code = Code(bindings::EXDEV);
 
 impl Code {
     /// The negative errno.

@@ -58,6 +58,20 @@ points! {
     UnknownCompletion = c"unknown_completion",
     /// A send completes although its post failed.
     UnpostedCompletion = c"unposted_completion",
+    /// The queues of an open connection report the event that the value numbers.
+    QueueEvent = c"queue_event",
+    /// Polling a completion queue fails.
+    Poll = c"poll",
+    /// The completion of a flushed request is lost.
+    LostFlush = c"lost_flush",
+    /// The device says that it could not destroy a region.
+    Deregister = c"deregister",
+    /// Making a queue pair first sleeps for the value in milliseconds.
+    SlowQueuePair = c"slow_queue_pair",
+    /// An NI listens for the value in milliseconds before LNet hears that it has started.
+    SlowStartup = c"slow_startup",
+    /// A message arrives in a state that cannot be.
+    Invariant = c"invariant",
 }
 
 #[cfg(test_hooks)]

@@ -5,13 +5,47 @@
 use super::{
     atomic::{Atomic, Relaxed},
     clock,
+    line::Line,
 };
 use core::fmt;
 
-/// Prints one line with a `pr_*` macro. Unlike those, it takes anything that `core` can display.
+/// Takes a line, and whether it tells of a failure. It must not sleep.
+pub(crate) type Recorder = fn(bool, &[u8]);
+
+/// 0, or the address of a [`Recorder`].
+static RECORDER: Atomic<usize> = Atomic::new(0);
+
+/// From now on, every line goes to `recorder` too.
+pub(crate) fn set_recorder(recorder: Recorder) {
+    RECORDER.store(recorder as usize, Relaxed);
+}
+
+/// Gives a line to the recorder alone.
+#[inline(never)]
+pub(crate) fn record(failure: bool, line: fmt::Arguments<'_>) {
+    // SAFETY: The value is 0, which is `None`, or was made from a function of that type.
+    let recorder =
+        unsafe { core::mem::transmute::<usize, Option<Recorder>>(RECORDER.load(Relaxed)) };
+    if let Some(recorder) = recorder {
+        recorder(failure, Line::<512>::of(line).bytes());
+    }
+}
+
+/// Prints one line with a `pr_*` macro, and records it. It takes anything that `core` can display.
 macro_rules! log {
+    (pr_info, $($format:tt)+) => {
+        $crate::support::log::log!(@pr_info, false, $($format)+)
+    };
     ($print:ident, $($format:tt)+) => {
-        kernel::$print!("{}\n", format_args!($($format)+))
+        $crate::support::log::log!(@$print, true, $($format)+)
+    };
+    (@$print:ident, $failure:literal, $($format:tt)+) => {
+        match format_args!($($format)+) {
+            line => {
+                kernel::$print!("{}\n", line);
+                $crate::support::log::record($failure, line)
+            }
+        }
     };
 }
 pub(crate) use log;
@@ -33,7 +67,7 @@ impl RateLimit {
         }
     }
 
-    /// Prints a warning, unless there have been too many.
+    /// Prints a warning, unless there have been too many. It is recorded in any case.
     pub(crate) fn warn(&self, line: fmt::Arguments<'_>) {
         let interval = clock::now() / Self::INTERVAL_MS;
         let mut dropped = 0;
@@ -45,6 +79,8 @@ impl RateLimit {
             log!(pr_warn, "{line} ({dropped} like it were not shown)");
         } else if shown {
             log!(pr_warn, "{line}");
+        } else {
+            record(true, line);
         }
     }
 }

@@ -23,6 +23,12 @@ impl Namespace {
         unsafe { &*net.cast() }
     }
 
+    /// The one that the kernel starts with.
+    pub(crate) fn initial() -> &'static Self {
+        // SAFETY: It is never freed.
+        unsafe { Self::from_raw(super::bindings::helper_init_net()) }
+    }
+
     pub(crate) fn as_raw(&self) -> *mut bindings::net {
         self.0.get()
     }

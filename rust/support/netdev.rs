@@ -30,22 +30,35 @@ pub(crate) fn by_name(namespace: &Namespace, mut name: InterfaceName) -> Option<
         .then_some(state)
 }
 
-/// The state of the interface that has `address`.
-pub(crate) fn by_address(namespace: &Namespace, address: Ipv4Addr) -> Option<State> {
-    let (address, mut state) = (u32::from(address).to_be(), State::default());
-    // SAFETY: The namespace is valid, and `state` is writable.
-    unsafe { bindings::helper_netdev_by_address(namespace.as_raw(), address, &mut state) }
-        .then_some(state)
+/// A local address, and the interface that it was configured on. Others may have it too.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalAddress {
+    pub(crate) ip: Ipv4Addr,
+    pub(crate) label: InterfaceName,
 }
 
-/// Another interface on the subnet of `address` that answers ARP for it.
-pub(crate) fn arp_rival(namespace: &Namespace, address: Ipv4Addr) -> Option<InterfaceName> {
-    let address = u32::from(address).to_be();
-    let mut name = Name([0; kernel::bindings::IFNAMSIZ as usize]);
-    let (text, size) = (name.0.as_mut_ptr(), name.0.len());
-    // SAFETY: The namespace is valid, and `text` has `size` writable bytes.
-    unsafe { bindings::helper_netdev_arp_rival(namespace.as_raw(), address, text, size) }
-        .then_some(name)
+impl LocalAddress {
+    /// The state of that interface, or if it no longer has the address, of one that does.
+    pub(crate) fn interface(&self, namespace: &Namespace) -> Option<State> {
+        let (address, mut state) = (u32::from(self.ip).to_be(), State::default());
+        let label = self.label.0.as_ptr();
+        // SAFETY: The namespace is valid, at most `IFNAMSIZ` bytes of the label are read, and
+        // `state` is writable.
+        unsafe {
+            bindings::helper_netdev_by_address(namespace.as_raw(), address, label, &mut state)
+        }
+        .then_some(state)
+    }
+
+    /// Another interface on its subnet that answers ARP for it.
+    pub(crate) fn arp_rival(&self, namespace: &Namespace) -> Option<InterfaceName> {
+        let (address, own) = (u32::from(self.ip).to_be(), self.interface(namespace)?.index);
+        let mut name = Name([0; kernel::bindings::IFNAMSIZ as usize]);
+        let (text, size) = (name.0.as_mut_ptr(), name.0.len());
+        // SAFETY: The namespace is valid, and `text` has `size` writable bytes.
+        unsafe { bindings::helper_netdev_arp_rival(namespace.as_raw(), address, own, text, size) }
+            .then_some(name)
+    }
 }
 
 /// Rings a bell whenever an interface or an IPv4 address changes, in any namespace.

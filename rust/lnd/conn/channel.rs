@@ -13,42 +13,36 @@ use super::{
     Conn,
 };
 use crate::{
-    lnet::{Msg, Reply, SendQueue},
+    lnet::{Msg, SendQueue},
     proto::{
         cause::Cause,
-        link::{Id, Outcome, Waiting},
+        link::{Id, Outcome, Violation, Waiting},
+        mtu::LargePayloads,
+        wire::MAX_IMMEDIATE,
     },
-    rdma::{Fate, QueuePair},
-    support::{bounce::Staged, memory::filled, prelude::*},
+    rdma::{Direction, QueueError, QueuePair, Returned},
+    support::{bounce::Staged, invariant::broken, memory::filled, pages::Pages, prelude::*},
 };
 use kernel::sync::Arc;
 
 /// A request is tagged with its transfer, if it has one.
 pub(super) type Qp = QueuePair<Staged<Msg>, Option<Id>>;
 
-/// The messages of one transfer. While its pages are mapped, the queue pair has `msg`.
-#[derive(Default)]
-pub(super) struct Place {
-    pub(super) msg: Option<Msg>,
-    pub(super) reply: Option<Reply>,
-    /// Its sink is staged in bounce pages.
-    pub(super) bounced: bool,
-}
-
-/// Room for the messages of a link's transfers.
-pub(super) struct Places(KVec<Place>);
+/// The message of each of a link's transfers. While its pages are mapped, the queue pair has it.
+pub(super) struct Places(KVec<Option<Msg>>);
 
 impl Places {
     pub(super) fn new(count: u16) -> Result<Self> {
-        filled(count.into(), || Ok(Place::default())).map(Self)
+        filled(count.into(), || Ok(None)).map(Self)
     }
 
-    pub(super) fn get(&self, id: Id) -> Option<&Place> {
-        self.0.get(usize::from(id.0))
+    pub(super) fn msg(&self, id: Id) -> Result<&Msg> {
+        let msg = self.0.get(usize::from(id.0)).and_then(Option::as_ref);
+        msg.ok_or_else(|| broken!())
     }
 
-    pub(super) fn msg(&self, id: Id) -> Option<&Msg> {
-        self.get(id)?.msg.as_ref()
+    pub(super) fn take(&mut self, id: Id) -> Option<Msg> {
+        self.0.get_mut(usize::from(id.0))?.take()
     }
 }
 
@@ -65,7 +59,10 @@ pub(super) struct Channel {
     /// It accepted on iWARP and has heard nothing yet. A message that follows the CONNACK too
     /// closely breaks the requester's handshake.
     pub(super) muted: bool,
+    /// A failure that no completion tells of has been passed on.
+    error_told: bool,
     pub(super) counters: Counters,
+    pub(super) payloads: LargePayloads,
     pub(super) pools: Arc<KeptPools>,
 }
 
@@ -79,54 +76,60 @@ impl Channel {
             fault: None,
             only_flushed: false,
             muted: false,
+            error_told: false,
             counters: Counters::default(),
+            payloads: LargePayloads::default(),
             pools,
         }
     }
 
-    pub(super) fn place(&mut self, id: Id) -> Result<&mut Place> {
-        self.places.0.get_mut(usize::from(id.0)).ok_or(EINVAL)
-    }
-
     /// Keeps the message of a transfer.
     pub(super) fn keep(&mut self, id: Id, msg: Msg) {
-        if let Ok(place) = self.place(id) {
-            place.msg = Some(msg);
+        match self.places.0.get_mut(usize::from(id.0)) {
+            Some(place @ None) => *place = Some(msg),
+            _ => self.check(Err(broken!())),
         }
     }
 
     /// Takes what belongs to a transfer that has ended.
     pub(super) fn remains(&mut self, conn: &Conn, id: Id, outcome: Outcome) -> Remains {
-        let Place {
-            msg,
-            mut reply,
-            bounced,
-        } = self.place(id).map(core::mem::take).unwrap_or_default();
+        let msg = self.places.take(id);
         self.counters.ended(outcome);
         match outcome {
             Ok(len) => conn.trace.transfer(len as i32, 0),
             Err(failure) => conn.trace.transfer(failure.errno, failure.health as u32),
         }
-        let lent = self.qp.is_lent(id.0);
-        let loan = self
-            .qp
-            .reclaim(id.0, conn.net.stale_keys.filter(|_| !bounced));
-        if loan
-            .as_ref()
-            .is_some_and(|loan| matches!(loan.region, Fate::Dirty))
-        {
+        let loan = self.qp.reclaim(id.0);
+        if loan.as_ref().is_some_and(Returned::is_dirty) {
             self.flush.note_dirty(conn, &self.pools);
         }
-        if lent && loan.is_none() {
-            // The device may still write the sink, so LNet must never hear of it again.
-            core::mem::forget(reply.take());
+
+        let copied = (msg.as_ref())
+            .filter(|msg| msg.len() <= MAX_IMMEDIATE && !msg.is_writable())
+            .map(|msg| (msg.len(), Direction::ToDevice));
+        if let Some((len, direction)) = copied.or_else(|| loan.as_ref()?.extent()) {
+            let inbound = direction == Direction::FromDevice;
+            self.payloads.ended(len, inbound, outcome.is_ok());
         }
-        Remains {
-            outcome,
-            msg,
-            loan,
-            reply,
-        }
+        Remains { outcome, msg, loan }
+    }
+
+    /// Takes the reason to end the connection, if there is a new one.
+    pub(super) fn take_fault(&mut self) -> Option<Cause> {
+        let fault = self.fault.take();
+        let Some(error) = self.qp.error().filter(|_| !self.error_told) else {
+            return fault;
+        };
+        self.error_told = true;
+        // iWARP's providers also take the peer's reset for a failure of their own.
+        let own = !self.pools.domain.is_iwarp();
+        let cause = match error {
+            QueueError::AccessDenied => Cause::Violation(Violation::StrayWrite),
+            QueueError::Remote(name) => Cause::Event { name, local: false },
+            QueueError::Local(name) => Cause::Event { name, local: own },
+            QueueError::Call(error) => failed("poll a completion queue", error),
+        };
+        fault.filter(|_| !self.only_flushed).or(Some(cause))
     }
 
     pub(super) fn check(&mut self, result: Result) {

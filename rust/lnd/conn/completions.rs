@@ -4,17 +4,19 @@
 
 use super::{
     super::{finish::Remains, pools::Pools, report},
+    channel::Channel,
     Conn, Receipt, State,
 };
 use crate::{
     proto::{
         cause::Cause,
         link::{Delivery, Violation},
+        outage::Outage,
         wire::LnetHeader,
         Millis,
     },
     rdma::Completion,
-    support::{clock, errno::ESHUTDOWN, fault::Point, prelude::*},
+    support::{clock, errno::ESHUTDOWN, fault::Point, invariant::broken, memory::gfp, prelude::*},
 };
 use kernel::sync::Arc;
 
@@ -66,6 +68,7 @@ impl State {
             Completion::Failed {
                 receive,
                 flushed,
+                local,
                 status,
             } => {
                 let request = if receive { "receive" } else { "send" };
@@ -73,7 +76,13 @@ impl State {
                     port.channel.fault = None;
                 }
                 port.channel.only_flushed = flushed;
-                Cause::Completion { request, status }
+                // siw says that of a send which meets a closed socket.
+                let local = local && !port.channel.pools.domain.is_iwarp();
+                Cause::Completion {
+                    request,
+                    status,
+                    local,
+                }
             }
         };
         link.close();
@@ -97,9 +106,11 @@ impl State {
                 let Some((header, delivery)) = self.complete(conn, completion, now) else {
                     continue;
                 };
-                match self.tokens.pop() {
+                let token = self.tokens.pop();
+                match token.filter(|_| Point::Invariant.strikes().is_none()) {
                     Some(token) => return Step::Parse(header, delivery, token),
-                    None => conn.abort(Cause::Violation(Violation::Overdraft)),
+                    // The link has charged a credit, and there is one for each.
+                    None => conn.abort_broken(broken!()),
                 }
                 continue;
             }
@@ -110,11 +121,7 @@ impl State {
             self.polling = !spent && channel.qp.poll();
             self.post(conn, now);
             if !self.polling {
-                if let Some(fault) = self
-                    .channel
-                    .as_mut()
-                    .and_then(|channel| channel.fault.take())
-                {
+                if let Some(fault) = self.channel.as_mut().and_then(Channel::take_fault) {
                     conn.abort(fault);
                 }
                 return if spent { Step::Yield } else { Step::Idle };
@@ -130,10 +137,24 @@ impl Conn {
             let step = this.state.lock().advance(this, &mut batches);
             match step {
                 Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
-                Step::Finish(remains) => remains.finish(&this.net, pools),
+                Step::Finish(remains) => {
+                    if let Some(unrevoked) = remains.finish(this, pools) {
+                        this.keep_unrevoked(unrevoked);
+                    }
+                }
                 Step::Idle => return false,
                 Step::Yield => return true,
             }
+        }
+    }
+
+    /// Keeps a transfer whose key may still be valid, until no queue pair is left to use it.
+    #[cold]
+    fn keep_unrevoked(&self, remains: Remains) {
+        self.abort(Cause::Outage(Outage::DeviceFatal));
+        let kept = gfp().and_then(|flags| self.state.lock().unrevoked.push(remains, flags));
+        if kept.is_err() {
+            report::undrained(self);
         }
     }
 

@@ -83,10 +83,11 @@ impl Channel {
         }
     }
 
-    /// Destroys the dirty regions of a connection that has stopped.
-    pub(super) fn destroy_regions(&mut self) {
+    /// Writes off the dirty regions of a connection that has stopped. They go with its queue pair.
+    pub(super) fn write_off_regions(&mut self) {
         self.return_flushed();
-        let (dirty, lost) = self.qp.destroy_dirty();
+        let dirty = self.qp.dirty_regions();
+        let lost = dirty.saturating_add(self.qp.flushing_regions());
         if lost > 0 {
             self.pools.regions_cleaned(dirty);
             self.pools.regions_lost(lost);

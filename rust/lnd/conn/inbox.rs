@@ -10,6 +10,7 @@ use crate::{
     support::{
         atomic::{Atomic, Relaxed},
         errno::EOVERFLOW,
+        interrupt::Interrupt,
         memory::gfp,
         prelude::*,
         ring::Ring,
@@ -48,17 +49,28 @@ impl Answer {
     }
 }
 
+/// What the connection manager has reported, as far as the id's end depends on it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct History {
+    pub(super) established: bool,
+    pub(super) ended: bool,
+    pub(super) device_removed: bool,
+}
+
+/// The path MTU of a connection that this node requests.
+#[derive(Clone, Copy)]
+pub(super) struct MtuChoice {
+    /// What to take in place of the route's.
+    pub(super) imposed: Option<u32>,
+    pub(super) limit: Option<u32>,
+}
+
 struct Mail {
+    history: History,
     events: Ring<Event>,
     /// The first reason to close from outside the connection manager. It cannot be crowded out.
     abort: Option<Cause>,
     answer: Answer,
-}
-
-impl Mail {
-    fn take_abort(&mut self) -> Option<Event> {
-        self.abort.take().map(Event::Abort)
-    }
 }
 
 #[pin_data]
@@ -66,14 +78,19 @@ pub(super) struct Inbox {
     #[pin]
     mail: SpinLock<Mail>,
     pub(super) task: Task,
-    /// The path MTU to impose.
-    wanted_mtu: Option<u32>,
+    /// The task that takes over once that one is done.
+    teardown: Task,
+    /// Raised with the first reason to close.
+    #[pin]
+    pub(super) interrupt: Interrupt,
+    choice: MtuChoice,
     mtu: Atomic<u32>,
 }
 
 impl Inbox {
-    pub(super) fn new(task: Task, wanted_mtu: Option<u32>) -> Result<Arc<Self>> {
+    pub(super) fn new(task: Task, teardown: Task, choice: MtuChoice) -> Result<Arc<Self>> {
         let mail = Mail {
+            history: History::default(),
             events: Ring::new(EVENTS)?,
             abort: None,
             answer: Answer::new(&[]),
@@ -81,7 +98,9 @@ impl Inbox {
         let inbox = pin_init!(Self {
             mail <- new_spinlock!(mail),
             task,
-            wanted_mtu,
+            teardown,
+            interrupt <- Interrupt::new(),
+            choice,
             mtu: Atomic::new(0),
         });
         Arc::pin_init(inbox, gfp()?)
@@ -89,17 +108,29 @@ impl Inbox {
 
     pub(super) fn abort(&self, cause: Cause) {
         self.mail.lock().abort.get_or_insert(cause);
+        self.interrupt.raise();
         self.task.wake();
     }
 
     /// The next event. The connection manager's come first, as they explain failed requests.
     pub(super) fn take(&self) -> Option<Event> {
         let mut mail = self.mail.lock();
-        mail.events.pop().or_else(|| mail.take_abort())
+        mail.events
+            .pop()
+            .or_else(|| mail.abort.take().map(Event::Abort))
     }
 
-    pub(super) fn take_abort(&self) -> Option<Event> {
-        self.mail.lock().take_abort()
+    pub(super) fn take_cause(&self) -> Option<Cause> {
+        self.mail.lock().abort.take()
+    }
+
+    pub(super) fn history(&self) -> History {
+        self.mail.lock().history
+    }
+
+    fn note(&self, change: impl FnOnce(&mut History)) {
+        change(&mut self.mail.lock().history);
+        self.teardown.wake();
     }
 
     pub(super) fn answer(&self) -> Answer {
@@ -128,11 +159,23 @@ fn refusal(rejection: Rejection<'_>) -> Refusal {
 
 impl Handler for Inbox {
     fn event(&self, event: cm::Event<'_>) {
+        match event {
+            cm::Event::Established(_) => self.note(|history| history.established = true),
+            cm::Event::Disconnected | cm::Event::Rejected(_) => {
+                self.note(|history| history.ended = true)
+            }
+            cm::Event::DeviceRemoval => self.note(|history| history.device_removed = true),
+            _ => {}
+        }
         let event = match event {
             cm::Event::AddressResolved => Event::AddressResolved,
             cm::Event::AddressError(status) => Event::AddressError(status),
             cm::Event::RouteResolved(mut route) => {
-                if let Some(mtu) = self.wanted_mtu {
+                let MtuChoice { imposed, limit } = self.choice;
+                let mtu = imposed
+                    .unwrap_or(route.mtu())
+                    .min(limit.unwrap_or(u32::MAX));
+                if mtu != route.mtu() {
                     route.set_mtu(mtu);
                 }
                 self.set_mtu(route.mtu());

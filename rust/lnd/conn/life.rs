@@ -7,25 +7,28 @@ use super::{
         admission::Seat, config, finish, keeper::KeptPools, net::Net, partition::Partition, report,
     },
     channel::Channel,
+    inbox::MtuChoice,
+    teardown::{self, Leftovers, Prepared},
     Conn,
 };
 use crate::{
     proto::{
         cause::Cause,
-        failure::{errno, Blame, Failure, Progress},
-        farewell::{Closing, Farewell},
+        failure::{errno, Failure, Progress},
+        farewell::{Closed, Path},
         handshake::{self, Dial, Request},
         history::{Incident, Stage},
-        link::Violation,
+        link::{Violation, Wait},
+        mtu,
         nid::Nid,
-        outage::SETTLE_TIME,
+        outage::Outage,
         phase::{Action, Event, Phase},
         Millis,
     },
-    rdma::{cm, Hardware, Transport},
+    rdma::{cm, QueueError},
     support::{
         clock,
-        disposal::Disposal,
+        invariant::broken,
         memory::gfp,
         prelude::*,
         task::{Actor, Flow, Starter},
@@ -37,8 +40,12 @@ use kernel::sync::Arc;
 const BUDGET: u32 = 4;
 /// Enough batches for all that the deepest connection can have outstanding.
 const WHOLE_QUEUE: u32 = 256;
-/// The time for the device to give everything back.
-const DRAIN_TIME: Millis = 30_000;
+/// The time for the device to give everything back. Its queue pair is then destroyed instead.
+const DRAIN_TIME: Millis = 1000;
+/// How often to poll meanwhile. mlx5 and bnxt_re show a flush in software to nothing else.
+const DRAIN_POLL_TIME: Millis = 20;
+/// How often a request looks whether LNet has published its NI.
+const STARTUP_POLL_TIME: Millis = 10;
 /// How long after opening the requesting end of an iWARP connection sends one NOOP. The accepting
 /// end waits twice as long, as iWARP expects it to speak second.
 ///
@@ -58,10 +65,6 @@ pub(in super::super) enum Role {
     Accept(Request),
 }
 
-/// What a connection leaves, in the order of its destruction. That happens on a workqueue which,
-/// unlike the connection's own, may flush a provider's work.
-type Debris = (Option<Hardware>, Option<cm::Id>, Arc<Conn>);
-
 /// What only the task touches.
 pub(super) struct Life {
     pub(super) role: Role,
@@ -74,18 +77,16 @@ pub(super) struct Life {
     /// When the phase began, and when it needs attention.
     since: Millis,
     deadline: Millis,
-    blame: Blame,
+    /// How it closed, and when it had opened.
+    closed: Option<Closed>,
+    opened: Millis,
     /// How long after opening a NOOP is owed, until it has been asked for.
     nudge: Option<Millis>,
     /// It opened before the connection manager's event, which is still to come.
     early: bool,
     /// The connection manager has been told of that.
     notified: bool,
-    /// The disconnect is [`Farewell::Held`].
-    held: bool,
-    /// What has been released and not yet disposed of.
-    hardware: Option<Hardware>,
-    disposal: Option<Disposal<Debris>>,
+    teardown: Option<Prepared>,
     // Dropped last, because that may let the NI's shutdown return.
     pub(super) conn: Arc<Conn>,
 }
@@ -97,17 +98,22 @@ pub(in super::super) struct Unborn {
 }
 
 impl Unborn {
-    /// `depth` is what the device could give this peer before, if that was too little.
+    /// `mtu_limit` is what the way to this peer seems to take, if that is less than usual.
     pub(in super::super) fn new(
         net: &Arc<Net>,
         partition: &Arc<Partition>,
         pools: &Arc<KeptPools>,
         peer: Nid,
         role: Role,
-        depth: Option<u16>,
+        mtu_limit: Option<u32>,
     ) -> Result<Self> {
-        let (conn, starter) = Conn::new(net, partition, peer, pools.domain.device().name())?;
-        let (phase, pause, asked, nudge) = match role {
+        let mtu = MtuChoice {
+            imposed: net.settings.mtu,
+            limit: mtu_limit.into_iter().chain(net.mtu_limit()).min(),
+        };
+        let device = pools.domain.device().name();
+        let (conn, starter, last_starter) = Conn::new(net, partition, peer, device, mtu)?;
+        let (phase, pause, depth, nudge) = match role {
             Role::Dial(dial) => (Phase::Pausing, dial.pause, dial.depth, NUDGE_TIME),
             Role::Accept(request) => (Phase::Requested, 0, request.terms.depth, 2 * NUDGE_TIME),
         };
@@ -116,17 +122,16 @@ impl Unborn {
             role,
             id: None,
             pools: pools.clone(),
-            depth: depth.map_or(asked, |depth| depth.min(asked)),
+            depth,
             phase,
             since: now,
             deadline: now.saturating_add(pause),
-            blame: Blame::Nobody,
+            closed: None,
+            opened: now,
             nudge: pools.domain.is_iwarp().then_some(nudge),
             early: false,
             notified: false,
-            held: false,
-            hardware: None,
-            disposal: Some(Disposal::new(&partition.janitor)?),
+            teardown: Some(Prepared::new(&conn, last_starter)?),
             conn,
         };
         let life = KBox::new(life, gfp()?)?;
@@ -142,12 +147,11 @@ impl Unborn {
     }
 
     /// Starts the accepting end of `request`.
-    pub(in super::super) fn start_with(mut self, request: cm::Request<'_>, seat: Seat) {
+    pub(in super::super) fn start_with(self, request: cm::Request<'_>, seat: Seat) {
         self.life.conn.state.lock().seat = Some(seat);
         let inbox = self.life.conn.inbox.clone();
         inbox.set_mtu(request.mtu());
-        self.life.id = Some(request.adopt(inbox));
-        self.start();
+        request.adopt(inbox, (self.starter, self.life), |life| &mut life.id);
     }
 }
 
@@ -189,43 +193,45 @@ impl Life {
             }
             Action::Close(cause) => self.close(before, cause),
             Action::Release => self.release(),
-            Action::Abandon => {
-                report::undrained(&self.conn);
-                self.release();
-            }
         }
         Ok(())
     }
 
     fn enter(&mut self, phase: Phase) {
-        let time = match phase {
-            Phase::Closed if self.held => SETTLE_TIME,
-            _ => phase.time_limit(config::timeout()),
-        };
+        let time = phase.time_limit(config::timeout());
         self.conn.trace.phase(format_args!("{phase:?}"));
         self.phase = phase;
         self.since = clock::now();
         self.deadline = self.since.saturating_add(time);
+        if phase == Phase::Open {
+            self.opened = self.since;
+        }
     }
 
-    fn is_roce(&self) -> bool {
-        self.pools.domain.capabilities().transport == Transport::Roce
+    /// What lies behind the `cause` with which it leaves the phase `from`.
+    fn explain(&self, from: Phase, cause: Cause) -> Cause {
+        let (conn, domain) = (&self.conn, &self.pools.domain);
+        let denied = |channel: &Channel| channel.qp.error() == Some(QueueError::AccessDenied);
+        // On iWARP that looks like any disconnect, and elsewhere like any flush.
+        if matches!(cause, Cause::Disconnected | Cause::Completion { .. })
+            && conn.state.lock().channel.as_ref().is_some_and(denied)
+        {
+            return Cause::Violation(Violation::StrayWrite);
+        }
+        if let Cause::Completion { .. } | Cause::Event { .. } = cause {
+            let path = conn.mtu();
+            if let Some(limit) = conn.net.mtu_limit().filter(|&limit| path > limit) {
+                return Cause::Mtu { path, limit };
+            }
+        }
+        // An open connection needs nothing of IPoIB.
+        let immune = from == Phase::Open && !domain.is_ethernet() && domain.device().is_active();
+        cause.during((conn.net.outage()).filter(|outage| !immune || outage.ends_connections()))
     }
 
     fn close(&mut self, from: Phase, cause: Cause) {
-        let conn = &self.conn;
-        let denied = |channel: &Channel| channel.qp.has_denied_access();
-        let cause = match cause {
-            // On iWARP that looks like any disconnect, and elsewhere like any flush.
-            Cause::Disconnected | Cause::Completion { .. }
-                if conn.state.lock().channel.as_ref().is_some_and(denied) =>
-            {
-                Cause::Violation(Violation::StrayWrite)
-            }
-            _ => cause.during(conn.net.outage()),
-        };
+        let (conn, cause) = (&self.conn, self.explain(from, cause));
         conn.trace.close(format_args!("{cause}"));
-        self.blame = cause.blame();
         let end = Incident {
             cause,
             stage: match (from, self.role) {
@@ -243,78 +249,85 @@ impl Life {
             link.close();
         }
         let last_alive = state.last_alive;
+        let backlog = (state.channel.as_mut()).map(|channel| core::mem::take(&mut channel.backlog));
         drop(state);
 
-        if parting.news {
-            report::ended(&conn.net, conn.peer, from, &cause);
+        if parting.failed {
+            report::ended(&conn.net, conn.peer, from, &cause, parting.news);
         }
         // A request that came to nothing says little about the node that it named.
         if end.stage != Stage::Accepting && parting.was_last && cause.condemns_peer() {
             conn.net.ni.peer_down(conn.peer.0, last_alive / 1000);
         }
         finish::all_unsent(&conn.net, parting.stranded, cause.unconnected());
+        let failure = Failure::aborted(Progress::Queued, cause.blame());
+        finish::all_unsent(&conn.net, backlog.unwrap_or_default(), failure);
 
+        let domain = &self.pools.domain;
+        let closed = self.closed.insert(Closed {
+            cause,
+            from,
+            iwarp: domain.is_iwarp(),
+        });
+        let path = if domain.is_roce() {
+            teardown::path(conn.net.interface())
+        } else {
+            Path::Open
+        };
         // This comes last because on iWARP it waits for a handshake that is under way.
         if let Some(channel) = &mut conn.state.lock().channel {
-            let closing = Closing {
-                cause,
-                from,
-                early: self.early,
-                iwarp: self.pools.domain.is_iwarp(),
-                cut_off: self.is_roce() && conn.net.has_link() != Some(true),
-            };
-            let farewell = closing.farewell();
-            self.held = farewell == Farewell::Held;
-            channel.qp.stop(farewell == Farewell::AtOnce);
+            channel.qp.stop(closed.disconnects_at_once(path));
         }
         // The device's time starts only now, however long that and the upcalls took.
         self.deadline = clock::now().saturating_add(DRAIN_TIME);
     }
 
-    /// Ends every message that is left, and takes the queue pair apart.
+    /// Ends every message that is left, and hands the rest to the teardown.
     fn release(&mut self) {
-        let conn = &self.conn;
-        if let Some(link) = &mut conn.state.lock().link {
-            link.abort(self.blame);
+        let (conn, pools) = (&self.conn, &self.pools);
+        let Some((closed, teardown)) = self.closed.zip(self.teardown.take()) else {
+            return conn.abort_broken(broken!());
+        };
+        let mut state = conn.state.lock();
+        if (state.channel.as_mut()).is_some_and(|channel| !channel.qp.quiesce()) {
+            report::undrained(conn);
         }
-        Conn::serve(conn, &self.pools, 0);
+        if let Some(link) = &mut state.link {
+            link.abort(closed.cause.blame());
+        }
+        drop(state);
+        Conn::serve(conn, pools, 0);
 
         let mut state = conn.state.lock();
         state.link = None;
-        let (hardware, unsent) = state
-            .channel
-            .take()
+        let (queue_pair, payloads) = (state.channel.take())
             .map(|mut channel| {
-                channel.destroy_regions();
-                let (received, hardware) = channel.qp.dismantle();
+                channel.write_off_regions();
+                let (received, rest) = channel.qp.dismantle();
                 state.received = received;
-                (hardware, channel.backlog)
+                (rest, channel.payloads)
             })
             .unzip();
+        let unrevoked = core::mem::take(&mut state.unrevoked);
         drop(state);
 
-        let failure = Failure::aborted(Progress::Queued, self.blame);
-        finish::all_unsent(&conn.net, unsent.unwrap_or_default(), failure);
-        self.hardware = hardware;
-    }
-
-    /// Ends the task, unless destroying the CM id would send a disconnect that still cannot leave.
-    ///
-    /// A removed address loses its GID a little later, and the connection manager then sends nothing.
-    fn retire(&mut self, now: Millis) -> Flow {
-        if self.held && now < self.deadline {
-            return Flow::Until(self.deadline);
+        let suspect =
+            pools.domain.is_roce() && conn.mtu() > mtu::SAFE && closed.cause.may_be_black_hole();
+        let lowers = |payloads| {
+            conn.partition
+                .note_payloads(conn.peer, &payloads, self.opened)
+        };
+        if suspect && payloads.is_some_and(lowers) {
+            report::black_hole(conn);
         }
-        let conn = &self.conn;
-        // The link may have gone since the close.
-        let wary = self.held || self.is_roce();
-        if wary && conn.net.has_link() == Some(false) && conn.partition.has(&self.pools) {
-            return Flow::Until(now.saturating_add(SETTLE_TIME));
-        }
-        if let Some(disposal) = self.disposal.take() {
-            disposal.dispose((self.hardware.take(), self.id.take(), conn.clone()));
-        }
-        Flow::Done
+        teardown.start(Leftovers {
+            closed,
+            queue_pair,
+            id: self.id.take(),
+            unrevoked,
+            pools: pools.clone(),
+            conn: conn.clone(),
+        });
     }
 
     /// Closes an open connection on which something has waited too long, or keeps it alive.
@@ -323,13 +336,25 @@ impl Life {
         // Looking this often covers every wait that begins meanwhile, and a changed parameter.
         self.deadline = now.saturating_add(timeout / 4);
 
+        // Its site may have moved on to another device, and no longer watch this one.
+        if self.pools.domain.has_failed() {
+            return self.conn.abort(Cause::Outage(Outage::DeviceFatal));
+        }
         let mut state = self.conn.state.lock();
+        let silent = now.saturating_sub(state.last_alive) >= timeout / 2;
         let Some((link, port)) = state.open(&self.conn) else {
             return;
         };
         if let Some((wait, since)) = link.longest_wait(port.channel.waiting()) {
             let waited = now.saturating_sub(since);
             if waited >= timeout {
+                // A send queue that is full because nothing completes is no shortage of this node's.
+                let stuck = silent && port.channel.qp.has_sends();
+                let wait = if wait == Wait::Resources && stuck {
+                    Wait::Completion
+                } else {
+                    wait
+                };
                 return self.conn.abort(Cause::Stalled(wait, waited));
             }
             self.deadline = self.deadline.min(since.saturating_add(timeout));
@@ -370,7 +395,9 @@ impl Life {
     }
 
     fn flush_deadline(&self) -> Option<Millis> {
-        self.conn.net.stale_keys?;
+        if !self.conn.net.fmr {
+            return None;
+        }
         self.conn.state.lock().channel.as_ref()?.flush.deadline()
     }
 
@@ -390,9 +417,16 @@ impl Actor for Life {
                 // The peer takes what it sent before it disconnected for delivered. And a request
                 // that failed meanwhile says more than the disconnect that it provoked.
                 Conn::serve(&self.conn, &self.pools, WHOLE_QUEUE);
-                event = self.conn.inbox.take_abort().unwrap_or(event);
+                event = self.conn.inbox.take_cause().map_or(event, Event::Abort);
             }
+            let offloaded = self.is_offloaded();
             self.handle(event);
+            if self.is_offloaded() != offloaded {
+                return Flow::Again;
+            }
+        }
+        if self.phase == Phase::Requested && self.conn.net.ni.is_starting() {
+            return Flow::Until(clock::now().saturating_add(STARTUP_POLL_TIME));
         }
         if self.phase == Phase::Accepting {
             self.look_for_traffic();
@@ -413,13 +447,19 @@ impl Actor for Life {
             }
         }
         match self.phase {
-            Phase::Closed => self.retire(now),
+            Phase::Closed => Flow::Done,
             _ if busy => Flow::Again,
             Phase::Open => Flow::Until(
                 self.flush_deadline()
                     .map_or(self.deadline, |flush| flush.min(self.deadline)),
             ),
+            Phase::Draining => Flow::Until(now.saturating_add(DRAIN_POLL_TIME)),
             _ => Flow::Until(self.deadline),
         }
+    }
+
+    /// These phases end with making a queue pair, for which a device takes a few commands at a time.
+    fn is_offloaded(&self) -> bool {
+        matches!(self.phase, Phase::Routing | Phase::Requested)
     }
 }

@@ -14,16 +14,25 @@ mod life;
 mod port;
 mod setup;
 mod status;
+mod teardown;
 
 pub(super) use life::{Role, Unborn};
 
-use super::{admission::Seat, finish, net::Net, partition::Partition, pools::Waiter, report};
+use super::{
+    admission::Seat,
+    finish::{self, Remains},
+    gpu,
+    net::Net,
+    partition::Partition,
+    pools::Waiter,
+    report,
+};
 use crate::{
     lnet::{Msg, Outgoing, SendQueue},
     proto::{
         cause::Cause,
         failure::{Blame, Failure, Progress},
-        link::{self, Delivery, Outcome, Transfer},
+        link::{self, Delivery, Transfer},
         nid::Nid,
         wire, Millis,
     },
@@ -31,21 +40,26 @@ use crate::{
     support::{
         atomic::{Atomic, Relaxed},
         clock,
+        errno::{ENETDOWN, ENOTRECOVERABLE},
+        invariant::{self, broken},
         memory::gfp,
         pages::Pages,
         prelude::*,
-        task::{Cpu, Starter},
+        task::Starter,
         trace,
     },
 };
 use channel::Channel;
-use inbox::Inbox;
+use inbox::{Inbox, MtuChoice};
 use kernel::sync::{new_mutex, Arc, Mutex};
 use port::Attached;
 
 type Link = link::Link<KVec<Transfer>>;
 
 fn failed(step: &'static str, error: Error) -> Cause {
+    if error == ENOTRECOVERABLE {
+        return Cause::Broken;
+    }
     let errno = error.to_errno();
     Cause::Local { step, errno }
 }
@@ -64,6 +78,8 @@ struct State {
     link: Option<Link>,
     /// After that, the messages that LNet still holds.
     received: Messages,
+    /// Transfers that have ended, and whose keys the device would not revoke.
+    unrevoked: KVec<Remains>,
     /// An empty receipt for each credit that the peer has.
     tokens: KVec<KBox<Option<Receipt>>>,
     /// It has left its peer, and takes no more messages.
@@ -97,25 +113,21 @@ impl State {
         }
         let flushed = port.channel.qp.flush();
         port.channel.check(flushed);
+        if let Some((module, line)) = link.take_broken() {
+            port.channel.check(Err(invariant::report(module, line)));
+        }
         if !polling && (port.channel.fault.is_some() || link.has_finished()) {
             conn.inbox.task.wake();
         }
     }
 
-    /// Copies the wanted part of an IMMEDIATE's payload.
-    fn copy_payload(&self, conn: &Conn, delivery: &Delivery, msg: &mut Msg) -> Outcome {
+    /// The first `len` bytes of an IMMEDIATE's payload.
+    fn payload(&self, delivery: &Delivery, len: u32) -> Result<&[u8]> {
         let received = match &self.channel {
             Some(channel) => channel.qp.received(delivery.rx()),
             None => self.received.get(delivery.rx()),
         };
-        let payload = received.and_then(|received| wire::payload(received, msg.len()));
-        let copied = payload
-            .ok_or(EFAULT)
-            .and_then(|payload| msg.write(0, payload));
-        copied.map(|()| 0).map_err(|error| {
-            report::unusable_buffer(conn, error);
-            Failure::local(error.to_errno())
-        })
+        wire::payload(received.ok_or_else(|| broken!())?, len).ok_or(EFAULT)
     }
 }
 
@@ -126,7 +138,8 @@ pub(super) struct Conn {
     state: Mutex<State>,
     pub(super) peer: Nid,
     pub(super) device: DeviceName,
-    cpu: Option<Cpu>,
+    /// The CPU whose completion vector it has.
+    cpu: Option<u32>,
     trace: trace::Conn,
     inbox: Arc<Inbox>,
     /// Its places among those who wait for the pools, and those who hold dirty regions.
@@ -138,17 +151,20 @@ pub(super) struct Conn {
 }
 
 impl Conn {
+    /// Also gives the starters of its task and of its teardown.
     fn new(
         net: &Arc<Net>,
         partition: &Arc<Partition>,
         peer: Nid,
         device: DeviceName,
-    ) -> Result<(Arc<Self>, Starter)> {
+        mtu: MtuChoice,
+    ) -> Result<(Arc<Self>, Starter, Starter)> {
         static NUMBERS: Atomic<u32> = Atomic::new(1);
 
         let cpu = partition.next_cpu();
-        let (task, starter) = partition.spawner.task(cpu)?;
-        let inbox = Inbox::new(task, net.settings.mtu)?;
+        let (task, starter) = partition.spawner.task()?;
+        let (teardown, last_starter) = partition.janitor.spawner.task()?;
+        let inbox = Inbox::new(task, teardown, mtu)?;
         let trace = trace::Conn {
             local: net.nid().0,
             peer: peer.0,
@@ -168,7 +184,7 @@ impl Conn {
             partition: partition.clone(),
             net: net.clone(),
         });
-        Ok((Arc::pin_init(conn, gfp()?)?, starter))
+        Ok((Arc::pin_init(conn, gfp()?)?, starter, last_starter))
     }
 
     /// The path MTU, or 0 if there is none.
@@ -179,6 +195,11 @@ impl Conn {
     /// Has the connection's task close it.
     pub(super) fn abort(&self, cause: Cause) {
         self.inbox.abort(cause);
+    }
+
+    /// The same, with the error of a broken invariant.
+    fn abort_broken(&self, _reported: Error) {
+        self.abort(Cause::Broken);
     }
 
     /// Sends a message, or gives it back if the connection is closing.
@@ -198,10 +219,24 @@ impl Conn {
     }
 
     /// Takes over the messages that waited for the connection to open. Their time starts again.
-    pub(super) fn adopt(&self, waiting: &mut SendQueue) {
-        if let Some(channel) = &mut self.state.lock().channel {
-            channel.backlog.append(waiting, clock::now());
-        }
+    pub(super) fn adopt(&self, waiting: &mut SendQueue) -> Result {
+        let mut state = self.state.lock();
+        let channel = state.channel.as_mut().ok_or_else(|| broken!())?;
+        channel.backlog.append(waiting, clock::now());
+        Ok(())
+    }
+
+    /// Has the device copy an IMMEDIATE's payload to a sink in GPU memory.
+    fn copy_to_gpu(&self, delivery: &Delivery, msg: &mut Option<Msg>) -> Result {
+        let len = msg.as_ref().map_or(0, Msg::len);
+        let pools = self.partition.pools().ok_or(ENETDOWN)?;
+        gpu::write(&self.net, &pools, msg, len, |at, to| {
+            let state = self.state.lock();
+            let rest = state.payload(delivery, len)?.get(at as usize..);
+            let from = rest.and_then(|rest| rest.get(..to.len())).ok_or(EFAULT)?;
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+            Ok(())
+        })
     }
 
     /// Acts on LNet's answer to a header: `msg` has the buffer for its data, if LNet wants that.
@@ -210,15 +245,26 @@ impl Conn {
             return;
         };
         let defect = (msg.as_ref()).and_then(|msg| finish::defect(&conn.net, conn.peer, msg));
+        let immediate = delivery.transfer().is_none();
+        let for_gpu =
+            immediate && defect.is_none() && msg.as_ref().and_then(Msg::foreign).is_some();
+        let copied = for_gpu.then(|| conn.copy_to_gpu(&delivery, &mut msg));
+
         let now = clock::now();
         let mut state = conn.state.lock();
         // It came from there, so there is room.
-        let _ = state.tokens.push_within_capacity(token);
-
-        let immediate = delivery.transfer().is_none();
+        if state.tokens.push_within_capacity(token).is_err() {
+            conn.abort_broken(broken!());
+        }
         let outcome = match (&mut msg, defect) {
             (_, Some(failure)) => Err(failure),
-            (Some(msg), _) if immediate => state.copy_payload(&conn, &delivery, msg),
+            (Some(msg), _) if immediate => copied
+                .unwrap_or_else(|| msg.write(0, state.payload(&delivery, msg.len())?))
+                .map(|()| 0)
+                .map_err(|error| {
+                    report::unusable_buffer(&conn, error);
+                    Failure::local(error.to_errno())
+                }),
             // This stands only if the link does not take the message.
             _ => Err(Failure::aborted(Progress::Offered, Blame::Remote)),
         };

@@ -23,7 +23,9 @@ use crate::{
         wire::{self, Body, Envelope, LnetHeader, Message, Window},
     },
     rdma::{Direction, Mapping, RemoteRange},
-    support::{bounce::Staged, errno::EOPNOTSUPP, pages::Pages, prelude::*},
+    support::{
+        bounce::Staged, errno::ENOTRECOVERABLE, invariant::broken, pages::Pages, prelude::*,
+    },
 };
 use core::task::Poll;
 
@@ -42,9 +44,11 @@ impl Attached<'_> {
         !self.channel.pools.config.fits(msg.vector())
     }
 
-    fn unusable(&self, error: Error) -> Failure {
-        // A queue pair that refuses requests is the connection's failure, not this buffer's.
-        if !self.channel.qp.has_halted() {
+    fn unusable(&mut self, error: Error) -> Failure {
+        // That, or a queue pair that refuses requests, is the connection's failure and not this buffer's.
+        if error == ENOTRECOVERABLE {
+            self.channel.check(Err(error));
+        } else if !self.channel.qp.has_halted() {
             report::unusable_buffer(self.conn, error);
         }
         Failure::local(error.to_errno())
@@ -53,10 +57,10 @@ impl Attached<'_> {
     /// Maps the first `len` bytes of a transfer's message, lends them to the queue pair, and gives
     /// the number of DMA segments. What is not used stays in `kit`.
     fn lend(&mut self, id: Id, kit: &mut Kit, len: u32, direction: Direction) -> Result<u32> {
-        let msg = self.channel.place(id)?.msg.take().ok_or(EINVAL)?;
+        let msg = self.channel.places.take(id).ok_or_else(|| broken!())?;
         let Some(list) = kit.list.take() else {
             self.channel.keep(id, msg);
-            return Err(EINVAL);
+            return Err(broken!());
         };
         let bounced = kit.bounce.is_some();
         let staged = Staged::new(msg, kit.bounce.take());
@@ -68,7 +72,7 @@ impl Attached<'_> {
                     return Ok(segments);
                 };
                 let (staged, list) = mapping.unmap();
-                (EINVAL, staged, list)
+                (broken!(), staged, list)
             }
             Err(unmapped) => unmapped,
         };
@@ -110,17 +114,33 @@ impl Attached<'_> {
         }
     }
 
+    /// Undoes [`Self::lend`], for a transfer that has no region.
+    fn unlend(&mut self, id: Id, kit: &mut Kit) -> Result {
+        let returned = self
+            .channel
+            .qp
+            .reclaim(id.0)
+            .and_then(|loan| loan.revoke().ok());
+        let (staged, list) = returned.ok_or_else(|| broken!())?.0.unmap();
+        let (msg, bounce) = staged.into_parts();
+        self.channel.keep(id, msg);
+        (kit.list, kit.bounce) = (Some(list), bounce);
+        Ok(())
+    }
+
     fn register_sink(&mut self, id: Id, kit: &mut Kit, len: u32) -> Result<RemoteRange> {
-        if kit.bounce.is_some() {
-            let place = self.channel.place(id)?;
-            if place.msg.as_ref().and_then(Msg::foreign).is_some() {
-                return Err(EOPNOTSUPP.into());
+        if kit.bounce.is_none() {
+            self.lend(id, kit, len, Direction::FromDevice)?;
+            match self.register(id, kit) {
+                // An IOMMU whose pages are smaller than the host's can put gaps between them.
+                Err(error) if error == ERANGE => self.unlend(id, kit)?,
+                registered => return registered,
             }
-            place.bounced = true;
-            self.channel.pools.count(Count::BouncedSinks);
+            kit.bounce = Some(self.channel.pools.urgent_bounce()?);
         }
+        self.channel.pools.count(Count::BouncedSinks);
         self.lend(id, kit, len, Direction::FromDevice)?;
-        self.reuse(id).map_or_else(|| self.register(id, kit), Ok)
+        self.register(id, kit)
     }
 
     fn open_sink(&mut self, id: Id, mut kit: Kit, len: u32) -> Result<Window, Failure> {
@@ -140,14 +160,13 @@ impl Attached<'_> {
         let Some(kit) = self.take(Want::GetSink { bounce }) else {
             return Poll::Pending;
         };
-        let get = self.channel.backlog.pop();
-        let (msg, reply) = get.map(|get| get.expect_reply(&self.conn.net.ni)).unzip();
-        let (len, reply) = (msg.as_ref().map_or(0, Msg::len), reply.flatten());
-        let answerable = reply.is_some();
-        if let Ok(place) = self.channel.place(id) {
-            (place.msg, place.reply) = (msg, reply);
+        let mut sink = None;
+        if let Some(get) = self.channel.backlog.pop() {
+            let msg = get.expect_reply(&self.conn.net.ni);
+            sink = msg.has_reply().then_some(msg.len());
+            self.channel.keep(id, msg);
         }
-        Poll::Ready(if answerable {
+        Poll::Ready(if let Some(len) = sink {
             self.open_sink(id, kit, len)
                 .map(|sink| Opening::Get(header, sink))
         } else {
@@ -187,8 +206,9 @@ impl Port for Attached<'_> {
     }
 
     fn expose(&mut self, id: Id) -> Poll<Result<Window, Failure>> {
-        let Some(msg) = self.channel.places.msg(id) else {
-            return Poll::Ready(Err(self.unusable(EINVAL)));
+        let msg = match self.channel.places.msg(id) {
+            Ok(msg) => msg,
+            Err(error) => return Poll::Ready(Err(self.unusable(error))),
         };
         let (len, bounce) = (msg.len(), self.needs_bounce(msg));
         match self.take(Want::PutSink { bounce }) {
@@ -203,7 +223,7 @@ impl Port for Attached<'_> {
         };
         let config = self.channel.pools.config;
         let vector = self.channel.places.msg(id).map(Msg::vector);
-        let seamless = vector.is_some_and(|vector| config.fits(vector.prefix(len)));
+        let seamless = vector.is_ok_and(|vector| config.fits(vector.prefix(len)));
 
         let lent = self.lend(id, &mut kit, len, Direction::ToDevice);
         let source = lent.map(|segments| {
@@ -223,10 +243,8 @@ impl Port for Attached<'_> {
         Poll::Ready(source.map_err(|error| self.unusable(error)))
     }
 
-    fn must_revoke(&self, id: Id) -> bool {
-        // Bounce pages are copied from, and go to other peers next, so their key never stays.
-        let place = self.channel.places.get(id);
-        self.conn.net.stale_keys.is_none() || place.is_some_and(|place| place.bounced)
+    fn must_revoke_sources(&self) -> bool {
+        !self.conn.net.fmr
     }
 
     fn write(&mut self, id: Id, target: Window) -> u32 {
@@ -260,7 +278,7 @@ impl Port for Attached<'_> {
         let prompt = matches!(body, Body::PutDone(_) | Body::GetDone(_));
         let result = qp.send(body.size(), id, prompt, |buffer| {
             if let Body::Immediate(_) = body {
-                let msg = id.and_then(|id| places.msg(id)).ok_or(EINVAL)?;
+                let msg = places.msg(id.ok_or_else(|| broken!())?)?;
                 msg.read(wire::payload_mut(buffer).ok_or(EINVAL)?)?;
             }
             encoding::encode(buffer, envelope, body)

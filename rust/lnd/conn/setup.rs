@@ -24,13 +24,13 @@ use crate::{
     support::{
         atomic::{Atomic, Relaxed},
         clock,
-        errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ETIMEDOUT},
+        errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ETIMEDOUT, EXDEV},
+        invariant::broken,
         memory::{filled, gfp},
         prelude::*,
-        task::Cpu,
     },
 };
-use core::{net::SocketAddrV4, ops::Range};
+use core::{net::SocketAddrV4, num::NonZeroU32, ops::Range};
 
 /// The privileged ports to connect from. Those below are well known.
 const PORTS: Range<u32> = 512..1024;
@@ -39,7 +39,12 @@ const PORTS: Range<u32> = 512..1024;
 ///
 /// Each search starts at the next port, because on iWARP two connections to one peer cannot share
 /// one. An attempt that is made `again` starts anywhere, as a port in use has neighbours in use.
-fn bind_privileged(id: &mut cm::Id, mut address: SocketAddrV4, again: bool) -> Result {
+fn bind_privileged(
+    id: &mut cm::Id,
+    mut address: SocketAddrV4,
+    interface: c_int,
+    again: bool,
+) -> Result {
     static TURN: Atomic<u32> = Atomic::new(0);
 
     id.share_port()?;
@@ -59,7 +64,7 @@ fn bind_privileged(id: &mut cm::Id, mut address: SocketAddrV4, again: bool) -> R
         .take(PORTS.len())
     {
         address.set_port(port as u16);
-        match id.bind(address) {
+        match id.bind(address, interface) {
             Err(error) if error == EADDRINUSE || error == EADDRNOTAVAIL => {}
             bound => return bound,
         }
@@ -67,7 +72,20 @@ fn bind_privileged(id: &mut cm::Id, mut address: SocketAddrV4, again: bool) -> R
     Err(EADDRINUSE.into())
 }
 
+fn impossible(_reported: Error) -> Cause {
+    Cause::Broken
+}
+
+/// A buffer's size, which is a constant.
+const fn size(bytes: usize) -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add((bytes as u32).saturating_sub(1))
+}
+
 impl Life {
+    fn id(&mut self) -> Result<&mut cm::Id, Cause> {
+        self.id.as_mut().ok_or_else(|| impossible(broken!()))
+    }
+
     pub(super) fn resolve_address(&mut self) -> Result<(), Cause> {
         let net = &self.conn.net;
         let id = cm::Id::new(net.ni.namespace(), self.conn.inbox.clone());
@@ -79,11 +97,13 @@ impl Life {
         }
 
         let local = SocketAddrV4::new(net.nid().address(), 0);
-        let bound = if config::uses_privileged_port() {
-            let again = matches!(self.role, Role::Dial(dial) if dial.pause > 0);
-            bind_privileged(id, local, again)
-        } else {
-            id.bind(local)
+        let again = matches!(self.role, Role::Dial(dial) if dial.pause > 0);
+        let bound = match net.interface() {
+            None => Err(EADDRNOTAVAIL.into()),
+            Some(own) if config::uses_privileged_port() => {
+                bind_privileged(id, local, own.index, again)
+            }
+            Some(own) => id.bind(local, own.index),
         };
         bound.map_err(|error| failed("bind to its own address", error))?;
         self.query_address(handshake::FIRST_QUERY_TIME)
@@ -91,15 +111,13 @@ impl Life {
 
     pub(super) fn query_address(&mut self, time: Millis) -> Result<(), Cause> {
         let peer = SocketAddrV4::new(self.conn.peer.address(), self.conn.net.settings.service);
-        let id = self.id.as_mut().ok_or(EINVAL);
-        id.and_then(|id| id.resolve_address(peer, time))
-            .map_err(|error| Cause::NoAddress(error.to_errno()))
+        (self.id()?.resolve_address(peer, time))
+            .map_err(|error| Cause::NoAddress(error.to_errno()).or_shortage())
     }
 
     pub(super) fn resolve_route(&mut self) -> Result<(), Cause> {
-        let id = self.id.as_mut().ok_or(EINVAL);
-        id.and_then(|id| id.resolve_route(handshake::RESOLVE_TIME))
-            .map_err(|error| Cause::NoRoute(error.to_errno()))
+        (self.id()?.resolve_route(handshake::RESOLVE_TIME))
+            .map_err(|error| Cause::NoRoute(error.to_errno()).or_shortage())
     }
 
     fn try_queue_pair(&self, id: cm::Id, shape: &Shape) -> Result<Qp, NotMade> {
@@ -108,9 +126,9 @@ impl Life {
             sges: shape.sges,
             inline: shape.inline,
             receives: shape.receives(),
-            message_size: wire::MESSAGE_SIZE,
+            message_size: size(wire::MESSAGE_SIZE),
             large_buffers: shape.depth,
-            small_size: wire::CONTROL_SIZE.next_multiple_of(64),
+            small_size: size(wire::CONTROL_SIZE.next_multiple_of(64)),
             loans: link::table_size(shape.depth),
             dirty: match self.pools.config.policy {
                 Policy::FastReg => 0,
@@ -119,7 +137,7 @@ impl Life {
                     trigger.saturating_add(link::table_size(shape.depth).into())
                 }
             },
-            vector: self.conn.cpu.map_or(0, Cpu::number),
+            vector: self.conn.cpu.unwrap_or(0),
             task: &self.conn.inbox.task,
         };
         #[cfg(test_hooks)]
@@ -140,11 +158,13 @@ impl Life {
         let refused = |error: Error| Cause::NoQueuePair(error.to_errno());
         let limits = limits::queues(self.pools.domain.capabilities());
         let places = Places::new(link::table_size(self.depth)).map_err(short)?;
-        let shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
-        let mut shape = shape.with_inline(self.pools.domain.is_iwarp());
+        let mut shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
+        if self.pools.domain.capabilities().inline_sends {
+            shape = shape.with_inline(self.pools.domain.is_iwarp());
+        }
         let mut refusal = None;
         let qp = loop {
-            let id = self.id.take().ok_or(short(EINVAL))?;
+            let id = self.id.take().ok_or_else(|| impossible(broken!()))?;
             let NotMade {
                 error,
                 by_device,
@@ -156,6 +176,9 @@ impl Life {
             self.id = Some(id);
             shape = match by_device {
                 false => Err(short(error)),
+                true if error == EXDEV => {
+                    Err(failed("route to the peer through its own device", error))
+                }
                 true if error == ENOMEM || error == EINVAL => shape.shrink().ok_or(refused(error)),
                 true => Err(failed("create a queue pair", error)),
             }?;
@@ -163,7 +186,7 @@ impl Life {
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
-        if shape.depth < asked && conn.partition.remember_depth(conn.peer, shape.depth) {
+        if shape.depth < asked && conn.partition.note_lowered_depth(conn.peer, shape.depth) {
             report::depth_lowered(conn, asked, shape.depth, refusal);
         }
         Ok(Channel::new(qp, places, self.pools.clone()))
@@ -176,7 +199,7 @@ impl Life {
         &self,
         mut channel: Channel,
         (envelope, body): (Envelope, Body<Window>),
-        verb: fn(&mut Qp, &cm::Handshake<'_>) -> Result,
+        verb: impl FnOnce(&mut Qp, &cm::Handshake<'_>) -> Result,
     ) -> Result {
         let mut data = [0; wire::HANDSHAKE_SIZE];
         let sent = encoding::encode(&mut data, &envelope, &body)
@@ -187,16 +210,34 @@ impl Life {
 
     pub(super) fn connect(&mut self) -> Result<(), Cause> {
         let Role::Dial(mut dial) = self.role else {
-            return Ok(());
+            return Err(impossible(broken!()));
         };
         let channel = self.create_channel()?;
         dial.depth = self.depth;
         self.role = Role::Dial(dial);
         let request = dial.request(self.conn.net.party, self.conn.peer);
         // siw connects its socket within the call, so TCP's verdict on the peer is the call's result.
-        let tcp = self.pools.domain.is_iwarp();
-        self.shake(channel, request, Qp::connect).map_err(|error| {
-            if tcp && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
+        // It would go on for minutes while its SYNs are lost.
+        let (tcp, start) = (self.pools.domain.is_iwarp(), clock::now());
+        let (interrupt, time) = (
+            &self.conn.inbox.interrupt,
+            handshake::answer_time(config::timeout()),
+        );
+        let connect = |qp: &mut Qp, handshake: &cm::Handshake<'_>| {
+            if tcp {
+                interrupt.allow(time, || qp.connect(handshake))
+            } else {
+                qp.connect(handshake)
+            }
+        };
+        self.shake(channel, request, connect).map_err(|error| {
+            if tcp && (error == ERESTARTSYS || error == EINTR) {
+                let waited = clock::now().saturating_sub(start);
+                self.conn
+                    .inbox
+                    .take_cause()
+                    .unwrap_or(Cause::NoAnswer(waited))
+            } else if tcp && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
                 Cause::PortBusy
             } else if tcp && error == ECONNREFUSED {
                 Cause::Refused(Refusal::NoListener)
@@ -210,7 +251,7 @@ impl Life {
 
     pub(super) fn accept(&mut self) -> Result<(), Cause> {
         let (Role::Accept(request), host) = (self.role, self.conn.net.host()) else {
-            return Ok(());
+            return Err(impossible(broken!()));
         };
         // If a reject fails, destroying the id sends one without data.
         let reject = |objection: Objection| encoding::encode_reject(&objection.reject(Some(&host)));
@@ -261,7 +302,8 @@ impl Life {
             seat.settle();
         }
         drop(state);
-        conn.partition.opened(conn, peer.incarnation);
-        Ok(())
+        conn.partition
+            .opened(conn, peer.incarnation)
+            .map_err(impossible)
     }
 }

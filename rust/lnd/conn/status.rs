@@ -3,7 +3,7 @@
 //! What an administrator is shown of a connection.
 
 use super::Conn;
-use crate::{proto::link::Outcome, support::task::Cpu};
+use crate::proto::link::Outcome;
 use core::fmt;
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Conn {
         show: &mut dyn FnMut(&str, u64) -> fmt::Result,
     ) -> fmt::Result {
         show("number", self.trace.number.into())?;
-        if let Some(cpu) = self.cpu.map(Cpu::number) {
+        if let Some(cpu) = self.cpu {
             show("cpu", cpu.into())?;
         }
         let state = self.state.lock();

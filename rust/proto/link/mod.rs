@@ -6,6 +6,17 @@
 //! transfer has ended. It owns no buffer and no LNet message: those stay with its [`Port`], under
 //! the [`Id`] that the link gives them.
 
+/// Gives a condition that always holds, and notes it in the link if it does not.
+macro_rules! holds {
+    ($link:expr, $condition:expr) => {{
+        let holds = $condition;
+        if !holds {
+            $link.table.broken = Some((module_path!(), line!()));
+        }
+        holds
+    }};
+}
+
 mod port;
 mod pump;
 mod receive;
@@ -17,7 +28,7 @@ pub use table::{Id, Transfer};
 
 use super::{
     credits::Credits,
-    failure::{Blame, Failure, Progress},
+    failure::{errno, Blame, Failure, Progress},
     plan::Cursor,
     sizing,
     wire::Party,
@@ -128,13 +139,17 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
     /// Notes the successful completion of a [`Port::send`] or a [`Port::revoke`].
     pub fn completed(&mut self, id: Option<Id>, now: Millis) {
         let Some(id) = id else {
+            holds!(self, self.noops > 0);
             self.noops = self.noops.saturating_sub(1);
             self.noops_since = now;
             return;
         };
         if let Some(transfer) = self.table.get_mut(id) {
-            transfer.posted = transfer.posted.saturating_sub(1);
-            self.settle(id);
+            let posted = transfer.posted;
+            transfer.posted = posted.saturating_sub(1);
+            if holds!(self, posted > 0) {
+                self.settle(id);
+            }
         }
     }
 
@@ -177,10 +192,17 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             Role::PutSink | Role::GetSource => &mut self.peer_room,
         };
         *room = room.saturating_add(1);
-        match transfer.stage {
-            Stage::Finished(outcome) => Some((id, outcome)),
+        let outcome = match transfer.stage {
+            Stage::Finished(outcome) => Some(outcome),
             _ => None,
-        }
+        };
+        holds!(self, outcome.is_some());
+        Some((id, outcome.unwrap_or(Err(Failure::local(errno::EIO)))))
+    }
+
+    /// Where it has met a state that cannot be, as a module and a line. The connection must close.
+    pub fn take_broken(&mut self) -> Option<(&'static str, u32)> {
+        self.table.broken.take()
     }
 
     /// Its credits and queues, by name, for an administrator.
@@ -203,6 +225,12 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
     /// Requests that LNet still holds are not among them: [`Link::accept`] refuses those.
     pub fn abort(&mut self, blame: Blame) {
         self.closed = true;
+        // Those that LNet can send another way come first, since revoking a sink's key may be slow.
+        self.abort_some(blame, false);
+        self.abort_some(blame, true);
+    }
+
+    fn abort_some(&mut self, blame: Blame, sinks: bool) {
         for id in self.table.ids() {
             let Some(transfer) = self.table.get_mut(id) else {
                 continue;
@@ -210,6 +238,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             let aborted = |progress| Err(Failure::aborted(progress, blame));
             let sink = matches!(transfer.role, Role::GetSink | Role::PutSink);
             let outcome = match transfer.stage {
+                _ if sink != sinks => continue,
                 Stage::Free | Stage::Held(_) | Stage::Finished(_) => continue,
                 Stage::Revoke(outcome) | Stage::Refuse(outcome @ Err(_)) => outcome,
                 // What the peer reported stands, whether or not this end's send completed.

@@ -70,9 +70,9 @@ pub trait Port {
     /// Makes the first `len` bytes of a source ready to be written, which may take one slot.
     fn prepare(&mut self, id: Id, len: u32) -> Poll<Result<Source, Failure>>;
 
-    /// Whether the region that a transfer has just been given must be invalidated before the
-    /// transfer ends. If not, the port does that later.
-    fn must_revoke(&self, _: Id) -> bool {
+    /// Whether a source's region must be invalidated before its transfer ends, as a sink's always
+    /// is. If not, the port does that later.
+    fn must_revoke_sources(&self) -> bool {
         true
     }
 

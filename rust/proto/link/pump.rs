@@ -109,7 +109,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
                 port.revoke(id);
             }
             Stage::Refuse(outcome) => self.send_ending(port, id, outcome, now),
-            _ => {}
+            _ => _ = holds!(self, false),
         }
         Some(())
     }
@@ -123,7 +123,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
                 let sink = self.table.cookie(id);
                 let transfer = self.table.get_mut(id)?;
                 transfer.stage = Stage::Exposed;
-                transfer.registered = port.must_revoke(id);
+                transfer.registered = true;
                 let body = Body::PutAck {
                     source: transfer.cookie,
                     sink,
@@ -152,6 +152,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             return None;
         }
 
+        holds!(self, self.table.next_free().is_some());
         let id = self.table.next_free()?;
         let cookie = self.table.cookie(id);
         let admitted = ready(port.admit(id))?;
@@ -170,7 +171,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             Ok(Opening::Get(header, sink)) => {
                 transfer.stage = Stage::Exposed;
                 transfer.len = sink.len;
-                transfer.registered = port.must_revoke(id);
+                transfer.registered = true;
                 Body::GetReq(header, cookie, sink)
             }
             Err(failure) => {
@@ -188,6 +189,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         let id = self.sources.head.filter(|_| self.has_spare(port, 1))?;
         let transfer = self.table.get_mut(id)?;
         let Stage::Write(rx, sink) = transfer.stage else {
+            holds!(self, false);
             return None;
         };
 
@@ -195,7 +197,8 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             None if transfer.len == 0 => Ok(0),
             None => match ready(port.prepare(id, transfer.len))? {
                 Ok(source) => {
-                    transfer.registered = source == Source::Registered && port.must_revoke(id);
+                    transfer.registered =
+                        source == Source::Registered && port.must_revoke_sources();
                     self.cursor = Some(Cursor::new(sink, transfer.len));
                     return Some(());
                 }

@@ -149,6 +149,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         if let Some((cookie, sink)) = request {
             let role = sink.map_or(Role::PutSink, |_| Role::GetSource);
             // Every credit that the peer has is backed by an entry.
+            holds!(self, self.peer_room > 0 && self.table.next_free().is_some());
             self.peer_room = self.peer_room.checked_sub(1).ok_or(Violation::Overdraft)?;
             let (id, transfer) = self.table.claim(role, 0).ok_or(Violation::Overdraft)?;
             transfer.stage = Stage::Held(sink);
@@ -213,6 +214,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
 
     /// Frees the buffer of a delivery that LNet is done with. A request is declined.
     pub fn consume(&mut self, port: &mut impl Port, delivery: Delivery, now: Millis) {
+        holds!(self, self.held > 0);
         self.held = self.held.saturating_sub(1);
         if self.closed {
             return;
@@ -254,6 +256,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         let id = delivery.transfer.filter(|_| !self.closed)?;
         let transfer = self.table.get_mut(id)?;
         let Stage::Held(sink) = transfer.stage else {
+            holds!(self, false);
             return None;
         };
         self.held = self.held.saturating_sub(1);

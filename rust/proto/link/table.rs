@@ -86,6 +86,8 @@ pub(super) struct Queue {
 pub(super) struct Table<S> {
     entries: S,
     free: Queue,
+    /// Where its link has met a state that cannot be.
+    pub(super) broken: Option<(&'static str, u32)>,
 }
 
 impl<S: DerefMut<Target = [Transfer]>> Table<S> {
@@ -93,6 +95,7 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
         let mut table = Self {
             entries,
             free: Queue::default(),
+            broken: None,
         };
         for id in table.ids() {
             table.release(id);
@@ -117,7 +120,11 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
     }
 
     pub(super) fn get_mut(&mut self, id: Id) -> Option<&mut Transfer> {
-        self.entries.get_mut(usize::from(id.0))
+        let entry = self.entries.get_mut(usize::from(id.0));
+        if entry.is_none() {
+            self.broken = Some((module_path!(), line!()));
+        }
+        entry
     }
 
     pub(super) fn push(&mut self, queue: &mut Queue, id: Id) {
@@ -178,7 +185,7 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
     pub(super) fn find(&mut self, cookie: Cookie, role: Role) -> Option<(Id, &mut Transfer)> {
         let id = Id(u64::from_le_bytes(cookie.0) as u16);
         let current = self.cookie(id) == cookie;
-        let entry = self.get_mut(id)?;
+        let entry = self.entries.get_mut(usize::from(id.0))?;
         let waits = matches!(entry.stage, Stage::Offered | Stage::Exposed);
         (current && waits && entry.role == role).then_some((id, entry))
     }

@@ -37,8 +37,6 @@ pub(crate) struct Profile {
     name: &'static str,
     pub(crate) capabilities: Capabilities,
     slots: Option<SlotRule>,
-    /// Whether a kernel's queue pair may send inline.
-    inline: bool,
 }
 
 const MLX4: Capabilities = Capabilities {
@@ -48,6 +46,7 @@ const MLX4: Capabilities = Capabilities {
     gap_registration: false,
     keeps_offsets: true,
     replays_registrations: false,
+    inline_sends: false,
     // Assumed.
     page_sizes: 0xffff_fe00,
     // `MLX4_MAX_FAST_REG_PAGES`.
@@ -72,12 +71,12 @@ const PROFILES: [Profile; 4] = [
             largest: 1008,
             queue_bytes: u32::MAX,
         }),
-        inline: false,
     },
     Profile {
         name: "mlx5",
         capabilities: Capabilities {
             gap_registration: true,
+            inline_sends: true,
             // Assumed, as is the page list.
             page_sizes: !0xfff,
             region_pages: 65_536,
@@ -94,7 +93,6 @@ const PROFILES: [Profile; 4] = [
             largest: 1024,
             queue_bytes: 32_768 * 64,
         }),
-        inline: true,
     },
     Profile {
         name: "hfi1",
@@ -111,7 +109,6 @@ const PROFILES: [Profile; 4] = [
             ..MLX4
         },
         slots: None,
-        inline: false,
     },
     // No real adapter.
     Profile {
@@ -121,7 +118,6 @@ const PROFILES: [Profile; 4] = [
             ..MLX4
         },
         slots: None,
-        inline: false,
     },
 ];
 
@@ -136,6 +132,7 @@ impl Profile {
         Capabilities {
             fast_registration: device.fast_registration && own.fast_registration,
             gap_registration: device.gap_registration && own.gap_registration,
+            inline_sends: device.inline_sends && own.inline_sends,
             page_sizes: device.page_sizes & own.page_sizes,
             region_pages: device.region_pages.min(own.region_pages),
             requests: device.requests.min(own.requests),
@@ -168,6 +165,6 @@ impl Profile {
                 return Err(Refusal::NoMemory);
             }
         }
-        Ok(if self.inline { queues.inline } else { 0 })
+        Ok(if own.inline_sends { queues.inline } else { 0 })
     }
 }

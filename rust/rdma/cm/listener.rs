@@ -8,7 +8,13 @@ use super::{
     Id,
 };
 use crate::support::{
-    bindings, errno::ECONNREFUSED, fault::Point, namespace::Namespace, noio, prelude::*,
+    bindings,
+    errno::ECONNREFUSED,
+    fault::Point,
+    namespace::Namespace,
+    noio,
+    prelude::*,
+    task::{Actor, Starter},
 };
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
@@ -69,10 +75,24 @@ impl Request<'_> {
         unsafe { super::reject(self.id.as_ptr(), data) }
     }
 
-    /// Takes over the request's id, and sends its further events to `handler`.
+    /// Takes over the request's id, whose further events go to `handler`, and starts `actor` with
+    /// the id in `place`. So only another thread can use or drop it.
+    pub(crate) fn adopt<H: Handler, A: Actor + 'static>(
+        self,
+        handler: Arc<H>,
+        (starter, mut actor): (Starter, KBox<A>),
+        place: fn(&mut A) -> &mut Option<Id>,
+    ) {
+        let place = place(&mut actor);
+        // SAFETY: No code of the caller's runs on this thread until the actor has started.
+        *place = Some(unsafe { self.into_id(handler) });
+        starter.start(actor);
+    }
+
+    /// # Safety
     ///
-    /// The id must leave this thread: dropping or accepting it here would deadlock.
-    pub(crate) fn adopt<H: Handler>(self, handler: Arc<H>) -> Id {
+    /// This thread must neither use nor drop the result, as it holds the lock of the id's handler.
+    pub(in super::super) unsafe fn into_id<H: Handler>(self, handler: Arc<H>) -> Id {
         let raw = self.id.as_ptr();
         // SAFETY: The id's handler lock is held, so no event is reading these. The function and
         // the context go together.
@@ -84,6 +104,7 @@ impl Request<'_> {
         // INVARIANT: The connection manager now leaves the id to us.
         Id {
             raw: self.id,
+            bound: true,
             unanswered: true,
             _context: handler,
         }
@@ -92,24 +113,34 @@ impl Request<'_> {
 
 /// An id that listens. No call to its [`Acceptor`] runs after it has been dropped, which sleeps.
 pub(crate) struct Listener {
-    _id: Id,
+    id: Id,
 }
 
 impl Listener {
-    /// Listens on `address`, and gives the port of the device that has it.
+    /// Listens on an `address` of the interface with this index, and gives the port of the device that has it.
     pub(crate) fn new<A: Acceptor>(
         namespace: &Namespace,
         address: SocketAddrV4,
+        interface: c_int,
         acceptor: Arc<A>,
     ) -> Result<(Self, Device)> {
         // SAFETY: The function expects an `A`.
         let mut id = unsafe { Id::with_function(namespace, Some(dispatch::<A>), acceptor) }?;
-        id.bind(address)?;
+        id.bind(address, interface)?;
         let device = id.device().ok_or(ENODEV)?;
         Point::Verbs.check()?;
         // SAFETY: The id is valid.
         to_result(unsafe { bindings::rdma_listen(id.as_raw(), BACKLOG) })?;
-        Ok((Self { _id: id }, device))
+        Ok((Self { id }, device))
+    }
+
+    /// The port that it was given, or has chosen in place of 0.
+    pub(crate) fn port(&self) -> u16 {
+        // SAFETY: The id is valid and bound to an IPv4 address, which no longer changes.
+        u16::from_be(unsafe {
+            let storage = &raw const (*self.id.as_raw()).route.addr.src_addr;
+            (*storage.cast::<bindings::sockaddr_in>()).sin_port
+        })
     }
 }
 

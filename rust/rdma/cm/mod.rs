@@ -32,8 +32,12 @@ fn sockaddr(address: SocketAddrV4) -> bindings::sockaddr_in {
     }
 }
 
-/// The port of the RDMA device that has a local address now.
-pub(crate) fn device_of(namespace: &Namespace, address: Ipv4Addr) -> Result<Device> {
+/// The port of the RDMA device that has a local address of this interface now.
+pub(crate) fn device_of(
+    namespace: &Namespace,
+    address: Ipv4Addr,
+    interface: c_int,
+) -> Result<Device> {
     struct Deaf;
 
     impl Handler for Deaf {
@@ -41,7 +45,7 @@ pub(crate) fn device_of(namespace: &Namespace, address: Ipv4Addr) -> Result<Devi
     }
 
     let mut id = Id::new(namespace, Arc::new(Deaf, gfp()?)?)?;
-    id.bind(SocketAddrV4::new(address, 0))?;
+    id.bind(SocketAddrV4::new(address, 0), interface)?;
     id.device().ok_or(ENODEV)
 }
 
@@ -75,9 +79,11 @@ impl Handshake<'_> {
 /// # Invariants
 ///
 /// `raw` is an id that this value owns, whose context points into `_context`. With `unanswered`,
-/// it came with a request that has been neither accepted nor rejected.
+/// it came with a request that has been neither accepted nor rejected. Without `bound`, the
+/// connection manager does not use it by itself.
 pub(crate) struct Id {
     raw: NonNull<bindings::rdma_cm_id>,
+    bound: bool,
     unanswered: bool,
     _context: Arc<dyn Send + Sync>,
 }
@@ -109,6 +115,7 @@ impl Id {
         // INVARIANT: The id is new.
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            bound: false,
             unanswered: false,
             _context: context,
         })
@@ -131,11 +138,22 @@ impl Id {
     }
 
     /// Binds to a local address, and so to the device that has it. It may be tried again.
-    pub(crate) fn bind(&mut self, address: SocketAddrV4) -> Result {
+    ///
+    /// The connection manager would take whichever interface got the address last, so it is given
+    /// the index of the right one.
+    pub(crate) fn bind(&mut self, address: SocketAddrV4, interface: c_int) -> Result {
         Point::Verbs.check()?;
+        if core::mem::replace(&mut self.bound, true) {
+            return Err(EINVAL);
+        }
         let mut address = sockaddr(address);
-        // SAFETY: The id is valid, and the address is complete for its family.
-        to_result(unsafe { bindings::rdma_bind_addr(self.as_raw(), (&raw mut address).cast()) })
+        // SAFETY: The id is valid, and nothing else uses it while it is not bound. The address is
+        // complete for its family.
+        to_result(unsafe {
+            (*self.as_raw()).route.addr.dev_addr.bound_dev_if = interface;
+            bindings::rdma_bind_addr(self.as_raw(), (&raw mut address).cast())
+        })
+        .inspect_err(|_| self.bound = false)
     }
 
     /// Starts to resolve the peer's address, from the one that the id is bound to.
@@ -146,6 +164,7 @@ impl Id {
             self.forge(bindings::RDMA_CM_EVENT_ADDR_ERROR);
             return Ok(());
         }
+        self.bound = true;
         let (none, peer) = (core::ptr::null_mut(), sockaddr(peer));
         // SAFETY: The id is valid, and the address is complete for its family.
         to_result(unsafe {
@@ -187,6 +206,12 @@ impl Id {
         unsafe { Device::get((*raw).device, bindings::helper_rdma_port(raw)) }
     }
 
+    /// Whether its route, which must have been resolved, leads through `device`.
+    pub(super) fn is_on(&self, device: &Device) -> bool {
+        // SAFETY: The id is valid, and a volatile read is the kernel's `READ_ONCE`.
+        unsafe { (&raw const (*self.as_raw()).device).read_volatile() == device.as_raw() }
+    }
+
     /// Sends a request. The id must have a queue pair.
     pub(super) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
         Point::Verbs.check()?;
@@ -215,7 +240,8 @@ impl Id {
         unsafe { bindings::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
     }
 
-    pub(super) fn disconnect(&mut self) {
+    /// Tells the other end, on InfiniBand and RoCE until it answers. [`Event::Disconnected`] follows.
+    pub(crate) fn disconnect(&mut self) {
         // SAFETY: The id is valid. The call fails harmlessly if it is not connected.
         unsafe { bindings::rdma_disconnect(self.as_raw()) };
     }

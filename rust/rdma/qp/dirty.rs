@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Regions whose keys are left valid after their loans have ended.
+//! Regions whose keys are left valid after their loans have ended. None grants a peer access.
 
 use super::{
     super::{Mapping, Region},
@@ -9,28 +9,16 @@ use super::{
 };
 use crate::support::{memory::gfp, prelude::*, ring::Ring};
 
-/// Permission to leave a peer's key valid after the pages behind it have been given back.
-#[derive(Clone, Copy)]
-pub(crate) struct StaleKeys(());
-
-impl StaleKeys {
-    /// # Safety
-    ///
-    /// No peer may write with a key after it has said that it is done. A software provider, or an
-    /// adapter without an IOMMU, would let that write reach pages that have another owner by then.
-    pub(crate) unsafe fn permit() -> Self {
-        Self(())
-    }
-}
-
 /// # Invariants
 ///
-/// No request uses a region in `valid`. One in `flushing` is used only by its invalidation, which
+/// No request uses a region in `valid` or `spent`. One in `flushing` is used only by its invalidation, which
 /// is the request before the number beside it.
 pub(super) struct Dirty {
     /// Oldest first. It never grows.
     valid: KVVec<Region>,
     flushing: Ring<(Region, u64)>,
+    /// They only wait to be destroyed.
+    spent: KVec<Region>,
 }
 
 impl Dirty {
@@ -38,14 +26,27 @@ impl Dirty {
         Ok(Self {
             valid: KVVec::with_capacity(room, gfp()?)?,
             flushing: Ring::new(room.min(slots))?,
+            spent: KVec::new(),
         })
     }
 
     /// Keeps a region that no request uses, or gives it back if there is no room.
-    pub(super) fn keep(&mut self, region: Region, _: StaleKeys) -> Result<(), Region> {
+    pub(super) fn keep(&mut self, region: Region) -> Result<(), Region> {
         self.valid
             .push_within_capacity(region)
             .map_err(|full| full.0)
+    }
+
+    /// Has a region that no request uses destroyed with this, or without memory at once.
+    pub(super) fn discard(&mut self, region: Region) {
+        let _ = gfp().and_then(|flags| self.spent.push(region, flags));
+    }
+
+    /// Notes that the device uses no request any more.
+    pub(super) fn take_back(&mut self) {
+        while let Some((region, _)) = self.flushing.pop() {
+            self.discard(region);
+        }
     }
 
     /// Takes a region that is registered for just what `mapping` needs.
@@ -60,8 +61,8 @@ impl Dirty {
 
 impl Drop for Dirty {
     fn drop(&mut self) {
-        while let Some(unfinished) = self.flushing.pop() {
-            core::mem::forget(unfinished);
+        while let Some((unfinished, _)) = self.flushing.pop() {
+            unfinished.leak();
         }
     }
 }
@@ -102,12 +103,8 @@ impl<P, T> QueuePair<P, T> {
         flushed.flatten().map(|(region, _)| region)
     }
 
-    /// Destroys the dirty regions of a queue pair that has stopped, which sleeps. Gives how many
-    /// were still valid, and how many are gone in all.
-    pub(crate) fn destroy_dirty(&mut self) -> (usize, usize) {
-        let (valid, flushing) = (self.dirty.valid.len(), self.dirty.flushing.len());
-        self.dirty.valid.clear();
-        while self.is_finished() && self.dirty.flushing.pop().is_some() {}
-        (valid, valid.saturating_add(flushing))
+    /// The regions whose invalidation has been asked for, and that have not been taken.
+    pub(crate) fn flushing_regions(&self) -> usize {
+        self.dirty.flushing.len()
     }
 }

@@ -33,7 +33,10 @@ impl<P, T> QueuePair<P, T> {
             }
         }
 
-        let entry = self.hardware.cq.take()?;
+        let mut entry = self.hardware.cq.take()?;
+        while entry.status == bindings::IB_WC_WR_FLUSH_ERR && Point::LostFlush.strikes().is_some() {
+            entry = self.hardware.cq.take()?;
+        }
         let point = match entry.id & RECEIVE_ID {
             0 => Point::RepeatedSend,
             _ => Point::RepeatedReceive,
@@ -48,6 +51,9 @@ impl<P, T> QueuePair<P, T> {
     fn forge_events(&self) {
         if let Some(kind) = Point::OpenEvent.strikes() {
             self.hardware.id.forge(kind);
+        }
+        if let Some(kind) = Point::QueueEvent.strikes() {
+            self.hardware.cq.forge(kind);
         }
         let Some(kind @ (bindings::IB_EVENT_DEVICE_FATAL | bindings::IB_EVENT_PORT_ACTIVE)) =
             Point::DeviceEvent.strikes()

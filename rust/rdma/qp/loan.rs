@@ -5,9 +5,9 @@
 use super::{
     super::{Direction, Mapping, Region},
     batch::Request,
-    QueuePair, StaleKeys,
+    QueuePair,
 };
-use crate::support::{bindings, fault::Point, memory::filled, prelude::*};
+use crate::support::{bindings, fault::Point, invariant::broken, memory::filled, prelude::*};
 use kernel::sync::Arc;
 
 /// Memory that the other end of a connection may write.
@@ -41,14 +41,59 @@ pub(crate) enum Fate {
     Invalidated(Region),
     /// The queue pair keeps it, with its key valid.
     Dirty,
-    /// It was destroyed, because it had not been invalidated.
+    /// It is destroyed, because it had not been invalidated.
     Destroyed,
 }
 
-/// A loan that has ended.
+/// A loan that has ended, and whose key may be valid still. Dropping it then leaks its pages.
+///
+/// # Invariants
+///
+/// No request uses the mapping or the region. With a `fate`, no peer can reach the mapping.
 pub(crate) struct Returned<P> {
-    pub(crate) mapping: Mapping<P>,
-    pub(crate) region: Fate,
+    mapping: Option<Mapping<P>>,
+    fate: Option<Fate>,
+    valid: Option<Region>,
+}
+
+impl<P> Returned<P> {
+    /// The bytes that were mapped, and for which direction.
+    pub(crate) fn extent(&self) -> Option<(u32, Direction)> {
+        let mapping = self.mapping.as_ref()?;
+        Some((mapping.len(), mapping.direction()?))
+    }
+
+    pub(crate) fn is_dirty(&self) -> bool {
+        matches!(self.fate, Some(Fate::Dirty))
+    }
+
+    /// Gives the mapping once no peer can reach it. Destroying a region for that sleeps.
+    ///
+    /// If the device refuses, the domain [fails](super::Domain::has_failed). This then works when
+    /// all queue pairs of the domain are destroyed.
+    pub(crate) fn revoke(mut self) -> Result<(Mapping<P>, Fate), Self> {
+        if self.fate.is_none() {
+            let destroyed = (self.valid.take()).is_some_and(|region| region.deregister().is_ok());
+            let cut_off = |mapping: &Mapping<P>| mapping.domain().is_unreachable();
+            if !destroyed && !self.mapping.as_ref().is_some_and(cut_off) {
+                return Err(self);
+            }
+        }
+        match self.mapping.take() {
+            Some(mapping) => Ok((mapping, self.fate.take().unwrap_or(Fate::Destroyed))),
+            None => Err(self),
+        }
+    }
+}
+
+impl<P> Drop for Returned<P> {
+    fn drop(&mut self) {
+        if let Some(mapping) = self.mapping.take() {
+            if self.fate.is_none() {
+                mapping.leak();
+            }
+        }
+    }
 }
 
 impl<P> Loan<P> {
@@ -73,14 +118,17 @@ impl<P> Loans<P> {
 
     fn get(&mut self, place: u16) -> Result<&mut Loan<P>> {
         let loan = self.0.get_mut(usize::from(place)).and_then(Option::as_mut);
-        loan.ok_or(ENOENT)
+        loan.ok_or_else(|| broken!())
     }
 }
 
 impl<P> Drop for Loans<P> {
     fn drop(&mut self) {
-        for place in &mut self.0 {
-            core::mem::forget(place.take());
+        for loan in self.0.iter_mut().filter_map(Option::take) {
+            loan.mapping.leak();
+            if let Some(registration) = loan.registration {
+                registration.region.leak();
+            }
         }
     }
 }
@@ -100,11 +148,6 @@ impl<P, T> QueuePair<P, T> {
             }
             _ => Err(mapping),
         }
-    }
-
-    /// Whether a loan is in `place`.
-    pub(crate) fn is_lent(&mut self, place: u16) -> bool {
-        self.loans.get(place).is_ok()
     }
 
     /// Registers a loan with `region`, in one slot, or gives the region back.
@@ -230,16 +273,14 @@ impl<P, T> QueuePair<P, T> {
         Ok(())
     }
 
-    /// Takes back a loan, unless a request may still use it.
+    /// Takes back a loan, unless there is none or a request may still use it.
     ///
-    /// A region that has not been invalidated stays as a dirty one if `stale` allows that and the
-    /// connection goes on. Otherwise it is destroyed first, which sleeps, and if even that fails the
-    /// loan is leaked.
-    pub(crate) fn reclaim(&mut self, place: u16, stale: Option<StaleKeys>) -> Option<Returned<P>> {
-        let (finished, halted) = (self.is_finished(), self.has_halted());
+    /// A source's region that has not been invalidated stays as a dirty one if there is room and the
+    /// connection goes on. After a close it is destroyed with the queue pair.
+    pub(crate) fn reclaim(&mut self, place: u16) -> Option<Returned<P>> {
         let slot = self.loans.0.get_mut(usize::from(place))?;
         let busy_until = slot.as_ref()?.busy_until;
-        if !finished && !self.sends.has_completed(busy_until) {
+        if !self.quiet && !self.sends.has_completed(busy_until) {
             return None;
         }
         let Loan {
@@ -247,27 +288,33 @@ impl<P, T> QueuePair<P, T> {
             registration,
             ..
         } = slot.take()?;
-        let Some(Registration {
-            region,
-            invalidated,
-        }) = registration
-        else {
-            let region = Fate::Unregistered;
-            return Some(Returned { mapping, region });
+        let succeeded = self.sends.has_succeeded(busy_until);
+        let (fate, valid) = match registration {
+            None => (Some(Fate::Unregistered), None),
+            Some(Registration {
+                region,
+                invalidated,
+            }) => match (invalidated, mapping.direction()) {
+                (Some(end), _) if succeeded && end == busy_until => {
+                    (Some(Fate::Invalidated(region)), None)
+                }
+                (_, Some(Direction::ToDevice)) => {
+                    let kept = if invalidated.is_none() && succeeded && !self.has_halted() {
+                        self.dirty.keep(region).is_ok()
+                    } else {
+                        self.dirty.discard(region);
+                        false
+                    };
+                    (Some(if kept { Fate::Dirty } else { Fate::Destroyed }), None)
+                }
+                _ => (None, Some(region)),
+            },
         };
-
-        let fate = match (invalidated, stale) {
-            _ if !self.sends.has_succeeded(busy_until) => Err(region),
-            (Some(end), _) if end == busy_until => Ok(Fate::Invalidated(region)),
-            (None, Some(stale)) if !halted => self.dirty.keep(region, stale).map(|()| Fate::Dirty),
-            _ => Err(region),
-        };
-        match fate.or_else(|region| region.deregister().map(|()| Fate::Destroyed)) {
-            Ok(region) => Some(Returned { mapping, region }),
-            Err(_) => {
-                core::mem::forget(mapping);
-                None
-            }
-        }
+        // INVARIANT: Its requests are over. A source's key never granted a peer access.
+        Some(Returned {
+            mapping: Some(mapping),
+            fate,
+            valid,
+        })
     }
 }

@@ -6,22 +6,24 @@ mod batch;
 mod dirty;
 #[cfg(test_hooks)]
 mod forgery;
+mod hardware;
 mod loan;
 mod receive;
 mod send;
 
-pub(crate) use dirty::StaleKeys;
+pub(super) use hardware::Hardware;
+pub(crate) use hardware::NotMade;
 pub(crate) use loan::{Fate, RemoteRange, Returned};
 pub(crate) use receive::Messages;
 
 use super::{
     cm::{Handshake, Id},
-    core_name,
-    cq::CompletionQueue,
-    Domain,
+    core_name, Domain, QueueError,
 };
-use crate::support::{bindings, fault::Point, prelude::*, task::Task};
-use core::ptr::NonNull;
+#[cfg(test_hooks)]
+use crate::support::fault::Point;
+use crate::support::{bindings, prelude::*, task::Task};
+use core::num::NonZeroU32;
 use dirty::Dirty;
 use kernel::{error::to_result, sync::Arc};
 use loan::Loans;
@@ -43,11 +45,11 @@ pub(crate) struct QpConfig<'a> {
     /// Receive buffers, all of which are posted at once.
     pub(crate) receives: u16,
     /// The size of a receive buffer, and of a large send buffer.
-    pub(crate) message_size: usize,
+    pub(crate) message_size: NonZeroU32,
     /// The number of large send buffers.
     pub(crate) large_buffers: u16,
     /// The size of the small send buffers, of which there is one for each slot.
-    pub(crate) small_size: usize,
+    pub(crate) small_size: NonZeroU32,
     /// The places for mappings that are lent to the queue pair.
     pub(crate) loans: u16,
     /// The places for dirty regions.
@@ -56,14 +58,6 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) vector: u32,
     /// What to wake when there are completions.
     pub(crate) task: &'a Task,
-}
-
-/// Why there is no queue pair.
-pub(crate) struct NotMade {
-    pub(crate) error: Error,
-    /// It was the device that refused, and not the host that ran short.
-    pub(crate) by_device: bool,
-    pub(crate) id: Id,
 }
 
 /// Something that a queue pair has finished.
@@ -77,98 +71,26 @@ pub(crate) enum Completion<T> {
         receive: bool,
         /// It failed only because the connection already had.
         flushed: bool,
+        /// The other end had no part in it.
+        local: bool,
         status: &'static str,
     },
     /// The device reported a request that was not outstanding.
     Stray,
 }
 
-/// A queue pair's objects in the device and the connection manager. Dropping them sleeps, and may
+/// What is left of a queue pair, and takes the device long to destroy. Dropping it sleeps, and may
 /// flush work of the provider's.
-///
-/// # Invariants
-///
-/// `raw` is the queue pair of `id`, which this value owns, and completes on `cq`.
-pub(crate) struct Hardware {
-    raw: NonNull<bindings::ib_qp>,
-    // Dropped in this order, after the queue pair.
-    cq: CompletionQueue,
-    id: Id,
+pub(crate) struct Dismantled {
+    // Dropped in this order.
+    hardware: Hardware,
+    _regions: Dirty,
 }
 
-// SAFETY: Any thread may use and destroy a queue pair.
-unsafe impl Send for Hardware {}
-
-impl Hardware {
-    /// Gives `id` a queue pair, which the caller must destroy before the completion queue. Also
-    /// gives the capacities that may be used.
-    fn create(
-        id: &Id,
-        domain: &Arc<Domain>,
-        config: &QpConfig<'_>,
-    ) -> Result<(
-        NonNull<bindings::ib_qp>,
-        CompletionQueue,
-        bindings::ib_qp_cap,
-    )> {
-        let asked = bindings::ib_qp_cap {
-            max_send_wr: config.send_slots,
-            max_recv_wr: config.receives.into(),
-            max_send_sge: config.sges,
-            max_recv_sge: 1,
-            max_inline_data: config.inline,
-            ..Default::default()
-        };
-        let entries = asked
-            .max_send_wr
-            .checked_add(asked.max_recv_wr)
-            .ok_or(EINVAL)?;
-        #[cfg(test_hooks)]
-        let asked = bindings::ib_qp_cap {
-            max_inline_data: super::check::admit(&asked, entries)?,
-            ..asked
-        };
-
-        let cq = CompletionQueue::new(domain, entries, config.vector, config.task)?;
-        let mut attr = bindings::ib_qp_init_attr {
-            cap: asked,
-            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
-            qp_type: bindings::IB_QPT_RC,
-            ..cq.qp_attr()
-        };
-        Point::Verbs.check()?;
-        // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
-        // because one would own it, and the call checks that it is on the domain's device.
-        let raw = unsafe {
-            to_result(bindings::rdma_create_qp(
-                id.as_raw(),
-                domain.as_raw(),
-                &mut attr,
-            ))?;
-            (*id.as_raw()).qp
-        };
-        let granted = bindings::ib_qp_cap {
-            // A flush completes every slot, so the completion queue bounds what is usable.
-            max_send_wr: attr
-                .cap
-                .max_send_wr
-                .min(cq.capacity().saturating_sub(asked.max_recv_wr)),
-            max_send_sge: attr.cap.max_send_sge.min(asked.max_send_sge),
-            max_inline_data: attr.cap.max_inline_data.min(asked.max_inline_data),
-            ..asked
-        };
-        Ok((NonNull::new(raw).ok_or(EINVAL)?, cq, granted))
-    }
-}
-
-impl Drop for Hardware {
-    fn drop(&mut self) {
-        #[cfg(test_hooks)]
-        if let Some(kind) = Point::DestroyEvent.strikes() {
-            self.id.forge_slowly(kind);
-        }
-        // SAFETY: The id is valid and has a queue pair, which is ours.
-        unsafe { bindings::rdma_destroy_qp(self.id.as_raw()) };
+impl Dismantled {
+    /// Destroys all but the CM id.
+    pub(crate) fn into_id(self) -> Id {
+        self.hardware.into_id()
     }
 }
 
@@ -177,8 +99,8 @@ impl Drop for Hardware {
 /// `P` owns the pages of a lent mapping, and `T` tags a request. Requests gather in a batch, which
 /// goes to the device when it is full and on [`QueuePair::flush`].
 ///
-/// Dropping it sleeps. Whatever the device has not given back by then is leaked: call
-/// [`QueuePair::stop`] and poll until [`QueuePair::is_drained`].
+/// Dropping it sleeps, and leaks what was posted: call [`QueuePair::stop`], poll for a while until
+/// [`QueuePair::is_drained`], and end with [`QueuePair::dismantle`].
 pub(crate) struct QueuePair<P, T> {
     // Dropped in this order.
     hardware: Hardware,
@@ -189,8 +111,11 @@ pub(crate) struct QueuePair<P, T> {
     domain: Arc<Domain>,
     /// Why nothing more is posted.
     halted: Option<Error>,
-    /// It is in the error state. Until then, a provider may run requests that it said it refused.
+    /// It is in the error state, and its flush will account for every request. That is not so after
+    /// a refused post, since a provider may run requests that it said it refused.
     stopped: bool,
+    /// The device uses nothing that was posted, and never will.
+    quiet: bool,
     #[cfg(test_hooks)]
     echo: forgery::Echo,
 }
@@ -202,16 +127,16 @@ impl<P, T> QueuePair<P, T> {
         domain: &Arc<Domain>,
         config: &QpConfig<'_>,
     ) -> Result<Self, NotMade> {
-        let (raw, cq, granted) = match Hardware::create(&id, domain, config) {
-            Ok(created) => created,
-            Err(error) => {
-                return Err(NotMade {
-                    error,
-                    by_device: true,
-                    id,
-                })
-            }
+        let asked = bindings::ib_qp_cap {
+            max_send_wr: config.send_slots,
+            max_recv_wr: config.receives.into(),
+            max_send_sge: config.sges,
+            max_recv_sge: 1,
+            max_inline_data: config.inline,
+            ..Default::default()
         };
+        let (hardware, granted) =
+            Hardware::new(id, domain, asked, Some((config.vector, config.task)))?;
         let queues = || {
             Ok((
                 Sends::new(domain, config, &granted)?,
@@ -221,9 +146,8 @@ impl<P, T> QueuePair<P, T> {
             ))
         };
         match queues() {
-            // INVARIANT: `create` made the queue pair on this id and completion queue.
             Ok((sends, receives, loans, dirty)) => Ok(Self {
-                hardware: Hardware { raw, cq, id },
+                hardware,
                 sends,
                 receives,
                 loans,
@@ -231,18 +155,15 @@ impl<P, T> QueuePair<P, T> {
                 domain: domain.clone(),
                 halted: None,
                 stopped: false,
+                quiet: false,
                 #[cfg(test_hooks)]
                 echo: None,
             }),
-            Err(error) => {
-                // SAFETY: The id has a queue pair, on which nothing has been posted.
-                unsafe { bindings::rdma_destroy_qp(id.as_raw()) };
-                Err(NotMade {
-                    error,
-                    by_device: false,
-                    id,
-                })
-            }
+            Err(error) => Err(NotMade {
+                error,
+                by_device: false,
+                id: hardware.into_id(),
+            }),
         }
     }
 
@@ -251,9 +172,9 @@ impl<P, T> QueuePair<P, T> {
         self.hardware.id.reject(data)
     }
 
-    /// Whether the device has reported refusing a WRITE of the other end's. Not every one does.
-    pub(crate) fn has_denied_access(&self) -> bool {
-        self.hardware.cq.has_denied_access()
+    /// The failure that the device has reported apart from completions, if any. It wakes the task.
+    pub(crate) fn error(&self) -> Option<QueueError> {
+        self.hardware.cq.error()
     }
 
     /// Tells the connection manager that data has arrived, in case its last packet did not.
@@ -297,7 +218,7 @@ impl<P, T> QueuePair<P, T> {
                 .filter(unregistered)
                 .for_each(|sge| checker.check_source(sge));
         }
-        let qp = self.hardware.raw;
+        let qp = self.hardware.qp()?;
         // SAFETY: Both queues were made for this queue pair, which has not halted.
         let result = unsafe { self.receives.post(qp).and_then(|()| self.sends.post(qp)) };
         self.halted = result.err();
@@ -307,7 +228,7 @@ impl<P, T> QueuePair<P, T> {
     /// Gets a batch of completions for [`QueuePair::next`], unless one is left. If there is none,
     /// the task will be woken by the next.
     pub(crate) fn poll(&mut self) -> bool {
-        self.hardware.cq.refill()
+        self.hardware.qp().is_ok() && self.hardware.cq.refill()
     }
 
     /// Whether the batch from [`QueuePair::poll`] shows that the connection has worked.
@@ -336,13 +257,22 @@ impl<P, T> QueuePair<P, T> {
             } else {
                 self.sends.complete(entry.id, ok)
             };
-            return Some(match (known, ok, receive) {
+            let flushed = entry.status == bindings::IB_WC_WR_FLUSH_ERR;
+            // After a fatal error mlx5 flushes in software, and repeats the ids of old requests.
+            return Some(match (known || flushed, ok, receive) {
                 (false, ..) => Completion::Stray,
                 (true, true, false) => continue,
                 (true, true, true) => Completion::Received(buffer),
                 (true, false, _) => Completion::Failed {
                     receive,
-                    flushed: entry.status == bindings::IB_WC_WR_FLUSH_ERR,
+                    flushed,
+                    local: matches!(
+                        entry.status,
+                        bindings::IB_WC_LOC_QP_OP_ERR
+                            | bindings::IB_WC_LOC_PROT_ERR
+                            | bindings::IB_WC_MW_BIND_ERR
+                            | bindings::IB_WC_FATAL_ERR
+                    ),
                     // SAFETY: The core has a static name for any status.
                     status: unsafe { core_name(bindings::ib_wc_status_msg(entry.status)) },
                 },
@@ -350,13 +280,13 @@ impl<P, T> QueuePair<P, T> {
         }
     }
 
-    /// Has the device give back everything that is posted. Without `disconnect`, the peer is told
-    /// only when the id is destroyed.
+    /// Has the device give back everything that is posted. With `disconnect`, the peer is told.
     pub(crate) fn stop(&mut self, disconnect: bool) {
+        let refused = self.halted.is_some();
         self.halted.get_or_insert(EPIPE);
         // If a graceful close interrupts one of siw's requests, those behind it are never flushed.
         if self.domain.is_iwarp() && !self.sends.is_idle() {
-            self.enter_error_state();
+            let _ = self.enter_error_state();
         }
         if disconnect {
             self.hardware.id.disconnect();
@@ -367,20 +297,34 @@ impl<P, T> QueuePair<P, T> {
         }
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
-        self.enter_error_state();
-        self.stopped = true;
-        // SAFETY: The queue was made for this queue pair, which has halted.
-        unsafe { self.sends.post_drain_marker(self.hardware.raw) };
+        self.stopped |= self.enter_error_state().is_ok() && !refused;
+        if let Ok(qp) = self.hardware.qp() {
+            // SAFETY: The queue was made for this queue pair, which has halted.
+            unsafe { self.sends.post_drain_marker(qp) };
+        }
     }
 
-    fn enter_error_state(&mut self) {
-        let qp = self.hardware.raw;
+    fn enter_error_state(&mut self) -> Result {
+        let qp = self.hardware.qp()?.as_ptr();
         let mut attr = bindings::ib_qp_attr {
             qp_state: bindings::IB_QPS_ERR,
             ..Default::default()
         };
-        // SAFETY: The queue pair is valid. If this fails, the drain never ends and nothing is freed.
-        unsafe { bindings::ib_modify_qp(qp.as_ptr(), &mut attr, bindings::IB_QP_STATE as c_int) };
+        // SAFETY: The queue pair is valid.
+        to_result(unsafe { bindings::ib_modify_qp(qp, &mut attr, bindings::IB_QP_STATE as c_int) })
+    }
+
+    /// Ends the device's use of all that was posted, and says whether that worked. Unless the queue
+    /// pair has drained, it is destroyed, which sleeps.
+    pub(crate) fn quiesce(&mut self) -> bool {
+        self.halted.get_or_insert(EPIPE);
+        self.quiet =
+            self.quiet || (self.stopped && self.is_drained()) || self.hardware.destroy_qp();
+        if self.quiet {
+            self.sends.take_back();
+            self.receives.take_back();
+        }
+        self.quiet
     }
 
     pub(crate) fn completion_vector(&self) -> u32 {
@@ -392,19 +336,21 @@ impl<P, T> QueuePair<P, T> {
         self.halted.is_some()
     }
 
-    /// Whether the device has no send request, and will get none.
-    fn is_finished(&self) -> bool {
-        self.stopped && self.sends.is_idle()
-    }
-
     /// Whether the device has given back everything that was posted.
     pub(crate) fn is_drained(&self) -> bool {
         self.sends.is_idle() && self.receives.is_idle()
     }
 
-    /// Ends the use of the queue pair. Gives the messages that were received and not posted again,
-    /// and what is still to be destroyed.
-    pub(crate) fn dismantle(self) -> (Messages, Hardware) {
-        (self.receives.into_messages(), self.hardware)
+    /// Ends the use of the queue pair, as [`QueuePair::quiesce`] does. Gives the messages that were
+    /// received and not posted again, and what is still to be destroyed.
+    pub(crate) fn dismantle(mut self) -> (Messages, Dismantled) {
+        if self.quiesce() {
+            self.dirty.take_back();
+        }
+        let rest = Dismantled {
+            hardware: self.hardware,
+            _regions: self.dirty,
+        };
+        (self.receives.into_messages(), rest)
     }
 }

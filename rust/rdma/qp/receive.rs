@@ -9,6 +9,7 @@ use super::{
 use crate::support::{
     bindings,
     fault::Point,
+    invariant::broken,
     memory::{filled, gfp},
     prelude::*,
     ring::Ring,
@@ -21,7 +22,7 @@ const CHAIN: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Holds nothing, and the device does not have it.
+    /// Holds nothing. The device does not have it, unless it has only pretended to refuse it.
     Empty,
     /// The device may write it.
     Posted,
@@ -48,6 +49,8 @@ pub(super) struct Receives {
     spare: KVec<(u16, KVec<u8>)>,
     queued: Ring<u16>,
     posted: usize,
+    /// The device has been offered buffers, and has not been seen to let go of them all.
+    offered: bool,
 }
 
 impl Receives {
@@ -72,6 +75,7 @@ impl Receives {
             slots,
             queued,
             posted: 0,
+            offered: false,
         })
     }
 
@@ -93,7 +97,9 @@ impl Receives {
         {
             *state = State::Empty;
             // The ring has room for every slot.
-            let _ = self.queued.push(number);
+            if self.queued.push(number).is_err() {
+                broken!();
+            }
         }
     }
 
@@ -104,14 +110,18 @@ impl Receives {
     /// `qp` must be the valid queue pair that these buffers were made for.
     pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
         while self.queued.len() > 0 {
+            self.offered = true;
             let mut chain = [(bindings::ib_recv_wr::default(), bindings::ib_sge::default()); CHAIN];
             let mut first: *mut bindings::ib_recv_wr = core::ptr::null_mut();
             for (request, sge) in &mut chain {
                 let Some(number) = self.queued.pop() else {
                     break;
                 };
-                let slot = self.slots.get_mut(usize::from(number)).ok_or(EINVAL)?;
-                let buffer = slot.buffer.as_mut().ok_or(EINVAL)?;
+                let slot = self
+                    .slots
+                    .get_mut(usize::from(number))
+                    .ok_or_else(|| broken!())?;
+                let buffer = slot.buffer.as_mut().ok_or_else(|| broken!())?;
                 // SAFETY: A queued buffer is empty, so no request uses it.
                 *sge = unsafe { buffer.give_to_device(buffer.size()) };
                 slot.id = slot.id.wrapping_add(1 << u16::BITS) | RECEIVE_ID | u64::from(number);
@@ -173,6 +183,16 @@ impl Receives {
         self.posted == 0
     }
 
+    /// Notes that the device uses no buffer any more, and will be given none.
+    pub(super) fn take_back(&mut self) {
+        for slot in &mut self.slots {
+            if slot.state == State::Posted {
+                slot.state = State::Empty;
+            }
+        }
+        (self.posted, self.offered) = (0, false);
+    }
+
     /// Keeps the messages that the buffers hold.
     pub(super) fn into_messages(mut self) -> Messages {
         let mut messages = core::mem::take(&mut self.spare);
@@ -206,12 +226,10 @@ impl Messages {
 
 impl Drop for Receives {
     fn drop(&mut self) {
-        for slot in self
-            .slots
-            .iter_mut()
-            .filter(|slot| slot.state == State::Posted)
-        {
-            core::mem::forget(slot.buffer.take());
+        for slot in self.slots.iter_mut().filter(|_| self.offered) {
+            if let (State::Empty | State::Posted, Some(buffer)) = (slot.state, &mut slot.buffer) {
+                buffer.leak();
+            }
         }
     }
 }

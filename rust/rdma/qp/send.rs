@@ -7,7 +7,7 @@ use super::{
     batch::{Batch, Request},
     QpConfig, QueuePair,
 };
-use crate::support::{bindings, memory::filled, prelude::*, ring::Ring};
+use crate::support::{bindings, invariant::broken, memory::filled, prelude::*, ring::Ring};
 use core::ptr::NonNull;
 use kernel::sync::Arc;
 
@@ -43,6 +43,8 @@ pub(super) struct Sends<T> {
     queued: u64,
     /// A post was cut short, so the last request that the device has may not be signalled.
     needs_marker: bool,
+    /// The device has been offered requests, and has not been seen to let go of them all.
+    offered: bool,
 }
 
 impl<T> Sends<T> {
@@ -63,7 +65,7 @@ impl<T> Sends<T> {
             batch: Batch::new(sges as usize)?,
             small: buffers(usable(config.send_slots), config.small_size)?,
             large: buffers(config.large_buffers.into(), config.message_size)?,
-            small_size: config.small_size,
+            small_size: config.small_size.get() as usize,
             inline: granted.max_inline_data as usize,
             retired: 0,
             succeeded: 0,
@@ -71,6 +73,7 @@ impl<T> Sends<T> {
             posted: 0,
             queued: 0,
             needs_marker: false,
+            offered: false,
         })
     }
 
@@ -106,8 +109,9 @@ impl<T> Sends<T> {
     }
 
     fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
-        self.records.push(record).map_err(|_| ENOSPC)?;
-        self.batch.push(self.queued, request, signalled)?;
+        // After `make_room`, both have room.
+        self.records.push(record).map_err(|_| broken!())?;
+        (self.batch.push(self.queued, request, signalled)).map_err(|_| broken!())?;
         self.queued = self.queued.wrapping_add(1);
         Ok(self.queued)
     }
@@ -118,6 +122,7 @@ impl<T> Sends<T> {
     ///
     /// `qp` must be the valid queue pair that this queue was made for, and must not have halted.
     pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
+        self.offered = true;
         // SAFETY: The records and the queue pair's loans keep all that the requests name.
         let (taken, result) = unsafe { self.batch.post(qp) };
         self.posted = self.posted.wrapping_add(taken as u64);
@@ -168,13 +173,24 @@ impl<T> Sends<T> {
                     unsafe { buffer.take_from_device(given) };
                 }
                 // It came off this shelf, so there is room.
-                let _ = self.shelf(buffer.size()).push_within_capacity(buffer);
+                if self
+                    .shelf(buffer.size())
+                    .push_within_capacity(buffer)
+                    .is_err()
+                {
+                    broken!();
+                }
             }
             if tag.is_some() && self.has_succeeded(self.retired) {
                 return tag;
             }
         }
         None
+    }
+
+    /// Notes that the device uses no request any more, and will be given none.
+    pub(super) fn take_back(&mut self) {
+        (self.completed, self.offered) = (self.posted, false);
     }
 
     /// Whether all requests below `end` succeeded.
@@ -206,9 +222,9 @@ impl<T> Sends<T> {
 
 impl<T> Drop for Sends<T> {
     fn drop(&mut self) {
-        if !self.is_idle() {
-            while let Some(record) = self.records.pop() {
-                core::mem::forget(record.buffer);
+        while let Some(mut record) = self.records.pop() {
+            if let Some(buffer) = record.buffer.as_mut().filter(|_| self.offered) {
+                buffer.leak();
             }
         }
     }
@@ -223,6 +239,11 @@ impl<P, T> QueuePair<P, T> {
             .free_slots()
             .saturating_sub(fence)
             .min(self.sends.small.len()) as u32
+    }
+
+    /// Whether the device has a send request.
+    pub(crate) fn has_sends(&self) -> bool {
+        !self.sends.is_idle()
     }
 
     /// Whether there is a buffer for sending `size` bytes.

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Filling a sink in GPU memory with data that has arrived in the host's.
+
+use super::{
+    net::Net,
+    pools::{new_list, Pools},
+};
+use crate::{
+    lnet::Msg,
+    rdma::Loopback,
+    support::{errno::EADDRNOTAVAIL, prelude::*},
+};
+
+fn connect(net: &Net, pools: &Pools) -> Result<Loopback> {
+    let interface = net.interface().ok_or(EADDRNOTAVAIL)?;
+    let address = (net.address.ip, interface.index);
+    Loopback::new(&pools.domain, net.ni.namespace(), address)
+}
+
+/// Has the device write the first `len` bytes of `msg`, as `read` gives them for each position.
+///
+/// The message is leaked if the device never lets go of it. No lock may be held.
+pub(super) fn write(
+    net: &Net,
+    pools: &Pools,
+    msg: &mut Option<Msg>,
+    len: u32,
+    mut read: impl FnMut(u32, &mut [u8]) -> Result,
+) -> Result {
+    if len == 0 {
+        return Ok(());
+    }
+    let mut kept = pools.loopback.lock();
+    let mut attempt = |loopback: Loopback| {
+        let list = new_list(&pools.domain)?;
+        let (returned, result) = loopback.write(list, msg.take().ok_or(EIO)?, len, &mut read);
+        *msg = returned;
+        result
+    };
+    // One that has been idle may have broken with its link.
+    let loopback = match kept.take().map(&mut attempt) {
+        Some(Ok(loopback)) => loopback,
+        _ => attempt(connect(net, pools)?)?,
+    };
+    *kept = Some(loopback);
+    Ok(())
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The path MTU of RoCE connections. The requester chooses it alone, from its own interface.
+
+use super::Millis;
+
+/// The headers and checksum that the RDMA core allows for in a packet.
+const OVERHEAD: u32 = 96;
+/// The path MTU that fits an ordinary Ethernet frame.
+pub const SAFE: u32 = 1024;
+/// How long a failure counts.
+const MEMORY_TIME: Millis = 600_000;
+
+/// The greatest path MTU on an interface with this MTU.
+pub fn of_interface(mtu: u32) -> u32 {
+    let fits = |path: &u32| *path <= mtu.saturating_sub(OVERHEAD);
+    [4096, 2048, 1024, 512]
+        .into_iter()
+        .find(fits)
+        .unwrap_or(256)
+}
+
+/// How one connection's payloads of more than [`SAFE`] bytes have fared, in each direction.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LargePayloads {
+    moved: [bool; 2],
+    failed: [bool; 2],
+}
+
+impl LargePayloads {
+    /// Notes a payload that was given to the device, or that the peer was asked to write.
+    pub fn ended(&mut self, len: u32, inbound: bool, moved: bool) {
+        let [out, into] = if moved {
+            &mut self.moved
+        } else {
+            &mut self.failed
+        };
+        *(if inbound { into } else { out }) |= len > SAFE;
+    }
+
+    /// Whether some failed in a direction in which none moved.
+    pub fn were_all_lost(&self) -> bool {
+        let mut ways = self.failed.into_iter().zip(self.moved);
+        ways.any(|(failed, moved)| failed && !moved)
+    }
+}
+
+/// Finds a path that takes small packets and drops large ones, as to a peer with a smaller MTU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BlackHole {
+    /// Connections in a row that broke without a large payload passing, and when the last did.
+    strikes: u8,
+    time: Millis,
+}
+
+impl BlackHole {
+    /// Notes that a connection with a path MTU above [`SAFE`] has broken, which had `opened` then.
+    /// Says whether that sets the [`limit`](Self::limit).
+    pub fn record(&mut self, payloads: &LargePayloads, opened: Millis, now: Millis) -> bool {
+        if !payloads.were_all_lost() {
+            if payloads.moved == [true; 2] {
+                self.strikes = 0;
+            }
+            return false;
+        }
+        // One fault breaks all of a peer's connections.
+        if self.strikes > 0 && opened < self.time {
+            return false;
+        }
+        let recent = now.saturating_sub(self.time) < MEMORY_TIME;
+        self.strikes = if recent { self.strikes } else { 0 }.saturating_add(1);
+        self.time = now;
+        self.strikes == 2
+    }
+
+    /// The path MTU to ask for at most.
+    pub fn limit(&self, now: Millis) -> Option<u32> {
+        (self.strikes >= 2 && now.saturating_sub(self.time) < MEMORY_TIME).then_some(SAFE)
+    }
+}

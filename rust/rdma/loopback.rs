@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Having a device write memory that the CPU must not touch.
+//!
+//! Two queue pairs of this node are connected to each other. Each piece is a SEND into a receive that
+//! names its DMA address, so no region is needed and the memory may have any gaps.
+
+use super::{
+    buffer::Buffer,
+    cm::{Acceptor, Event, Handler, Handshake, Id, Listener, Request},
+    qp::Hardware,
+    Direction, Domain, Mapping, ScatterList,
+};
+use crate::support::{
+    atomic::{Acquire, Atomic, Release},
+    bindings, clock,
+    errno::{ECONNREFUSED, ETIMEDOUT},
+    memory::gfp,
+    namespace::Namespace,
+    pages::Pages,
+    prelude::*,
+};
+use core::{
+    net::{Ipv4Addr, SocketAddrV4},
+    num::NonZeroU32,
+};
+use kernel::{
+    error::to_result,
+    sync::{new_mutex, Arc, Mutex},
+};
+
+const PIECE: NonZeroU32 = NonZeroU32::MIN.saturating_add(4095);
+/// The milliseconds for each step.
+const TIME: u64 = 5000;
+
+/// What has happened to the ids of both ends.
+struct Progress {
+    /// Addresses and routes resolved, and ends established.
+    steps: Atomic<u32>,
+    failed: Atomic<bool>,
+}
+
+impl Handler for Progress {
+    fn event(&self, event: Event<'_>) {
+        match event {
+            Event::AddressResolved | Event::RouteResolved(_) | Event::Established(_) => {
+                self.steps.fetch_add(1, Release);
+            }
+            Event::Notice => {}
+            _ => self.failed.store(true, Release),
+        }
+    }
+}
+
+impl Progress {
+    fn wait<T>(&self, mut done: impl FnMut() -> Option<T>) -> Result<T> {
+        let failure = || {
+            self.failed
+                .load(Acquire)
+                .then_some(Err(ECONNREFUSED.into()))
+        };
+        let result = clock::poll_until(TIME, || done().map(Ok).or_else(failure));
+        result.unwrap_or(Err(ETIMEDOUT.into()))
+    }
+
+    fn wait_for(&self, steps: u32) -> Result {
+        self.wait(|| (self.steps.load(Acquire) >= steps).then_some(()))
+    }
+}
+
+/// Takes the one request that knows a secret. Other nodes can reach its port too.
+#[pin_data]
+struct Rendezvous {
+    secret: [u8; 16],
+    progress: Arc<Progress>,
+    #[pin]
+    id: Mutex<Option<Id>>,
+}
+
+impl Acceptor for Rendezvous {
+    fn request(&self, request: Request<'_>) {
+        let mut id = self.id.lock();
+        if id.is_none() && request.data().starts_with(&self.secret) {
+            // SAFETY: Only the thread that made the listener takes the id from there. The listener
+            // keeps the place alive during this call.
+            *id = Some(unsafe { request.into_id(self.progress.clone()) });
+        }
+    }
+
+    fn device_removal(&self) {
+        self.progress.failed.store(true, Release);
+    }
+}
+
+/// A connection from a device to itself. Everything about it sleeps, and the device's removal
+/// waits for it to be dropped.
+///
+/// # Invariants
+///
+/// No request is outstanding, except during [`Loopback::send`] and after that has failed.
+pub(crate) struct Loopback {
+    sender: Hardware,
+    receiver: Hardware,
+    buffer: Buffer,
+    progress: Arc<Progress>,
+    domain: Arc<Domain>,
+}
+
+impl Loopback {
+    /// Connects through a local address, which the interface with this index has on the domain's device.
+    pub(crate) fn new(
+        domain: &Arc<Domain>,
+        namespace: &Namespace,
+        (ip, interface): (Ipv4Addr, c_int),
+    ) -> Result<Self> {
+        let progress = Progress {
+            steps: Atomic::new(0),
+            failed: Atomic::new(false),
+        };
+        let progress = Arc::new(progress, gfp()?)?;
+        let mut secret = [0; 16];
+        // SAFETY: This has no preconditions.
+        secret.fill_with(|| unsafe { bindings::helper_get_random_u32() } as u8);
+        let shared = progress.clone();
+        let rendezvous = pin_init!(Rendezvous {
+            secret,
+            progress: shared,
+            id <- new_mutex!(None),
+        });
+        let rendezvous = Arc::pin_init(rendezvous, gfp()?)?;
+        let any_port = SocketAddrV4::new(ip, 0);
+        let (listener, _) = Listener::new(namespace, any_port, interface, rendezvous.clone())?;
+
+        let capacities = bindings::ib_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            ..Default::default()
+        };
+        let create = |id| match Hardware::new(id, domain, capacities, None) {
+            Ok((hardware, _)) => Ok(hardware),
+            Err(not_made) => Err(not_made.error),
+        };
+        let handshake = Handshake {
+            data: &secret,
+            retries: 6,
+            rnr_retries: 6,
+        };
+
+        let mut id = Id::new(namespace, progress.clone())?;
+        id.bind(any_port, interface)?;
+        id.resolve_address(SocketAddrV4::new(ip, listener.port()), TIME)?;
+        progress.wait_for(1)?;
+        id.resolve_route(TIME)?;
+        progress.wait_for(2)?;
+        let mut sender = create(id)?;
+        sender.id.connect(&handshake)?;
+        let mut receiver = create(progress.wait(|| rendezvous.id.lock().take())?)?;
+        receiver.id.accept(&handshake)?;
+        progress.wait_for(4)?;
+        Ok(Self {
+            sender,
+            receiver,
+            buffer: Buffer::new(domain, PIECE, Direction::ToDevice)?,
+            progress,
+            domain: domain.clone(),
+        })
+    }
+
+    /// Sends the first `len` bytes of the buffer to a DMA address, and waits until they are there.
+    ///
+    /// # Safety
+    ///
+    /// The range must be mapped for the device to write, and after a failure must stay so until the
+    /// queue pairs are destroyed. No call may follow a failure.
+    unsafe fn send(&mut self, addr: u64, length: u32) -> Result {
+        let lkey = self.domain.dma_key();
+        let mut sink = bindings::ib_sge { addr, length, lkey };
+        // SAFETY: By the invariant no request uses the buffer.
+        let mut source = unsafe { self.buffer.give_to_device(length as usize) };
+        let receive = bindings::ib_recv_wr {
+            sg_list: &mut sink,
+            num_sge: 1,
+            ..Default::default()
+        };
+        let send = bindings::ib_send_wr {
+            sg_list: &mut source,
+            num_sge: 1,
+            opcode: bindings::IB_WR_SEND,
+            send_flags: bindings::IB_SEND_SIGNALED as c_int,
+            ..Default::default()
+        };
+        let (from, to) = (self.sender.qp()?.as_ptr(), self.receiver.qp()?.as_ptr());
+        // SAFETY: The queue pairs are valid and the requests complete. The caller vouches for the
+        // range, and the buffer is dropped after the queue pairs.
+        unsafe {
+            to_result(bindings::helper_ib_post_recv(
+                to,
+                &receive,
+                &mut core::ptr::null(),
+            ))?;
+            to_result(bindings::helper_ib_post_send(
+                from,
+                &send,
+                &mut core::ptr::null(),
+            ))?;
+        }
+        for cq in [&mut self.sender.cq, &mut self.receiver.cq] {
+            let entry = (self.progress).wait(|| cq.refill().then(|| cq.take()).flatten())?;
+            if entry.status != bindings::IB_WC_SUCCESS {
+                return Err(EIO);
+            }
+        }
+        // SAFETY: Its request has completed.
+        unsafe { self.buffer.take_from_device(length as usize) };
+        Ok(())
+    }
+
+    /// Writes the first `len` bytes of `pages`, each piece as `read` fills it for its position.
+    ///
+    /// The connection survives only a success. The pages are leaked if the device then keeps them.
+    pub(crate) fn write<P: Pages>(
+        mut self,
+        list: ScatterList,
+        pages: P,
+        len: u32,
+        mut read: impl FnMut(u32, &mut [u8]) -> Result,
+    ) -> (Option<P>, Result<Self>) {
+        let mut mapping = match Mapping::new(list, pages, len, Direction::FromDevice) {
+            Ok(mapping) => mapping,
+            Err((error, pages, _)) => return (Some(pages), Err(error)),
+        };
+        let mut copy = || {
+            if !Arc::ptr_eq(mapping.domain(), &self.domain) {
+                return Err(EINVAL);
+            }
+            let mut at = 0;
+            while let Some((address, piece)) = mapping.gather(PIECE.get().min(len.wrapping_sub(at)))
+            {
+                // SAFETY: By the invariant it is the CPU's turn.
+                let bytes = unsafe { self.buffer.bytes_mut() };
+                read(at, bytes.get_mut(..piece as usize).ok_or(EINVAL)?)?;
+                // SAFETY: The range is part of the mapping. A failure ends the loop, and is followed
+                // by destroying the queue pairs.
+                unsafe { self.send(address, piece) }?;
+                at = at.wrapping_add(piece);
+            }
+            (at == len).then_some(()).ok_or(EFAULT)
+        };
+        let result = copy();
+        if result.is_err() && !(self.sender.destroy_qp() & self.receiver.destroy_qp()) {
+            mapping.leak();
+            self.buffer.leak();
+            return (None, Err(EIO));
+        }
+        (Some(mapping.unmap().0), result.map(|()| self))
+    }
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What runs tasks: an unbound workqueue, and perhaps threads on some CPUs.
+
+use super::{
+    super::{
+        bindings,
+        prelude::*,
+        tether::{self, Anchor, Tether},
+    },
+    threads::{Cpus, RunQueue, Threads},
+};
+use core::ptr::NonNull;
+use kernel::{bindings::workqueue_struct, sync::Arc};
+
+/// The tasks of one [`Workers::on`] that may be offloaded at once. mlx5 has as many command slots.
+const OFFLOADED: c_int = 32;
+
+/// # Invariants
+///
+/// The pointer is a workqueue that this value owns.
+struct Workqueue(NonNull<workqueue_struct>);
+
+// SAFETY: A workqueue may be used and destroyed from any thread.
+unsafe impl Send for Workqueue {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl Sync for Workqueue {}
+
+impl Drop for Workqueue {
+    fn drop(&mut self) {
+        // SAFETY: The queue is ours, and `Workers` drops it after every `Spawner` is gone.
+        unsafe { kernel::bindings::destroy_workqueue(self.0.as_ptr()) };
+    }
+}
+
+/// Dropping it waits for all of its tasks.
+pub(crate) struct Workers {
+    // Dropped in this order.
+    spawner: Spawner,
+    _anchor: Anchor,
+    _threads: Option<Threads>,
+    _queue: Workqueue,
+}
+
+impl Workers {
+    /// Makes a workqueue that reclaim does not wait for, so its tasks may flush any other work.
+    pub(crate) fn plain() -> Result<Self> {
+        Self::new(None, 0)
+    }
+
+    /// Makes threads with `number` in their name, of which `width` run at once on `cpus`. They make
+    /// progress during reclaim. `manager` adds and removes them, and must outlive the result.
+    pub(crate) fn on(cpus: Cpus, width: usize, number: u32, manager: &Spawner) -> Result<Self> {
+        Self::new(Some(Threads::new(cpus, width, number, manager)?), OFFLOADED)
+    }
+
+    fn new(threads: Option<Threads>, max_active: c_int) -> Result<Self> {
+        // SAFETY: This has no preconditions.
+        let queue = unsafe { bindings::helper_alloc_workqueue(max_active) };
+        // INVARIANT: The queue is new.
+        let queue = Workqueue(NonNull::new(queue).ok_or(ENOMEM)?);
+        let (anchor, tether) = tether::pair()?;
+        Ok(Self {
+            // INVARIANT: The anchor is dropped before the queue and the threads.
+            spawner: Spawner {
+                queue: queue.0,
+                threads: threads.as_ref().map(Threads::queue),
+                _tether: tether,
+            },
+            _anchor: anchor,
+            _threads: threads,
+            _queue: queue,
+        })
+    }
+
+    pub(crate) fn spawner(&self) -> Spawner {
+        self.spawner.clone()
+    }
+}
+
+/// Makes tasks on one [`Workers`].
+///
+/// # Invariants
+///
+/// `queue` is valid, and `threads` is served, because of the tether.
+#[derive(Clone)]
+pub(crate) struct Spawner {
+    pub(super) queue: NonNull<workqueue_struct>,
+    pub(super) threads: Option<Arc<RunQueue>>,
+    _tether: Tether,
+}
+
+// SAFETY: Work may be queued from any thread.
+unsafe impl Send for Spawner {}
+// SAFETY: Work may be queued from several threads at once.
+unsafe impl Sync for Spawner {}
