@@ -198,13 +198,25 @@ void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
 }
 
 /* LNet makes the first NI of a net active a moment before it lists the net. */
+/* Whether LNet can find it. The caller holds the net lock. */
+static bool is_listed(struct lnet_ni *ni)
+{
+	struct lnet_ni *other;
+
+	if (list_empty(&ni->ni_net->net_list))
+		return false;
+	list_for_each_entry(other, &ni->ni_net->net_ni_list, ni_netlist)
+		if (other == ni)
+			return true;
+	return false;
+}
+
 bool lnh_ni_is_starting(struct lnh_ni *handle)
 {
 	struct lnet_ni *ni = to_ni(handle);
 	int cpt = lnet_net_lock_current();
 	bool starting = ni->ni_state == LNET_NI_STATE_INIT ||
-			(ni->ni_state == LNET_NI_STATE_ACTIVE &&
-			 list_empty(&ni->ni_net->net_list));
+			(ni->ni_state == LNET_NI_STATE_ACTIVE && !is_listed(ni));
 
 	lnet_net_unlock(cpt);
 	return starting;

@@ -74,13 +74,10 @@ void helper_thread_prepare_to_sleep(void)
 
 bool helper_thread_sleep(void)
 {
-	bool stops = kthread_should_stop();
-
-	if (stops)
-		__set_current_state(TASK_RUNNING);
-	else
+	if (!kthread_should_stop())
 		schedule();
-	return !stops;
+	__set_current_state(TASK_RUNNING);
+	return !kthread_should_stop();
 }
 
 void helper_cond_resched(void)

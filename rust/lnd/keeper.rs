@@ -112,6 +112,9 @@ impl Actor for Keeper {
     fn run(&mut self) -> Flow {
         let Pools { domain, config, .. } = &*self.pools;
         if self.pools.stock.lock().retired {
+            // Destroying its CM ids waits for handlers, so it must not be left to a holder of locks.
+            let loopback = self.pools.loopback.lock().take();
+            drop(loopback);
             return Flow::Done;
         }
 

@@ -124,10 +124,12 @@ impl Driver {
                 },
             })
         })?;
+        // The spawner must be gone before a failure drops its workers.
+        let warden = Warden::new(&janitors.spawner())?;
         Ok(Self {
             fmr,
             unloading,
-            warden: Warden::new(&janitors.spawner())?,
+            warden,
             crews,
             _janitors: janitors,
             _managers: managers,

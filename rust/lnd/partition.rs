@@ -169,8 +169,10 @@ impl Partition {
     /// Closes the connections, but for the open ones with `keep_open`, and lets no new one begin.
     pub(super) fn detach(&self, cause: Cause, keep_open: bool) {
         let mut state = self.state.lock();
-        state.pools = None;
+        let pools = state.pools.take();
         state.dismiss(|member| (!(keep_open && member.is_open())).then_some(cause));
+        drop(state);
+        drop(pools);
     }
 
     /// Closes the connections for which there is a `cause`. The messages that wait for one fail when

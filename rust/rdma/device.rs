@@ -149,6 +149,8 @@ pub(crate) struct Domain {
     remote_qps: Atomic<u32>,
     /// The device has kept one of its queue pairs.
     leaked: Atomic<bool>,
+    /// The device has kept one of its regions.
+    kept_region: Atomic<bool>,
     #[cfg(test_hooks)]
     checker: Option<Pin<KBox<super::check::Checker>>>,
 }
@@ -178,6 +180,7 @@ impl Domain {
             capabilities,
             remote_qps: Atomic::new(0),
             leaked: Atomic::new(false),
+            kept_region: Atomic::new(false),
             #[cfg(test_hooks)]
             checker,
             device,
@@ -247,6 +250,10 @@ impl Domain {
         self.remote_qps.cmpxchg(FAILED, FAILED, Full).is_ok()
     }
 
+    pub(super) fn note_kept_region(&self) {
+        self.kept_region.store(true, Relaxed);
+    }
+
     pub(super) fn note_leak(&self) {
         self.leaked.store(true, Relaxed);
         self.fail();
@@ -266,9 +273,9 @@ impl Domain {
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        if !self.has_leaked() {
+        // A later domain could get this one's number, and with it the keys that the device has kept.
+        if !self.has_leaked() && !self.kept_region.load(Relaxed) {
             // SAFETY: The domain is ours, and everything made in it held a reference to this value.
-            // A device that has kept a region refuses this too, or has been reset.
             unsafe { bindings::helper_ib_dealloc_pd(self.as_raw()) };
         }
     }

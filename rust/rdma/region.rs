@@ -183,6 +183,7 @@ impl Region {
         // SAFETY: The region is ours, and is not used again. A queue pair keeps or leaks one that a
         // request uses.
         to_result(unsafe { bindings::helper_ib_dereg_mr(raw) })
+            .inspect_err(|_| self.domain.note_kept_region())
     }
 }
 

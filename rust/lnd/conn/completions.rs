@@ -152,9 +152,21 @@ impl Conn {
     #[cold]
     fn keep_unrevoked(&self, remains: Remains) {
         self.abort(Cause::Outage(Outage::DeviceFatal));
-        let kept = gfp().and_then(|flags| self.state.lock().unrevoked.push(remains, flags));
-        if kept.is_err() {
-            report::undrained(self);
+        // Its message could not be finalized otherwise.
+        while gfp()
+            .and_then(|flags| self.state.lock().unrevoked.reserve(1, flags))
+            .is_err()
+        {
+            clock::sleep(100);
+        }
+        if self
+            .state
+            .lock()
+            .unrevoked
+            .push_within_capacity(remains)
+            .is_err()
+        {
+            broken!();
         }
     }
 

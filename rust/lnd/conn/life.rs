@@ -28,10 +28,10 @@ use crate::{
     rdma::{cm, QueueError},
     support::{
         clock,
-        invariant::broken,
+        invariant::{self, broken},
         memory::gfp,
         prelude::*,
-        task::{Actor, Flow, Starter},
+        task::{Actor, Flow, Place, Starter},
     },
 };
 use kernel::sync::Arc;
@@ -299,7 +299,9 @@ impl Life {
         Conn::serve(conn, pools, 0);
 
         let mut state = conn.state.lock();
-        state.link = None;
+        if let Some((module, line)) = state.link.take().and_then(|mut link| link.take_broken()) {
+            invariant::report(module, line);
+        }
         let (queue_pair, payloads) = (state.channel.take())
             .map(|mut channel| {
                 channel.write_off_regions();
@@ -419,9 +421,9 @@ impl Actor for Life {
                 Conn::serve(&self.conn, &self.pools, WHOLE_QUEUE);
                 event = self.conn.inbox.take_cause().map_or(event, Event::Abort);
             }
-            let offloaded = self.is_offloaded();
+            let place = self.place();
             self.handle(event);
-            if self.is_offloaded() != offloaded {
+            if self.place() != place {
                 return Flow::Again;
             }
         }
@@ -458,8 +460,12 @@ impl Actor for Life {
         }
     }
 
-    /// These phases end with making a queue pair, for which a device takes a few commands at a time.
-    fn is_offloaded(&self) -> bool {
-        matches!(self.phase, Phase::Routing | Phase::Requested)
+    /// These phases end with making a queue pair, and on siw with waiting for TCP's handshake.
+    fn place(&self) -> Place {
+        match self.phase {
+            Phase::Routing if self.pools.domain.is_iwarp() => Place::Workqueue,
+            Phase::Routing | Phase::Requested => Place::Commands,
+            _ => Place::Threads,
+        }
     }
 }

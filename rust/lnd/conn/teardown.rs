@@ -77,7 +77,7 @@ struct Teardown {
     closed: Option<Closed>,
     /// When the connection closed, or the disconnect was sent.
     since: Millis,
-    /// The address of a RoCE connection in a namespace that outlives the NI.
+    /// The address of a RoCE connection.
     address: Option<LocalAddress>,
     inbox: Arc<Inbox>,
     janitor: Janitor,
@@ -104,9 +104,7 @@ impl Prepared {
     pub(super) fn start(self, mut leftovers: Leftovers) {
         let Self(starter, mut teardown) = self;
         let net = &leftovers.conn.net;
-        // An id that waited in another namespace would keep that from being deleted.
-        let lasting = net.ni.namespace().id() == Namespace::initial().id();
-        teardown.address = (lasting && leftovers.pools.domain.is_roce()).then_some(net.address);
+        teardown.address = leftovers.pools.domain.is_roce().then_some(net.address);
         teardown.id = leftovers.id.take();
         teardown.closed = Some(leftovers.closed);
         teardown.since = clock::now();
@@ -136,8 +134,9 @@ impl Leftovers {
 impl Teardown {
     /// Disconnects or destroys the id if it is time for that, and gives the path that it has.
     fn tend_id(&mut self, now: Millis) -> Path {
-        let path =
-            (self.address).map_or(Path::Open, |own| path(own.interface(Namespace::initial())));
+        let namespace = (self.leftovers.as_ref())
+            .map_or(Namespace::initial(), |left| left.conn.net.ni.namespace());
+        let path = (self.address).map_or(Path::Open, |own| path(own.interface(namespace)));
         let Some((id, closed)) = self.id.as_mut().zip(self.closed) else {
             return path;
         };
@@ -163,6 +162,21 @@ impl Teardown {
         }
         path
     }
+
+    /// Lets the NI shut down. An id that outlasted it in another namespace than the first would keep
+    /// that from being deleted, so there it stays only while the NI has its device.
+    fn leave_net(&mut self) {
+        let Some(net) = self.leftovers.as_ref().map(|left| &left.conn.net) else {
+            return;
+        };
+        if net.ni.namespace().id() != Namespace::initial().id() {
+            if net.device().is_some() {
+                return;
+            }
+            self.id = None;
+        }
+        self.leftovers = None;
+    }
 }
 
 impl Actor for Teardown {
@@ -179,7 +193,7 @@ impl Actor for Teardown {
         }
         // As a rule a deleted net leaves nothing behind, but it waits for no link or dead peer.
         if !unrevoked && (path == Path::NoLink || now.saturating_sub(self.since) >= SETTLE_TIME) {
-            self.leftovers = None;
+            self.leave_net();
         }
         Flow::Until(now.saturating_add(LOOK_TIME))
     }

@@ -42,11 +42,20 @@ pub(crate) trait Actor: Send {
     /// Does what there is to do. It may be called for no reason.
     fn run(&mut self) -> Flow;
 
-    /// Whether the next run is likely to wait for a device. It is then offloaded from the threads of
-    /// [`Workers::on`] to their workqueue, which runs only so many at once.
-    fn is_offloaded(&self) -> bool {
-        false
+    /// Where the next run should be.
+    fn place(&self) -> Place {
+        Place::Threads
     }
+}
+
+/// Where a task of [`Workers::on`] runs. Those of other workers all run on one workqueue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Threads,
+    /// On a workqueue that runs only as many at once as a device takes commands.
+    Commands,
+    /// On an ordinary workqueue, for a long wait.
+    Workqueue,
 }
 
 impl Spawner {
@@ -75,7 +84,7 @@ impl Spawner {
 
 struct Running {
     actor: KBox<dyn Actor>,
-    offloaded: bool,
+    place: Place,
     /// Keeps the task alive for its timer.
     _task: Arc<Inner>,
 }
@@ -123,18 +132,18 @@ impl Inner {
     /// The caller must have the right to run the task, and gives it up.
     unsafe fn queue(self: ArcBorrow<'_, Self>) {
         let reference = Arc::<Self>::from(self);
-        // SAFETY: The caller has that right, and passes it on with the reference. The workqueue is
+        // SAFETY: The caller has that right, and passes it on with the reference. The workqueues are
         // valid by the invariant of `Spawner`, and the work item is initialized and not queued.
         unsafe {
             let running = &*self.running.get();
-            let offloaded = running.as_ref().is_some_and(|running| running.offloaded);
-            match &self.spawner.threads {
-                Some(threads) if !offloaded => threads.push(reference),
-                _ => {
-                    core::mem::forget(reference);
-                    bindings::helper_queue_work(self.spawner.queue.as_ptr(), self.work.get());
-                }
-            }
+            let place = running.as_ref().map(|running| running.place);
+            let queue = match (&self.spawner.threads, place) {
+                (Some((threads, _)), Some(Place::Threads)) => return threads.push(reference),
+                (Some((_, commands)), Some(Place::Commands)) => commands,
+                _ => &self.spawner.queue,
+            };
+            core::mem::forget(reference);
+            bindings::helper_queue_work(queue.as_ptr(), self.work.get());
         }
     }
 
@@ -178,8 +187,8 @@ impl Inner {
         let slot = unsafe { &mut *this.running.get() };
         let running = slot.as_mut()?;
         let flow = noio::scope(|| running.actor.run());
-        let offloaded = running.actor.is_offloaded();
-        running.offloaded = offloaded;
+        let place = running.actor.place();
+        running.place = place;
 
         match flow {
             Flow::Again | Flow::Idle => {}
@@ -199,7 +208,7 @@ impl Inner {
         if !matches!(flow, Flow::Again) && this.state.cmpxchg(BUSY, IDLE, Full).is_ok() {
             return None;
         }
-        if on_thread && !offloaded {
+        if on_thread && place == Place::Threads {
             return Some(this);
         }
         // SAFETY: The task has not become idle, so the right is still here.
@@ -225,13 +234,13 @@ pub(crate) struct Starter(Arc<Inner>);
 impl Starter {
     /// Runs `actor` on another thread: now, and from then on until it is [`Flow::Done`].
     pub(crate) fn start(self, actor: KBox<impl Actor + 'static>) {
-        let offloaded = actor.is_offloaded();
+        let place = actor.place();
         let actor = KBox::into_raw(actor);
         // SAFETY: The pointer is that of a box. Linux 6.12 does not coerce the box itself.
         let actor = unsafe { KBox::<dyn Actor>::from_raw(actor) };
         let running = Running {
             actor,
-            offloaded,
+            place,
             _task: self.0.clone(),
         };
         // SAFETY: This is the only `Starter`, and so has the right to run the task.

@@ -183,18 +183,21 @@ impl RunQueue {
             }
             // SAFETY: This is a kernel thread, which has prepared and holds no lock.
             let goes_on = unsafe { bindings::helper_thread_sleep() };
-            let has_work = queue.state.with(|state| {
+            queue.state.with(|state| {
                 state.idle.retain(|other| *other != thread);
-                state.ready.is_some()
+                // It may have been woken for a task as well.
+                if !goes_on && state.ready.is_some() {
+                    state.wake_one();
+                }
             });
-            if !goes_on && !has_work {
+            if !goes_on {
                 return 0;
             }
         }
     }
 }
 
-/// Dropping it waits for the thread to end, which it does when the queue is empty.
+/// Dropping it waits for the thread to end, which it does when it next has no task.
 ///
 /// # Invariants
 ///

@@ -13,8 +13,8 @@ use super::{
 use core::ptr::NonNull;
 use kernel::{bindings::workqueue_struct, sync::Arc};
 
-/// The tasks of one [`Workers::on`] that may be offloaded at once. mlx5 has as many command slots.
-const OFFLOADED: c_int = 32;
+/// The tasks of one [`Workers::on`] that may wait for a device at once. mlx5 has as many command slots.
+const COMMANDS: c_int = 32;
 
 /// # Invariants
 ///
@@ -33,38 +33,47 @@ impl Drop for Workqueue {
     }
 }
 
+impl Workqueue {
+    fn new(max_active: c_int) -> Result<Self> {
+        // SAFETY: This has no preconditions.
+        let queue = unsafe { bindings::helper_alloc_workqueue(max_active) };
+        // INVARIANT: The queue is new.
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+}
+
 /// Dropping it waits for all of its tasks.
 pub(crate) struct Workers {
     // Dropped in this order.
     spawner: Spawner,
     _anchor: Anchor,
-    _threads: Option<Threads>,
+    _threads: Option<(Threads, Workqueue)>,
     _queue: Workqueue,
 }
 
 impl Workers {
     /// Makes a workqueue that reclaim does not wait for, so its tasks may flush any other work.
     pub(crate) fn plain() -> Result<Self> {
-        Self::new(None, 0)
+        Self::new(None)
     }
 
-    /// Makes threads with `number` in their name, of which `width` run at once on `cpus`. They make
-    /// progress during reclaim. `manager` adds and removes them, and must outlive the result.
+    /// Adds threads with `number` in their name, of which `width` run at once on `cpus`. A few always
+    /// exist, and so make progress during reclaim. `manager` adds and removes the others, and must
+    /// outlive the result.
     pub(crate) fn on(cpus: Cpus, width: usize, number: u32, manager: &Spawner) -> Result<Self> {
-        Self::new(Some(Threads::new(cpus, width, number, manager)?), OFFLOADED)
+        let threads = Threads::new(cpus, width, number, manager)?;
+        Self::new(Some((threads, Workqueue::new(COMMANDS)?)))
     }
 
-    fn new(threads: Option<Threads>, max_active: c_int) -> Result<Self> {
-        // SAFETY: This has no preconditions.
-        let queue = unsafe { bindings::helper_alloc_workqueue(max_active) };
-        // INVARIANT: The queue is new.
-        let queue = Workqueue(NonNull::new(queue).ok_or(ENOMEM)?);
+    fn new(threads: Option<(Threads, Workqueue)>) -> Result<Self> {
+        let queue = Workqueue::new(0)?;
         let (anchor, tether) = tether::pair()?;
         Ok(Self {
-            // INVARIANT: The anchor is dropped before the queue and the threads.
+            // INVARIANT: The anchor is dropped before the queues and the threads.
             spawner: Spawner {
                 queue: queue.0,
-                threads: threads.as_ref().map(Threads::queue),
+                threads: (threads.as_ref())
+                    .map(|(threads, commands)| (threads.queue(), commands.0)),
                 _tether: tether,
             },
             _anchor: anchor,
@@ -82,11 +91,12 @@ impl Workers {
 ///
 /// # Invariants
 ///
-/// `queue` is valid, and `threads` is served, because of the tether.
+/// The workqueues are valid, and the run queue is served, because of the tether.
 #[derive(Clone)]
 pub(crate) struct Spawner {
     pub(super) queue: NonNull<workqueue_struct>,
-    pub(super) threads: Option<Arc<RunQueue>>,
+    /// The threads, and the workqueue for [`Place::Commands`](super::Place::Commands).
+    pub(super) threads: Option<(Arc<RunQueue>, NonNull<workqueue_struct>)>,
     _tether: Tether,
 }
 
