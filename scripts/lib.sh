@@ -209,10 +209,18 @@ build_strictly() {
 		echo "$said"
 		return 1
 	}
-	! grep 'objtool:' <<<"$said" || {
+	finds_nothing 'objtool:' <<<"$said" || {
 		rm -r "$O"
 		return 1
 	}
+}
+
+# Unlike "! grep", it fails if grep does.
+finds_nothing() {
+	local status=0
+
+	grep "$@" || status=$?
+	[ $status = 1 ]
 }
 
 # Prints the counts of a stage of the tests, and fails if any test did.

@@ -22,7 +22,7 @@ clippy_modules() {
 
 # Every allocation must pass the fault point in gfp(). The checking DMA layer is the device's part.
 allocations() {
-	! grep -rn GFP_KERNEL rust/{lnd,lnet,rdma,support} --exclude=memory.rs --exclude-dir=check
+	finds_nothing -rn GFP_KERNEL rust/{lnd,lnet,rdma,support} --exclude=memory.rs --exclude-dir=check
 }
 
 # Clippy overlooks assertions, shifts and the like. Each panic that is left in the object names its
@@ -32,7 +32,7 @@ panics() {
 
 	names=$("llvm-strings-$LLVM_VERSION" "build/lint/${with_rust##*/}/normal/rust/ko2iblnd.o") &&
 		grep -q '/strays\.rs$' <<<"$names" &&
-		! grep -E 'rust/(ko2iblnd|(lnd|lnet|proto|rdma|support)/.*)\.rs$' <<<"$names" | grep -v '/strays\.rs$'
+		finds_nothing -P 'rust/(ko2iblnd|(lnd|lnet|proto|rdma|support)/(?!strays\.rs).*)\.rs$' <<<"$names"
 }
 
 check lint/allocations allocations

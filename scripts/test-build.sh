@@ -170,7 +170,7 @@ test_ofed_for_other_release() {
 test_own_rdma_stack() {
 	rdma_core_is kernel/drivers/infiniband/core/ib_core.ko
 	make_ofed "$root/usr/src/ofa_kernel/default" 7.0.1
-	build && ! grep ofa_kernel "$calls"
+	build && finds_nothing ofa_kernel "$calls"
 }
 
 test_install_unbuilt() {

@@ -23,6 +23,8 @@ pub struct Node<'a> {
     /// Parameters for every load of the Rust driver.
     preset: RefCell<String>,
     loaded: Cell<bool>,
+    /// What the Rust driver must have counted when it is unloaded.
+    broken_invariants: Cell<u64>,
     nets: RefCell<Vec<u32>>,
 }
 
@@ -50,6 +52,7 @@ impl<'a> Node<'a> {
             module,
             preset: RefCell::default(),
             loaded: Cell::new(false),
+            broken_invariants: Cell::new(0),
             nets: RefCell::default(),
         })
     }
@@ -171,6 +174,11 @@ impl<'a> Node<'a> {
         self.ping(peer)
     }
 
+    /// Has the next unload expect this count, and not 0.
+    pub fn allow_broken_invariants(&self, count: u64) {
+        self.broken_invariants.set(count);
+    }
+
     /// Deletes every net and unloads the driver.
     pub fn down(&self) -> Result<()> {
         self.guest.run(&self.take_down_command()).map(drop)
@@ -199,6 +207,15 @@ impl<'a> Node<'a> {
         let nets = self.nets.take().into_iter();
         let mut steps: Vec<_> = nets.map(|net| self.net_del_command(net)).collect();
         if self.loaded.take() {
+            if self.driver == Driver::Rust {
+                let (file, count) = (
+                    "/sys/kernel/debug/ko2iblnd/driver",
+                    self.broken_invariants.take(),
+                );
+                steps.push(format!(
+                    "grep -qx 'broken_invariants: {count}' {file} || {{ cat {file}; false; }}"
+                ));
+            }
             steps.push("rmmod ko2iblnd".to_owned());
         }
         steps.push("[ ! -e /sys/module/ko2iblnd ]".to_owned());

@@ -8,7 +8,7 @@ use crate::guest::{self, Spec};
 use crate::host::Lustre;
 use crate::machines::Machines;
 use crate::pairing::{Driver, Lnet, Pairing};
-use crate::scenarios::{self, Need, Scenario};
+use crate::scenarios::{self, Need, Scenario, Skipped};
 use crate::setup::Setup;
 use anyhow::{ensure, Context, Result};
 use std::fmt::Write;
@@ -132,7 +132,7 @@ pub fn run(cases: &[Case], machines: &Machines, jobs: usize, logs: &Path) -> boo
     });
 
     let (passed, failed) = (tally.passed.into_inner(), tally.failed.into_inner());
-    let skipped = cases.len() - queue.len();
+    let skipped = cases.len() - queue.len() + tally.skipped.into_inner();
     println!("{passed} passed, {failed} failed, {skipped} skipped");
     failed == 0
 }
@@ -141,6 +141,7 @@ pub fn run(cases: &[Case], machines: &Machines, jobs: usize, logs: &Path) -> boo
 struct Tally {
     passed: AtomicUsize,
     failed: AtomicUsize,
+    skipped: AtomicUsize,
 }
 
 /// Owns a pair of guests, which it keeps until a case fails or needs other guests.
@@ -205,8 +206,12 @@ impl Worker<'_> {
             return println!("ok       {title}");
         };
 
-        self.tally.failed.fetch_add(1, Relaxed);
         self.guests = None;
+        if let Some(reason) = error.downcast_ref::<Skipped>() {
+            self.tally.skipped.fetch_add(1, Relaxed);
+            return println!("skipped  {name}: {reason}");
+        }
+        self.tally.failed.fetch_add(1, Relaxed);
         let mut details = format!("{error:#}").trim_end().to_owned();
         let _ = match fs::create_dir_all(&kept).and_then(|()| fs::rename(&live, &kept)) {
             Ok(()) => write!(details, "\nconsole logs: {}", kept.display()),

@@ -50,8 +50,8 @@ pub struct Console {
     partial: Vec<u8>,
     lines: Vec<String>,
     report: Option<String>,
-    /// The part of [`FALSE_ALARM`] that comes next.
-    alarm: usize,
+    /// The parts of [`FALSE_ALARM`] that may still come. The kernel gives that warning once.
+    alarm: &'static [&'static str],
 }
 
 impl Console {
@@ -62,8 +62,13 @@ impl Console {
             partial: Vec::new(),
             lines: Vec::new(),
             report: None,
-            alarm: 0,
+            alarm: &[],
         })
+    }
+
+    /// Lets [`FALSE_ALARM`] pass once.
+    pub fn excuse_lst_of_2_15(&mut self) {
+        self.alarm = &FALSE_ALARM;
     }
 
     /// Reads what is new, and fails if the guest has ever printed a report.
@@ -71,8 +76,8 @@ impl Console {
         while self.file.read_until(b'\n', &mut self.partial)? > 0 && self.partial.ends_with(b"\n") {
             let line = String::from_utf8_lossy(&self.partial).trim_end().to_owned();
             self.partial.clear();
-            if line.contains(FALSE_ALARM[self.alarm]) {
-                self.alarm = (self.alarm + 1) % FALSE_ALARM.len();
+            if self.alarm.first().is_some_and(|part| line.contains(part)) {
+                self.alarm = &self.alarm[1..];
             } else if self.report.is_none() && is_report(&line) {
                 self.report = Some(line.clone());
             }
@@ -107,6 +112,7 @@ mod tests {
         let mut serial = fs::File::options().append(true).open(&path)?;
         fs::remove_file(path)?;
 
+        console.excuse_lst_of_2_15();
         serial.write_all(
             b"of single field \"&rpc->crpc_bulk\"\nWARNING: brw_client_prep_rpc+0x2\nCall Trace:\n",
         )?;

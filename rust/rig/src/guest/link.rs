@@ -4,7 +4,7 @@
 
 use super::{Guest, Provider};
 use crate::wire::{self, Message, Transport};
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::fs;
 use std::io;
 use std::net::Ipv4Addr;
@@ -30,6 +30,12 @@ impl Card {
             _ => Ok(()),
         }
     }
+}
+
+/// As `/proc/net/tcp` numbers them.
+pub enum TcpState {
+    SynSent = 2,
+    FinWait1 = 4,
 }
 
 impl Provider {
@@ -111,6 +117,34 @@ impl Guest {
         Ok(address.trim().to_owned())
     }
 
+    /// Keeps the neighbour table's entry for `peer`, or lets it go, whatever the link does.
+    pub fn pin_neighbour(&self, peer: &Guest, pinned: bool) -> Result<()> {
+        let verb = if pinned { "replace" } else { "del" };
+        let (address, card) = (peer.address, peer.hardware_address(0)?);
+        self.run(&format!(
+            "/sbin/ip neighbour {verb} {address} dev eth0 lladdr {card}"
+        ))
+        .map(drop)
+    }
+
+    /// Whether rxe has failed the connection manager's queue pair. Nothing brings that back.
+    pub fn has_lost_gsi(&self) -> Result<bool> {
+        let gsi = self.run("rdma resource show qp type GSI")?;
+        ensure!(gsi.contains(" state "), "no GSI state in {gsi:?}");
+        Ok(gsi.contains(" state ERR "))
+    }
+
+    /// Whether that happens whenever the interface goes down. No driver may be loaded.
+    pub fn loses_gsi_with_interface(&self) -> Result<bool> {
+        self.run("ip link set eth0 down; ip link set eth0 up; sleep 1")?;
+        let lost = self.spec.provider == Provider::Rxe && self.has_lost_gsi()?;
+        if lost {
+            self.remove_device(0)?;
+            self.add_device(0, "eth0")?;
+        }
+        Ok(lost)
+    }
+
     /// Applies netem options, such as `delay 100ms`, to what this guest sends.
     pub fn impair(&self, netem: &str) -> Result<()> {
         self.run(&format!("{TC} qdisc add dev eth0 root netem {netem}"))
@@ -152,6 +186,12 @@ impl Guest {
                 Ok((made + accepted).saturating_sub(open))
             }
         }
+    }
+
+    /// Whether a socket to the driver's port is in this state.
+    pub fn has_socket(&self, state: TcpState) -> Result<bool> {
+        let entry = format!(":{:04X} {:02X} ", 987, state as u8);
+        Ok(self.run("cat /proc/net/tcp")?.contains(&entry))
     }
 
     fn tcp_counters<const N: usize>(&self, names: [&str; N]) -> Result<[u64; N]> {

@@ -15,7 +15,7 @@ use anyhow::{bail, ensure, Context, Result};
 pub use checkers::audit;
 use clap::ValueEnum;
 use console::Console;
-pub use link::Card;
+pub use link::{Card, TcpState};
 use qemu::{Ports, Qemu};
 use std::cell::{Cell, RefCell};
 use std::io::{ErrorKind, Read, Write};
@@ -276,6 +276,11 @@ impl Guest {
     pub fn log(&self) -> Result<Vec<String>> {
         self.mark_log("read")?;
         Ok(self.console.borrow().lines().to_vec())
+    }
+
+    /// Lets the one warning pass that the `lst` of Lustre 2.15 causes with any driver.
+    pub fn excuse_lst_of_2_15(&self) {
+        self.console.borrow_mut().excuse_lst_of_2_15();
     }
 
     /// Lists the blocked tasks on the console, if the guest still can.

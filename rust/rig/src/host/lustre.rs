@@ -176,6 +176,10 @@ impl Host for Lustre<'_> {
         if guest.try_run("[ -d /sys/module/lnet ]")?.success {
             return Ok(());
         }
+        let release = guest.spec.lustre.as_deref().and_then(Self::release);
+        if release.is_some_and(|release| release < Self::V2_16) {
+            guest.excuse_lst_of_2_15();
+        }
         Self::install_tools(guest)?;
         guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
         let libcfs = Self::find(guest, &["lnet/libcfs/libcfs.ko", "libcfs/libcfs/libcfs.ko"])?;

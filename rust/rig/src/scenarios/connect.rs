@@ -2,12 +2,11 @@
 
 //! Making, refusing and closing connections.
 
-use super::{Scenario, Scope};
-use crate::guest::Provider;
+use super::{Scenario, Scope, BESIDE_C, ON_SIW};
+use crate::guest::{Provider, TcpState};
 use crate::host::{Nid, Op, Transfer};
 use crate::node::Node;
-use crate::pairing::Pairing;
-use crate::wire::Kind;
+use crate::wire::{Kind, Message};
 use anyhow::{ensure, Result};
 use std::collections::BTreeSet;
 
@@ -29,12 +28,10 @@ pub const SCENARIOS: &[Scenario] = &[
         Scope::BothRust,
         privileged_ports,
     ),
-    Scenario::new(
-        "connect-from-used-port",
-        Scope::Only(&[Pairing::MINILNET.on(Provider::Siw)]),
-        used_port,
-    ),
+    Scenario::new("connect-from-used-port", ON_SIW, used_port),
     Scenario::new("connect-repeatedly", Scope::Minilnet, repeatedly),
+    Scenario::new("connect-after-arp-flush", BESIDE_C, after_arp_flush),
+    Scenario::new("disconnect-packet-lost", BESIDE_C, disconnect_lost),
     Scenario::new(
         "disconnect-and-reconnect",
         Scope::All,
@@ -198,29 +195,24 @@ fn four_per_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// A close that is never acknowledged keeps the port that a new load of the driver tries first.
 fn used_port(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const SYN_SENT: &str = "02";
-    const FIN_WAIT: &str = "04";
-
-    let has_socket = |state| {
-        let sockets = a.guest.run("cat /proc/net/tcp")?;
-        anyhow::Ok(sockets.contains(&format!(":{:04X} {state} ", 987)))
-    };
-    // Not every close lingers: data that crosses one resets the socket.
-    a.guest.wait_until("a close kept its port", || {
-        a.connect(b, "")?;
-        a.guest.impair("loss 100%")?;
-        a.down()?;
-        let kept = has_socket(FIN_WAIT)?;
-        if !kept {
-            a.guest.repair()?;
-            b.down()?;
-        }
-        Ok(kept)
-    })?;
+    // Data that crossed the close would reset the socket. b's NOOP is the last, and follows a's.
+    let last = |message: &Message| message.kind == Kind::Noop && message.from == b.guest.address;
+    a.guest.record_until(|| a.connect(b, "keepalive=0"), last)?;
+    a.ping(b)?;
+    for node in [b, a] {
+        node.guest.impair("loss 100%")?;
+    }
+    a.down()?;
+    ensure!(
+        a.guest.has_socket(TcpState::FinWait1)?,
+        "the close did not keep its port"
+    );
     a.up("")?;
     let ping = a.guest.spawn(&a.ping_command(b.nid()))?;
-    a.guest
-        .wait_until("it tried another port", || has_socket(SYN_SENT))?;
+    a.guest.wait_until("it tried another port", || {
+        a.guest.has_socket(TcpState::SynSent)
+    })?;
+    b.guest.repair()?;
     a.guest.repair()?;
     ping.finish()?;
     a.expect_log("cannot connect", 0)
@@ -271,6 +263,37 @@ fn repeatedly(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             b.wait_for_connections(a, 0)?;
             a.ping(b)
         })
+    })
+}
+
+/// The RDMA core can miss a prompt answer to ARP, and then waits for as long as it was allowed to.
+fn after_arp_flush(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    let ping = a.host.ping_command(b.nid(), a.guest.seconds(4));
+    a.without_errors(b, || {
+        (0..40).try_for_each(|_| {
+            a.disconnect(b)?;
+            b.wait_for_connections(a, 0)?;
+            a.guest
+                .run(&format!("ip neigh flush dev eth0; {ping}"))
+                .map(drop)
+        })
+    })
+}
+
+/// The peer must hear of the close from a repetition, and not by losing a message.
+fn disconnect_lost(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "keepalive=0")?;
+    a.without_errors(b, || {
+        let closes = a.guest.closes()?;
+        a.guest.impair("loss 100%")?;
+        a.disconnect(b)?;
+        a.guest.wait_until("it had sent the disconnect", || {
+            Ok(a.guest.closes()? > closes)
+        })?;
+        a.guest.repair()?;
+        b.wait_for_connections(a, 0)?;
+        b.ping(a)
     })
 }
 

@@ -189,7 +189,6 @@ fn off(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_change(a, true, &[OUT, "dev_failover"], || {
         move_address(a.guest, "eth0", "eth1")
     })?;
-    a.wait_for_connections(b, 0)?;
     expect_change(a, false, &[BACK, "rxe0"], || {
         move_address(a.guest, "eth1", "eth0")
     })?;

@@ -3,13 +3,13 @@
 //! Buffers in minilnet's GPU memory, which only the provider's mapping leads to.
 
 use super::steps::IMMEDIATE;
-use super::{Scenario, ONCE};
+use super::{Scenario, Scope, ONCE};
 use crate::host::{Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("gpu-transfers", ONCE, transfers),
+    Scenario::new("gpu-transfers", Scope::Minilnet, transfers),
     Scenario::new("gpu-refusals", ONCE, refusals),
     Scenario::new("gpu-disconnect", ONCE, disconnect),
     Scenario::new("gpu-priority", ONCE, priority),
@@ -38,15 +38,15 @@ fn transfers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         add(Op::Put, size, "gpu=1 offset=4095");
         add(Op::Get, size, "gpu=1 offset=77");
         add(Op::Get, size, "remote_gpu=1 remote_offset=1");
-        // Only a GPU source sends a small payload by RDMA.
-        let source = u8::from(size <= IMMEDIATE);
-        let options = format!("gpu={source} remote_gpu=1 remote_offset=4093");
-        add(Op::Put, size, &options);
+        add(Op::Put, size, "remote_gpu=1 remote_offset=4093");
     }
     for size in [8, 65536] {
         add(Op::Put, size, &format!("{BOTH} layout=gaps"));
         add(Op::Get, size, &format!("{BOTH} remote_layout=tiny"));
         add(Op::Get, size, &format!("{BOTH} direct=0 skip=3"));
+        add(Op::Get, size, "gpu=1 direct=0 offset=4095");
+        add(Op::Get, size, "gpu=1 layout=gaps");
+        add(Op::Put, size, "remote_gpu=1 remote_layout=tiny");
     }
     for op in [Op::Put, Op::Get] {
         add(op, 65536, &format!("{BOTH} limit=5"));
@@ -98,10 +98,11 @@ fn refusals(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let closes = || anyhow::Ok([a.guest.closes()?, b.guest.closes()?]);
     let before = closes()?;
 
-    expect_refusal(a, b, b, "put size=8 remote_gpu=1")?;
-    expect_refusal(a, b, b, "put size=65536 remote_gpu=1 remote_layout=gaps")?;
-    expect_refusal(a, b, a, "get size=65536 gpu=1 layout=gaps")?;
-    for (node, command) in [(a, "put size=8 gpu=1"), (b, "get size=65536 remote_gpu=1")] {
+    for (node, command) in [
+        (a, "put size=8 gpu=1"),
+        (b, "get size=65536 remote_gpu=1"),
+        (b, "put size=8 remote_gpu=1"),
+    ] {
         Minilnet::control(node.guest, "gpu_provider present=0")?;
         expect_refusal(a, b, node, command)?;
         Minilnet::control(node.guest, "gpu_provider present=1")?;

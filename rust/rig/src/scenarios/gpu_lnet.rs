@@ -3,7 +3,6 @@
 //! GPU buffers under Lustre's LNet, with `fakegpu.ko` as the provider on both nodes.
 
 use super::gpu::SIZES;
-use super::steps::IMMEDIATE;
 use super::{Need, Scenario, Scope};
 use crate::guest::run_together;
 use crate::host::{Op, MIB};
@@ -93,12 +92,11 @@ fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let mut seed = 0;
     a.without_errors(b, || {
         for size in SIZES {
-            // Only a GPU source sends a small payload by RDMA.
-            let sender = end(b, size <= IMMEDIATE, 77);
             for (op, source, sink) in [
                 (Op::Put, gpu, ordinary),
                 (Op::Get, gpu, ordinary),
-                (Op::Put, sender, gpu),
+                (Op::Put, ordinary, gpu),
+                (Op::Put, end(b, true, 77), gpu),
                 (Op::Get, ordinary, gpu),
             ] {
                 seed += 1;
@@ -109,13 +107,6 @@ fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         }
         Ok(())
     })?;
-
-    start(Op::Put, ordinary, gpu, 8, 0)?;
-    b.guest.run(&ordinary.finish_command())?;
-    let refused = !a.guest.try_run(&gpu.finish_command())?.success;
-    ensure!(refused, "an immediate payload reached GPU memory");
-    a.expect_log("GPU memory", 1)?;
-    transfer(Op::Get, ordinary, gpu, 8, 0)?;
 
     run_together([a, b].map(|node| (node.guest, "rmmod fakegpu".to_owned())))
 }

@@ -14,6 +14,7 @@ pub const SCENARIOS: &[Scenario] = &[
         dead_peer(a, b, || Minilnet::stat(a.guest, "peer_down"))
     }),
     Scenario::new("health-dead-peer", REAL_LNET, dead_peer_in_debug_log),
+    Scenario::new("health-in-debug-log", REAL_LNET, cause_in_debug_log),
     Scenario::new("health-drop-rules", REAL_LNET, drop_rules),
     Scenario::new("health-short-map", REAL_LNET, short_map),
 ];
@@ -28,7 +29,7 @@ fn ping_fails_as(a: &Node<'_>, b: &Node<'_>, status: &str) -> Result<()> {
 
 fn statuses(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up(&format!("use_privileged_port=0 {}", short_timeout(a)))?;
-    ping_fails_as(a, b, "network_timeout").context("no listener")?;
+    ping_fails_as(a, b, "remote_dropped").context("no listener")?;
 
     b.up("require_privileged_port=1")?;
     ping_fails_as(a, b, "remote_dropped").context("refused")?;
@@ -45,6 +46,21 @@ fn statuses(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     .context("a silent peer")?;
     b.host.release(b.guest)?;
     resume(a, b)
+}
+
+/// `lctl dk` is what Lustre's support asks for.
+fn cause_in_debug_log(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.load_driver("")?;
+    a.guest.run("lctl clear")?;
+    ensure!(!a.reaches(b.nid())?, "b answered");
+    let line = a.wait_for_log("cannot connect to")?;
+    let words = line.split_once("ko2iblnd: ").context("no prefix")?.1;
+    let log = a
+        .guest
+        .run("lctl dk /run/dump 1 >/dev/null; strings /run/dump")?;
+    ensure!(log.contains(words), "{words:?} is not in {log}");
+    Ok(())
 }
 
 /// LNet tells of a notification only in its debug log, unless the node routes.

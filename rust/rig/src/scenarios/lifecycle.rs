@@ -3,8 +3,8 @@
 //! Loading, configuring and unloading.
 
 use super::steps::recover;
-use super::{Scenario, Scope};
-use crate::host::Minilnet;
+use super::{Scenario, Scope, Skipped, EACH_LNET, REAL_LNET};
+use crate::host::{Lustre, Minilnet};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
@@ -23,6 +23,8 @@ pub const SCENARIOS: &[Scenario] = &[
     })
     .lengthy(),
     Scenario::new("rmmod-refused", Scope::OneNode, rmmod_refused),
+    Scenario::new("rmmod-with-open-files", EACH_LNET, rmmod_with_open_files),
+    Scenario::new("net-add-duplicate-nid", REAL_LNET, duplicate_nid),
 ];
 
 fn add_del_repeated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -94,6 +96,34 @@ fn del_while_busy(a: &Node<'_>, b: &Node<'_>, bare: &str) -> Result<()> {
         ensure!(left == bare, "it left {left}");
     }
     Ok(())
+}
+
+/// One file is half read, and the other not at all.
+fn rmmod_with_open_files(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    let reader = a.guest.spawn(
+        "cd /sys/kernel/debug/ko2iblnd; exec 3<peers 4<pools; cd /; read line <&3
+        : >/run/reading; while [ -e /run/reading ]; do usleep 50000; done
+        cat <&3 || true; ! cat <&4",
+    )?;
+    a.guest
+        .run("until [ -e /run/reading ]; do usleep 50000; done")?;
+    a.down()?;
+    a.guest.run("rm /run/reading")?;
+    reader.finish().map(drop)
+}
+
+/// LNet frees the NI twice if it finds the duplicate itself.
+fn duplicate_nid(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    ensure!(
+        !a.is_before(Lustre::V2_16),
+        Skipped("needs `lnetctl net add --nid`, as in Lustre 2.16")
+    );
+    a.connect(b, "")?;
+    let add = format!("lnetctl net add --nid {}", a.nid());
+    ensure!(!a.guest.try_run(&add)?.success, "`{add}` worked");
+    a.expect_log("its NID is up already", 1)?;
+    a.without_errors(b, || a.ping(b))
 }
 
 fn rmmod_refused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

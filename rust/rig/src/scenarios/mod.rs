@@ -22,6 +22,7 @@ mod interfaces;
 mod lifecycle;
 mod lnetctl;
 mod log_peer;
+mod mtu;
 mod outages;
 mod page_size;
 mod parameters;
@@ -41,6 +42,7 @@ use crate::guest::{Provider, Topology};
 use crate::node::Node;
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::Result;
+use std::fmt;
 
 type Body = fn(&Node<'_>, &Node<'_>) -> Result<()>;
 
@@ -63,6 +65,7 @@ enum Scope {
 }
 
 const ONCE: Scope = Scope::Only(&[Pairing::MINILNET]);
+const ON_SIW: Scope = Scope::Only(&[Pairing::MINILNET.on(Provider::Siw)]);
 /// The Rust driver on a and the C driver on b.
 const AGAINST_C: Scope = Scope::Only(&[Pairing::RUST_C]);
 /// Both of those.
@@ -84,6 +87,16 @@ pub enum Need {
     LaterCDriver(&'static str),
     /// An rxe that carries traffic outside the first network namespace.
     RxeInNamespaces,
+}
+
+/// The error of a scenario that finds in the guests that it cannot run, with the reason.
+#[derive(Debug)]
+pub struct Skipped(&'static str);
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
 }
 
 pub struct Scenario {
@@ -226,6 +239,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         faults::SCENARIOS,
         injected::events::SCENARIOS,
         injected::completions::SCENARIOS,
+        injected::devices::SCENARIOS,
         injected::handshakes::SCENARIOS,
         injected::closes::SCENARIOS,
         injected::registration::SCENARIOS,
@@ -253,6 +267,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         crowds::SCENARIOS,
         health::SCENARIOS,
         outages::SCENARIOS,
+        mtu::SCENARIOS,
         failover::SCENARIOS,
         rails::SCENARIOS,
         routers::SCENARIOS,

@@ -2,15 +2,27 @@
 
 //! An NI that loses its link, its address or its RDMA device, and gets it back.
 
-use super::steps::{expect_change, resume, short_timeout, wait_for_fatal, BACK, OUT};
-use super::{Scenario, Scope, EACH_LNET};
+use super::steps::{
+    expect_change, resume, short_timeout, staying_connected, wait_for_fatal, BACK, OUT,
+};
+use super::{Scenario, Scope, Skipped, BESIDE_C, EACH_LNET, ONCE, RUST_ON_A};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("outage-link-and-address", EACH_LNET, link_and_address),
+    Scenario::new("outage-cable-under-load", RUST_ON_A, cable_under_load),
+    Scenario::new("outage-address", EACH_LNET, address),
+    Scenario::new("outage-address-twice", BESIDE_C, address_twice),
+    Scenario::new("outage-interface", EACH_LNET, interface),
+    Scenario::new(
+        "outage-interface-net-del",
+        BESIDE_C,
+        net_del_without_interface,
+    ),
+    Scenario::new("outage-failed-pings", ONCE, failed_pings),
     Scenario::new(
         "outage-device-under-load",
         Scope::BothRust,
@@ -20,44 +32,108 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("outage-device-net-del", EACH_LNET, net_del_without_device),
 ];
 
-fn link_and_address(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    // No driver is loaded yet, so this is the kernel's own doing.
-    let probe = "ip link set eth0 down; ip link set eth0 up; sleep 1; rdma resource show qp";
-    let deaf = a.guest.run(probe)?.contains("state ERR");
-    if deaf {
-        println!("note     this rxe loses its connection manager with its interface: that step is left out");
-        a.guest.remove_device(0)?;
-        a.guest.add_device(0, "eth0")?;
-    }
+fn ip(node: &Node<'_>, words: &str) -> Result<()> {
+    node.guest.run(&format!("/sbin/ip {words}")).map(drop)
+}
+
+/// The transport's retries carry the connection. 7 of them are endless on rxe, however slow the host.
+fn cable_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "retry_count=7")?;
+    a.start_load(b)?;
+    let failures = || anyhow::Ok([a.host.failures(a.guest)?, b.host.failures(b.guest)?]);
+    let before = failures()?;
+    staying_connected(a, || {
+        expect_change(a, true, &[OUT, "link"], || a.guest.set_link(0, false))?;
+        sleep(Duration::from_millis(300));
+        expect_change(a, false, &[BACK, "rxe0"], || a.guest.set_link(0, true))?;
+        a.guest.wait_for_traffic()?;
+        a.host.stop_traffic()
+    })?;
+    let after = failures()?;
+    ensure!(
+        after == before,
+        "failures went from {before:?} to {after:?}"
+    );
+    a.verify(b)
+}
+
+/// Takes the NI out of service and back with `ip`. The log must name `why`.
+fn switch(a: &Node<'_>, b: &Node<'_>, why: &str, [off, on]: [&str; 2]) -> Result<()> {
     a.connect(b, &short_timeout(a))?;
     ensure!(!a.host.is_fatal(a.guest, 0)?, "a new NI is fatal");
-    let ip = |words: String| a.guest.run(&format!("ip {words}")).map(drop);
-    let cable = |up| a.guest.set_link(0, up);
-    let interface = |up| ip(format!("link set eth0 {}", if up { "up" } else { "down" }));
-    let address = |up| {
-        let verb = if up { "add" } else { "del" };
-        ip(format!("address {verb} {}/24 dev eth0", a.guest.address))
-    };
-    let switches: [(&dyn Fn(bool) -> Result<()>, _); 3] = [
-        (&interface, "link"),
-        (&cable, "link"),
-        (&address, "address"),
-    ];
-    let switches = &switches[usize::from(deaf)..];
+    expect_change(a, true, &[OUT, why], || ip(a, off))?;
+    expect_change(a, false, &[BACK, "rxe0"], || ip(a, on))?;
+    resume(a, b)
+}
 
-    for &(switch, why) in switches {
-        expect_change(a, true, &[OUT, why], || switch(false))?;
-        a.wait_for_connections(b, 0)?;
-        expect_change(a, false, &[BACK, "rxe0"], || switch(true))?;
-        // b hears of the close when the link returns, but never from an address that was removed.
-        if why == "address" {
-            b.host.del_peer(b.guest, a.nid())?;
-        }
+fn address(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let words =
+        ["del", "add"].map(|verb| format!("address {verb} {}/24 dev eth0", a.guest.address));
+    switch(a, b, "address", words.each_ref().map(String::as_str))
+}
+
+fn need_lasting_gsi(node: &Node<'_>) -> Result<()> {
+    ensure!(
+        !node.guest.loses_gsi_with_interface()?,
+        Skipped(
+            "this kernel's rxe loses its connection manager with its interface, under any driver"
+        )
+    );
+    Ok(())
+}
+
+fn interface(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    need_lasting_gsi(a)?;
+    switch(a, b, "link", ["link set eth0 down", "link set eth0 up"])
+}
+
+/// A disconnect that was sent without the interface would cost rxe its connection manager.
+fn net_del_without_interface(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    need_lasting_gsi(a)?;
+    a.connect(b, "")?;
+    ip(a, "link set eth0 down")?;
+    wait_for_fatal(a, 0, true)?;
+    a.net_del(0)?;
+    ip(a, "link set eth0 up")?;
+    a.net_add(0)?;
+    b.wait_for_connections(a, 0)?;
+    resume(a, b)
+}
+
+/// Another interface, which is down, gets the NI's address too.
+fn address_twice(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    staying_connected(a, || {
+        ip(a, "link add twin type dummy")?;
+        ip(a, &format!("address add {}/32 dev twin", a.guest.address))?;
+        // The driver looks at once, and again a second later.
+        a.guest.run("sleep 1.5")?;
+        a.ping_each_other(b)
+    })?;
+    for (node, peer) in [(a, b), (b, a)] {
+        a.disconnect(b)?;
         b.wait_for_connections(a, 0)?;
-        a.reconnect(b)?;
+        a.without_errors(b, || node.ping(peer))?;
     }
-    a.expect_log(OUT, switches.len())?;
-    a.expect_log(BACK, switches.len())?;
+    ip(a, "link del twin")?;
+    a.expect_log(OUT, 0)
+}
+
+/// Only the listener and the connections that had been open may keep their CM ids.
+fn failed_pings(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, &format!("conns_per_peer=4 {}", short_timeout(a)))?;
+    a.wait_for_connections(b, 4)?;
+    ip(a, "link set eth0 down")?;
+    let ping = a.host.ping_command(b.nid(), 1);
+    a.guest.run(&format!(
+        "for i in $(seq 50); do if {ping}; then exit 1; fi; done"
+    ))?;
+    a.guest.wait_until("the attempts had left no CM id", || {
+        Ok(a.guest.rdma_count("cm_id")? <= 5)
+    })?;
+    a.guest.remove_device(0)?;
+    ip(a, "link set eth0 up")?;
+    a.guest.add_device(0, "eth0")?;
     resume(a, b)
 }
 

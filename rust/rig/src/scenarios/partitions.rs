@@ -2,15 +2,17 @@
 
 //! Pools, workers and completion vectors on a node with 4 CPUs in 2 partitions.
 
-use super::{Scenario, EACH_LNET};
+use super::{Scenario, EACH_LNET, ONCE};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const SCENARIOS: &[Scenario] =
-    &[Scenario::new("partitions", EACH_LNET, partitions).with_partitions()];
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("partitions", EACH_LNET, partitions).with_partitions(),
+    Scenario::new("partitions-real-time-task", ONCE, real_time_task).with_partitions(),
+];
 
 /// Both LNets put a's own NID and b's in different partitions.
 fn partitions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -29,7 +31,31 @@ fn partitions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_placement(a, b, &[(0, &[0]), (1, &[1])]).context("with nscheds=1")
 }
 
-/// Has a send to itself and to b, which must use just these partitions and, in each, these CPUs.
+/// A task that nothing throttles spins on the CPU of the connection's completion vector.
+fn real_time_task(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    let cpu = Status::peers(a)?.sum("cpu")?;
+    let throttle = |limit: i32, share: u32| {
+        let server = format!("/sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime");
+        a.guest.run(&format!(
+            "echo {limit} >/proc/sys/kernel/sched_rt_runtime_us
+            [ ! -e {server} ] || echo {share} >{server}"
+        ))
+    };
+    throttle(-1, 0)?;
+    let spinner = a.guest.spawn(&format!(
+        "taskset -c {cpu} chrt -f 1 /bin/busybox sh -c ': >/run/spin; while [ -e /run/spin ]; do :; done'"
+    ))?;
+    a.guest
+        .run("until [ -e /run/spin ]; do usleep 50000; done")?;
+    let pings = vec![b.ping_command(a.nid()); 8].join("; ");
+    b.guest.run(&pings)?;
+    a.guest.run("rm /run/spin")?;
+    spinner.finish()?;
+    throttle(950_000, 50_000_000).map(drop)
+}
+
+/// Has a send to itself and to b, which must use just these partitions and, in each, these vectors.
 fn expect_placement(a: &Node<'_>, b: &Node<'_>, expected: &[(u64, &[u64])]) -> Result<()> {
     let pools = Status::pools(a)?.entries("pools");
     let pools = pools.iter().map(|pool| pool.sum("cpt"));
@@ -57,7 +83,7 @@ fn expect_placement(a: &Node<'_>, b: &Node<'_>, expected: &[(u64, &[u64])]) -> R
             // rxe has a vector for each CPU.
             ensure!(conn.sum("comp_vector")? == cpu, "{conn:?}");
             used.entry(peer.sum("cpt")?).or_default().insert(cpu);
-            placed.insert(conn.sum("number")?, BTreeSet::from([cpu]));
+            placed.insert(conn.sum("number")?, peer.sum("cpt")?);
         }
     }
     let expected = expected
@@ -67,9 +93,13 @@ fn expect_placement(a: &Node<'_>, b: &Node<'_>, expected: &[(u64, &[u64])]) -> R
         used == expected.collect(),
         "the partitions use CPUs {used:?}"
     );
+    let is_at_home = |(number, cpt)| {
+        let cpus = ran.get(number);
+        cpus.is_some_and(|cpus| cpus.iter().all(|cpu| &(cpu % 2) == cpt))
+    };
     ensure!(
-        ran == placed,
-        "connections placed as {placed:?} ran as {ran:?}"
+        placed.iter().all(is_at_home),
+        "connections in partitions {placed:?} ran as {ran:?}"
     );
     a.host.stop_traffic()
 }

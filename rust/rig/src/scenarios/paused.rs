@@ -3,8 +3,8 @@
 //! A peer that is frozen: it keeps its link, and neither answers nor refuses.
 
 use super::steps::{fails_as, resume};
-use super::{Scenario, Scope, EACH_LNET, ONCE};
-use crate::guest::Job;
+use super::{Scenario, Scope, EACH_LNET, ONCE, ON_SIW};
+use crate::guest::{Job, TcpState};
 use crate::host::{Minilnet, HEALTH};
 use crate::node::Node;
 use crate::status::Status;
@@ -18,6 +18,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("paused-net-del", EACH_LNET, net_del),
     Scenario::new("paused-net-del-long-timeout", ONCE, long_timeout).lengthy(),
     Scenario::new("paused-net-del-connected", ONCE, net_del_connected),
+    Scenario::new("paused-net-del-tcp", ON_SIW, net_del_tcp),
     Scenario::new("paused-under-load", Scope::BothRust, under_load),
     Scenario::new("paused-statuses", ONCE, statuses),
     Scenario::new("paused-slow-connect", ONCE, slow_connect),
@@ -34,15 +35,9 @@ fn seconds_after(line: &str, words: &str) -> Result<u32> {
 
 /// Runs `action` with b frozen and its address resolved, so that only the handshake can fail.
 fn without_answer<T>(a: &Node<'_>, b: &Node<'_>, action: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (address, card) = (b.guest.address, b.guest.hardware_address(0)?);
-    let neighbour = |verb| {
-        a.guest.run(&format!(
-            "/sbin/ip neighbour {verb} {address} dev eth0 lladdr {card}"
-        ))
-    };
-    neighbour("replace")?;
+    a.guest.pin_neighbour(b.guest, true)?;
     let value = b.guest.while_paused(action)?;
-    neighbour("del")?;
+    a.guest.pin_neighbour(b.guest, false)?;
     Ok(value)
 }
 
@@ -63,7 +58,7 @@ fn net_del(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up(&format!("timeout={timeout}"))?;
     b.up("")?;
     without_answer(a, b, || {
-        fails_as(a, "network_timeout", || {
+        fails_as(a, "local_dropped", || {
             let ping = a.host.ping_command(b.nid(), 1);
             let ping = start_connecting(a, &format!("! {ping}"))?;
             Status::peers(a)?.expect("state", &["connecting"])?;
@@ -118,6 +113,22 @@ fn long_timeout(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
         a.set_parameter("timeout", 1000)?;
         start_connecting(a, &ping)?.finish()?;
+        cut_short(a)
+    })?;
+    a.up("")?;
+    resume(a, b)
+}
+
+/// siw waits for TCP's handshake, which the kernel would repeat for two minutes.
+fn net_del_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("timeout=1000")?;
+    b.up("")?;
+    without_answer(a, b, || {
+        ensure!(!a.reaches(b.nid())?, "b answered");
+        ensure!(
+            a.guest.has_socket(TcpState::SynSent)?,
+            "a is not connecting"
+        );
         cut_short(a)
     })?;
     a.up("")?;

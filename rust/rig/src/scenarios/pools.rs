@@ -7,6 +7,7 @@ use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
+use std::collections::BTreeSet;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("pool-grows-and-shrinks", Scope::Minilnet, grows_and_shrinks),
@@ -21,6 +22,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("pool-half-built", Scope::OneNode, half_built).with_hooks(),
     Scenario::new("pool-unknown-policy", Scope::Minilnet, unknown_policy),
     Scenario::new("fastreg-revokes-every-key", Scope::Rust, revokes_every_key),
+    Scenario::new("sink-addresses-random", Scope::Rust, random_addresses).rxe_only(),
     Scenario::new("fastreg-stale-key", Scope::Minilnet, |a, b| {
         stale_key(a, b, "fastreg")
     })
@@ -176,15 +178,35 @@ fn revokes_every_key(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
+/// A key has only 8 bits that change, so the address must keep other peers out.
+fn random_addresses(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const GETS: u32 = 16;
+
+    let (node, peer) = rust_first(a, b);
+    a.connect(b, "")?;
+    let gets = [Transfer::new(Op::Get, 8192).repeat(1, GETS)];
+    let seen = a.guest.record(|| node.transfer(peer, &gets))?;
+    let own = seen
+        .iter()
+        .filter(|message| message.from == node.guest.address);
+    let highs: BTreeSet<_> = own
+        .filter_map(|message| Some(message.sink()?.1 >> 32))
+        .collect();
+    let first = highs.first().copied().unwrap_or(0);
+    let varying = highs.iter().fold(0, |bits, high| bits | (high ^ first));
+    ensure!(
+        highs.len() >= GETS as usize && varying.count_ones() >= 28,
+        "the addresses begin with {highs:x?}"
+    );
+    Ok(())
+}
+
 /// a writes with the key of a sink that b has finalized. minilnet checks, when b's net is deleted,
 /// that the sink's bytes have not changed since.
 fn stale_key(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     a.connect(b, &format!("mr_policy={policy} fmr_cache=0"))?;
     let put = [Transfer::new(Op::Put, 8192)];
     a.transfer(b, &put)?;
-    if policy == "fmr" {
-        wait_until_clean(b)?;
-    }
 
     a.set_parameter("test_stale_key", 1)?;
     ensure!(
@@ -197,19 +219,24 @@ fn stale_key(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     a.verify(b)
 }
 
+/// A PUT whose source has too many pages for one work request, and so takes a region.
+fn registered() -> Transfer {
+    Transfer::new(Op::Put, MIB / 4)
+}
+
 fn flush_trigger(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const TRANSFERS: u32 = 64;
+    const TRANSFERS: u32 = 16;
 
     // Each of the two partitions has half of the trigger.
     a.up("mr_policy=fmr fmr_cache=0 fmr_flush_trigger=8")?;
     b.up("mr_policy=fmr fmr_cache=0 fmr_flush_trigger=1000")?;
     a.ping(b)?;
-    a.exchange(b, &[Transfer::new(Op::Put, 8192).repeat(8, TRANSFERS / 8)])?;
+    a.exchange(b, &[registered().repeat(4, TRANSFERS / 4)])?;
     for node in [a, b] {
         wait_until_clean(node)?;
         let invalidations = pooled(node, "invalidations")?;
         ensure!(
-            invalidations == u64::from(TRANSFERS),
+            invalidations == u64::from(2 * TRANSFERS),
             "{invalidations} invalidations"
         );
     }
@@ -249,7 +276,7 @@ fn close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "mr_policy=fmr fmr_cache=0")?;
     // A flush may come just before a close, so this takes some tries.
     b.guest.wait_until("a close destroyed dirty regions", || {
-        a.transfer(b, &[Transfer::new(Op::Put, 8192).repeat(4, 2)])?;
+        b.transfer(a, &[registered().repeat(2, 1)])?;
         b.disconnect(a)?;
         a.wait_for_connections(b, 0)?;
         wait_until_clean(b)?;

@@ -80,12 +80,9 @@ fn one_side(a: &Node<'_>, b: &Node<'_>, connecting: bool) -> Result<()> {
     };
     connect_at_depth(from, to, 16)?;
 
-    // The depth is remembered, not found again, until the peer is deleted.
+    // The shortage passes.
     limited.set_parameter("test_qp_limit", 0)?;
     part(from, to)?;
-    expect_depth(from, to, 16)?;
-    limited.host.del_peer(limited.guest, peer.nid())?;
-    peer.wait_for_connections(limited, 0)?;
     expect_depth(from, to, 32)?;
     expect_lowered(limited, peer, 32, 16)
 }

@@ -3,8 +3,9 @@
 //! Nodes with net 0 on one rail and net 1 on another: one is cut, or both share a subnet.
 
 use super::steps::{short_timeout, wait_for_fatal, BACK, OUT};
-use super::{Scenario, EACH_LNET, ONCE, REAL_LNET};
-use crate::host::{Minilnet, Nid, Op, Transfer};
+use super::{Scenario, AGAINST_C, EACH_LNET, ONCE, REAL_LNET};
+use crate::guest::run_together;
+use crate::host::{Lustre, Minilnet, Nid, Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use crate::wire::Kind;
@@ -14,6 +15,7 @@ use std::net::Ipv4Addr;
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("rails-apart", ONCE, apart).with_two_rails(),
     Scenario::new("rails-cut-under-load", REAL_LNET, cut_under_load).with_two_rails(),
+    Scenario::new("rails-second-is-dead", AGAINST_C, second_is_dead).with_two_rails(),
     Scenario::new("rails-on-one-subnet", EACH_LNET, one_subnet).with_two_rails(),
 ];
 
@@ -61,7 +63,7 @@ fn apart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let gets = a.guest.spawn(&format!("! {}", Minilnet::command(&gets)))?;
     a.guest.wait_for_traffic_on(1)?;
     set_rail(a, false)?;
-    // LNet has its messages back, and could use the other rail.
+    // When the retries are spent, LNet has its messages back, and could use the other rail.
     gets.finish()?;
     ensure!(
         Minilnet::stat(a.guest, "messages_failed")? > 0,
@@ -109,6 +111,31 @@ fn cut_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     set_rail(a, true)?;
     a.guest.wait_for_traffic_on(1)?;
     verify(a, b)
+}
+
+/// No handshake on b's second rail is answered, and LNet must send what waited for it on the first.
+fn second_is_dead(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for node in [a, b] {
+        node.up(&short_timeout(node))?;
+        node.net_add_on(1, "eth1")?;
+    }
+    a.guest.run(&format!("lnetctl discover {}", b.nid()))?;
+    a.guest.run(&a.ping_command(second_nid(b)))?;
+    a.guest.run(&format!(
+        "ping -c 1 {}; lctl --net o2ib1 disconnect",
+        second_nid(b).address
+    ))?;
+    b.guest
+        .run("/sbin/tc qdisc add dev eth1 root netem loss 100%")?;
+
+    let resent = Lustre::stat(a.guest, "resend_count")?;
+    let ping = a.host.ping_command(b.nid(), a.guest.seconds(40));
+    run_together([(); 6].map(|()| (a.guest, ping.clone())))?;
+    ensure!(
+        Lustre::stat(a.guest, "resend_count")? > resent,
+        "no ping took the dead rail"
+    );
+    b.guest.run("/sbin/tc qdisc del dev eth1 root").map(drop)
 }
 
 /// b's `eth0` answers ARP for `eth1`'s address, so requests for that NID reach the wrong device. The

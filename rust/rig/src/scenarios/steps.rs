@@ -5,7 +5,6 @@
 use crate::guest::Provider;
 use crate::host::HEALTH;
 use crate::node::Node;
-use crate::pairing::Driver;
 use crate::status::Status;
 use anyhow::{ensure, Context, Result};
 
@@ -27,18 +26,19 @@ pub fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             Ok(a.connections_to(b)? == b.connections_to(a)?)
         })?;
     }
-
-    // The C driver loses a healthy connection about 512 sends after one closed under load, when its
-    // pool has come round to the regions that were in flight. A new NI has a new pool.
-    for (node, peer) in [(a, b), (b, a)] {
-        if node.driver == Driver::C {
-            node.net_del(0)?;
-            peer.wait_for_connections(node, 0)?;
-            node.net_add(0)?;
-            node.reconnect(peer)?;
-        }
-    }
     a.verify(b)
+}
+
+/// Fails unless the node still has all of its connections after `action`.
+pub fn staying_connected(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    let before = Status::peers(node)?;
+    let numbers = before.values("number");
+    ensure!(!numbers.is_empty(), "no connection in {before:?}");
+    action()?;
+    let after = Status::peers(node)?;
+    let kept = |number| after.values("number").contains(number);
+    ensure!(numbers.iter().all(kept), "{before:?} became {after:?}");
+    Ok(())
 }
 
 pub const OUT: &str = "out of service: ";

@@ -48,7 +48,7 @@ fn ping_for(a: &Node<'_>, b: &Node<'_>, time: Duration) -> Result<u64> {
 fn storm(a: &Node<'_>, b: &Node<'_>, seconds: u64) -> Result<()> {
     let refusals = b.guest.refusals()?;
     let mut pings = 0;
-    let failed = fails_as(a, "network_timeout", || {
+    let failed = fails_as(a, "remote_dropped", || {
         pings = ping_for(a, b, Duration::from_secs(seconds))?;
         Ok(())
     })?;

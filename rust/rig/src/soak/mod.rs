@@ -6,7 +6,6 @@ mod load;
 mod schedule;
 mod victim;
 
-use crate::guest::Provider;
 use crate::host::counter;
 use crate::memory::{Memory, SLAB_TOLERANCE, TOLERANCE};
 use crate::node::Node;
@@ -23,6 +22,7 @@ use victim::Victim;
 /// A slow host runs for longer, until it has had this many.
 const FAULTS_IN_30_MINUTES: u64 = 1000;
 const BURSTS_PER_CHECKPOINT: u64 = 10;
+const CUTS_PER_REVIVAL: u64 = 10;
 /// Slows the queries, which take CPU time from the load.
 const POLL: Duration = Duration::from_millis(100);
 
@@ -41,6 +41,15 @@ impl Tally {
     fn total(&self) -> u64 {
         self.faults.values().sum()
     }
+
+    /// A packet must be leaving at the very moment of a cut to cost rxe its connection manager,
+    /// unless the interface's going down is enough for that.
+    fn allowed_revivals(&self, interface_deafens: bool) -> u64 {
+        let count = |kind| self.faults.get(&kind).copied().unwrap_or(0);
+        let cuts: u64 = Kind::all().filter(|kind| kind.cuts_link()).map(count).sum();
+        let certain = count(Kind::Interface) * u64::from(interface_deafens);
+        certain + 2 + (cuts - certain) / CUTS_PER_REVIVAL
+    }
 }
 
 struct Soak<'a> {
@@ -48,6 +57,7 @@ struct Soak<'a> {
     /// The bytes that each had verified at its last fault.
     verified: [u64; 2],
     tally: Tally,
+    interface_deafens: bool,
     /// Lists the steps, with the times of guest a's console.
     journal: File,
     booted: Instant,
@@ -97,6 +107,7 @@ impl<'a> Soak<'a> {
         let uptime = a.guest.run("cut -d ' ' -f 1 /proc/uptime")?;
         Ok(Self {
             booted: Instant::now() - Duration::from_secs_f64(uptime.trim().parse()?),
+            interface_deafens: a.guest.loses_gsi_with_interface()?,
             victims: [Victim::new(a, b)?, Victim::new(b, a)?],
             verified: [0; 2],
             tally: Tally::default(),
@@ -214,6 +225,11 @@ impl<'a> Soak<'a> {
                 self.tally.rxe_revivals += 1;
                 let name = self.victims[index].node.guest.name;
                 self.note(&format!("rxe was deaf on {name}, and has been added again"))?;
+                let allowed = self.tally.allowed_revivals(self.interface_deafens);
+                ensure!(
+                    self.tally.rxe_revivals <= allowed,
+                    "rxe went deaf more than {allowed} times"
+                );
             }
         }
         Ok(())
@@ -245,13 +261,11 @@ impl<'a> Soak<'a> {
             a.slowest_deletion.max(b.slowest_deletion),
             a.slowest_removal.max(b.slowest_removal)
         );
-        match a.node.guest.spec.provider {
-            Provider::Rxe => println!(
-                "rxe devices added again for a deaf connection manager: {}",
-                tally.rxe_revivals
-            ),
-            Provider::Siw => println!("siw ran with TCP's SYN retries cut to 4 s"),
-        }
+        println!(
+            "rxe devices added again for a deaf connection manager: {} of at most {}",
+            tally.rxe_revivals,
+            tally.allowed_revivals(self.interface_deafens)
+        );
     }
 
     fn print_traffic(&self) -> Result<()> {

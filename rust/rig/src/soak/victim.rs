@@ -47,12 +47,6 @@ impl<'a> Victim<'a> {
         let guest = self.node.guest;
         // It stays, because IP refuses packets while a queueing discipline is being replaced.
         guest.impair("")?;
-        if guest.spec.provider == Provider::Siw {
-            // Nothing can interrupt siw's connect, so TCP must give up within a deletion's time.
-            guest.run(
-                "cd /proc/sys/net/ipv4; echo 1 >tcp_syn_retries; echo 1 >tcp_syn_linear_timeouts",
-            )?;
-        }
         let timeout = guest.seconds(TIMEOUT_SECONDS);
         self.node.load_driver(&format!("timeout={timeout}"))
     }
@@ -132,9 +126,7 @@ impl<'a> Victim<'a> {
         if guest.spec.provider != Provider::Rxe || !self.was_cut_off {
             return Ok(false);
         }
-        let manager = guest.run("rdma resource show qp type GSI")?;
-        ensure!(manager.contains(" state "), "no GSI state in {manager:?}");
-        if !manager.contains(" state ERR ") {
+        if !guest.has_lost_gsi()? {
             return Ok(false);
         }
         self.remove_device()?;

@@ -2,9 +2,9 @@
 
 //! Completions for requests that the device does not have, and posts that it refuses.
 
-use super::super::steps::recover;
+use super::super::steps::{recover, staying_connected};
 use super::super::{rust_first, Scenario, Scope};
-use super::{failures, start_gets, staying_connected, wait_for_lines};
+use super::{failures, start_gets, wait_for_lines};
 use crate::fault::Fault;
 use crate::node::Node;
 use crate::status::Status;

@@ -2,9 +2,9 @@
 
 //! Events from the connection manager and the device that come at the wrong time.
 
-use super::super::steps::{resume, wait_for_fatal, BACK, OUT};
+use super::super::steps::{resume, staying_connected, wait_for_fatal, BACK, OUT};
 use super::super::{rails, rust_first, Scenario, Scope, REAL_LNET};
-use super::{cm, rust_ends, start_gets, staying_connected, wait_for_resources};
+use super::{cm, rust_ends, start_gets, wait_for_resources};
 use crate::fault::{self, Fault};
 use crate::node::Node;
 use anyhow::{ensure, Result};

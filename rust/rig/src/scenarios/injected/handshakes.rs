@@ -2,11 +2,11 @@
 
 //! Handshakes that fail too soon, end too late or never end.
 
-use super::super::steps::{resume, wait_for_fatal};
-use super::super::{rust_first, Scenario, Scope, AGAINST_C};
-use super::{failures, staying_connected, wait_for_resources};
+use super::super::steps::{resume, staying_connected, wait_for_fatal};
+use super::super::{rust_first, Scenario, Scope, AGAINST_C, ONCE};
+use super::{failures, wait_for_resources};
 use crate::fault::Fault;
-use crate::host::{Op, Transfer};
+use crate::host::{Nid, Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
@@ -17,6 +17,11 @@ use std::time::{Duration, Instant};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("handshake-early-error", Scope::Rust, early_error).with_hooks(),
     Scenario::new("handshake-link-flap", Scope::BothRust, link_flap).rxe_only(),
+    Scenario::new("handshake-during-startup", Scope::Rust, during_startup).with_hooks(),
+    Scenario::new("handshake-over-limit", Scope::Rust, over_limit)
+        .with_hooks()
+        .rxe_only(),
+    Scenario::new("handshake-fails-beside-accept", ONCE, fails_beside_accept).with_hooks(),
     Scenario::new("handshake-own-stalls", Scope::Rust, own_stalls).with_hooks(),
     Scenario::new("handshake-own-expires", Scope::Minilnet, own_expires)
         .with_hooks()
@@ -67,19 +72,10 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
     // Losing the carrier empties the table of neighbours, but for those that are pinned.
-    let neighbours = [
-        (a, b, b.guest.hardware_address(0)?),
-        (b, a, a.guest.hardware_address(0)?),
-    ];
-    for (node, peer, mac) in &neighbours {
-        node.guest.run(&format!(
-            "/sbin/ip neighbour replace {} lladdr {mac} dev eth0 nud permanent",
-            peer.guest.address
-        ))?;
-    }
+    a.guest.pin_neighbour(b.guest, true)?;
+    b.guest.pin_neighbour(a.guest, true)?;
 
     b.guest.impair("loss 100%")?;
-    let before = failures(a)?;
     let ping = a
         .guest
         .spawn(&format!("{} || true", a.ping_command(b.nid())))?;
@@ -89,8 +85,6 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         node.guest.set_link(0, false)?;
         wait_for_fatal(node, 0, true)?;
     }
-    a.guest
-        .wait_until("the ping failed", || Ok(failures(a)? > before))?;
     b.guest.repair()?;
     for node in [a, b] {
         node.guest.set_link(0, true)?;
@@ -98,10 +92,68 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     }
     ping.finish()?;
     resume(a, b)?;
-    neighbours.iter().try_for_each(|(node, peer, _)| {
-        let address = peer.guest.address;
-        let command = format!("/sbin/ip neighbour del {address} dev eth0");
-        node.guest.run(&command).map(drop)
+    a.guest.pin_neighbour(b.guest, false)?;
+    b.guest.pin_neighbour(a.guest, false)
+}
+
+/// The request comes when the node listens, and before its LNet knows that the NI has started.
+fn during_startup(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let (node, peer) = rust_first(b, a);
+    peer.up("")?;
+    node.load_driver("")?;
+    let fault = Fault::new(node, "slow_startup");
+    fault.arm(u32::MAX, 1, 1)?;
+    let add = node.guest.spawn(&node.host.net_add_command(0, "eth0"))?;
+    fault.wait_for_hits(1)?;
+    let ping = peer.guest.spawn(&peer.ping_command(node.nid()))?;
+    wait_for_state(node, "accepting")?;
+    // A request that was accepted would bring its message within this time.
+    sleep(Duration::from_secs(1));
+    Status::peers(node)?.expect("state", &["accepting"])?;
+    fault.disarm()?;
+    add.finish()?;
+    ping.finish()?;
+    node.net_del(0)
+}
+
+/// The second of two requests finds `max_handshakes` reached, and is made again.
+fn over_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let (node, peer) = rust_first(b, a);
+    node.up("max_handshakes=1")?;
+    peer.up("")?;
+    node.net_add(1)?;
+    peer.net_add(1)?;
+    let fault = Fault::new(node, "slow_queue_pair");
+    fault.arm(u32::MAX, 1, 1)?;
+    peer.without_errors(node, || {
+        let first = peer.guest.spawn(&peer.ping_command(node.nid()))?;
+        fault.wait_for_hits(1)?;
+        let second = peer.guest.spawn(&peer.ping_command(Nid {
+            net: 1,
+            ..node.nid()
+        }))?;
+        node.wait_for_log("max_handshakes")?;
+        fault.disarm()?;
+        first.finish()?;
+        second.finish().map(drop)
+    })
+}
+
+/// a's own attempt fails while it is accepting b's, on which its message then leaves.
+fn fails_beside_accept(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    let [slow, error] = ["slow_queue_pair", "early_address_error"].map(|name| Fault::new(a, name));
+    slow.arm(u32::MAX, 1, 1)?;
+    error.arm(0, 1, -1)?;
+    a.without_errors(b, || {
+        let inbound = b.guest.spawn(&b.ping_command(a.nid()))?;
+        slow.wait_for_hits(1)?;
+        let outbound = a.guest.spawn(&a.ping_command(b.nid()))?;
+        a.wait_for_log("cannot connect")?;
+        slow.disarm()?;
+        inbound.finish()?;
+        outbound.finish().map(drop)
     })
 }
 

@@ -4,6 +4,7 @@
 
 pub mod closes;
 pub mod completions;
+pub mod devices;
 pub mod events;
 pub mod handshakes;
 pub mod pressure;
@@ -13,8 +14,7 @@ pub mod sweeps;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
-use crate::status::Status;
-use anyhow::{ensure, Result};
+use anyhow::Result;
 
 /// Gives each of an NI's pools the least reserve.
 const SMALL_POOLS: &str = "fmr_pool_size=1";
@@ -44,18 +44,6 @@ fn start_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let gets = Transfer::new(Op::Get, 65536).repeat(4, 8);
     a.host.start_load(&[a.flow(b, &gets), b.flow(a, &gets)])?;
     a.guest.wait_for_traffic()
-}
-
-/// Fails unless the node still has all of its connections after `action`.
-fn staying_connected(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -> Result<()> {
-    let before = Status::peers(node)?;
-    let numbers = before.values("number");
-    ensure!(!numbers.is_empty(), "no connection in {before:?}");
-    action()?;
-    let after = Status::peers(node)?;
-    let kept = |number| after.values("number").contains(number);
-    ensure!(numbers.iter().all(kept), "{before:?} became {after:?}");
-    Ok(())
 }
 
 /// Waits until the node has just these RDMA resources.

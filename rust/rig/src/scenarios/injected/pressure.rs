@@ -2,8 +2,9 @@
 
 //! Load on pools that are too small for it, while memory is slow to come or does not.
 
+use super::super::steps::staying_connected;
 use super::super::{Scenario, Scope, ONCE};
-use super::{failures, rust_ends, staying_connected, SMALL_POOLS};
+use super::{failures, rust_ends, SMALL_POOLS};
 use crate::fault::Fault;
 use crate::host::{Minilnet, Op, Transfer, MIB};
 use crate::node::Node;

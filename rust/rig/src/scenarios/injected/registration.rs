@@ -2,8 +2,9 @@
 
 //! Registrations that fail half-way, and the regions that they leave.
 
+use super::super::steps::{bounced_sinks, staying_connected};
 use super::super::{rust_first, Scenario, Scope, ONCE};
-use super::{failures, staying_connected, SMALL_POOLS};
+use super::{failures, SMALL_POOLS};
 use crate::fault::Fault;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
@@ -28,6 +29,11 @@ fn wait_until_clean(node: &Node<'_>) -> Result<()> {
     })
 }
 
+/// How often `point` strikes a sink. After a short count the driver tries bounce pages.
+fn tries(point: &str) -> u32 {
+    1 + u32::from(point == "short_map")
+}
+
 /// Has `point` spoil one registration of each of a's regions, and then uses them all at once.
 fn spoil_and_reuse(a: &Node<'_>, b: &Node<'_>, point: &str) -> Result<()> {
     let [put, get] = [Op::Put, Op::Get].map(|op| Transfer::new(op, 65536));
@@ -38,10 +44,8 @@ fn spoil_and_reuse(a: &Node<'_>, b: &Node<'_>, point: &str) -> Result<()> {
         ensure!(a.host.transfer(&[flow]).is_err(), "a sink needed no key");
     }
     wait_until_clean(a)?;
-    ensure!(
-        fault.hits()? == u64::from(RESERVE),
-        "not one hit for a sink"
-    );
+    let hits = fault.hits()?;
+    ensure!(hits == u64::from(RESERVE * tries(point)), "{hits} hits");
     // A GET fails together with its reply.
     let due = failed + u64::from(RESERVE / 2 * 3);
     a.guest
@@ -64,12 +68,17 @@ fn connect_with_fixed_pools(a: &Node<'_>, b: &Node<'_>, more: &str) -> Result<()
     a.connect(b, "")
 }
 
-/// A count that is short fails the transfer, but one that merged segments have lowered does not.
+/// A count that stays short fails the transfer, but one that merged segments have lowered does not.
 fn short(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     connect_with_fixed_pools(a, b, "test_dma=2")?;
     staying_connected(a, || {
         (0..3).try_for_each(|_| spoil_and_reuse(a, b, "short_map"))?;
-        a.wait_for_log("its buffer cannot be mapped (error -22)")?;
+        a.wait_for_log("its buffer cannot be mapped (error -34)")?;
+        let bounced = bounced_sinks(a)?;
+        Fault::new(a, "short_map").arm(0, 1, 1)?;
+        a.transfer(b, &[Transfer::new(Op::Get, 65536)])?;
+        ensure!(bounced_sinks(a)? == bounced + 1, "the sink did not bounce");
+
         let merged = || Status::devices(a)?.sum("merged_fragments");
         let before = merged()?;
         a.transfer(b, &[Transfer::new(Op::Get, 1 << 20)])?;
@@ -105,9 +114,10 @@ fn under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     staying_connected(node, || {
         for point in ["abort_registration", "short_map"] {
             let (fault, before) = (Fault::new(node, point), failures(node)?);
-            fault.arm(0, 1, RESERVE as i32)?;
+            let hits = RESERVE * tries(point);
+            fault.arm(0, 1, hits as i32)?;
             node.host.start_load(&[node.flow(peer, &gets)])?;
-            fault.wait_for_hits(RESERVE.into())?;
+            fault.wait_for_hits(hits.into())?;
             node.host.stop_traffic()?;
             ensure!(failures(node)? > before, "no transfer failed");
             wait_until_clean(node)?;

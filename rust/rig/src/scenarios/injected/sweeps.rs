@@ -57,26 +57,26 @@ const START_VERBS: Plan = Plan {
 const START_ALLOC: Plan = Plan {
     point: "alloc",
     files: "driver.rs tether.rs tether.rs net.rs net.rs net.rs peers.rs partition.rs partition.rs \
-            admission.rs gate.rs device.rs watch.rs site.rs site.rs task.rs shelf.rs mapping.rs \
+            admission.rs gate.rs device.rs watch.rs site.rs site.rs task/mod.rs shelf.rs mapping.rs \
             region.rs bounce.rs bounce.rs pools.rs keeper.rs cm/mod.rs",
     spared: "cm/mod.rs",
 };
 /// The last posts come when the data has arrived.
 const CONNECT_VERBS: Plan = Plan {
     point: "verbs",
-    files: "cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cq.rs qp/mod.rs dma.rs \
+    files: "cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cq.rs hardware.rs dma.rs \
             receive.rs batch.rs",
     spared: "receive.rs batch.rs",
 };
 const ACCEPT_VERBS: Plan = Plan {
     point: "verbs",
-    files: "cm/mod.rs cq.rs qp/mod.rs dma.rs receive.rs batch.rs",
+    files: "cm/mod.rs cq.rs hardware.rs dma.rs receive.rs batch.rs",
     spared: "receive.rs batch.rs",
 };
 /// Without memory for a completion queue, the driver tries a smaller one.
 const HANDSHAKE_ALLOC: Plan = Plan {
     point: "alloc",
-    files: "peers.rs task.rs inbox.rs inbox.rs pools.rs conn/mod.rs disposal.rs life.rs \
+    files: "peers.rs task/mod.rs inbox.rs inbox.rs pools.rs conn/mod.rs teardown.rs life.rs \
             partition.rs channel.rs cq.rs cq.rs send.rs send.rs batch.rs batch.rs buffer.rs \
             receive.rs receive.rs receive.rs loan.rs dirty.rs dirty.rs setup.rs setup.rs",
     spared: "cq.rs",
