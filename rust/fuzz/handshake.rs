@@ -176,7 +176,9 @@ fn limit(input: &mut Input<'_>, reached: &mut Reached) {
         assert!(objection.is_crowding() && !objection.is_negotiation());
         let refusal = Refusal::Driver(objection.reject(None));
         let again = Dial::new(MAX_DEPTH, Millis::MAX).retry(&refusal, false, 0);
-        assert_eq!(again, None, "a crowded listener is asked again");
+        // Handshakes end by themselves, and a host's connections do not.
+        assert_eq!(again.is_some(), has_room(per_host, held), "{objection:?}");
+        assert!(again.is_none_or(|dial| dial.pause > 0), "unpaced");
         explain(Cause::Objected(objection));
         reached.mark("crowded");
     }

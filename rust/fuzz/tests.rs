@@ -121,6 +121,8 @@ fn a_connection_keeps_its_rules() {
         WaitedForScatterList,
         Gathered,
         Registered,
+        StaleSource,
+        SinkAmongStaleSources,
         Instalments,
         MapFailed,
         NoopAtMark,

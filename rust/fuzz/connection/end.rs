@@ -82,10 +82,9 @@ impl End {
         Self {
             link: Link::new(LOCAL, PEER, depth, mark, storage, 0),
             port: Watched {
-                inner: SimulatedPort::new(shape, mark, pools, rng),
+                inner: SimulatedPort::new(shape, mark, pools, input.one_in(4), rng),
                 books: Books::default(),
                 depth,
-                stale_keys: input.one_in(4),
                 closed: false,
                 noops: 0,
                 now: 0,
@@ -261,13 +260,12 @@ impl End {
         // The driver deregisters what a stopped queue pair has not invalidated.
         if qp.stopped {
             let sent_data = place.script.route == Route::Immediate || book.written > 0;
-            let flushed = place.requests > place.key.is_some().into();
+            let flushed = place.requests > self.port.inner.must_revoke(&place).into();
             let lost = outcome.is_ok() && sent_data && flushed;
             return assert!(!lost, "succeeded although its data was flushed");
         }
         assert_eq!(place.requests, 0, "ended with requests posted");
-        let live = region.is_some_and(|region| region.valid);
-        assert!(!live || self.port.stale_keys, "ended with a live key");
+        self.port.inner.audit_key(&place, region.as_ref());
         assert_eq!(book.theirs, None, "ended without answering the peer");
         let succeeded = book.status.is_some_and(|status| status >= 0);
         assert_eq!(outcome.is_ok(), succeeded);
@@ -309,6 +307,10 @@ impl End {
         for script in self.port.inner.outbox.drain(..) {
             self.port.books.all[script.tag].record.end(true, NOT_TAKEN);
         }
+    }
+
+    pub fn assert_unbroken(&mut self) {
+        assert_eq!(self.link.take_broken(), None, "a broken invariant");
     }
 
     /// Every message has ended, and given back what it borrowed.

@@ -89,6 +89,7 @@ pub fn run(data: &[u8], reached: &mut Reached) {
         } else {
             connection.step(input);
         }
+        connection.end.assert_unbroken();
     }
     if settles && connection.phase == Phase::Open {
         connection.settle();
@@ -114,9 +115,9 @@ impl Connection<'_> {
                 self.end.close();
                 self.reached.mark(name(cause));
             }
-            Action::Release | Action::Abandon => {
+            Action::Release => {
                 assert_eq!((before, phase), (Phase::Draining, Phase::Closed));
-                assert_eq!(action == Action::Release, event == Event::Drained);
+                assert!(matches!(event, Event::Drained | Event::Expired(_)));
                 self.end.release(self.cause.unwrap().blame());
             }
             mut step => {
@@ -267,6 +268,7 @@ impl Connection<'_> {
             self.end.answer(&mut Input::new(&[]));
             self.reached.mark("answered after the release");
         }
+        self.end.assert_unbroken();
         self.end.assert_nothing_is_left();
         self.reached.states.add(&self.end.port.inner.seen);
     }

@@ -22,8 +22,6 @@ pub struct Watched {
     pub inner: SimulatedPort,
     pub books: Books,
     pub depth: u16,
-    /// Keys outlive their transfers, as under `mr_policy=fmr`.
-    pub stale_keys: bool,
     pub closed: bool,
     /// NOOPs that have not completed.
     pub noops: u8,
@@ -75,8 +73,8 @@ impl Port for Watched {
         self.open().prepare(id, len)
     }
 
-    fn must_revoke(&self, _: Id) -> bool {
-        !self.stale_keys
+    fn must_revoke_sources(&self) -> bool {
+        self.inner.must_revoke_sources()
     }
 
     fn write(&mut self, id: Id, target: Window) -> u32 {

@@ -35,6 +35,7 @@ const RXE: Capabilities = Capabilities {
     gap_registration: false,
     keeps_offsets: true,
     replays_registrations: false,
+    inline_sends: true,
     page_sizes: 0xffff_f000,
     region_pages: 512,
     requests: 1 << 20,
@@ -153,21 +154,27 @@ fn every_adapter_has_regions_for_every_page_size() {
 
 #[test]
 fn a_profile_only_lowers_a_devices_limits() {
-    for (name, region_pages, requests, sges) in [
-        ("mlx4", 511, 16_351, 32),
-        ("mlx5", 512, 8192, 30),
-        ("hfi1", 512, 16_383, 32),
+    for (name, region_pages, requests, sges, inline_sends) in [
+        ("mlx4", 511, 16_351, 32, false),
+        ("mlx5", 512, 8192, 30, true),
+        ("hfi1", 512, 16_383, 32, false),
     ] {
         let lowered = profile(name).lower(RXE);
         let expected = Capabilities {
             region_pages,
             requests,
             sges,
+            inline_sends,
             page_sizes: lowered.page_sizes & RXE.page_sizes,
             ..RXE
         };
         assert_eq!(lowered, expected);
     }
+    let plain = Capabilities {
+        inline_sends: false,
+        ..RXE
+    };
+    assert!(!profile("mlx5").lower(plain).inline_sends);
     let crippled = profile("no-registration").lower(RXE);
     assert_eq!(regions(&crippled, 12), Err(Unfit::NoRegistration));
     assert!(Profile::named("mlx6").is_none());

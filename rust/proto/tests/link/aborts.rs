@@ -117,3 +117,18 @@ fn a_closed_link_leaves_held_requests_to_lnet() {
     assert_eq!(bench.port.sent, []);
     assert_eq!(bench.port.reposted, []);
 }
+
+#[test]
+fn sinks_end_after_what_lnet_can_send_another_way() {
+    let mut bench = Bench::new();
+    bench.submit(Route::Get, LEN);
+    bench.expose();
+    bench.submit(Route::Put, LEN);
+    bench.complete();
+    bench.link.abort(Blame::Remote);
+    let order = [Progress::Offered, Progress::Exposed, Progress::Exposed];
+    assert_eq!(
+        bench.finished(),
+        order.map(|progress| aborted(progress)(Blame::Remote))
+    );
+}

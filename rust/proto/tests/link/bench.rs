@@ -32,6 +32,11 @@ pub struct Recorder {
     pub free_slots: u32,
     /// The most that one WRITE takes.
     pub write_limit: u32,
+    /// Sources are registered instead of gathered.
+    pub registers: bool,
+    /// Their keys outlive their transfers, as under `mr_policy=fmr`.
+    pub stale_sources: bool,
+    pub revoked: Vec<Id>,
     pub sent: Vec<Body<Window>>,
     pub writes: Vec<Window>,
     pub reposted: Vec<Rx>,
@@ -63,7 +68,15 @@ impl Port for Recorder {
     }
 
     fn prepare(&mut self, _: Id, _: u32) -> Poll<Result<Source, Failure>> {
-        Poll::Ready(Ok(Source::Gathered))
+        Poll::Ready(Ok(if self.registers {
+            Source::Registered
+        } else {
+            Source::Gathered
+        }))
+    }
+
+    fn must_revoke_sources(&self) -> bool {
+        !self.stale_sources
     }
 
     fn write(&mut self, _: Id, target: Window) -> u32 {
@@ -78,6 +91,7 @@ impl Port for Recorder {
     }
 
     fn revoke(&mut self, id: Id) {
+        self.revoked.push(id);
         self.uncompleted.push(Some(id));
     }
 
@@ -198,5 +212,13 @@ impl Bench {
 
     pub fn longest_wait(&self) -> Option<(Wait, Millis)> {
         self.link.longest_wait(self.port.waiting())
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.link.take_broken(), None, "a broken invariant");
+        }
     }
 }

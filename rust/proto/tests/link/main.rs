@@ -7,5 +7,7 @@ mod bench;
 #[path = "../common/mod.rs"]
 mod common;
 mod fragments;
+mod invariants;
+mod keys;
 mod timers;
 mod violations;

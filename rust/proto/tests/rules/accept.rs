@@ -4,7 +4,7 @@
 
 use crate::common::*;
 use proto::{
-    handshake::{Host, Limits, Objection, Request},
+    handshake::{Dial, Host, Limits, Objection, Refusal, Request},
     nid::Nid,
     wire::{Body, Envelope, Malformed, Reason, Reject, Terms},
 };
@@ -142,7 +142,7 @@ fn on_iwarp_a_depth_is_accepted_or_lowered_where_that_is_safe() {
 }
 
 #[test]
-fn a_request_beyond_either_limit_is_refused_for_want_of_resources() {
+fn a_request_beyond_either_limit_is_refused() {
     let limits = Limits {
         per_host: 4,
         handshakes: 10,
@@ -150,14 +150,35 @@ fn a_request_beyond_either_limit_is_refused_for_want_of_resources() {
     assert_eq!(limits.check(3, 9), Ok(()));
     assert_eq!(limits.check(4, 9), Err(Objection::Connections(4)));
     assert_eq!(limits.check(0, 10), Err(Objection::Handshakes(10)));
-    for objection in [Objection::Connections(4), Objection::Handshakes(10)] {
-        assert_eq!(objection.reject(Some(&IWARP)).reason, Reason::NO_RESOURCES);
-        assert!(!objection.is_negotiation());
-    }
 
     let none = Limits {
         per_host: 0,
         handshakes: 0,
     };
     assert_eq!(none.check(u32::MAX, u32::MAX), Ok(()));
+}
+
+#[test]
+fn a_passing_obstacle_is_logged_and_invites_another_try() {
+    let mtu = Objection::Mtu {
+        path: 4096,
+        limit: 1024,
+    };
+    #[rustfmt::skip]
+    let table = [
+        (Objection::Connections(4), 2, None, true, "4"),
+        (Objection::Handshakes(10), 1, Some(10), true, "max_handshakes"),
+        (mtu, 1, Some(10), false, "4096 and the interface takes 1024"),
+    ];
+    for (objection, reason, pause, crowding, words) in table {
+        for host in [Some(&INFINIBAND), None] {
+            let reject = objection.reject(host);
+            assert_eq!(reject.reason, Reason(reason), "{objection:?}");
+            let again = Dial::new(8, 5000).retry(&Refusal::Driver(reject), false, 0);
+            assert_eq!(again.map(|dial| dial.pause), pause, "{objection:?}");
+        }
+        assert_eq!(objection.is_crowding(), crowding, "{objection:?}");
+        assert!(!objection.is_negotiation(), "{objection:?}");
+        assert!(objection.to_string().contains(words), "{objection}");
+    }
 }

@@ -23,6 +23,7 @@ const EIO: i32 = -5;
 const ENOMEM: i32 = -12;
 const ENETDOWN: i32 = -100;
 const ECONNABORTED: i32 = -103;
+const ENOBUFS: i32 = -105;
 const ETIMEDOUT: i32 = -110;
 const ECONNREFUSED: i32 = -111;
 const EHOSTUNREACH: i32 = -113;
@@ -76,55 +77,99 @@ fn each_cause_has_its_failure_verdict_and_words() {
     use {Cause::*, Verdict::*};
 
     let refused = |reason| Refused(Refusal::Driver(Reject::bare(reason)));
-    let completion = Completion {
+    let completion = |local| Completion {
         request: "send",
-        status: "retry exceeded",
+        status: "error",
+        local,
+    };
+    let event = |local| Event {
+        name: "QP fatal",
+        local,
+    };
+    let mtu = Mtu {
+        path: 4096,
+        limit: 1024,
     };
     let local = Local {
         step: "post",
         errno: ENOMEM,
     };
-    let (violation, stalled) = (
+    let (violation, outage) = (
         Violation(self::Violation::Overdraft),
-        Stalled(Wait::Credit, 50_000),
+        Outage(self::Outage::DeviceRemoved),
     );
+    let (stalled, starved) = (
+        Stalled(Wait::Credit, 50_000),
+        Stalled(Wait::Resources, 50_000),
+    );
+    let (nobody, here, peer, time) = (Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout);
     #[rustfmt::skip]
     let table = [
-        (Requested, ECONNABORTED, LOCAL_ERROR, Routine, "administrator"),
-        (Disconnected, ECONNABORTED, REMOTE_DROPPED, Routine, "disconnected"),
-        (Restarted, ECONNABORTED, REMOTE_DROPPED, Logged, "restarted"),
-        (Outage(self::Outage::DeviceRemoved), ENETDOWN, LOCAL_DROPPED, Logged, "removed"),
-        (NoAddress(-19), EHOSTUNREACH, NETWORK_TIMEOUT, PeerDown, "-19"),
-        (NoRoute(-22), EHOSTUNREACH, NETWORK_TIMEOUT, PeerDown, "-22"),
-        (Unreachable(-110), ETIMEDOUT, NETWORK_TIMEOUT, PeerDown, "-110"),
-        (NoAnswer(12_500), ETIMEDOUT, NETWORK_TIMEOUT, PeerDown, "12 s"),
-        (Refused(Refusal::NoListener), EHOSTUNREACH, NETWORK_TIMEOUT, PeerDown, "`service`"),
-        (refused(Reason::FATAL), ECONNREFUSED, REMOTE_DROPPED, PeerDown, "refused"),
-        (refused(Reason::RACE), ECONNREFUSED, REMOTE_DROPPED, PeerDown, "its own attempt"),
-        (Objected(Objection::Stale), ECONNABORTED, REMOTE_ERROR, Routine, "earlier start"),
-        (Objected(Objection::WrongKind), ECONNABORTED, REMOTE_ERROR, PeerDown, "handshake"),
-        (violation, ECONNABORTED, REMOTE_ERROR, PeerDown, "no credit"),
-        (stalled, ETIMEDOUT, NETWORK_TIMEOUT, PeerDown, "50 s for a credit"),
-        (completion, ECONNABORTED, REMOTE_DROPPED, PeerDown, "send failed with \"retry exceeded\""),
-        (PortBusy, -99, LOCAL_DROPPED, Logged, "source port"),
-        (local, ENOMEM, LOCAL_DROPPED, Logged, "post (error -12)"),
+        (Requested, ECONNABORTED, LOCAL_ERROR, nobody, Routine, "administrator"),
+        (Disconnected, ECONNABORTED, REMOTE_DROPPED, peer, Routine, "disconnected"),
+        (Restarted, ECONNABORTED, REMOTE_DROPPED, peer, Logged, "restarted"),
+        (outage, ENETDOWN, LOCAL_DROPPED, here, Logged, "removed"),
+        (NoAddress(-19), EHOSTUNREACH, NETWORK_TIMEOUT, peer, PeerDown, "-19"),
+        (NoRoute(-22), EHOSTUNREACH, NETWORK_TIMEOUT, peer, PeerDown, "-22"),
+        (Unreachable(-110), ETIMEDOUT, LOCAL_DROPPED, peer, PeerDown, "-110"),
+        (NoAnswer(12_500), ETIMEDOUT, LOCAL_DROPPED, peer, PeerDown, "12 s"),
+        (Refused(Refusal::NoListener), EHOSTUNREACH, REMOTE_DROPPED, peer, PeerDown, "`service`"),
+        (refused(Reason::FATAL), ECONNREFUSED, REMOTE_DROPPED, peer, PeerDown, "refused"),
+        (refused(Reason::RACE), ECONNREFUSED, REMOTE_DROPPED, peer, PeerDown, "another try"),
+        (Objected(Objection::Stale), ECONNABORTED, REMOTE_DROPPED, peer, Routine, "earlier start"),
+        (Objected(Objection::WrongKind), ECONNABORTED, REMOTE_DROPPED, peer, PeerDown, "handshake"),
+        (Objected(Objection::NoResources(ENOMEM)), ENOMEM, LOCAL_DROPPED, here, Logged, "-12"),
+        (violation, ECONNABORTED, REMOTE_DROPPED, peer, PeerDown, "no credit"),
+        (stalled, ETIMEDOUT, LOCAL_DROPPED, time, PeerDown, "50 s for a credit"),
+        (starved, ETIMEDOUT, LOCAL_DROPPED, here, Logged, "region; check free memory"),
+        (completion(false), ECONNABORTED, REMOTE_DROPPED, peer, PeerDown, "error\"; check the peer"),
+        (completion(true), ECONNABORTED, LOCAL_DROPPED, here, Logged, "error\"; check free"),
+        (event(false), ECONNABORTED, REMOTE_DROPPED, peer, PeerDown, "fatal\"; check the peer"),
+        (event(true), ECONNABORTED, LOCAL_DROPPED, here, Logged, "fatal\"; check free"),
+        (mtu, ECONNABORTED, LOCAL_DROPPED, here, Logged, "4096, and the interface now takes 1024"),
+        (Broken, ECONNABORTED, LOCAL_DROPPED, here, Logged, "report this bug"),
+        (NoQueuePair(ENOMEM), ENOMEM, LOCAL_DROPPED, here, Logged, "queue pair"),
+        (PortBusy, -99, LOCAL_DROPPED, here, Logged, "source port"),
+        (local, ENOMEM, LOCAL_DROPPED, here, Logged, "post (error -12)"),
     ];
-    for (cause, errno, health, verdict, words) in table {
+    for (cause, errno, health, blame, verdict, words) in table {
         assert_eq!(numbers(cause.unconnected()), (errno, health), "{cause:?}");
+        assert_eq!(cause.blame(), blame, "{cause:?}");
         assert_eq!(cause.is_routine(), verdict == Routine, "{cause:?}");
         assert_eq!(cause.condemns_peer(), verdict == PeerDown, "{cause:?}");
-        assert_eq!(cause.blame() == Blame::Timeout, cause == stalled);
-        assert_eq!(cause.blame() == Blame::Local, health == LOCAL_DROPPED);
         assert_eq!(cause.is_lost_race(), cause == refused(Reason::RACE));
+        let suspect = [Disconnected, completion(false)].contains(&cause);
+        assert_eq!(cause.may_be_black_hole(), suspect, "{cause:?}");
+        assert_eq!(cause.or_shortage(), cause);
         assert!(cause.to_string().contains(words), "{cause}");
     }
 }
 
 #[test]
-fn an_outage_explains_all_but_what_the_peer_said() {
+fn a_local_shortage_never_condemns_the_peer() {
+    for failed in [Cause::NoAddress, Cause::NoRoute, Cause::Unreachable] {
+        for errno in [ENOMEM, ENOBUFS] {
+            let cause = failed(errno).or_shortage();
+            assert_eq!(numbers(cause.unconnected()), (errno, LOCAL_DROPPED));
+            assert_eq!(
+                (cause.blame(), cause.condemns_peer()),
+                (Blame::Local, false)
+            );
+        }
+    }
+}
+
+#[test]
+fn an_outage_explains_all_but_a_bug_and_what_the_peer_said() {
     let outage = Some(Outage::LinkDown);
     let refused = Cause::Refused(Refusal::Driver(Reject::bare(Reason::DEPTH)));
-    for cause in [refused, Cause::Requested] {
+    for cause in [
+        refused,
+        Cause::Requested,
+        Cause::Disconnected,
+        Cause::Restarted,
+        Cause::Broken,
+    ] {
         assert_eq!(cause.during(outage), cause);
     }
     let silence = Cause::NoAnswer(5000);

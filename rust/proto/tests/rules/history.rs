@@ -16,6 +16,7 @@ const NO_LISTENER: Cause = Cause::Refused(Refusal::NoListener);
 const FLUSHED: Cause = Cause::Completion {
     request: "send",
     status: "WR flushed",
+    local: false,
 };
 
 fn news<const N: usize>(history: &mut History, incidents: [(Cause, Stage, u64); N]) -> [bool; N] {

@@ -9,6 +9,7 @@ mod dial;
 mod failure;
 mod farewell;
 mod history;
+mod mtu;
 mod nid;
 mod outage;
 mod phase;

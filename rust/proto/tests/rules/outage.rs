@@ -47,3 +47,18 @@ fn a_settled_node_polls_only_for_failover() {
     assert_eq!(next_look(true, false), Some(1000));
     assert_eq!(next_look(true, true), Some(1000));
 }
+
+#[test]
+fn only_the_loss_of_the_device_ends_connections() {
+    for (outage, ends) in [
+        (Outage::DeviceRemoved, true),
+        (Outage::DeviceFatal, true),
+        (Outage::DeviceChanged, false),
+        (Outage::AddressGone, false),
+        (Outage::LinkDown, false),
+        (Outage::PortDown, false),
+        (Outage::Unserved, false),
+    ] {
+        assert_eq!(outage.ends_connections(), ends, "{outage:?}");
+    }
+}

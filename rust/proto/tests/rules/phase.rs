@@ -128,8 +128,26 @@ fn an_open_connection_outlives_stray_events() {
 fn nothing_closes_or_releases_a_connection_twice() {
     let ends = [
         (Event::Drained, (Closed, Action::Release)),
-        (EXPIRED, (Closed, Action::Abandon)),
+        (EXPIRED, (Closed, Action::Release)),
     ];
     assert_phase(Draining, &ends, Action::None);
     assert_phase(Closed, &[], Action::None);
+}
+
+#[test]
+fn a_shortage_in_the_connection_manager_is_this_nodes_failure() {
+    for errno in [-12, -105] {
+        let step = "find the way to the peer";
+        for (phase, event) in [
+            (Addressing, Event::AddressError(errno)),
+            (Routing, Event::RouteError(errno)),
+            (Connecting, Event::Unreachable(errno)),
+            (Connecting, Event::ConnectError(errno)),
+            (Requested, Event::ConnectError(errno)),
+            (Accepting, Event::ConnectError(errno)),
+        ] {
+            let expected = close(Cause::Local { step, errno });
+            assert_eq!(phase.on(event), expected, "{phase:?} on {event:?}");
+        }
+    }
 }

@@ -57,6 +57,8 @@ fn every_message_ends_as_scripted_and_credits_come_back() {
         AnswerOvertookCompletion,
         Gathered,
         Registered,
+        StaleSource,
+        SinkAmongStaleSources,
         Truncated,
         ShortReply,
         Discarded,

@@ -172,7 +172,7 @@ impl Node {
                     (Route::Put, true) | (Route::Get, false) => matches!(outcome, Ok(1..)),
                     _ => false,
                 };
-                let invalidations = u32::from(place.key.is_some());
+                let invalidations = u32::from(self.port.must_revoke(&place));
                 let unconfirmed = sent_data && place.requests > invalidations;
                 assert!(!unconfirmed, "succeeded although its data was flushed");
                 let seen = &mut self.port.seen;
@@ -182,8 +182,7 @@ impl Node {
                 }
             } else {
                 assert_eq!(place.requests, 0, "finished with requests posted");
-                let exposed = region.as_ref().is_some_and(|region| region.valid);
-                assert!(!exposed, "finished with a live key");
+                self.port.audit_key(&place, region.as_ref());
                 let seen = &mut self.port.seen;
                 seen.note_if(self.closed, State::FinishedWhileClosing);
             }
@@ -234,6 +233,11 @@ impl Node {
         self.port.qp.stop();
         self.link.abort(blame);
         self.take_finished(ledger);
+        self.assert_unbroken();
+    }
+
+    pub fn assert_unbroken(&mut self) {
+        assert_eq!(self.link.take_broken(), None, "a broken invariant");
     }
 
     pub fn assert_nothing_waits(&self) {

@@ -45,6 +45,15 @@ pub struct Place {
     last_write: Option<u32>,
 }
 
+impl Place {
+    fn is_sink(&self) -> bool {
+        matches!(
+            (self.script.route, self.own),
+            (Route::Put, false) | (Route::Get, true)
+        )
+    }
+}
+
 pub struct SimulatedPort {
     pub qp: QueuePair,
     pub outbox: VecDeque<Script>,
@@ -57,6 +66,8 @@ pub struct SimulatedPort {
     reposts: Vec<Rx>,
     /// What is free in each [`Pool`].
     pub pools: [u32; 4],
+    /// Sources' keys outlive their transfers, as under `mr_policy=fmr`.
+    pub stale_sources: bool,
     pub audit: Audit,
     pub seen: Seen,
     order: Order,
@@ -66,7 +77,13 @@ pub struct SimulatedPort {
 }
 
 impl SimulatedPort {
-    pub fn new(shape: Shape, mark: u16, pools: [u32; 4], mut rng: Rng) -> Self {
+    pub fn new(
+        shape: Shape,
+        mark: u16,
+        pools: [u32; 4],
+        stale_sources: bool,
+        mut rng: Rng,
+    ) -> Self {
         Self {
             qp: QueuePair::new(shape),
             outbox: VecDeque::new(),
@@ -75,6 +92,7 @@ impl SimulatedPort {
             buffers: vec![None; shape.receives().into()],
             reposts: Vec::new(),
             pools,
+            stale_sources,
             audit: Audit::new(shape.depth, mark),
             seen: Seen::default(),
             order: [Order::Native, Order::Swapped][rng.usize(..2)],
@@ -117,6 +135,27 @@ impl SimulatedPort {
             self.pools[pool as usize] += 1;
         }
         place
+    }
+
+    /// Whether a transfer has a key that must be revoked before it ends.
+    pub fn must_revoke(&self, place: &Place) -> bool {
+        place.key.is_some() && (place.is_sink() || !self.stale_sources)
+    }
+
+    /// Checks the key of a transfer that has ended on a running queue pair.
+    pub fn audit_key(&mut self, place: &Place, region: Option<&Region>) {
+        let Some(region) = region else {
+            return;
+        };
+        assert!(
+            !(region.valid && self.must_revoke(place)),
+            "ended with a live key"
+        );
+        self.seen.note_if(region.valid, State::StaleSource);
+        self.seen.note_if(
+            place.is_sink() && self.stale_sources,
+            State::SinkAmongStaleSources,
+        );
     }
 
     pub fn end_batch(&mut self) {
@@ -221,6 +260,10 @@ impl Port for SimulatedPort {
             self.seen.note(State::Gathered);
             Source::Gathered
         }))
+    }
+
+    fn must_revoke_sources(&self) -> bool {
+        !self.stale_sources
     }
 
     fn write(&mut self, id: Id, target: Window) -> u32 {

@@ -23,6 +23,10 @@ pub enum State {
     WaitedForScatterList,
     Gathered,
     Registered,
+    /// A source ended with a live key, as its policy allowed.
+    StaleSource,
+    /// A sink ended under that policy.
+    SinkAmongStaleSources,
     /// A source's WRITEs took more than one pump.
     Instalments,
     Truncated,

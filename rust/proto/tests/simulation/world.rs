@@ -67,7 +67,7 @@ pub struct World {
     seen: Seen,
 }
 
-fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64) -> Node {
+fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64, stale_sources: bool) -> Node {
     let party = |host| Party {
         nid: Nid((5 << 48) | host),
         incarnation: 1000 + host,
@@ -104,14 +104,16 @@ fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64) -> Node {
     let storage = vec![Transfer::default(); table_size(depth).into()];
     Node::new(
         Link::new(party(local), party(peer), depth, mark, storage, 0),
-        SimulatedPort::new(shape, mark, pools, rng.fork()),
+        SimulatedPort::new(shape, mark, pools, stale_sources, rng.fork()),
     )
 }
 
 impl World {
     pub fn new(seed: u64, setting: Setting) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let nodes = [(1, 2), (2, 1)].map(|(local, peer)| node(&mut rng, setting, local, peer));
+        // Above the depth, the seeds count through every pair of policies.
+        let ends = [(1, 2, seed & 0x100 != 0), (2, 1, seed & 0x200 != 0)];
+        let nodes = ends.map(|(local, peer, stale)| node(&mut rng, setting, local, peer, stale));
         let mut world = Self {
             seed,
             setting,
@@ -209,6 +211,7 @@ impl World {
         if quiet && self.rng.u8(..) == 0 {
             node.keep_alive();
         }
+        node.assert_unbroken();
     }
 
     /// Takes some step a few times over, or says that none is possible.
