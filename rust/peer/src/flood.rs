@@ -15,6 +15,8 @@ use std::ops::Range;
 const WAVE: u32 = 16;
 /// The NIDs that it claims start here. No route leads to them.
 const FIRST_NID: Ipv4Addr = Ipv4Addr::new(10, 0, 128, 0);
+/// The reasons for a request over its host's limit, and for one over `max_handshakes`.
+const CROWDED: [u64; 2] = [reason::NO_RESOURCES, reason::RACE];
 
 #[derive(Args)]
 pub struct Flood {
@@ -50,7 +52,7 @@ impl Flood {
                 Ok(session) => granted.push(session),
                 // siw can lose a reject's data.
                 Err(refusal) => ensure!(
-                    refusal.bytes.is_empty() || refusal.get(reject::REASON) == reason::NO_RESOURCES,
+                    refusal.bytes.is_empty() || CROWDED.contains(&refusal.get(reject::REASON)),
                     "a request was rejected with {refusal:x?}"
                 ),
             }
