@@ -62,6 +62,8 @@ int helper_ib_destroy_cq(struct ib_cq *cq);
 struct rdma_cm_id *helper_rdma_create_id(struct net *net,
 					 rdma_cm_event_handler handler,
 					 void *context);
+/* Whether the source GID of an id on RoCE has been deleted. */
+bool helper_rdma_has_lost_gid(const struct rdma_cm_id *id);
 u32 helper_rdma_port(const struct rdma_cm_id *id);
 /* For use outside the id's handler. */
 int helper_rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param);

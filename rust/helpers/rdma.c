@@ -129,6 +129,13 @@ bool helper_ib_cq_is_used(struct ib_cq *cq)
 	return atomic_read(&cq->usecnt);
 }
 
+bool helper_rdma_has_lost_gid(const struct rdma_cm_id *id)
+{
+	const struct ib_gid_attr *gid = id->route.addr.dev_addr.sgid_attr;
+
+	return gid && !rcu_access_pointer(gid->ndev);
+}
+
 int helper_ib_destroy_cq(struct ib_cq *cq)
 {
 #ifdef HAS_IB_DESTROY_CQ_USER

@@ -95,7 +95,8 @@ impl Region {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
         self.direction = None;
         Point::Verbs.check()?;
-        let offered = segments.wrapping_sub(Point::ShortMap.strikes().is_some().into());
+        let short = Point::ShortMap.strikes().is_some();
+        let offered = segments.wrapping_sub((short && segments > 1).into());
         // SAFETY: The region is ours and not registered, and the list has that many mapped
         // segments. Only the address and length are read, which that call sets.
         let (covered, len) = unsafe {
@@ -106,7 +107,7 @@ impl Region {
         };
         to_result(covered)?;
         // A gap or a full page list shows as a short count.
-        if covered != segments || len != u64::from(mapping.len()) {
+        if short || covered != segments || len != u64::from(mapping.len()) {
             return Err(ERANGE);
         }
         if mapping.direction() == Some(Direction::FromDevice) {

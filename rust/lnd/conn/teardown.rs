@@ -140,12 +140,13 @@ impl Teardown {
         let Some((id, closed)) = self.id.as_mut().zip(self.closed) else {
             return path;
         };
+        let stale = path == Path::Open && self.address.is_some() && id.has_lost_gid();
         let history = self.inbox.history();
         let seen = Seen {
             established: history.established,
             ended: history.ended,
             disconnecting: self.repetition.is_some(),
-            path,
+            path: if stale { Path::NoAddress } else { path },
             waited: now.saturating_sub(self.since),
         };
         let stays = match closed.next(&seen) {

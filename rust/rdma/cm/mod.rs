@@ -212,6 +212,13 @@ impl Id {
         unsafe { (&raw const (*self.as_raw()).device).read_volatile() == device.as_raw() }
     }
 
+    /// On RoCE, whether its source GID has been deleted, as also happens when a bond changes its
+    /// active leg. No packet of its leaves then, even if the address has returned.
+    pub(crate) fn has_lost_gid(&self) -> bool {
+        // SAFETY: The id is valid, and holds a reference to its GID.
+        unsafe { bindings::helper_rdma_has_lost_gid(self.as_raw()) }
+    }
+
     /// Sends a request. The id must have a queue pair.
     pub(super) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
         Point::Verbs.check()?;

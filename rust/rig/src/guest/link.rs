@@ -157,6 +157,18 @@ impl Guest {
             .map(drop)
     }
 
+    /// The packets that [`Guest::impair`] has dropped.
+    pub fn dropped(&self) -> Result<u64> {
+        let queue = self.run(&format!("{TC} -s qdisc show dev eth0"))?;
+        let count = queue
+            .split_once("(dropped ")
+            .and_then(|(_, rest)| rest.split_once(','));
+        Ok(count
+            .with_context(|| format!("no count in {queue}"))?
+            .0
+            .parse()?)
+    }
+
     /// Undoes [`Guest::impair`].
     pub fn repair(&self) -> Result<()> {
         self.run(&format!("{TC} qdisc del dev eth0 root")).map(drop)

@@ -285,11 +285,10 @@ fn after_arp_flush(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn disconnect_lost(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "keepalive=0")?;
     a.without_errors(b, || {
-        let closes = a.guest.closes()?;
         a.guest.impair("loss 100%")?;
         a.disconnect(b)?;
         a.guest.wait_until("it had sent the disconnect", || {
-            Ok(a.guest.closes()? > closes)
+            Ok(a.guest.rdma_count("qp")? == 1 && a.guest.dropped()? > 0)
         })?;
         a.guest.repair()?;
         b.wait_for_connections(a, 0)?;

@@ -107,11 +107,7 @@ fn packet_loss(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b,
         &[Op::Put, Op::Get].map(|op| Transfer::new(op, 8192).repeat(8, 8)),
     )?;
-    let queue = a.guest.run("/sbin/tc -s qdisc show dev eth0")?;
-    ensure!(
-        queue.contains("(dropped ") && !queue.contains("(dropped 0,"),
-        "nothing was lost: {queue}"
-    );
+    ensure!(a.guest.dropped()? > 0, "nothing was lost");
     a.guest.repair()
 }
 

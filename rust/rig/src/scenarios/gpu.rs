@@ -6,6 +6,7 @@ use super::steps::IMMEDIATE;
 use super::{Scenario, Scope, ONCE};
 use crate::host::{Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
+use crate::status::Status;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -95,8 +96,7 @@ fn expect_refusal(a: &Node<'_>, b: &Node<'_>, refuser: &Node<'_>, command: &str)
 
 fn refusals(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
-    let closes = || anyhow::Ok([a.guest.closes()?, b.guest.closes()?]);
-    let before = closes()?;
+    let before = Status::peer(a, b)?.sum("number")?;
 
     for (node, command) in [
         (a, "put size=8 gpu=1"),
@@ -112,7 +112,10 @@ fn refusals(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b,
         &[Op::Put, Op::Get].map(|op| Transfer::new(op, 8192).with(BOTH)),
     )?;
-    ensure!(closes()? == before, "a refusal cost the connection");
+    ensure!(
+        Status::peer(a, b)?.sum("number")? == before,
+        "a refusal cost the connection"
+    );
     mappings(a).and(mappings(b)).map(drop)
 }
 

@@ -38,8 +38,8 @@ fn real_time_task(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let throttle = |limit: i32, share: u32| {
         let server = format!("/sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime");
         a.guest.run(&format!(
-            "echo {limit} >/proc/sys/kernel/sched_rt_runtime_us
-            [ ! -e {server} ] || echo {share} >{server}"
+            "[ ! -e {server} ] || echo {share} >{server}
+            echo {limit} >/proc/sys/kernel/sched_rt_runtime_us"
         ))
     };
     throttle(-1, 0)?;

@@ -219,9 +219,9 @@ fn stale_key(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     a.verify(b)
 }
 
-/// A PUT whose source has too many pages for one work request, and so takes a region.
+/// A PUT whose source has too many pages to be gathered, and so takes a region.
 fn registered() -> Transfer {
-    Transfer::new(Op::Put, MIB / 4)
+    Transfer::new(Op::Put, 33 * 4096)
 }
 
 fn flush_trigger(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -252,19 +252,23 @@ fn flush_trigger(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The page allocator hands minilnet the same few pages again and again.
+/// The page allocator hands minilnet the same pages again and again.
 fn cache(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const TRANSFERS: u32 = 256;
+    const TRANSFERS: u32 = 32;
 
     a.up("mr_policy=fmr fmr_cache=1")?;
     b.up("mr_policy=fmr fmr_cache=0")?;
     a.ping(b)?;
-    a.exchange(b, &[Transfer::new(Op::Put, 4096).repeat(4, TRANSFERS / 4)])?;
-    for (node, cached) in [(a, true), (b, false)] {
+    for (node, peer, cached) in [(a, b, true), (b, a, false)] {
+        let before = pooled(node, "registrations")?;
+        node.transfer(peer, &[registered().repeat(1, TRANSFERS)])?;
         let pools = Status::pools(node)?;
-        let hits = pools.sum("cache_hits")?;
+        let (hits, made) = (
+            pools.sum("cache_hits")?,
+            pools.sum("registrations")? - before,
+        );
         ensure!(
-            (hits > 0) == cached && hits + pools.sum("registrations")? == u64::from(TRANSFERS),
+            (hits > 0) == cached && hits + made == u64::from(TRANSFERS),
             "{pools:?}"
         );
     }
