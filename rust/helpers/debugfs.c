@@ -35,7 +35,10 @@ static void release_device(struct device *device)
 void helper_debugfs_create_file(const char *name, struct dentry *parent,
 				struct helper_debugfs_file *file)
 {
-	file->device = kzalloc(sizeof(*file->device), GFP_KERNEL);
+	/* Older kernels have no kzalloc_obj(). */
+	size_t size = sizeof(*file->device);
+
+	file->device = kzalloc(size, GFP_KERNEL);
 	if (!file->device)
 		return;
 

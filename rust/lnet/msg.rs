@@ -146,7 +146,7 @@ impl Drop for Msg {
     fn drop(&mut self) {
         // The last one adopted is finalized first.
         let reply = self.reply.as_ref().map(|reply| reply.raw);
-        for raw in reply.into_iter().chain([self.raw]) {
+        for raw in [reply, Some(self.raw)].into_iter().flatten() {
             // SAFETY: The message is ours, and is not used again.
             unsafe { strays::adopt(raw) };
         }

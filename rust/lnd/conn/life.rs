@@ -109,7 +109,7 @@ impl Unborn {
     ) -> Result<Self> {
         let mtu = MtuChoice {
             imposed: net.settings.mtu,
-            limit: mtu_limit.into_iter().chain(net.mtu_limit()).min(),
+            limit: [mtu_limit, net.mtu_limit()].into_iter().flatten().min(),
         };
         let device = pools.domain.device().name();
         let (conn, starter, last_starter) = Conn::new(net, partition, peer, device, mtu)?;

@@ -71,6 +71,7 @@ impl<P> Returned<P> {
     ///
     /// If the device refuses, the domain [fails](super::Domain::has_failed). This then works when
     /// all queue pairs of the domain are destroyed.
+    #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
     pub(crate) fn revoke(mut self) -> Result<(Mapping<P>, Fate), Self> {
         if self.fate.is_none() {
             let destroyed = (self.valid.take()).is_some_and(|region| region.deregister().is_ok());

@@ -2,20 +2,26 @@
 
 //! Losing the peer or the connection at a bad moment, and recovering.
 
-use super::steps::{recover, short_timeout};
+use super::steps::{recover, renew_c_pools, resume, short_timeout, stale_region_lines};
 use super::{Scenario, Scope, RUST_ON_A};
 use crate::guest::Provider;
 use crate::host::{Minilnet, MIB};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
+use crate::pairing::Pairing;
 use crate::status::Status;
 use crate::wire::{Kind, Message};
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("peer-restart", Scope::All, peer_restart),
     Scenario::new("peer-restart-under-load", RUST_ON_A, restart_under_load),
     Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load).closing_under_load(),
+    Scenario::new(
+        "c-driver-stale-regions",
+        Scope::Only(&[Pairing::BASELINE]),
+        stale_regions,
+    ),
     Scenario::new(
         "disconnect-while-writing",
         Scope::Minilnet,
@@ -121,8 +127,29 @@ fn disconnect_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             Ok(node.guest.closes()? > closes)
         })?;
         recover(a, b)?;
+        renew_c_pools(a, b)?;
     }
     Ok(())
+}
+
+/// The one fault of the C driver's that [`recover`] excuses, between two C nodes.
+fn stale_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let lines = || anyhow::Ok(stale_region_lines(a)? + stale_region_lines(b)?);
+    a.connect(b, "")?;
+    let gets = Transfer::new(Op::Get, 65536).repeat(8, 128);
+    let flows = [a.flow(b, &gets), b.flow(a, &gets)];
+    for _ in 0..8 {
+        a.host.start_load(&flows)?;
+        a.guest.wait_for_traffic()?;
+        a.disconnect(b)?;
+        resume(a, b)?;
+        let before = lines()?;
+        if a.host.transfer(&flows).is_err() {
+            ensure!(lines()? > before, "the transfer failed for another reason");
+            return Ok(());
+        }
+    }
+    bail!("the C driver no longer has this fault: remove its excuse")
 }
 
 /// a closes while its send queue is full of long WRITEs, and must get every one of them back.

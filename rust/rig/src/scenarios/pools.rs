@@ -292,7 +292,8 @@ fn close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 fn fmr_under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     transfer::both_ways_with(a, b, "mr_policy=fmr fmr_flush_trigger=8")?;
-    let node = rust_first(a, b).0;
+    let (node, peer) = rust_first(a, b);
+    node.transfer(peer, &[registered().repeat(4, 4)])?;
     wait_until_clean(node)?;
     ensure!(
         pooled(node, "triggered_flushes")? > 0,

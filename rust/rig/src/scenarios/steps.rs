@@ -5,6 +5,7 @@
 use crate::guest::Provider;
 use crate::host::HEALTH;
 use crate::node::Node;
+use crate::pairing::Driver;
 use crate::status::Status;
 use anyhow::{ensure, Context, Result};
 
@@ -26,7 +27,41 @@ pub fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             Ok(a.connections_to(b)? == b.connections_to(a)?)
         })?;
     }
+
+    let before = [stale_region_lines(a)?, stale_region_lines(b)?];
+    let Err(error) = a.verify(b) else {
+        return Ok(());
+    };
+    if [stale_region_lines(a)?, stale_region_lines(b)?] == before {
+        return Err(error);
+    }
+    println!("excused  once, the C driver's {STALE_REGION:?}");
+    renew_c_pools(a, b)?;
     a.verify(b)
+}
+
+/// The C driver fails a send on a healthy connection when its pool has come round to the regions
+/// that were in flight at a close, about 512 sends later. `c-driver-stale-regions` shows that.
+const STALE_REGION: &str = "kiblnd_tx_complete()) Tx -> ";
+
+pub fn stale_region_lines(node: &Node<'_>) -> Result<usize> {
+    let log = node.guest.log()?;
+    let is_it = |line: &&String| line.contains(STALE_REGION) && line.ends_with(": failed 5");
+    Ok(log.iter().filter(is_it).count())
+}
+
+/// Keeps that from the next round of a scenario. A new NI has a new pool.
+pub fn renew_c_pools(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    for (node, peer) in [(a, b), (b, a)] {
+        if node.driver == Driver::C {
+            a.host.stop_traffic()?;
+            node.net_del(0)?;
+            peer.wait_for_connections(node, 0)?;
+            node.net_add(0)?;
+            node.reconnect(peer)?;
+        }
+    }
+    Ok(())
 }
 
 /// Fails unless the node still has all of its connections after `action`.

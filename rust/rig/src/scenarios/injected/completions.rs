@@ -2,7 +2,7 @@
 
 //! Completions for requests that the device does not have, and posts that it refuses.
 
-use super::super::steps::{recover, staying_connected};
+use super::super::steps::{recover, renew_c_pools, staying_connected};
 use super::super::{rust_first, Scenario, Scope};
 use super::{failures, start_gets, wait_for_lines};
 use crate::fault::Fault;
@@ -93,5 +93,7 @@ fn refuse(a: &Node<'_>, b: &Node<'_>, taken: u32) -> Result<u64> {
         Ok(pools.sum("idle_regions")? == pools.sum("regions")?
             && pools.sum("idle_lists")? == pools.sum("lists")?)
     })?;
-    Ok(failures(node)? - before)
+    let lost = failures(node)? - before;
+    renew_c_pools(a, b)?;
+    Ok(lost)
 }
