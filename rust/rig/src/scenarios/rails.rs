@@ -135,7 +135,14 @@ fn second_is_dead(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         Lustre::stat(a.guest, "resend_count")? > resent,
         "no ping took the dead rail"
     );
-    b.guest.run("/sbin/tc qdisc del dev eth1 root").map(drop)
+    b.guest.run("/sbin/tc qdisc del dev eth1 root")?;
+
+    // Deleting a net makes LNet push to its peers, and the next deletion would wait for a lost ACK.
+    for (node, peer) in [(a, b), (b, a)] {
+        node.guest
+            .run(&format!("lnetctl peer del --prim_nid {}", peer.nid()))?;
+    }
+    Ok(())
 }
 
 /// b's `eth0` answers ARP for `eth1`'s address, so requests for that NID reach the wrong device. The
