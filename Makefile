@@ -22,6 +22,7 @@ make test-package           Install from source and from each package, and move 
 make fuzz                   Fuzz the decoder, the handshake and the connection
 make soak                   Apply random faults under verified load
 make bench                  Measure CPU and memory, with LUSTRE beside the C driver
+make compare LUSTRE=DIR     Apply the same faults to this driver and to the C driver
 make shell                  Type in two configured guests
 make lint                   Run rustfmt, Clippy, ShellCheck and checkpatch
 make doc                    Build rustdoc for the module's layers in build/doc
@@ -51,6 +52,7 @@ FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 SEED=N        Repeat the faults of an earlier soak
 MINUTES=N     How long to soak (default: 30)
 TIMES=N       How often bench repeats each trial (default: 3); ONLY names trials
+              How often compare repeats each fault (default: 1); ONLY names faults
 PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe
 JOBS=N        Pairs of guests to run at once
@@ -60,7 +62,7 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules install uninstall dist deb rpm demo shell soak bench capture
+.PHONY: modules install uninstall dist deb rpm demo shell soak bench compare capture
 .PHONY: test test-debug test-64k test-kernels test-package fuzz lint
 .PHONY: doc rust-analyzer scenarios kernel clean help
 .NOTPARALLEL:
@@ -78,7 +80,7 @@ demo shell:
 	@scripts/setup.sh --guests
 	@scripts/rig.sh $@
 
-soak bench capture:
+soak bench compare capture:
 	@scripts/setup.sh
 	@scripts/rig.sh $@
 

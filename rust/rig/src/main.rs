@@ -6,6 +6,7 @@ mod bed;
 mod bench;
 mod bystander;
 mod capture;
+mod compare;
 mod crowd;
 mod demo;
 mod fault;
@@ -52,10 +53,15 @@ enum Action {
     Soak,
     /// Measure CPU and memory
     Bench,
+    /// Apply the same faults to this driver and to the C driver
+    Compare,
     /// Type in the guests
     Shell,
     /// Save one of each of the C driver's messages
     Capture,
+    /// What the comparison runs in its guests
+    #[value(hide = true)]
+    Ping,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -88,9 +94,9 @@ struct Options {
     /// How long to soak
     #[arg(long, default_value = "30")]
     minutes: NonZeroU32,
-    /// How often the benchmark repeats each trial
-    #[arg(long, default_value = "3")]
-    times: NonZeroU32,
+    /// How often the benchmark repeats each trial [default: 3], or the comparison each fault [default: 1]
+    #[arg(long)]
+    times: Option<NonZeroU32>,
     /// Have the benchmark show where the instructions go
     #[arg(long)]
     profile: bool,
@@ -153,6 +159,9 @@ struct Options {
     /// Its root file system, with /bin/busybox and iproute2
     #[arg(long)]
     arm64_root: Option<PathBuf>,
+
+    #[command(flatten)]
+    pings: compare::Pings,
 }
 
 impl Options {
@@ -277,7 +286,23 @@ impl Options {
             return Ok(());
         }
         let logs = self.output.join("logs").join("bench");
-        plan.run(&self.machines(&logs)?.usual[0], self.times.get(), &logs)
+        let times = self.times.map_or(3, NonZeroU32::get);
+        plan.run(&self.machines(&logs)?.usual[0], times, &logs)
+            .with_context(|| format!("console logs: {}", logs.display()))
+    }
+
+    fn compare(&self) -> Result<()> {
+        if self.lustre.is_none() {
+            bail!("the comparison needs the C driver: set LUSTRE to a tree that was built for the guests' kernel");
+        }
+        let faults = compare::select(&self.only)?;
+        if self.print_builds {
+            print_builds(compare::SETUPS.into_iter());
+            return Ok(());
+        }
+        let logs = self.output.join("logs").join("compare");
+        let times = self.times.map_or(1, NonZeroU32::get);
+        compare::run(&faults, &self.machines(&logs)?, times, &logs)
             .with_context(|| format!("console logs: {}", logs.display()))
     }
 
@@ -337,6 +362,8 @@ fn main() -> ExitCode {
         Action::Demo => options.once("demo", demo::run).map(done),
         Action::Soak => options.soak().map(done),
         Action::Bench => options.bench().map(done),
+        Action::Compare => options.compare().map(done),
+        Action::Ping => options.pings.run().map(done),
         Action::Shell => options.once("shell", shell::run).map(done),
         Action::Capture => options
             .once("capture", |a, b| capture::run(a, b, &captures))
