@@ -81,11 +81,10 @@ impl Qemu {
                 "-netdev",
                 &format!("stream,id=wire{index},addr.type=fd,addr.str={fd}"),
             );
-            // With that feature a card of QEMU 7.2 can stop receiving for good. The benchmark keeps
-            // it, as it saves interrupts.
-            let features = if spec.counted { "" } else { ",event_idx=off" };
-            let card = format!("id=eth{index},netdev=wire{index},romfile=,mac={mac}{features}");
-            option("-device", &format!("virtio-net-pci,{card}"));
+            option(
+                "-device",
+                &format!("virtio-net-pci,id=eth{index},netdev=wire{index},romfile=,mac={mac}"),
+            );
             inherited.push(wire);
         }
 
@@ -241,12 +240,17 @@ fn machine(spec: &Spec) -> Command {
             "console=ttyAMA0",
         ),
     };
-    let (accelerator, cpu) = if spec.kvm {
-        ("kvm", "host")
+    let cpus = spec.cpus;
+    let (accelerator, cpu, smp) = if spec.kvm {
+        ("kvm", "host", cpus.to_string())
+    } else if cpus == 1 && !spec.counted {
+        // Only a machine that could have CPUs in parallel gets real memory barriers. Without them a
+        // virtio queue can miss a notification of QEMU's I/O thread, and then stalls for good.
+        ("tcg,thread=multi", emulated_cpu, "1,maxcpus=2".to_owned())
     } else {
         // With a thread for each CPU, QEMU 7.2 can run code that another CPU has just patched, which
         // ends in an `int3` oops.
-        ("tcg,thread=single", emulated_cpu)
+        ("tcg,thread=single", emulated_cpu, cpus.to_string())
     };
 
     let mut command = Command::new(program);
@@ -272,15 +276,10 @@ fn machine(spec: &Spec) -> Command {
         .args(["-nodefaults", "-no-user-config"])
         .args(["-display", "none", "-serial", "stdio"])
         .args(["-machine", board, "-accel", accelerator, "-cpu", cpu])
-        .args([
-            "-smp",
-            &spec.cpus.to_string(),
-            "-m",
-            &spec.memory.to_string(),
-        ])
+        .args(["-smp", &smp, "-m", &spec.memory.to_string()])
         .args([
             "-append",
-            &format!("{options} {KERNEL_OPTIONS} {hardening} {clock} {INIT}"),
+            &format!("{options} {KERNEL_OPTIONS} {hardening} {clock} nr_cpus={cpus} {INIT}"),
         ])
         .arg("-kernel")
         .arg(spec.kernel.join("arch").join(image));
