@@ -226,7 +226,12 @@ impl Life {
         }
         // An open connection needs nothing of IPoIB.
         let immune = from == Phase::Open && !domain.is_ethernet() && domain.device().is_active();
-        cause.during((conn.net.outage()).filter(|outage| !immune || outage.ends_connections()))
+        // A connection can fail before the warden has seen the reason.
+        let outage = conn.net.outage().or_else(|| match conn.net.interface() {
+            Some(interface) => (!interface.has_link()).then_some(Outage::LinkDown),
+            None => Some(Outage::AddressGone),
+        });
+        cause.during(outage.filter(|outage| !immune || outage.ends_connections()))
     }
 
     fn close(&mut self, from: Phase, cause: Cause) {

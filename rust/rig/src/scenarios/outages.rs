@@ -13,7 +13,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("outage-cable-under-load", RUST_ON_A, cable_under_load),
+    Scenario::new("outage-cable", RUST_ON_A, cable),
     Scenario::new("outage-address", EACH_LNET, address),
     Scenario::new("outage-address-twice", BESIDE_C, address_twice),
     Scenario::new("outage-interface", EACH_LNET, interface),
@@ -36,18 +36,21 @@ fn ip(node: &Node<'_>, words: &str) -> Result<()> {
     node.guest.run(&format!("/sbin/ip {words}")).map(drop)
 }
 
-/// The transport's retries carry the connection. 7 of them are endless on rxe, however slow the host.
-fn cable_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+/// The transport's retries carry a ping that is sent meanwhile. 7 of them are endless on rxe, however
+/// slow the host. Nothing is sent at the cut itself, when IP may refuse a packet and rxe then fails.
+fn cable(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "retry_count=7")?;
-    a.start_load(b)?;
     let failures = || anyhow::Ok([a.host.failures(a.guest)?, b.host.failures(b.guest)?]);
     let before = failures()?;
     staying_connected(a, || {
         expect_change(a, true, &[OUT, "link"], || a.guest.set_link(0, false))?;
+        let pings =
+            [(a, b), (b, a)].map(|(from, to)| from.guest.spawn(&from.ping_command(to.nid())));
         sleep(Duration::from_millis(300));
         expect_change(a, false, &[BACK, "rxe0"], || a.guest.set_link(0, true))?;
-        a.guest.wait_for_traffic()?;
-        a.host.stop_traffic()
+        pings
+            .into_iter()
+            .try_for_each(|ping| ping?.finish().map(drop))
     })?;
     let after = failures()?;
     ensure!(
