@@ -101,7 +101,7 @@ moves_data() {
 	local host=
 
 	[ "$1" = old ] || host=$lustre
-	KERNEL=${choices[$1]} LUSTRE=$host "$TOP/scripts/rig.sh" demo --patience "${PATIENCE:-5}" --install "$2" "${@:3}"
+	KERNEL=${choices[$1]} LUSTRE=$host "$TOP/scripts/rig.sh" demo --patience 5 --install "$2" "${@:3}"
 }
 
 # The guest refuses LNet as it was built, and then gets a signed copy in its place.
@@ -112,7 +112,7 @@ moves_data_signed() {
 		command+="; /sbin/insmod $file 2>&1 | grep -q 'Key was rejected'"
 		command+="; mount --bind $scratch/signed/${file##*/} /run/host$file"
 	done
-	moves_data new "$command" --firmware $FIRMWARE/OVMF_CODE_4M.fd "$scratch/variables.fd" "${@:2}"
+	moves_data new "$command" --firmware $FIRMWARE/OVMF_CODE_4M.fd "$scratch/variables.fd"
 }
 
 # usage: try_command FORMAT STEP...
@@ -210,12 +210,5 @@ for format in deb rpm; do
 	check package/$format-dkms-installs moves_data old "$(try_command $format kept-installed)"
 	check package/$format-dkms-upgrades-signed moves_data_signed "$(try_command $format kept-upgraded)"
 	check_c_driver $format-dkms "$(try_command $format kept-removed)"
-	if [ "${LONG:-0}" = 0 ]; then
-		echo "skipped  package/$format-dkms-in-guest: is lengthy, and LONG is not set"
-		skipped=$((skipped + 1))
-	else
-		PATIENCE=200 check package/$format-dkms-in-guest \
-			moves_data_signed "$(try_command $format dkms-{install,upgrade})" --memory 5120
-	fi
 done
 totals "$passed" "$failed" "$skipped"

@@ -16,11 +16,7 @@ format=$2
 old=$(<old/release)
 new=$(<new/release)
 
-in_guest() {
-	grep -q ' rootfstype=9p ' /proc/cmdline
-}
-
-if in_guest; then
+if grep -q ' rootfstype=9p ' /proc/cmdline; then
 	insmod "$(<"kernel-$(uname -r)")/fs/overlayfs/overlay.ko"
 	mount -t tmpfs scratch /var/tmp
 elif [ "$(readlink /proc/self/ns/mnt)" = "$(readlink "/proc/$PPID/ns/mnt")" ]; then
@@ -64,12 +60,11 @@ resolves() {
 nothing_is_left() {
 	resolves "$old" updates/dkms
 	resolves "$new" updates/dkms
-	finds_nothing . < <(find /lib/modules/ /lib/depmod.d /lib/udev /usr/src /var/lib/dkms -maxdepth 4 -name "*$PACKAGE*")
+	finds_nothing . <<<"$(find /lib/modules/ /lib/depmod.d /lib/udev /usr/src /var/lib/dkms -maxdepth 4 -name "*$PACKAGE*")"
 }
 
 # usage: keep NAME   (the modules as they are now, for a guest to boot with)
 keep() {
-	! in_guest || return 0
 	cp -a /lib/modules "$format-$1"
 	chown -hR --reference=. "$format-$1"
 }

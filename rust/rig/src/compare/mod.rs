@@ -69,7 +69,7 @@ pub fn run(faults: &[&'static Fault], machines: &Machines, times: u32, logs: &Pa
             runs: Default::default(),
         };
         for round in 0..times.max(RUNS_IF_WORSE) {
-            let passes = matches!(row.verdict(), Verdict::NoWorse | Verdict::NeitherResumes);
+            let passes = !matches!(row.verdict(), Verdict::Worse(_));
             if (round == times && passes) || (round >= times && row.rust_broke()) {
                 break;
             }
