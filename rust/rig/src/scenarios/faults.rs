@@ -144,10 +144,20 @@ fn stale_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.disconnect(b)?;
         resume(a, b)?;
         let before = lines()?;
-        if a.host.transfer(&flows).is_err() {
-            ensure!(lines()? > before, "the transfer failed for another reason");
-            return Ok(());
+        a.host.start_load(&flows)?;
+        // 16 MiB take over 512 sends of each node.
+        let received = || {
+            a.guest
+                .read_number("/sys/class/net/eth0/statistics/rx_bytes")
+        };
+        let goal = received()? + (16 << 20);
+        a.guest.wait_until("the pools had come round", || {
+            Ok(lines()? > before || received()? > goal)
+        })?;
+        if lines()? > before {
+            return resume(a, b);
         }
+        a.host.stop_traffic()?;
     }
     bail!("the C driver no longer has this fault: remove its excuse")
 }

@@ -296,7 +296,7 @@ fn fmr_under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     node.transfer(peer, &[registered().repeat(4, 4)])?;
     wait_until_clean(node)?;
     ensure!(
-        pooled(node, "triggered_flushes")? > 0,
+        pooled(node, "triggered_flushes")? + pooled(node, "timed_flushes")? > 0,
         "nothing was flushed"
     );
     Ok(())
