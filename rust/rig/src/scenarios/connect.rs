@@ -2,6 +2,7 @@
 
 //! Making, refusing and closing connections.
 
+use super::steps::up_to_wait;
 use super::{Scenario, Scope, BESIDE_C, ON_SIW};
 use crate::guest::{Provider, TcpState};
 use crate::host::{Nid, Op, Transfer};
@@ -74,15 +75,8 @@ fn to_self(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn simultaneously(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    for node in [a, b] {
-        // That driver gives a message that waits for a connection no deadline, and fails it if its
-        // periodic check comes by. A long timeout makes those checks rare.
-        node.up(if node.has_c_driver_of_2_15() {
-            "timeout=1000"
-        } else {
-            ""
-        })?;
-    }
+    up_to_wait(a)?;
+    up_to_wait(b)?;
     // With addresses resolved, each request leaves long before the other's arrives.
     a.guest.run(&format!("ping -c 1 {}", b.guest.address))?;
     for node in [a, b] {

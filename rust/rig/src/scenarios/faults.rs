@@ -2,7 +2,7 @@
 
 //! Losing the peer or the connection at a bad moment, and recovering.
 
-use super::steps::{recover, renew_c_pools, resume, short_timeout, stale_region_lines};
+use super::steps::{recover, renew_c_pools, resume, short_timeout, stale_region_lines, up_to_wait};
 use super::{Scenario, Scope, RUST_ON_A};
 use crate::guest::Provider;
 use crate::host::{Minilnet, MIB};
@@ -51,7 +51,7 @@ fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.crash()?;
     ensure!(a.connections_to(b)? == 1, "a noticed too soon");
 
-    b.up("")?;
+    up_to_wait(b)?;
     b.ping(a)?;
     a.ping(b)?;
     a.wait_for_connections(b, 1)?;

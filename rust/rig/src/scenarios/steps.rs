@@ -16,6 +16,16 @@ pub fn short_timeout(node: &Node<'_>) -> String {
     format!("timeout={}", node.guest.seconds(3))
 }
 
+/// Brings up a node whose message will wait for a connection. The C driver of Lustre 2.15 gives that
+/// no deadline, and fails it if its periodic check comes by. A long timeout makes those checks rare.
+pub fn up_to_wait(node: &Node<'_>) -> Result<()> {
+    node.up(if node.has_c_driver_of_2_15() {
+        "timeout=1000"
+    } else {
+        ""
+    })
+}
+
 /// Stops the load, and shows that the nodes work as before.
 pub fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;

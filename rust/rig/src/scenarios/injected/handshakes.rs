@@ -2,7 +2,7 @@
 
 //! Handshakes that fail too soon, end too late or never end.
 
-use super::super::steps::{resume, staying_connected, wait_for_fatal};
+use super::super::steps::{resume, staying_connected, up_to_wait, wait_for_fatal};
 use super::super::{rust_first, Scenario, Scope, AGAINST_C, ONCE};
 use super::{failures, wait_for_resources};
 use crate::fault::Fault;
@@ -99,7 +99,7 @@ fn link_flap(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// The request comes when the node listens, and before its LNet knows that the NI has started.
 fn during_startup(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let (node, peer) = rust_first(b, a);
-    peer.up("")?;
+    up_to_wait(peer)?;
     node.load_driver("")?;
     let fault = Fault::new(node, "slow_startup");
     fault.arm(u32::MAX, 1, 1)?;
@@ -120,7 +120,7 @@ fn during_startup(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn over_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let (node, peer) = rust_first(b, a);
     node.up("max_handshakes=1")?;
-    peer.up("")?;
+    up_to_wait(peer)?;
     node.net_add(1)?;
     peer.net_add(1)?;
     let fault = Fault::new(node, "slow_queue_pair");
