@@ -93,10 +93,11 @@ impl Home<'_> {
         if peer.has(Standing::Dialing) {
             return Ok(());
         }
-        let dial = Dial::new(
+        let mut dial = Dial::new(
             self.net.depth(),
             clock::now().saturating_add(config::timeout()),
         );
+        dial.pause = peer.black_hole.pause(clock::now());
         let mut start = || self.recruit(peer, nid, Role::Dial(dial)).map(Unborn::start);
         start()?;
         // One attempt is enough for a message.
@@ -243,9 +244,12 @@ impl Partition {
             return Ok(());
         }
         member.standing = Standing::Open(incarnation);
+        let deferred = peer.black_hole.pause(clock::now()) > 0;
         for member in &mut peer.members {
             if member.is_open() && member.standing != Standing::Open(incarnation) {
                 member.dismiss(Cause::Restarted);
+            } else if deferred && member.standing == Standing::Dialing {
+                member.dismiss(Cause::Requested);
             }
         }
         peer.history.recovered();
@@ -260,11 +264,20 @@ impl Partition {
         peer.is_some_and(|peer| peer.lowered_depth.replace(depth) != Some(depth))
     }
 
+    /// Lets `nid` make the next connection, if it is quick about it.
+    pub(super) fn defer_to(&self, nid: Nid) {
+        let table = &mut self.state.lock().table;
+        table.remember(nid);
+        if let Some(peer) = table.peers.get_mut(&nid) {
+            peer.black_hole.defer(clock::now());
+        }
+    }
+
     /// Notes how large payloads fared on a connection to `nid` that had `opened` and has broken.
     /// Says whether the next will have a smaller path MTU.
     pub(super) fn note_payloads(&self, nid: Nid, payloads: &LargePayloads, opened: Millis) -> bool {
         let table = &mut self.state.lock().table;
-        if payloads.were_all_lost() && table.insert(nid).is_ok() {
+        if payloads.some_failed() && table.insert(nid).is_ok() {
             table.remember(nid);
         }
         let peer = table.peers.get_mut(&nid);

@@ -8,6 +8,8 @@ use super::Millis;
 const OVERHEAD: u32 = 96;
 /// The path MTU that fits an ordinary Ethernet frame.
 pub const SAFE: u32 = 1024;
+/// How long a peer that has disconnected under load gets to connect first.
+const DEFER_TIME: Millis = 200;
 /// How long a failure counts.
 const MEMORY_TIME: Millis = 600_000;
 
@@ -38,6 +40,11 @@ impl LargePayloads {
         *(if inbound { into } else { out }) |= len > SAFE;
     }
 
+    /// Whether any failed.
+    pub fn some_failed(&self) -> bool {
+        self.failed != [false; 2]
+    }
+
     /// Whether some failed in a direction in which none moved.
     pub fn were_all_lost(&self) -> bool {
         let mut ways = self.failed.into_iter().zip(self.moved);
@@ -48,16 +55,18 @@ impl LargePayloads {
 /// Finds a path that takes small packets and drops large ones, as to a peer with a smaller MTU.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BlackHole {
-    /// Connections in a row that broke without a large payload passing, and when the last did.
+    /// Connections in a row that lost large payloads as they broke, and when the last did. The first
+    /// may have carried others, as the MTU can change under it.
     strikes: u8,
     time: Millis,
+    deferred_until: Millis,
 }
 
 impl BlackHole {
     /// Notes that a connection with a path MTU above [`SAFE`] has broken, which had `opened` then.
     /// Says whether that sets the [`limit`](Self::limit).
     pub fn record(&mut self, payloads: &LargePayloads, opened: Millis, now: Millis) -> bool {
-        if !payloads.were_all_lost() {
+        if !payloads.some_failed() {
             if payloads.moved == [true; 2] {
                 self.strikes = 0;
             }
@@ -67,10 +76,21 @@ impl BlackHole {
         if self.strikes > 0 && opened < self.time {
             return false;
         }
-        let recent = now.saturating_sub(self.time) < MEMORY_TIME;
+        let recent = payloads.were_all_lost() && now.saturating_sub(self.time) < MEMORY_TIME;
         self.strikes = if recent { self.strikes } else { 0 }.saturating_add(1);
         self.time = now;
         self.strikes == 2
+    }
+
+    /// Notes that the peer has closed such a connection under load. The C driver does that when its
+    /// MTU is lowered, and only a request of its own tells of the new one.
+    pub fn defer(&mut self, now: Millis) {
+        self.deferred_until = now.saturating_add(DEFER_TIME);
+    }
+
+    /// How long an attempt of this node's should still wait for that request.
+    pub fn pause(&self, now: Millis) -> Millis {
+        self.deferred_until.saturating_sub(now)
     }
 
     /// The path MTU to ask for at most.

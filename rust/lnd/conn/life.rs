@@ -246,6 +246,9 @@ impl Life {
             },
             time: clock::now(),
         };
+        if cause == Cause::Disconnected && self.has_large_mtu() && self.is_busy() {
+            conn.partition.defer_to(conn.peer);
+        }
         let parting = Partition::leave(&conn.partition, conn, &self.role, end);
 
         let mut state = conn.state.lock();
@@ -318,8 +321,7 @@ impl Life {
         let unrevoked = core::mem::take(&mut state.unrevoked);
         drop(state);
 
-        let suspect =
-            pools.domain.is_roce() && conn.mtu() > mtu::SAFE && closed.cause.may_be_black_hole();
+        let suspect = self.has_large_mtu() && closed.cause.may_be_black_hole();
         let lowers = |payloads| {
             conn.partition
                 .note_payloads(conn.peer, &payloads, self.opened)
@@ -406,6 +408,16 @@ impl Life {
             return None;
         }
         self.conn.state.lock().channel.as_ref()?.flush.deadline()
+    }
+
+    fn has_large_mtu(&self) -> bool {
+        self.pools.domain.is_roce() && self.conn.mtu() > mtu::SAFE
+    }
+
+    /// Whether a transfer is under way.
+    fn is_busy(&self) -> bool {
+        let state = self.conn.state.lock();
+        (state.link.as_ref()).is_some_and(|link| link.longest_wait(None).is_some())
     }
 
     fn is_drained(&self) -> bool {

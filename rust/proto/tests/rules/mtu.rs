@@ -109,3 +109,20 @@ fn only_large_payloads_both_ways_clear_a_path() {
         (&[SENT, RECEIVED], 60, 70, false, None),
     ]);
 }
+
+#[test]
+fn the_first_loss_may_follow_payloads_that_moved_but_not_the_second() {
+    assert_breaks(&[
+        (&[SENT, RECEIVED, UNSENT], 0, 10, false, None),
+        (&[SENT, UNSENT], 10, 20, false, None),
+        (&[SENT, UNRECEIVED], 20, 30, true, Some(1024)),
+    ]);
+}
+
+#[test]
+fn a_peer_gets_a_fifth_of_a_second_to_connect_first() {
+    let mut hole = BlackHole::default();
+    assert_eq!(hole.pause(0), 0);
+    hole.defer(1000);
+    assert_eq!([1000, 1150, 1200].map(|now| hole.pause(now)), [200, 50, 0]);
+}

@@ -50,7 +50,7 @@ pub struct Console {
     partial: Vec<u8>,
     lines: Vec<String>,
     report: Option<String>,
-    /// The parts of [`FALSE_ALARM`] that may still come. The kernel gives that warning once.
+    /// The parts of [`FALSE_ALARM`] that may still come. The kernel gives that warning once for each load.
     alarm: &'static [&'static str],
 }
 

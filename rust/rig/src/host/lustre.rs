@@ -115,6 +115,10 @@ impl<'a> Lustre<'a> {
     /// Loads LNet with these module parameters, configures it with these options, and adds `lst`.
     fn start(guest: &Guest, parameters: &str, options: &str) -> Result<()> {
         let insmod = |module, parameters| guest.insmod(&Self::find(guest, &[module])?, parameters);
+        let release = guest.spec.lustre.as_deref().and_then(Self::release);
+        if release.is_some_and(|release| release < Self::V2_16) {
+            guest.excuse_lst_of_2_15();
+        }
         insmod("lnet/lnet/lnet.ko", parameters)?;
         // The C driver says why a connection failed only at this level.
         guest.run("lctl set_param printk=+neterror")?;
@@ -175,10 +179,6 @@ impl Host for Lustre<'_> {
     fn load(&self, guest: &Guest) -> Result<()> {
         if guest.try_run("[ -d /sys/module/lnet ]")?.success {
             return Ok(());
-        }
-        let release = guest.spec.lustre.as_deref().and_then(Self::release);
-        if release.is_some_and(|release| release < Self::V2_16) {
-            guest.excuse_lst_of_2_15();
         }
         Self::install_tools(guest)?;
         guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
