@@ -225,7 +225,13 @@ impl Partition {
         let nid = request.from.nid;
         let mut state = this.state.lock();
         let (table, home) = state.split(this, net);
-        table.with_peer(nid, |peer| home.recruit(peer, nid, Role::Accept(request)))
+        table.with_peer(nid, |peer| {
+            let unborn = home.recruit(peer, nid, Role::Accept(request))?;
+            if peer.black_hole.requested(clock::now()) {
+                peer.give_way();
+            }
+            Ok(unborn)
+        })
     }
 
     /// Lets `conn` carry messages, beginning with those that wait.
@@ -244,12 +250,12 @@ impl Partition {
             return Ok(());
         }
         member.standing = Standing::Open(incarnation);
-        let deferred = peer.black_hole.pause(clock::now()) > 0;
+        if peer.black_hole.opened(clock::now()) {
+            peer.give_way();
+        }
         for member in &mut peer.members {
             if member.is_open() && member.standing != Standing::Open(incarnation) {
                 member.dismiss(Cause::Restarted);
-            } else if deferred && member.standing == Standing::Dialing {
-                member.dismiss(Cause::Requested);
             }
         }
         peer.history.recovered();

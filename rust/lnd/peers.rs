@@ -88,6 +88,13 @@ impl Peer {
             .any(|member| member.standing != Standing::Dismissed)
     }
 
+    /// Ends this node's own attempts.
+    pub(super) fn give_way(&mut self) {
+        let attempts =
+            (self.members.iter_mut()).filter(|member| member.standing == Standing::Dialing);
+        attempts.for_each(|member| member.dismiss(Cause::Requested));
+    }
+
     /// The open connections take turns.
     pub(super) fn pick(&mut self) -> Option<Arc<Conn>> {
         let members = self.members.iter().enumerate();

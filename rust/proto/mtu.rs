@@ -10,6 +10,8 @@ const OVERHEAD: u32 = 96;
 pub const SAFE: u32 = 1024;
 /// How long a peer that has disconnected under load gets to connect first.
 const DEFER_TIME: Millis = 200;
+/// And how long its handshake then gets.
+const HANDSHAKE_TIME: Millis = 1000;
 /// How long a failure counts.
 const MEMORY_TIME: Millis = 600_000;
 
@@ -86,6 +88,20 @@ impl BlackHole {
     /// MTU is lowered, and only a request of its own tells of the new one.
     pub fn defer(&mut self, now: Millis) {
         self.deferred_until = now.saturating_add(DEFER_TIME);
+    }
+
+    /// Notes a request of the peer's, and says whether this node's own attempts give way to it.
+    pub fn requested(&mut self, now: Millis) -> bool {
+        let awaited = self.pause(now) > 0;
+        if awaited {
+            self.deferred_until = now.saturating_add(HANDSHAKE_TIME);
+        }
+        awaited
+    }
+
+    /// The same for a connection that has opened, which ends the wait.
+    pub fn opened(&mut self, now: Millis) -> bool {
+        core::mem::take(&mut self.deferred_until) > now
     }
 
     /// How long an attempt of this node's should still wait for that request.

@@ -125,4 +125,9 @@ fn a_peer_gets_a_fifth_of_a_second_to_connect_first() {
     assert_eq!(hole.pause(0), 0);
     hole.defer(1000);
     assert_eq!([1000, 1150, 1200].map(|now| hole.pause(now)), [200, 50, 0]);
+    assert!(!hole.requested(1200));
+    assert!(hole.requested(1199));
+    assert_eq!(hole.pause(1200), 999);
+    assert!(hole.opened(1300));
+    assert_eq!((hole.pause(1300), hole.opened(1300)), (0, false));
 }

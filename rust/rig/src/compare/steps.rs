@@ -148,9 +148,10 @@ pub fn start_pings(kind: Kind, a: &Node<'_>, b: &Node<'_>, stream: &Stream<'_>) 
     let mut added_rxe_again = false;
     stream.script(&match kind {
         Kind::DeadRail => {
+            a.guest
+                .run(&format!("ping -c 1 {}", b.guest.address_of(1)))?;
             b.guest
                 .run("/sbin/tc qdisc add dev eth1 root netem loss 100%")?;
-            a.guest.run("ip neigh flush dev eth1")?;
             pings(6, 0.0, 60)?
         }
         Kind::ArpFlush => format!(

@@ -262,9 +262,6 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         log_peer::SCENARIOS,
         queues::SCENARIOS,
         files::SCENARIOS,
-        scripted::SCENARIOS,
-        floods::SCENARIOS,
-        crowds::SCENARIOS,
         health::SCENARIOS,
         outages::SCENARIOS,
         mtu::SCENARIOS,
@@ -272,6 +269,10 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         rails::SCENARIOS,
         routers::SCENARIOS,
         partitions::SCENARIOS,
+        // LNet counts the timeouts of its pings to these peers a minute later, in any next scenario.
+        scripted::SCENARIOS,
+        floods::SCENARIOS,
+        crowds::SCENARIOS,
     ]
     .into_iter()
     .flatten()
