@@ -139,7 +139,10 @@ impl Kind {
 
     /// Whether the next run needs new guests.
     pub fn spoils_guests(self) -> bool {
-        matches!(self, Unconfigure | FailedPings | Rail | DeadRail)
+        matches!(
+            self,
+            Unconfigure | FailedPings | Rail | DeadRail | Spinner(_)
+        )
     }
 
     /// What it counts besides, where fewer are better.
