@@ -13,7 +13,7 @@ use crate::{
         cm::{self, Listener},
         Domain, PortWatch,
     },
-    support::{atomic::Relaxed, clock, prelude::*},
+    support::{atomic::Relaxed, clock, errno::EADDRNOTAVAIL, prelude::*},
 };
 use kernel::{page::PAGE_SHIFT, sync::Arc};
 
@@ -73,7 +73,10 @@ impl Attachment {
 
     /// Finds where the address leads now, and says whether the site should follow it there.
     pub(super) fn probe(&mut self, net: &Net) -> bool {
-        let (own, interface) = (self.domain.device(), net.interface().ok_or(ENODEV));
+        let (own, interface) = (
+            self.domain.device(),
+            net.interface().ok_or(EADDRNOTAVAIL.into()),
+        );
         let found = interface
             .and_then(|state| cm::device_of(net.ni.namespace(), net.address.ip, state.index));
         let unserved = found.as_ref().is_err_and(|&error| error == ENODEV);
