@@ -85,6 +85,12 @@ void helper_cond_resched(void)
 	cond_resched();
 }
 
+/*
+ * A connect that is getting through must finish. siw closes its listener when a
+ * connection closes before it has been accepted.
+ */
+#define GRACE_MSECS 1000
+
 void helper_interrupt_raise(struct helper_interrupt *interrupt)
 {
 	unsigned long flags;
@@ -92,14 +98,20 @@ void helper_interrupt_raise(struct helper_interrupt *interrupt)
 	spin_lock_irqsave(&interrupt->lock, flags);
 	interrupt->raised = true;
 	if (interrupt->thread)
-		send_sig(SIGINT, interrupt->thread, 1);
+		helper_timer_reduce(&interrupt->timer, GRACE_MSECS);
 	spin_unlock_irqrestore(&interrupt->lock, flags);
 }
 
 static void interrupt_expired(struct timer_list *timer)
 {
-	helper_interrupt_raise(container_of(timer, struct helper_interrupt,
-					    timer));
+	struct helper_interrupt *interrupt =
+		container_of(timer, struct helper_interrupt, timer);
+	unsigned long flags;
+
+	spin_lock_irqsave(&interrupt->lock, flags);
+	if (interrupt->thread)
+		send_sig(SIGINT, interrupt->thread, 1);
+	spin_unlock_irqrestore(&interrupt->lock, flags);
 }
 
 void helper_interrupt_init(struct helper_interrupt *interrupt)
@@ -120,10 +132,9 @@ void helper_interrupt_begin(struct helper_interrupt *interrupt,
 	allow_signal(SIGINT);
 	spin_lock_irq(&interrupt->lock);
 	interrupt->thread = current;
-	if (interrupt->raised)
-		send_sig(SIGINT, current, 1);
+	helper_timer_reduce(&interrupt->timer,
+			    interrupt->raised ? GRACE_MSECS : msecs);
 	spin_unlock_irq(&interrupt->lock);
-	mod_timer(&interrupt->timer, jiffies + msecs_to_jiffies(msecs));
 }
 
 void helper_interrupt_end(struct helper_interrupt *interrupt)
@@ -131,10 +142,10 @@ void helper_interrupt_end(struct helper_interrupt *interrupt)
 	if (!(current->flags & PF_KTHREAD))
 		return;
 
-	helper_timer_shutdown_sync(&interrupt->timer);
 	spin_lock_irq(&interrupt->lock);
 	interrupt->thread = NULL;
 	spin_unlock_irq(&interrupt->lock);
+	helper_timer_shutdown_sync(&interrupt->timer);
 	/* This also discards one that is pending. */
 	disallow_signal(SIGINT);
 }

@@ -29,8 +29,8 @@ impl Interrupt {
         })
     }
 
-    /// Runs `work`, whose interruptible sleeps end after `millis` or a [`Self::raise`]. Only the
-    /// first call is sure to have the time limit.
+    /// Runs `work`, whose interruptible sleeps end after `millis`, or a second after a
+    /// [`Self::raise`]. Only the first call is sure to be interrupted.
     pub(crate) fn allow<T>(&self, millis: u64, work: impl FnOnce() -> T) -> T {
         // SAFETY: It is initialized, and the end follows on this thread.
         unsafe {
