@@ -52,7 +52,7 @@ FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 SEED=N        Repeat the faults of an earlier soak
 MINUTES=N     How long to soak (default: 30)
 TIMES=N       How often bench repeats each trial (default: 3); ONLY names trials
-              How often compare repeats each fault (default: 1); ONLY names faults
+              How often test repeats each scenario, or compare each fault (default: 1)
 PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe
 JOBS=N        Pairs of guests to run at once

@@ -94,7 +94,7 @@ struct Options {
     /// How long to soak
     #[arg(long, default_value = "30")]
     minutes: NonZeroU32,
-    /// How often the benchmark repeats each trial [default: 3], or the comparison each fault [default: 1]
+    /// How often to repeat each scenario, fault or trial [default: 1, and 3 for the benchmark]
     #[arg(long)]
     times: Option<NonZeroU32>,
     /// Have the benchmark show where the instructions go
@@ -255,6 +255,7 @@ impl Options {
             print_builds(runnable.map(|case| case.setup));
             return Ok(ExitCode::SUCCESS);
         }
+        let cases = suite::repeat(cases, self.times.map_or(1, NonZeroU32::get));
         let logs = self.output.join("logs");
         let passed = suite::run(&cases, &self.machines(&logs)?, self.jobs.get(), &logs);
         Ok(if passed {

@@ -4,7 +4,7 @@
 
 use crate::bed::{self, Bed};
 use crate::filesystem;
-use crate::guest::{self, Spec};
+use crate::guest::{self, Guest, Spec};
 use crate::host::Lustre;
 use crate::machines::Machines;
 use crate::pairing::{Driver, Lnet, Pairing};
@@ -19,6 +19,7 @@ use std::thread;
 use std::time::Instant;
 
 /// A scenario in one pairing.
+#[derive(Clone)]
 pub struct Case {
     pub name: String,
     pub setup: Setup,
@@ -98,6 +99,17 @@ pub fn select(only: &[String], pairings: &[Pairing], supplies: &Supplies<'_>) ->
     }
     cases.retain(|case| only.is_empty() || only.iter().any(|text| case.name.contains(text)));
     Ok(cases)
+}
+
+/// The cases `times` over. Each round has names of its own, under which its failures keep their logs.
+pub fn repeat(cases: Vec<Case>, times: u32) -> Vec<Case> {
+    let rounds = (2..=times).flat_map(|round| {
+        cases.iter().map(move |case| Case {
+            name: format!("{}.{round}", case.name),
+            ..case.clone()
+        })
+    });
+    cases.iter().cloned().chain(rounds).collect()
 }
 
 /// Runs the cases on `jobs` pairs of guests, and returns whether none failed.
@@ -206,13 +218,15 @@ impl Worker<'_> {
             return println!("ok       {title}");
         };
 
-        self.guests = None;
+        let guests = self.guests.take();
         if let Some(reason) = error.downcast_ref::<Skipped>() {
             self.tally.skipped.fetch_add(1, Relaxed);
             return println!("skipped  {name}: {reason}");
         }
         self.tally.failed.fetch_add(1, Relaxed);
         let mut details = format!("{error:#}").trim_end().to_owned();
+        details.extend(guests.iter().flat_map(Bed::guests).map(Guest::describe));
+        drop(guests);
         let _ = match fs::create_dir_all(&kept).and_then(|()| fs::rename(&live, &kept)) {
             Ok(()) => write!(details, "\nconsole logs: {}", kept.display()),
             Err(error) => write!(details, "\nthe console logs could not be kept: {error}"),

@@ -288,6 +288,21 @@ impl Guest {
         let _ = self.qemu.borrow_mut().show_blocked_tasks();
     }
 
+    /// The end of its log and, if it still answers, its queue pairs and packet counts.
+    pub fn describe(&self) -> String {
+        const LINES: usize = 15;
+        const QUERY: &str = "rdma resource show qp | head -8; grep eth /proc/net/dev; ip neigh";
+
+        let console = self.console.borrow().lines().to_vec();
+        let before_tasks = (console.iter()).take_while(|line| !line.contains("sysrq: "));
+        let mut lines: Vec<_> = before_tasks.filter(|l| !l.contains("] rig: ")).collect();
+        lines.drain(..lines.len().saturating_sub(LINES));
+        let state = self.exchange_within(Duration::from_secs(5), QUERY);
+        let state = state.map_or_else(|error| format!("{error:#}"), |output| output.text);
+        let lines = lines.into_iter().map(String::as_str).chain(state.lines());
+        String::from_iter(lines.map(|line| format!("\n{}| {line}", self.name)))
+    }
+
     /// The host's end of the guest's `/dev/hvc0`.
     pub fn terminal(&self) -> Result<UnixStream> {
         Ok(self.ports.borrow().terminal.try_clone()?)
@@ -320,15 +335,17 @@ impl Guest {
 
     /// Has the guest's first process run `line` itself.
     fn exchange(&self, line: &str) -> Result<Output> {
+        self.exchange_within(self.limit(), line)
+    }
+
+    fn exchange_within(&self, limit: Duration, line: &str) -> Result<Output> {
         let start = Instant::now();
         let request = format!("{line}\necho {}$?\n", quote(END));
         self.ports
             .borrow_mut()
             .commands
             .write_all(request.as_bytes())?;
-        let answer = self.read_until(self.limit(), |text| {
-            text.contains(END) && text.ends_with('\n')
-        })?;
+        let answer = self.read_until(limit, |text| text.contains(END) && text.ends_with('\n'))?;
         let (text, status) = answer.rsplit_once(END).context("no exit status")?;
         if self.spec.verbose {
             eprint!("{} ({:.2?}): {line}\n{text}", self.name, start.elapsed());
