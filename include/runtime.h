@@ -15,6 +15,7 @@
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/mutex.h>
+#include <linux/random.h>
 #include <linux/rbtree.h>
 #include <linux/refcount.h>
 #include <linux/scatterlist.h>

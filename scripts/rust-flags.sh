@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Translates a kernel's .config into rustc's options, one to a line, for the
-# private runtime. It stops at an option that Rust code cannot follow, unless the
-# kernel's own Rust goes without it too: Documentation/architecture.md lists those.
+# private runtime. It names each option that Rust code cannot follow, and stops
+# unless the kernel's own Rust goes without it too.
 #
 # usage: rust-flags.sh KDIR
 #
@@ -103,6 +103,11 @@ CONFIG_ARM64) arm64 ;;
 *) die "the kernel in $kernel has neither CONFIG_X86_64 nor CONFIG_ARM64: use one that was built with Rust, or keep Lustre's C driver." ;;
 esac
 follow FRAME_POINTER -Cforce-frame-pointers=y
+follow STACKPROTECTOR -{C,Z}stack-protector=strong
+for option in INIT_STACK_ALL_ZERO INIT_STACK_ALL_PATTERN ZERO_CALL_USED_REGS; do
+	! option=$(enabled $option) ||
+		say "$option covers only the module's C: rustc has no such option, for the kernel's own Rust either"
+done
 
 alignment=$(kernel_config "$kernel" FUNCTION_ALIGNMENT)
 for ((shift = 0; 1 << shift < ${alignment:-0}; shift++)); do :; done

@@ -235,6 +235,7 @@ test_x86_mitigations() {
 		translates MITIGATION_SLS=y +harden-sls-ijmp +harden-sls-ret &&
 		translates X86_KERNEL_IBT=y -Zcf-protection=branch &&
 		translates 'CALL_PADDING=y FUNCTION_PADDING_BYTES=16' -Zpatchable-function-entry=16,16 &&
+		translates STACKPROTECTOR=y stack-protector=strong &&
 		translates FRAME_POINTER=y -Cforce-frame-pointers=y
 }
 

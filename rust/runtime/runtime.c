@@ -3,8 +3,12 @@
 
 #include "runtime.h"
 
+/* The Rust code's stack canary. rustc cannot address the kernel's own. */
+unsigned long runtime_stack_guard __ro_after_init;
+
 static int __init runtime_init(void)
 {
+	runtime_stack_guard = get_random_long();
 	return runtime_module_init();
 }
 module_init(runtime_init);
