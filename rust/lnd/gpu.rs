@@ -15,7 +15,8 @@ use crate::{
 fn connect(net: &Net, pools: &Pools) -> Result<Loopback> {
     let interface = net.interface().ok_or(EADDRNOTAVAIL)?;
     let address = (net.address.ip, interface.index);
-    Loopback::new(&pools.domain, net.ni.namespace(), address)
+    let list = new_list(&pools.domain)?;
+    Loopback::new(&pools.domain, net.ni.namespace(), address, list)
 }
 
 /// Has the device write the first `len` bytes of `msg`, as `read` gives them for each position.
@@ -33,8 +34,7 @@ pub(super) fn write(
     }
     let mut kept = pools.loopback.lock();
     let mut attempt = |loopback: Loopback| {
-        let list = new_list(&pools.domain)?;
-        let (returned, result) = loopback.write(list, msg.take().ok_or(EIO)?, len, &mut read);
+        let (returned, result) = loopback.write(msg.take().ok_or(EIO)?, len, &mut read);
         *msg = returned;
         result
     };

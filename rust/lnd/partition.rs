@@ -258,6 +258,7 @@ impl Partition {
                 member.dismiss(Cause::Restarted);
             }
         }
+        peer.gave_way = false;
         peer.history.recovered();
         conn.adopt(&mut peer.waiting)
     }
@@ -318,6 +319,11 @@ impl Partition {
         // The peer's own attempt serves as well, but one after another must not hold them for ever.
         let fresh = |(_, since)| end.time.saturating_sub(since) < config::timeout();
         let awaited = peer.has(Standing::Accepting) && peer.waiting.front().is_some_and(fresh);
+        let unanswered = end.stage == Stage::Accepting && !peer.has(Standing::Accepting);
+        if unanswered && core::mem::take(&mut peer.gave_way) && peer.waiting.front().is_some() {
+            // If this fails, they do.
+            let _ = home.dial(peer, conn.peer, conn.net.ni.conns_per_peer());
+        }
         if !peer.has(Standing::Dialing) && !awaited {
             parting.stranded = core::mem::take(&mut peer.waiting);
         }

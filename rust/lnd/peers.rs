@@ -66,6 +66,8 @@ pub(super) struct Peer {
     /// the log short: the shortage may have passed.
     pub(super) lowered_depth: Option<u16>,
     pub(super) black_hole: BlackHole,
+    /// The waiting messages depend on the peer's request, in place of an attempt of this node's.
+    pub(super) gave_way: bool,
     pub(super) history: History,
     /// It is in its table's `remembered`.
     remembered: bool,
@@ -88,10 +90,11 @@ impl Peer {
             .any(|member| member.standing != Standing::Dismissed)
     }
 
-    /// Ends this node's own attempts.
+    /// Ends this node's own attempts that have no route yet. The peer may already use any other.
     pub(super) fn give_way(&mut self) {
-        let attempts =
-            (self.members.iter_mut()).filter(|member| member.standing == Standing::Dialing);
+        self.gave_way = true;
+        let attempts = (self.members.iter_mut())
+            .filter(|member| member.standing == Standing::Dialing && member.conn.mtu() == 0);
         attempts.for_each(|member| member.dismiss(Cause::Requested));
     }
 

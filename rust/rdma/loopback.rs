@@ -15,6 +15,7 @@ use crate::support::{
     atomic::{Acquire, Atomic, Release},
     bindings, clock,
     errno::{ECONNREFUSED, ETIMEDOUT},
+    invariant::broken,
     memory::gfp,
     namespace::Namespace,
     pages::Pages,
@@ -102,6 +103,8 @@ pub(crate) struct Loopback {
     sender: Hardware,
     receiver: Hardware,
     buffer: Buffer,
+    /// Absent only during a write.
+    list: Option<ScatterList>,
     progress: Arc<Progress>,
     domain: Arc<Domain>,
 }
@@ -112,6 +115,7 @@ impl Loopback {
         domain: &Arc<Domain>,
         namespace: &Namespace,
         (ip, interface): (Ipv4Addr, c_int),
+        list: ScatterList,
     ) -> Result<Self> {
         let progress = Progress {
             steps: Atomic::new(0),
@@ -163,6 +167,7 @@ impl Loopback {
             sender,
             receiver,
             buffer: Buffer::new(domain, PIECE, Direction::ToDevice)?,
+            list: Some(list),
             progress,
             domain: domain.clone(),
         })
@@ -222,11 +227,13 @@ impl Loopback {
     /// The connection survives only a success. The pages are leaked if the device then keeps them.
     pub(crate) fn write<P: Pages>(
         mut self,
-        list: ScatterList,
         pages: P,
         len: u32,
         mut read: impl FnMut(u32, &mut [u8]) -> Result,
     ) -> (Option<P>, Result<Self>) {
+        let Some(list) = self.list.take() else {
+            return (Some(pages), Err(broken!()));
+        };
         let mut mapping = match Mapping::new(list, pages, len, Direction::FromDevice) {
             Ok(mapping) => mapping,
             Err((error, pages, _)) => return (Some(pages), Err(error)),
@@ -254,6 +261,8 @@ impl Loopback {
             self.buffer.leak();
             return (None, Err(EIO));
         }
-        (Some(mapping.unmap().0), result.map(|()| self))
+        let (pages, list) = mapping.unmap();
+        self.list = Some(list);
+        (Some(pages), result.map(|()| self))
     }
 }

@@ -68,6 +68,8 @@ points! {
     Deregister = c"deregister",
     /// Making a queue pair first sleeps for the value in milliseconds.
     SlowQueuePair = c"slow_queue_pair",
+    /// The route to a peer leads through another device than the NI's.
+    OtherDevice = c"other_device",
     /// An NI listens for the value in milliseconds before LNet hears that it has started.
     SlowStartup = c"slow_startup",
     /// A message arrives in a state that cannot be.

@@ -229,7 +229,8 @@ impl Conn {
     /// Has the device copy an IMMEDIATE's payload to a sink in GPU memory.
     fn copy_to_gpu(&self, delivery: &Delivery, msg: &mut Option<Msg>) -> Result {
         let len = msg.as_ref().map_or(0, Msg::len);
-        let pools = self.partition.pools().ok_or(ENETDOWN)?;
+        let own = (self.state.lock().channel.as_ref()).map(|channel| channel.pools.clone());
+        let pools = own.or_else(|| self.partition.pools()).ok_or(ENETDOWN)?;
         gpu::write(&self.net, &pools, msg, len, |at, to| {
             let state = self.state.lock();
             let rest = state.payload(delivery, len)?.get(at as usize..);

@@ -293,7 +293,10 @@ impl Port for Attached<'_> {
     }
 
     fn received(&self, rx: Rx) -> &[u8] {
-        self.channel.qp.received(rx).unwrap_or_default()
+        self.channel.qp.received(rx).unwrap_or_else(|| {
+            self.conn.abort_broken(broken!());
+            &[]
+        })
     }
 
     fn arrived(&mut self, Message { envelope, body }: &Message) {
@@ -303,6 +306,7 @@ impl Port for Attached<'_> {
     }
 
     fn repost(&mut self, rx: Rx) {
-        self.channel.qp.repost(rx);
+        let result = self.channel.qp.repost(rx);
+        self.channel.check(result);
     }
 }

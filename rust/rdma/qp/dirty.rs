@@ -7,7 +7,7 @@ use super::{
     batch::Request,
     QueuePair,
 };
-use crate::support::{memory::gfp, prelude::*, ring::Ring};
+use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
 
 /// # Invariants
 ///
@@ -85,12 +85,12 @@ impl<P, T> QueuePair<P, T> {
         let (_, _, key) = region.address_and_keys();
         let end = self.sends.push(Request::Invalidate { key }, None, false)?;
         // INVARIANT: Its invalidation has just been asked for. There is room, as checked above.
-        let moved = self
-            .dirty
-            .valid
-            .remove(0)
-            .map(|region| self.dirty.flushing.push((region, end)));
-        Ok(moved.is_ok())
+        let region = self.dirty.valid.remove(0).map_err(|_| broken!())?;
+        if let Err((region, _)) = self.dirty.flushing.push((region, end)) {
+            region.leak();
+            return Err(broken!());
+        }
+        Ok(true)
     }
 
     /// Takes a region whose invalidation has succeeded.

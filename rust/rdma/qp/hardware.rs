@@ -84,7 +84,7 @@ impl Hardware {
         remote: Option<(u32, &Task)>,
     ) -> Result<(RawQp, CompletionQueue, bindings::ib_qp_cap)> {
         // The connection manager would say `EINVAL`, as a device does to a size.
-        if !id.is_on(domain.device()) {
+        if !id.is_on(domain.device()) || Point::OtherDevice.strikes().is_some() {
             return Err(EXDEV.into());
         }
         let entries = asked

@@ -169,7 +169,7 @@ impl<P, T> QueuePair<P, T> {
             self.make_room(if fenced { 2 } else { 1 })?;
             let loan = self.loans.get(place)?;
             if loan.registration.is_some() || !Arc::ptr_eq(region.domain(), &self.domain) {
-                return Err(EINVAL);
+                return Err(broken!());
             }
             region.cover(&loan.mapping)?;
             Point::AbortRegistration.check()?;
@@ -218,7 +218,7 @@ impl<P, T> QueuePair<P, T> {
             .len
             .min(loan.mapping.len().wrapping_sub(loan.written));
         if loan.mapping.direction() != Some(Direction::ToDevice) || wanted == 0 {
-            return Err(EINVAL);
+            return Err(broken!());
         }
 
         let batch = &mut self.sends.batch;
@@ -264,7 +264,7 @@ impl<P, T> QueuePair<P, T> {
             },
         ) = &mut loan.registration
         else {
-            return Err(EINVAL);
+            return Err(broken!());
         };
         let (_, _, key) = registration.region.address_and_keys();
         loan.busy_until = self

@@ -200,8 +200,8 @@ impl<P, T> QueuePair<P, T> {
     }
 
     /// Posts a receive buffer again, before any send that follows.
-    pub(crate) fn repost(&mut self, buffer: u16) {
-        self.receives.requeue(buffer);
+    pub(crate) fn repost(&mut self, buffer: u16) -> Result {
+        self.receives.requeue(buffer)
     }
 
     /// Gives the device the batch. After a failure, which is final, nothing more is posted.
@@ -240,8 +240,11 @@ impl<P, T> QueuePair<P, T> {
     /// Takes the next completion of the batch.
     pub(crate) fn next(&mut self) -> Option<Completion<T>> {
         loop {
-            if let Some(tag) = self.sends.retire() {
-                return Some(Completion::Sent(tag));
+            match self.sends.retire() {
+                Ok(Some(tag)) => return Some(Completion::Sent(tag)),
+                Ok(None) => {}
+                // The next flush tells of it.
+                Err(error) => self.halted = self.halted.or(Some(error)),
             }
             #[cfg(test_hooks)]
             let entry = self.forged_or_next()?;

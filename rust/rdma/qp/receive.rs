@@ -89,18 +89,12 @@ impl Receives {
         unsafe { slot.buffer.as_ref()?.bytes() }.get(..len)
     }
 
-    pub(super) fn requeue(&mut self, number: u16) {
-        if let Some(Slot {
-            state: state @ State::Filled(_),
-            ..
-        }) = self.slots.get_mut(usize::from(number))
-        {
-            *state = State::Empty;
-            // The ring has room for every slot.
-            if self.queued.push(number).is_err() {
-                broken!();
-            }
-        }
+    pub(super) fn requeue(&mut self, number: u16) -> Result {
+        let slot = self.slots.get_mut(usize::from(number));
+        let filled = slot.filter(|slot| matches!(slot.state, State::Filled(_)));
+        filled.ok_or_else(|| broken!())?.state = State::Empty;
+        // The ring has room for every slot.
+        self.queued.push(number).map_err(|_| broken!())
     }
 
     /// Posts the queued buffers.

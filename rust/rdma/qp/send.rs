@@ -163,9 +163,9 @@ impl<T> Sends<T> {
     }
 
     /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
-    pub(super) fn retire(&mut self) -> Option<T> {
+    pub(super) fn retire(&mut self) -> Result<Option<T>> {
         while self.retired < self.completed {
-            let Record { tag, buffer, given } = self.records.pop()?;
+            let Record { tag, buffer, given } = self.records.pop().ok_or_else(|| broken!())?;
             self.retired = self.retired.wrapping_add(1);
             if let Some(mut buffer) = buffer {
                 if given > 0 {
@@ -173,19 +173,14 @@ impl<T> Sends<T> {
                     unsafe { buffer.take_from_device(given) };
                 }
                 // It came off this shelf, so there is room.
-                if self
-                    .shelf(buffer.size())
-                    .push_within_capacity(buffer)
-                    .is_err()
-                {
-                    broken!();
-                }
+                let shelf = self.shelf(buffer.size());
+                shelf.push_within_capacity(buffer).map_err(|_| broken!())?;
             }
             if tag.is_some() && self.has_succeeded(self.retired) {
-                return tag;
+                return Ok(tag);
             }
         }
-        None
+        Ok(None)
     }
 
     /// Notes that the device uses no request any more, and will be given none.
@@ -263,7 +258,7 @@ impl<P, T> QueuePair<P, T> {
         }
         (self.sends.free_slots() >= requests)
             .then_some(())
-            .ok_or(ENOSPC)
+            .ok_or_else(|| broken!())
     }
 
     /// Sends the `size` bytes that `fill` writes.
@@ -279,10 +274,10 @@ impl<P, T> QueuePair<P, T> {
         self.make_room(1)?;
         let inline = size <= self.sends.inline;
         let shelf = self.sends.shelf(size);
-        let buffer = shelf.last_mut().ok_or(ENOSPC)?;
+        let buffer = shelf.last_mut().ok_or_else(|| broken!())?;
         // SAFETY: It is the CPU's turn with a buffer on a shelf.
         let bytes = unsafe { buffer.bytes_mut() };
-        fill(bytes.get_mut(..size).ok_or(EINVAL)?)?;
+        fill(bytes.get_mut(..size).ok_or_else(|| broken!())?)?;
         let (sge, given) = if inline {
             (buffer.inline(size), 0)
         } else {
