@@ -291,7 +291,8 @@ impl Guest {
     /// The end of its log and, if it still answers, its queue pairs and packet counts.
     pub fn describe(&self) -> String {
         const LINES: usize = 15;
-        const QUERY: &str = "rdma resource show qp | head -8; grep eth /proc/net/dev; ip neigh";
+        const QUERY: &str = "rdma resource show qp | head -8; grep eth /proc/net/dev; ip neigh; \
+            head -60 /sys/kernel/debug/ko2iblnd/peers | xargs";
 
         let console = self.console.borrow().lines().to_vec();
         let before_tasks = (console.iter()).take_while(|line| !line.contains("sysrq: "));

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interface whose MTU is lowered under load.
+//! An interface whose MTU is less than its peer's, or is lowered under load.
 
 use super::steps::{resume, short_timeout};
-use super::{Scenario, Scope};
+use super::{Scenario, Scope, AGAINST_C, ONCE};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("mtu-lowered-at-sender", Scope::Rust, |a, b| {
@@ -20,30 +20,63 @@ pub const SCENARIOS: &[Scenario] = &[
     })
     .closing_under_load()
     .rxe_only(),
+    Scenario::new("mtu-smaller-at-target", ONCE, smaller_at_target),
+    Scenario::new("mtu-smaller-at-c-target", AGAINST_C, smaller_at_c_target).closing_under_load(),
 ];
 
-/// a makes every connection, and its own interface tells it nothing of b's.
-fn lowered(a: &Node<'_>, b: &Node<'_>, node: &Node<'_>) -> Result<()> {
-    let set_mtu = |mtu| node.guest.run(&format!("ip link set eth0 mtu {mtu}"));
-    a.connect(b, &short_timeout(a))?;
-    a.start_load(b)?;
-    set_mtu(1500)?;
-    if node.driver == Driver::Rust {
-        node.wait_for_log("its path MTU is 4096, and the interface now takes 1024")?;
-    }
+fn set_mtu(node: &Node<'_>, mtu: u32) -> Result<()> {
+    let command = format!("ip link set eth0 mtu {mtu}");
+    node.guest.run(&command).map(drop)
+}
 
+/// Waits until bulk data flows, and shows that it does on an ordinary Ethernet frame's path MTU.
+fn expect_small_packets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let bulk = [Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 2));
-    a.guest.wait_until("bulk data flowed again", || {
+    let mut failures = Vec::new();
+    let flowed = a.guest.wait_until("bulk data flowed again", || {
         a.reconnect(b)?;
         a.host.stop_traffic()?;
         let flows = bulk.each_ref().map(|transfer| a.flow(b, transfer));
-        Ok(a.host.transfer(&flows).is_ok())
-    })?;
+        let result = a.host.transfer(&flows);
+        Ok(result.map_err(|error| failures.push(error)).is_ok())
+    });
+    flowed.with_context(|| format!("after the failures {failures:#?}"))?;
     resume(a, b)?;
     let mtus = b.host.path_mtus(b.guest)?;
     ensure!(
         !mtus.is_empty() && mtus.iter().all(|mtu| mtu == "1024"),
         "the path MTUs are {mtus:?}"
     );
-    set_mtu(9000).map(drop)
+    Ok(())
+}
+
+fn smaller_at_target(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    set_mtu(b, 1500)?;
+    a.up("")?;
+    b.up("")?;
+    a.without_errors(b, || a.ping(b))?;
+    b.wait_for_log("its path MTU is 4096 and the interface takes 1024, so this node connects")?;
+    expect_small_packets(a, b)?;
+    set_mtu(b, 9000)
+}
+
+/// The C driver accepts a path MTU that it cannot send, so only the losses tell of it.
+fn smaller_at_c_target(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    set_mtu(b, 1500)?;
+    a.connect(b, &short_timeout(a))?;
+    expect_small_packets(a, b)?;
+    a.expect_log("seem to be lost", 1)?;
+    set_mtu(b, 9000)
+}
+
+/// a makes every connection, and its own interface tells it nothing of b's.
+fn lowered(a: &Node<'_>, b: &Node<'_>, node: &Node<'_>) -> Result<()> {
+    a.connect(b, &short_timeout(a))?;
+    a.start_load(b)?;
+    set_mtu(node, 1500)?;
+    if node.driver == Driver::Rust {
+        node.wait_for_log("its path MTU is 4096, and the interface now takes 1024")?;
+    }
+    expect_small_packets(a, b)?;
+    set_mtu(node, 9000)
 }

@@ -5,7 +5,8 @@
 use super::steps::{
     expect_change, resume, short_timeout, staying_connected, wait_for_fatal, BACK, OUT,
 };
-use super::{Scenario, Scope, Skipped, BESIDE_C, EACH_LNET, ONCE, RUST_ON_A};
+use super::{Scenario, Scope, Skipped, AGAINST_C, BESIDE_C, EACH_LNET, ONCE, RUST_ON_A};
+use crate::host::Lustre;
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -22,6 +23,7 @@ pub const SCENARIOS: &[Scenario] = &[
         BESIDE_C,
         net_del_without_interface,
     ),
+    Scenario::new("outage-interface-unconfigure", AGAINST_C, unconfigure),
     Scenario::new("outage-failed-pings", ONCE, failed_pings),
     Scenario::new(
         "outage-device-under-load",
@@ -36,10 +38,12 @@ fn ip(node: &Node<'_>, words: &str) -> Result<()> {
     node.guest.run(&format!("/sbin/ip {words}")).map(drop)
 }
 
-/// The transport's retries carry a ping that is sent meanwhile. 7 of them are endless on rxe, however
-/// slow the host. Nothing is sent at the cut itself, when IP may refuse a packet and rxe then fails.
+/// The transport's retries carry a ping that is sent meanwhile. The debug kernel is so slow that it
+/// needs 7, which are endless on rxe. Nothing is sent at the cut itself, when IP may refuse a packet
+/// and rxe then fails.
 fn cable(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.connect(b, "retry_count=7")?;
+    let retries = a.guest.spec.debug.then_some("retry_count=7");
+    a.connect(b, retries.unwrap_or_default())?;
     let failures = || anyhow::Ok([a.host.failures(a.guest)?, b.host.failures(b.guest)?]);
     let before = failures()?;
     staying_connected(a, || {
@@ -98,6 +102,20 @@ fn net_del_without_interface(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     wait_for_fatal(a, 0, true)?;
     a.net_del(0)?;
     ip(a, "link set eth0 up")?;
+    a.net_add(0)?;
+    b.wait_for_connections(a, 0)?;
+    resume(a, b)
+}
+
+/// The same when all of LNet stops.
+fn unconfigure(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    need_lasting_gsi(a)?;
+    a.connect(b, "")?;
+    a.guest.run("rmmod lnet_selftest; ip link set eth0 down")?;
+    wait_for_fatal(a, 0, true)?;
+    a.guest
+        .run("lnetctl lnet unconfigure; ip link set eth0 up; lnetctl lnet configure")?;
+    Lustre::load_selftest(a.guest)?;
     a.net_add(0)?;
     b.wait_for_connections(a, 0)?;
     resume(a, b)

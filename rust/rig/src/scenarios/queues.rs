@@ -2,8 +2,9 @@
 
 //! Queue pairs that shrink to fit a device.
 
-use super::{rust_first, Scenario, Scope};
-use crate::host::{Op, Transfer};
+use super::{rust_first, Scenario, Scope, ONCE};
+use crate::fault::Fault;
+use crate::host::{Minilnet, Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use crate::wire::Message;
@@ -20,6 +21,7 @@ pub const SCENARIOS: &[Scenario] = &[
     .with_hooks(),
     Scenario::new("shrink-both", Scope::OneNode, both_sides).with_hooks(),
     Scenario::new("shrink-to-nothing", Scope::Rust, nothing_fits).with_hooks(),
+    Scenario::new("shrink-not-for-other-device", ONCE, other_device).with_hooks(),
 ];
 
 /// The work requests of the smallest queue pair of a depth.
@@ -95,6 +97,16 @@ fn both_sides(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     expect_lowered(b, a, 16, 3)
 }
 
+/// A route through another device says nothing about the size.
+fn other_device(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.up("")?;
+    b.up("")?;
+    Fault::new(a, "other_device").arm(0, 1, 1)?;
+    ensure!(!a.reaches(b.nid())?, "it tried a smaller queue pair");
+    a.wait_for_log("failed to route to the peer through its own device")?;
+    expect_depth(a, b, 8)
+}
+
 fn nothing_fits(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const WHY: &str = "the device refuses a queue pair even of depth 3 (error -12)";
 
@@ -111,6 +123,11 @@ fn nothing_fits(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             .iter()
             .any(|line| line.contains(start) && line.contains(WHY));
         ensure!(said, "no line with {start:?} gives the cause: {log:#?}");
+    }
+
+    if limited.has_minilnet() {
+        let reports = Minilnet::stat(limited.guest, "peer_down")?;
+        ensure!(reports == 0, "the node's own shortage condemned its peer");
     }
 
     limited.set_parameter("test_qp_limit", 0)?;

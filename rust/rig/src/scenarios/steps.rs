@@ -39,15 +39,33 @@ pub fn recover(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     }
 
     let before = [stale_region_lines(a)?, stale_region_lines(b)?];
+    let own_closes = || anyhow::Ok(own_closes(a)? + own_closes(b)?);
+    let closed = own_closes()?;
     let Err(error) = a.verify(b) else {
         return Ok(());
     };
-    if [stale_region_lines(a)?, stale_region_lines(b)?] == before {
+    // The C driver would log the same if the Rust one broke the connection.
+    if [stale_region_lines(a)?, stale_region_lines(b)?] == before || own_closes()? > closed {
         return Err(error);
     }
     println!("excused  once, the C driver's {STALE_REGION:?}");
     renew_c_pools(a, b)?;
     a.verify(b)
+}
+
+/// The connections that the Rust driver has closed for another reason than the peer's failure of a
+/// request, or its disconnect.
+fn own_closes(node: &Node<'_>) -> Result<usize> {
+    const PROVOKED: [&str; 3] = [
+        "failed with",
+        "the device reported",
+        "the peer disconnected",
+    ];
+
+    let is_own = |line: &&String| {
+        line.contains("closed a connection") && !PROVOKED.iter().any(|text| line.contains(text))
+    };
+    Ok(node.rust_log()?.iter().filter(is_own).count())
 }
 
 /// The C driver fails a send on a healthy connection when its pool has come round to the regions

@@ -81,6 +81,11 @@ fn gone(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     a.connect(b, "peer_credits=32")?;
     // `lst` also needs a connection of a to itself.
     a.transfer(b, &[Transfer::new(Op::Put, 8)])?;
+    // The first copy to GPU memory makes the loopback connection.
+    let to_gpu = [Transfer::new(Op::Put, 8).with("remote_gpu=1")];
+    if a.has_minilnet() {
+        a.transfer(b, &to_gpu)?;
+    }
     let mut ends = Vec::new();
     for (node, _) in rust_ends(a, b) {
         let fault = Fault::new(node, "alloc");
@@ -95,6 +100,7 @@ fn gone(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     let gaps = a.has_minilnet();
     if gaps {
         mix.push(both(20001, 12, "layout=gaps remote_layout=tiny"));
+        a.transfer(b, &to_gpu)?;
     }
     staying_connected(ends[0].0, || a.exchange(b, mix.as_flattened()))?;
 
