@@ -7,7 +7,7 @@ use super::{Scenario, Scope, AGAINST_C, ONCE};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::pairing::Driver;
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("mtu-lowered-at-sender", Scope::Rust, |a, b| {
@@ -29,25 +29,28 @@ fn set_mtu(node: &Node<'_>, mtu: u32) -> Result<()> {
     node.guest.run(&command).map(drop)
 }
 
-/// Waits until bulk data flows, and shows that it does on an ordinary Ethernet frame's path MTU.
-fn expect_small_packets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+/// Tries until bulk data flows, and shows that it does on an ordinary Ethernet frame's path MTU.
+/// Returns how many tries failed. The limit is a count, as `lst` takes 40 s to give up on one.
+fn expect_small_packets(a: &Node<'_>, b: &Node<'_>) -> Result<usize> {
     let bulk = [Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 2));
+    let flows = bulk.each_ref().map(|transfer| a.flow(b, transfer));
     let mut failures = Vec::new();
-    let flowed = a.guest.wait_until("bulk data flowed again", || {
+    loop {
         a.reconnect(b)?;
         a.host.stop_traffic()?;
-        let flows = bulk.each_ref().map(|transfer| a.flow(b, transfer));
-        let result = a.host.transfer(&flows);
-        Ok(result.map_err(|error| failures.push(error)).is_ok())
-    });
-    flowed.with_context(|| format!("after the failures {failures:#?}"))?;
+        let Err(error) = a.host.transfer(&flows) else {
+            break;
+        };
+        failures.push(error);
+        ensure!(failures.len() < 5, "no bulk data flows: {failures:#?}");
+    }
     resume(a, b)?;
     let mtus = b.host.path_mtus(b.guest)?;
     ensure!(
         !mtus.is_empty() && mtus.iter().all(|mtu| mtu == "1024"),
         "the path MTUs are {mtus:?}"
     );
-    Ok(())
+    Ok(failures.len())
 }
 
 fn smaller_at_target(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -64,8 +67,12 @@ fn smaller_at_target(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn smaller_at_c_target(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     set_mtu(b, 1500)?;
     a.connect(b, &short_timeout(a))?;
-    expect_small_packets(a, b)?;
-    a.expect_log("seem to be lost", 1)?;
+    let failures = expect_small_packets(a, b)?;
+    ensure!(matches!(failures, 1 | 2), "{failures} tries failed");
+    // If b happens to connect first after the first loss, a has nothing to find.
+    if failures == 2 {
+        a.expect_log("seem to be lost", 1)?;
+    }
     set_mtu(b, 9000)
 }
 
