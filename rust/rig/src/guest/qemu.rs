@@ -222,7 +222,9 @@ fn machine(spec: &Spec) -> Command {
         Arch::X86_64 => (
             "qemu-system-x86_64",
             "pc",
-            "qemu64,+rdrand",
+            // QEMU 7.2's CMPXCHG16B can leave an earlier instruction's operand in EFLAGS. SLUB
+            // uses it, so a guest would now and then crash in an allocation.
+            "qemu64,+rdrand,-cx16",
             "x86/boot/bzImage",
             // Routing interrupts through ACPI takes an emulated debug kernel minutes, but UEFI
             // leaves no other way.
