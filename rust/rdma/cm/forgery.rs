@@ -3,7 +3,10 @@
 //! Events that the connection manager did not send. Only a build with test hooks has this.
 
 use super::Id;
-use crate::support::{bindings, clock, errno::ETIMEDOUT};
+use crate::support::{
+    bindings, clock,
+    errno::{EHOSTUNREACH, ETIMEDOUT},
+};
 
 /// Long enough for the connection's task to act.
 const PAUSE: u32 = 20;
@@ -16,9 +19,14 @@ impl Id {
         {
             return;
         }
+        // A query that timed out is repeated at once, so a forged one would never wait.
+        let status = match kind {
+            bindings::RDMA_CM_EVENT_ADDR_ERROR => EHOSTUNREACH,
+            _ => ETIMEDOUT,
+        };
         let mut event = bindings::rdma_cm_event {
             event: kind,
-            status: ETIMEDOUT.to_errno(),
+            status: status.to_errno(),
             ..Default::default()
         };
         // SAFETY: The id is valid, and the event has no private data. For these kinds the function

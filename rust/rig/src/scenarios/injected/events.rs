@@ -30,7 +30,7 @@ fn while_open(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         (cm::CONNECT_ERROR, "ConnectError(-110)"),
         (cm::ESTABLISHED, "Established"),
         (cm::CONNECT_RESPONSE, "Other(\"connect response\")"),
-        (cm::ADDR_ERROR, "AddressError(-110)"),
+        (cm::ADDR_ERROR, "AddressError(-113)"),
     ];
 
     a.connect(b, "")?;

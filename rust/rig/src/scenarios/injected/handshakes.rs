@@ -58,7 +58,7 @@ fn early_error(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ensure!(failures(node)? >= before + PINGS, "a ping never ended");
     // LNet's recovery may have tried the node's own NID as well.
     let line = format!(
-        "{} on port 987: its address does not resolve (error -110)",
+        "{} on port 987: its address does not resolve (error -113)",
         peer.nid()
     );
     node.expect_log(&line, 1)?;
