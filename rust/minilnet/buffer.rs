@@ -127,10 +127,13 @@ impl Buffer {
     /// Makes a buffer that holds the payload of `seed`.
     pub(crate) fn source(layout: Layout, len: u32, seed: u64) -> Result<Arc<Self>> {
         let buffer = Self::new(layout, len, seed, TO_DEVICE)?;
-        buffer.for_each_span(|page, bytes, position| {
-            buffer.content(position).write(page, bytes);
-        });
+        buffer.fill();
         Ok(buffer)
+    }
+
+    /// Gives a source its payload, also after [`Buffer::overwrite`].
+    pub(crate) fn fill(&self) {
+        self.for_each_span(|page, bytes, position| self.content(position).write(page, bytes));
     }
 
     /// Makes a buffer that expects the payload of `seed`.

@@ -110,6 +110,7 @@ fn take_spec(args: &mut Args<'_>, kind: Kind, size: u32) -> Result<Spec, Failure
         remote: Layout::default(),
         unmatched: false,
         direct: true,
+        same_source: false,
         seed: uptime().as_nanos() as u64,
         timeout: take_timeout(args)?,
     })
@@ -181,6 +182,8 @@ fn put_or_get(kind: Kind, mut args: Args<'_>) -> Result<(), Failure> {
     spec.seed = args.number("seed", 0..=u64::MAX)?.unwrap_or(spec.seed);
     if kind == Kind::Get {
         spec.direct = args.flag("direct")?.unwrap_or(true);
+    } else if spec.concurrency == 1 {
+        spec.same_source = args.flag("same_source")?.unwrap_or(false);
     }
     args.finish()?;
     transfer::run(&acquire(spec.to.net())?, spec)

@@ -38,8 +38,16 @@ pub(crate) struct Spec {
     pub(crate) remote: Layout,
     pub(crate) unmatched: bool,
     pub(crate) direct: bool,
+    /// Every PUT has the pages and the contents of the first.
+    pub(crate) same_source: bool,
     pub(crate) seed: u64,
     pub(crate) timeout: u32,
+}
+
+impl Spec {
+    fn seed_of(&self, index: u32) -> u64 {
+        nth_seed(self.seed, if self.same_source { 0 } else { index })
+    }
 }
 
 /// A PUT or a GET. It ends once it is settled and the driver has none of its messages.
@@ -100,7 +108,7 @@ pub(crate) fn run(ni: &NiUse, spec: Spec) -> Result<(), Failure> {
 impl Command {
     fn drive(self: &Arc<Self>, ni: &NiUse) -> Result<(), Failure> {
         let Spec { count, timeout, .. } = self.spec;
-        let mut started = 0;
+        let (mut started, mut kept) = (0, None);
 
         loop {
             let ended = {
@@ -115,7 +123,7 @@ impl Command {
             }
 
             if started < count && started - ended < self.spec.concurrency {
-                self.start(ni, started)?;
+                self.start(ni, started, &mut kept)?;
                 started += 1;
             } else if self.changed.wait(timeout) == Err(ETIMEDOUT.into()) {
                 return Err(failure!(
@@ -129,12 +137,16 @@ impl Command {
         }
     }
 
-    fn start(self: &Arc<Self>, ni: &NiUse, index: u32) -> Result {
+    fn start(self: &Arc<Self>, ni: &NiUse, index: u32, kept: &mut Option<Arc<Buffer>>) -> Result {
         let spec = &self.spec;
-        let seed = nth_seed(spec.seed, index);
+        let seed = spec.seed_of(index);
 
         let (payload, buffer, sink) = if spec.kind == Kind::Put {
-            let source = Buffer::source(spec.local, spec.size, seed)?;
+            let source = match kept.take().inspect(|source| source.fill()) {
+                Some(source) => source,
+                None => Buffer::source(spec.local, spec.size, seed)?,
+            };
+            *kept = spec.same_source.then(|| source.clone());
             (spec.size, Some(source), None)
         } else {
             let sink = Buffer::sink(spec.local, spec.size, seed)?;
@@ -183,7 +195,7 @@ impl Command {
     pub(crate) fn matches(&self, Header { envelope, body }: &Header) -> bool {
         body.command == self.id
             && envelope.from == self.spec.to
-            && body.seed == nth_seed(self.spec.seed, body.index)
+            && body.seed == self.spec.seed_of(body.index)
     }
 
     /// Whether the transfer of `header` is a GET that has no reply message yet.

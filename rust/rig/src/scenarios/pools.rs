@@ -261,7 +261,8 @@ fn cache(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.ping(b)?;
     for (node, peer, cached) in [(a, b, true), (b, a, false)] {
         let before = pooled(node, "registrations")?;
-        node.transfer(peer, &[registered().repeat(1, TRANSFERS)])?;
+        let puts = registered().with("same_source=1").repeat(1, TRANSFERS);
+        node.transfer(peer, &[puts])?;
         let pools = Status::pools(node)?;
         let (hits, made) = (
             pools.sum("cache_hits")?,
