@@ -23,6 +23,10 @@ pub struct Session {
     tags: u64,
     /// siw may have overlooked the first message, and looks again when another follows.
     in_doubt: bool,
+    /// On iWARP the end that accepted must not send first, or its answer may be taken as too long.
+    muted: bool,
+    /// The message that ended that, until it is asked for.
+    first: Option<Vec<u8>>,
 }
 
 impl Session {
@@ -44,6 +48,8 @@ impl Session {
             ],
             tags: 0,
             in_doubt: endpoint.is_iwarp() && ours.is(Kind::ConnReq),
+            muted: endpoint.is_iwarp() && ours.is(Kind::ConnAck),
+            first: None,
             endpoint,
         }
     }
@@ -72,6 +78,9 @@ impl Session {
 
     /// Sends a message as it is.
     pub fn send(&mut self, message: &Message) -> Result<()> {
+        if self.muted {
+            self.first = self.receive()?;
+        }
         self.endpoint.send(&message.bytes)
     }
 
@@ -90,11 +99,20 @@ impl Session {
 
     /// Waits for a message, or for the end of the connection.
     fn listen(&mut self) -> Result<Option<Message>> {
+        let bytes = match self.first.take() {
+            None => self.receive()?,
+            first => first,
+        };
+        (bytes.map(|bytes| self.account(Message::received(bytes)))).transpose()
+    }
+
+    fn receive(&mut self) -> Result<Option<Vec<u8>>> {
+        self.muted = false;
         let (start, mut nudge) = (Instant::now(), 2 * TICK);
         loop {
             let closed = self.endpoint.is_closed()?;
             if let Some(bytes) = self.endpoint.receive()? {
-                return self.account(Message::received(bytes)).map(Some);
+                return Ok(Some(bytes));
             }
             if closed {
                 return Ok(None);
