@@ -114,10 +114,6 @@ impl<'a> Lustre<'a> {
 
     /// Loads LNet with these module parameters, configures it with these options, and adds `lst`.
     fn start(guest: &Guest, parameters: &str, options: &str) -> Result<()> {
-        let release = guest.spec.lustre.as_deref().and_then(Self::release);
-        if release.is_some_and(|release| release < Self::V2_16) {
-            guest.excuse_lst_of_2_15();
-        }
         guest.insmod(&Self::find(guest, &["lnet/lnet/lnet.ko"])?, parameters)?;
         // The C driver says why a connection failed only at this level.
         guest.run("lctl set_param printk=+neterror")?;
@@ -126,6 +122,10 @@ impl<'a> Lustre<'a> {
     }
 
     pub fn load_selftest(guest: &Guest) -> Result<()> {
+        let release = guest.spec.lustre.as_deref().and_then(Self::release);
+        if release.is_some_and(|release| release < Self::V2_16) {
+            guest.excuse_lst_of_2_15();
+        }
         guest.insmod(
             &Self::find(guest, &["lnet/selftest/lnet_selftest.ko"])?,
             "brw_srv_workitems=256 ping_srv_workitems=256",

@@ -48,8 +48,11 @@ fn cable(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let before = failures()?;
     staying_connected(a, || {
         expect_change(a, true, &[OUT, "link"], || a.guest.set_link(0, false))?;
-        let pings =
-            [(a, b), (b, a)].map(|(from, to)| from.guest.spawn(&from.ping_command(to.nid())));
+        // The LNet of Lustre 2.15 gives a fatal NI no new message, whatever its driver.
+        let own = (!a.is_before(Lustre::V2_16)).then_some((a, b));
+        let pings: Vec<_> = (own.into_iter().chain([(b, a)]))
+            .map(|(from, to)| from.guest.spawn(&from.ping_command(to.nid())))
+            .collect();
         sleep(Duration::from_millis(300));
         expect_change(a, false, &[BACK, "rxe0"], || a.guest.set_link(0, true))?;
         pings

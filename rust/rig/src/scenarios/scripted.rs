@@ -2,7 +2,7 @@
 
 //! The scripted peer's cases. The peer judges the wire, and this judges what the driver reports.
 
-use super::steps::failed_since;
+use super::steps::{failed_since, up_to_wait};
 use super::{Scenario, Scope, BESIDE_C, ONCE};
 use crate::bystander::Bystander;
 use crate::guest::Provider;
@@ -220,7 +220,7 @@ fn play(a: &Node<'_>, b: &Node<'_>, script: &str) -> Result<Vec<String>> {
 
 fn run(a: &Node<'_>, b: &Node<'_>, script: &str) -> Result<()> {
     a.up("")?;
-    b.up("")?;
+    up_to_wait(b)?;
     play(a, b, script).map(drop)
 }
 
@@ -259,7 +259,7 @@ fn refusals(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn silence(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // The handshake's limit is a quarter of this, and never less than 5 seconds.
     a.up(&format!("timeout={}", a.guest.seconds(3).max(5)))?;
-    b.up("")?;
+    up_to_wait(b)?;
     let (script, together) = ("silence", true);
     let hidden = Play { script, together }.run(a, b)?;
     ensure!(hidden.is_empty(), "{} lines are missing", hidden.len());
@@ -271,7 +271,7 @@ fn full_queues(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn fragment_limits(a: &Node<'_>, b: &Node<'_>, map_on_demand: &[u32]) -> Result<()> {
-    b.up("")?;
+    up_to_wait(b)?;
     for value in map_on_demand {
         a.up(&format!("map_on_demand={value}"))?;
         without_failures(a, || play(a, b, "fragment-limits").map(drop))?;
@@ -295,7 +295,7 @@ fn every_envelope(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// Only the log tells why a request was refused, so this keeps below the rate limit.
 fn every_refusal(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
-    b.up("")?;
+    up_to_wait(b)?;
     let hidden = play(a, b, "handshakes --pause 550")?;
     ensure!(!hidden.contains(&"refused".to_owned()), "lines are missing");
     Ok(())
