@@ -280,15 +280,28 @@ impl Partition {
         }
     }
 
-    /// Notes how large payloads fared on a connection to `nid` that had `opened` and has broken.
-    /// Says whether the next will have a smaller path MTU.
-    pub(super) fn note_payloads(&self, nid: Nid, payloads: &LargePayloads, opened: Millis) -> bool {
+    /// Notes how large payloads fared on `conn`, which had `opened` and has broken. Says whether the
+    /// next will have a smaller path MTU, and then closes the others that would lose as much.
+    pub(super) fn note_payloads(
+        &self,
+        conn: &Conn,
+        payloads: &LargePayloads,
+        opened: Millis,
+    ) -> bool {
         let table = &mut self.state.lock().table;
-        if payloads.some_failed() && table.insert(nid).is_ok() {
-            table.remember(nid);
+        if payloads.some_failed() {
+            table.remember(conn.peer);
         }
-        let peer = table.peers.get_mut(&nid);
-        peer.is_some_and(|peer| peer.black_hole.record(payloads, opened, clock::now()))
+        let Some(peer) = table.peers.get_mut(&conn.peer) else {
+            return false;
+        };
+        let lowered = peer.black_hole.record(payloads, opened, clock::now());
+        for member in &mut peer.members {
+            if lowered && member.is_open() && member.conn.mtu() >= conn.mtu() {
+                member.dismiss(Cause::Requested);
+            }
+        }
+        lowered
     }
 
     /// Takes `conn` away from its peer, and dials again if its end invites that.

@@ -129,7 +129,7 @@ impl Table {
     }
 
     /// Makes a peer if need be. Its caller must see that it is remembered or pruned.
-    pub(super) fn insert(&mut self, nid: Nid) -> Result {
+    fn insert(&mut self, nid: Nid) -> Result {
         if self.peers.get(&nid).is_none() {
             self.peers
                 .try_create_and_insert(nid, Peer::default(), gfp()?)?;

@@ -78,7 +78,10 @@ impl BlackHole {
         if self.strikes > 0 && opened < self.time {
             return false;
         }
-        let recent = payloads.were_all_lost() && now.saturating_sub(self.time) < MEMORY_TIME;
+        // Once the limit is set, it takes large payloads in both directions to lift it.
+        let confirms =
+            payloads.were_all_lost() || (self.strikes >= 2 && payloads.moved != [true; 2]);
+        let recent = confirms && now.saturating_sub(self.time) < MEMORY_TIME;
         self.strikes = if recent { self.strikes } else { 0 }.saturating_add(1);
         self.time = now;
         self.strikes == 2

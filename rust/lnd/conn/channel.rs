@@ -62,7 +62,7 @@ pub(super) struct Channel {
     /// A failure that no completion tells of has been passed on.
     error_told: bool,
     pub(super) counters: Counters,
-    pub(super) payloads: LargePayloads,
+    payloads: LargePayloads,
     pub(super) pools: Arc<KeptPools>,
 }
 
@@ -93,6 +93,9 @@ impl Channel {
 
     /// Takes what belongs to a transfer that has ended.
     pub(super) fn remains(&mut self, conn: &Conn, id: Id, outcome: Outcome) -> Remains {
+        if let Some((len, inbound)) = self.payload(id) {
+            self.payloads.ended(len, inbound, outcome.is_ok());
+        }
         let msg = self.places.take(id);
         self.counters.ended(outcome);
         match outcome {
@@ -103,15 +106,27 @@ impl Channel {
         if loan.as_ref().is_some_and(Returned::is_dirty) {
             self.flush.note_dirty(conn, &self.pools);
         }
-
-        let copied = (msg.as_ref())
-            .filter(|msg| msg.len() <= MAX_IMMEDIATE && !msg.is_writable())
-            .map(|msg| (msg.len(), Direction::ToDevice));
-        if let Some((len, direction)) = copied.or_else(|| loan.as_ref()?.extent()) {
-            let inbound = direction == Direction::FromDevice;
-            self.payloads.ended(len, inbound, outcome.is_ok());
-        }
         Remains { outcome, msg, loan }
+    }
+
+    /// The length of a transfer's payload and whether it is inbound, once the device has it.
+    fn payload(&self, id: Id) -> Option<(u32, bool)> {
+        let msg = self.places.0.get(usize::from(id.0))?.as_ref();
+        let copied = msg.filter(|msg| msg.len() <= MAX_IMMEDIATE && !msg.is_writable());
+        copied.map(|msg| (msg.len(), false)).or_else(|| {
+            let (len, direction) = self.qp.extent(id.0)?;
+            Some((len, direction == Direction::FromDevice))
+        })
+    }
+
+    /// How its large payloads have fared, if those under way fail.
+    pub(super) fn payloads_at_close(&self) -> LargePayloads {
+        let mut payloads = self.payloads;
+        for (len, inbound) in (0..self.places.0.len()).filter_map(|id| self.payload(Id(id as u16)))
+        {
+            payloads.ended(len, inbound, false);
+        }
+        payloads
     }
 
     /// Takes the reason to end the connection, if there is a new one.

@@ -246,8 +246,8 @@ impl Life {
             },
             time: clock::now(),
         };
-        if cause == Cause::Disconnected && self.has_large_mtu() && self.is_busy() {
-            conn.partition.defer_to(conn.peer);
+        if from == Phase::Open {
+            self.check_path_mtu(cause);
         }
         let parting = Partition::leave(&conn.partition, conn, &self.role, end);
 
@@ -310,25 +310,15 @@ impl Life {
         if let Some((module, line)) = state.link.take().and_then(|mut link| link.take_broken()) {
             invariant::report(module, line);
         }
-        let (queue_pair, payloads) = (state.channel.take())
-            .map(|mut channel| {
-                channel.write_off_regions();
-                let (received, rest) = channel.qp.dismantle();
-                state.received = received;
-                (rest, channel.payloads)
-            })
-            .unzip();
+        let queue_pair = state.channel.take().map(|mut channel| {
+            channel.write_off_regions();
+            let (received, rest) = channel.qp.dismantle();
+            state.received = received;
+            rest
+        });
         let unrevoked = core::mem::take(&mut state.unrevoked);
         drop(state);
 
-        let suspect = self.has_large_mtu() && closed.cause.may_be_black_hole();
-        let lowers = |payloads| {
-            conn.partition
-                .note_payloads(conn.peer, &payloads, self.opened)
-        };
-        if suspect && payloads.is_some_and(lowers) {
-            report::black_hole(conn);
-        }
         teardown.start(Leftovers {
             closed,
             queue_pair,
@@ -410,8 +400,20 @@ impl Life {
         self.conn.state.lock().channel.as_ref()?.flush.deadline()
     }
 
-    fn has_large_mtu(&self) -> bool {
-        self.pools.domain.is_roce() && self.conn.mtu() > mtu::SAFE
+    /// Draws conclusions about the path MTU from an open connection's end. This must come before it
+    /// leaves its peer, as the next message then makes a new connection.
+    fn check_path_mtu(&self, cause: Cause) {
+        let conn = &self.conn;
+        if !(self.pools.domain.is_roce() && conn.mtu() > mtu::SAFE && cause.may_be_black_hole()) {
+            return;
+        }
+        if cause == Cause::Disconnected && self.is_busy() {
+            conn.partition.defer_to(conn.peer);
+        }
+        let payloads = (conn.state.lock().channel.as_ref()).map(Channel::payloads_at_close);
+        if payloads.is_some_and(|it| conn.partition.note_payloads(conn, &it, self.opened)) {
+            report::black_hole(conn);
+        }
     }
 
     /// Whether a transfer is under way.

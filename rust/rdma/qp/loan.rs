@@ -57,12 +57,6 @@ pub(crate) struct Returned<P> {
 }
 
 impl<P> Returned<P> {
-    /// The bytes that were mapped, and for which direction.
-    pub(crate) fn extent(&self) -> Option<(u32, Direction)> {
-        let mapping = self.mapping.as_ref()?;
-        Some((mapping.len(), mapping.direction()?))
-    }
-
     pub(crate) fn is_dirty(&self) -> bool {
         matches!(self.fate, Some(Fate::Dirty))
     }
@@ -135,6 +129,12 @@ impl<P> Drop for Loans<P> {
 }
 
 impl<P, T> QueuePair<P, T> {
+    /// The bytes that a loan has mapped, and for which direction.
+    pub(crate) fn extent(&self, place: u16) -> Option<(u32, Direction)> {
+        let mapping = &self.loans.0.get(usize::from(place))?.as_ref()?.mapping;
+        Some((mapping.len(), mapping.direction()?))
+    }
+
     /// Puts a mapping of this queue pair's domain in a free place, or gives it back.
     pub(crate) fn lend(&mut self, place: u16, mapping: Mapping<P>) -> Result<(), Mapping<P>> {
         match self.loans.0.get_mut(usize::from(place)) {

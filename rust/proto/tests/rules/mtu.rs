@@ -120,6 +120,16 @@ fn the_first_loss_may_follow_payloads_that_moved_but_not_the_second() {
 }
 
 #[test]
+fn large_payloads_in_one_direction_do_not_lift_the_limit() {
+    assert_breaks(&[
+        (&[UNSENT], 0, 10, false, None),
+        (&[UNRECEIVED], 10, 20, true, Some(1024)),
+        (&[SENT, UNSENT], 20, 30, false, Some(1024)),
+        (&[SENT, RECEIVED, UNSENT], 30, 40, false, None),
+    ]);
+}
+
+#[test]
 fn a_peer_gets_a_fifth_of_a_second_to_connect_first() {
     let mut hole = BlackHole::default();
     assert_eq!(hole.pause(0), 0);
