@@ -8,6 +8,7 @@ use crate::guest::Provider;
 use crate::host::{Minilnet, MIB};
 use crate::host::{Op, Transfer};
 use crate::node::Node;
+use crate::pairing::Driver;
 use crate::pairing::Pairing;
 use crate::status::Status;
 use crate::wire::{Kind, Message};
@@ -52,7 +53,15 @@ fn peer_restart(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ensure!(a.connections_to(b)? == 1, "a noticed too soon");
 
     up_to_wait(b)?;
+    // The RDMA core can miss an ARP answer, and the C driver then waits for its whole timeout.
+    let pins = b.driver == Driver::C;
+    if pins {
+        b.guest.pin_neighbour(a.guest, true)?;
+    }
     b.ping(a)?;
+    if pins {
+        b.guest.pin_neighbour(a.guest, false)?;
+    }
     a.ping(b)?;
     a.wait_for_connections(b, 1)?;
     a.verify(b)
