@@ -51,8 +51,8 @@ endif
 
 ifeq ($(YARDSTICK),1)
 obj-m += yardstick.o
-yardstick-y := $(addprefix rust/yardstick/,counts.o floor.o main.o sampler.o)
-$(obj)/rust/yardstick/sampler.o: $(obj)/generated/has_kernel.h
+yardstick-y := $(addprefix tests/kmod/yardstick/,counts.o floor.o main.o sampler.o)
+$(obj)/tests/kmod/yardstick/sampler.o: $(obj)/generated/has_kernel.h
 endif
 
 ifneq ($(O2IB),)
@@ -71,14 +71,14 @@ ko2iblnd-y += $(glue)
 lustre-users := $(glue) generated/has_lustre.h
 
 ifeq ($(TEST_HOOKS),1)
-obj-m += rust/fakegpu/fakegpu.o
-lustre-users += rust/fakegpu/fakegpu.o generated/has_fakegpu.h
+obj-m += tests/kmod/fakegpu/fakegpu.o
+lustre-users += tests/kmod/fakegpu/fakegpu.o generated/has_fakegpu.h
 targets += generated/has_fakegpu.h
 
-$(obj)/generated/has_fakegpu.h: $(src)/rust/fakegpu/fakegpu.probes $(LUSTRE_OBJ)/Module.symvers FORCE
+$(obj)/generated/has_fakegpu.h: $(src)/tests/kmod/fakegpu/fakegpu.probes $(LUSTRE_OBJ)/Module.symvers FORCE
 	$(call if_changed,ko2iblnd_probe_c)
 
-$(obj)/rust/fakegpu/fakegpu.o: $(obj)/generated/has_fakegpu.h
+$(obj)/tests/kmod/fakegpu/fakegpu.o: $(obj)/generated/has_fakegpu.h
 endif
 
 lustre-includes := libcfs/include lnet/include/uapi lnet/include lustre/include/uapi include/uapi include

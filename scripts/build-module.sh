@@ -166,7 +166,10 @@ kbuild() {
 	# Before Linux 6.13, Kbuild builds only beside the sources. So those are linked into place.
 	if ! grep -qs KBUILD_EXTMOD_OUTPUT "$kernel"/{,source/}Makefile "$(sed -n 's/^include //p' "$kernel/Makefile")"; then
 		cp -rsf "$TOP"/{Kbuild,VERSION,include,rust,scripts} "$output"
-		find "$output"/{include,rust,scripts} -xtype l -delete
+		mkdir -p "$output/tests"
+		# A package has no test modules.
+		[ ! -d "$TOP/tests/kmod" ] || cp -rsf "$TOP/tests/kmod" "$output/tests"
+		find "$output"/{include,rust,scripts,tests} -xtype l -delete
 		places=(M="$output$1")
 	fi
 	make --no-print-directory -j"$(nproc)" -C "$kernel" "${places[@]}" "${arguments[@]}" "${@:3}" modules
@@ -219,7 +222,7 @@ crates=
 arguments+=(CRATES="$crates")
 if [ -z "$lustre$minilnet" ]; then
 	minilnet=$output/minilnet
-	kbuild /rust/minilnet "$minilnet"
+	kbuild /tests/kmod/minilnet "$minilnet"
 fi
 [ -z "$minilnet" ] || symbols+=("$minilnet/Module.symvers")
 # Kbuild would keep a module that has a signature already.

@@ -23,7 +23,7 @@ fi
 
 scripts/setup.sh jq python3
 scripts/build-module.sh -s TEST_HOOKS=1
-make -s -C "$kernel" M="$TOP/rust/minilnet" MO="$output/minilnet" LLVM="-$LLVM_VERSION" rust-analyzer
+make -s -C "$kernel" M="$TOP/tests/kmod/minilnet" MO="$output/minilnet" LLVM="-$LLVM_VERSION" rust-analyzer
 [ -f "$output/minilnet/rust-project.json" ] ||
 	die "this kernel wrote rust-project.json elsewhere: use Linux 6.13 or later."
 
@@ -31,7 +31,7 @@ make -s -C "$kernel" M="$TOP/rust/minilnet" MO="$output/minilnet" LLVM="-$LLVM_V
 jq --arg top "$TOP" --arg output "$output" --rawfile features "$output/features" '
 	(.crates[-1]
 		| .cfg += ["test_hooks"] + [$features | scan("has_\\w+")]
-		| .source = {include_dirs: [$top + "/rust", $output], exclude_dirs: []}
+		| .source = {include_dirs: [$top + "/rust", $top + "/tests/kmod", $output], exclude_dirs: []}
 		| .env += {
 			MINILNET_OBJ: ($output + "/minilnet"),
 			KO2IBLND_BINDINGS: ($output + "/rust/bindings_generated.rs")

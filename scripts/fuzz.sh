@@ -23,7 +23,7 @@ fuzz() {
 	local target=$1 home=build/fuzz/$1 file
 
 	mkdir -p "$home/corpus"
-	for file in rust/proto/tests/captures/*.hex "rust/fuzz/inputs/$target"/*.hex; do
+	for file in tests/proto/tests/captures/*.hex "tests/fuzz/inputs/$target"/*.hex; do
 		perl -ne 'print map { chr hex } split unless /^#/' "$file" >"$home/corpus/$(basename "$file" .hex)"
 	done
 	"target/fuzz/$(rustc --print host-tuple)/release/$target" "$home/corpus" -artifact_prefix="$home/" \
@@ -34,7 +34,7 @@ fuzz() {
 
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "FUZZ_TIME=$seconds is no time: give a number of seconds above 0."
 for target in "${targets[@]}"; do
-	[ -f "rust/fuzz/targets/$target.rs" ] || die "'$target' is no fuzz target: name one in rust/fuzz/targets."
+	[ -f "tests/fuzz/targets/$target.rs" ] || die "'$target' is no fuzz target: name one in tests/fuzz/targets."
 done
 have cargo || die "Rust is missing: install rustc and cargo with rustup, and put them on PATH."
 have "${CXX:-c++}" || die "libFuzzer needs a C++ compiler: install g++."
@@ -43,7 +43,7 @@ install_cargo_fuzz
 
 for target in "${targets[@]}"; do
 	# A sanitizer would need a nightly compiler, and proto has no unsafe code for one to watch.
-	cargo fuzz build --fuzz-dir rust/fuzz --target-dir target/fuzz --features libfuzzer \
+	cargo fuzz build --fuzz-dir tests/fuzz --target-dir target/fuzz --features libfuzzer \
 		--sanitizer none --release --debug-assertions "$target"
 	say "Fuzzing the $target for $seconds s"
 	check "fuzz/$target" fuzz "$target"

@@ -9,8 +9,8 @@ cd "$TOP"
 
 stock=$(scripts/stock-kernel.sh "$STOCK_DEFAULT")
 with_rust=$(scripts/build-kernel.sh --prepare x86_64)
-mapfile -t rust_files < <(find rust -name '*.rs')
-mapfile -t c_files < <(find include rust -name '*.[ch]')
+mapfile -t rust_files < <(find rust tests -name '*.rs')
+mapfile -t c_files < <(find include rust tests -name '*.[ch]')
 
 # A kernel that is only prepared has no list of its symbols.
 #

@@ -83,7 +83,7 @@ test_with_minilnet() {
 	local tools="O: CC=clang-$LLVM_VERSION LLVM=-$LLVM_VERSION"
 
 	build LUSTRE= &&
-		kbuild_was_called "M=$TOP/rust/minilnet MO=$output/minilnet $tools LUSTRE= " \
+		kbuild_was_called "M=$TOP/tests/kmod/minilnet MO=$output/minilnet $tools LUSTRE= " \
 			"M=$TOP MO=$output $tools LUSTRE= $output/minilnet/Module.symvers"
 }
 

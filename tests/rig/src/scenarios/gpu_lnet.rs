@@ -81,7 +81,7 @@ fn transfer(op: Op, source: End<'_>, sink: End<'_>, size: u32, seed: u32) -> Res
 
 fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
-        let module = "lustre-hooks/rust/fakegpu/fakegpu.ko";
+        let module = "lustre-hooks/tests/kmod/fakegpu/fakegpu.ko";
         node.guest
             .insmod(&node.guest.spec.modules.join(module), "")?;
     }

@@ -3,7 +3,7 @@
 //! Sizing against other adapters' limits, including those that are larger than a guest can have.
 
 /// The two files of the module's `rdma` layer that use nothing of the kernel's.
-#[path = "../../../rdma"]
+#[path = "../../../../rust/rdma"]
 mod rdma {
     pub mod capabilities;
     pub(crate) use capabilities::Capabilities;
@@ -12,7 +12,7 @@ mod rdma {
     }
 }
 
-#[path = "../../../lnd/limits.rs"]
+#[path = "../../../../rust/lnd/limits.rs"]
 mod limits;
 
 use ::proto::{

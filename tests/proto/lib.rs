@@ -5,7 +5,7 @@
 #![no_std]
 #![warn(missing_docs)]
 
-#[path = "mod.rs"]
+#[path = "../../rust/proto/mod.rs"]
 mod proto;
 
 pub use proto::*;

@@ -37,7 +37,7 @@ mod bindings;
     unused_macros,
     reason = "it is the driver's"
 )]
-#[path = "../support/compat/mod.rs"]
+#[path = "../../../rust/support/compat/mod.rs"]
 mod compat;
 #[expect(unsafe_code)]
 mod cpt;

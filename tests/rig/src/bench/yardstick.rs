@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The instruments in a guest, which `rust/yardstick` implements.
+//! The instruments in a guest, which `tests/kmod/yardstick` implements.
 
 use super::Figure;
 use crate::guest::Guest;
