@@ -19,6 +19,7 @@
 rust-object := rust/ko2iblnd.o
 rust-sources := $(addprefix $(src)/rust/,lnd lnet proto rdma support)
 rust-cfgs := $(if $(filter 1,$(TEST_HOOKS)),--cfg test_hooks)
+rust-sources += $(if $(rust-cfgs),$(src)/tests/kmod/hooks)
 include $(src)/scripts/Makefile.rust
 
 obj-m := ko2iblnd.o
@@ -45,7 +46,7 @@ built-for := -DKO2IBLND_VERSION=\"$(shell cat $(src)/VERSION)\" -DKO2IBLND_COMMI
 	-DKO2IBLND_RUNTIME=\"$(if $(CRATES),private,kernel)\"
 
 ifeq ($(TEST_HOOKS),1)
-ko2iblnd-y += rust/helpers/faults.o
+ko2iblnd-y += $(addprefix tests/kmod/hooks/,faults.o params.o)
 ccflags-y += -DKO2IBLND_TEST_HOOKS
 endif
 
@@ -57,7 +58,8 @@ endif
 
 ifneq ($(O2IB),)
 # Its headers stand in for the kernel's. Only what uses RDMA sees them.
-rdma-users := rust/helpers/rdma.o rust/bindings_generated.rs generated/has_rdma.h $(yardstick-y)
+rdma-users := rust/helpers/rdma.o rust/bindings_generated.rs generated/has_rdma.h $(yardstick-y) \
+	tests/kmod/hooks/params.o
 $(addprefix $(obj)/,$(rdma-users)): private NOSTDINC_FLAGS += -I$(O2IB)/include -I$(O2IB)/include/uapi
 $(addprefix $(obj)/,$(rdma-users)): private ccflags-y += \
 	$(addprefix -include ,$(wildcard $(O2IB)/include/linux/compat-2.6.h))

@@ -34,16 +34,6 @@ struct ko2iblnd_params {
 	char *mr_policy;
 	unsigned int max_conns_per_host;
 	unsigned int max_handshakes;
-#ifdef KO2IBLND_TEST_HOOKS
-	int test_swap_bytes;
-	int test_stale_key;
-	unsigned int test_fmr_fragments;
-	char *test_profile;
-	int test_dma;
-	unsigned int test_qp_limit;
-	int test_region_limit;
-	int test_device_change;
-#endif
 };
 
 extern struct ko2iblnd_params ko2iblnd_params;

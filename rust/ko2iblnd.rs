@@ -36,15 +36,13 @@ struct Ko2iblnd {
     // Dropped in this order.
     _status: Option<lnd::Status>,
     _registration: lnet::Registration<lnd::Driver>,
-    #[cfg(test_hooks)]
     _faults: support::fault::Controls,
 }
 
 impl kernel::Module for Ko2iblnd {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        #[cfg(test_hooks)]
         // SAFETY: This is the only call and the first, and its result is dropped last.
-        let _faults = unsafe { support::fault::Controls::new() };
+        let _faults = unsafe { support::fault::Controls::new() }?;
         let host = lnd::open_host()?;
         let driver = lnd::Driver::new(&host)?;
         // SAFETY: This is the only call, and the module's state is dropped when it is unloaded.
@@ -54,7 +52,6 @@ impl kernel::Module for Ko2iblnd {
         Ok(Self {
             _status,
             _registration,
-            #[cfg(test_hooks)]
             _faults,
         })
     }

@@ -20,9 +20,9 @@ clippy_modules() {
 		KBUILD_MODPOST_WARN="$([ -f "$2/.complete" ] || echo 1)"
 }
 
-# Every allocation must pass the fault point in gfp(). The checking DMA layer is the device's part.
+# Every allocation must pass the fault point in gfp().
 allocations() {
-	finds_nothing -rn GFP_KERNEL rust/{lnd,lnet,rdma,support} --exclude=memory.rs --exclude-dir=check
+	finds_nothing -rn GFP_KERNEL rust/{lnd,lnet,rdma,support} --exclude=memory.rs
 }
 
 # Clippy overlooks assertions, shifts and the like. Each panic that is left in the object names its

@@ -56,7 +56,7 @@ make_dkms_package() {
 	begin "$PACKAGE-dkms" "$PACKAGE"
 	mkdir -p "$root$sources"
 	list=$(grep -v '^#' "$source/scripts/package/product" | xargs -n 1)
-	tar -c -C "$source" -X <(sed -n 's/^-//p' <<<"$list") -T <(grep -v '^-' <<<"$list") | tar -x -C "$root$sources"
+	tar -c -C "$source" -T - <<<"$list" | tar -x -C "$root$sources"
 	chmod -R go-w "$root"
 	sed "s/@VERSION@/$version/" "$source/scripts/package/dkms.conf" >"$root$sources/dkms.conf"
 	udev_rule "$sources/scripts/package" ko2iblnd | install -D -m 644 /dev/stdin "$root/lib/udev/rules.d/90-$PACKAGE.rules"

@@ -33,9 +33,6 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.mr_policy = "fastreg",
 	.max_conns_per_host = 256,
 	.max_handshakes = 8192,
-#ifdef KO2IBLND_TEST_HOOKS
-	.test_profile = "",
-#endif
 };
 
 #define PARAM(name, type, mode, text)					\
@@ -72,16 +69,5 @@ PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
 PARAM(mr_policy, charp, 0444, "Revoke keys at once (fastreg) or later (fmr)");
 PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
 PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
-
-#ifdef KO2IBLND_TEST_HOOKS
-PARAM(test_swap_bytes, int, 0644, "Send in the other byte order");
-PARAM(test_stale_key, int, 0644, "Write to the previous transfer's sink");
-PARAM(test_fmr_fragments, uint, 0444, "Describe sinks zero-based, in pieces");
-PARAM(test_profile, charp, 0444, "Impose the limits of mlx4, mlx5 or hfi1");
-PARAM(test_dma, int, 0444, "Check DMA: 1 plain, 2 as an IOMMU, 3 as swiotlb");
-PARAM(test_qp_limit, uint, 0644, "Refuse a queue pair of more work requests");
-PARAM(test_region_limit, int, 0644, "Refuse more memory regions than this");
-PARAM(test_device_change, int, 0644, "A new value: the device is another one");
-#endif
 
 const bool ko2iblnd_char_is_signed = (char)-1 < 0;

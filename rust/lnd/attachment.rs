@@ -13,7 +13,7 @@ use crate::{
         cm::{self, Listener},
         Domain, PortWatch,
     },
-    support::{atomic::Relaxed, clock, errno::EADDRNOTAVAIL, prelude::*},
+    support::{atomic::Relaxed, clock, errno::EADDRNOTAVAIL, fault::Point, prelude::*},
 };
 use kernel::{page::PAGE_SHIFT, sync::Arc};
 
@@ -26,8 +26,6 @@ pub(super) struct Attachment {
     superseded: bool,
     /// Since when it has led to none.
     pub(super) unserved: Option<Millis>,
-    #[cfg(test_hooks)]
-    generation: i32,
 }
 
 /// The regions to use on a device.
@@ -66,8 +64,6 @@ impl Attachment {
             domain,
             superseded: false,
             unserved: None,
-            #[cfg(test_hooks)]
-            generation: super::hooks::device_generation(),
         })
     }
 
@@ -82,11 +78,7 @@ impl Attachment {
         let unserved = found.as_ref().is_err_and(|&error| error == ENODEV);
         self.unserved = unserved.then(|| self.unserved.unwrap_or_else(clock::now));
         let other = found.ok().filter(|device| device != own);
-        self.superseded = other.is_some();
-        #[cfg(test_hooks)]
-        if self.generation != super::hooks::device_generation() {
-            self.superseded = true;
-        }
+        self.superseded = other.is_some() || Point::DeviceChange.strikes().is_some();
         // The C driver needs no `dev_failover` for a bond of one adapter's ports.
         self.superseded && (config::fails_over() || other.is_some_and(|other| other.is_beside(own)))
     }

@@ -7,18 +7,9 @@ use crate::{
     support::{params, prelude::*},
 };
 
-/// The byte order to send in.
-fn order() -> Order {
-    #[cfg(test_hooks)]
-    if params::test_swap_bytes() != 0 {
-        return Order::Swapped;
-    }
-    Order::Native
-}
-
 /// Fills `buffer` with a message, whose payload, if it has one, is in place already.
 pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>) -> Result {
-    let order = order();
+    let order = Order::Native;
     wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
     if params::cksum() != 0 {
         // A C peer takes only its own kind, and most likely runs the kernel that this node does.
@@ -35,6 +26,6 @@ pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>
 pub(super) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
     let mut data = [0; wire::Reject::SIZE];
     // The buffer's type makes it large enough.
-    let _ = reject.encode(&mut data, order());
+    let _ = reject.encode(&mut data, Order::Native);
     data
 }

@@ -16,8 +16,6 @@ mod encoding;
 mod finish;
 mod gate;
 mod gpu;
-#[cfg(test_hooks)]
-mod hooks;
 mod keeper;
 mod limits;
 mod net;

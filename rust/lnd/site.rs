@@ -110,7 +110,7 @@ fn inspect(sites: &mut [Site], index: usize) -> Option<bool> {
     Some(outage.is_some() || doubtful)
 }
 
-#[cfg_attr(test_hooks, track_caller)]
+#[track_caller]
 fn push<T>(list: &mut KVec<T>, item: T) -> Result {
     Ok(list.push(item, gfp()?)?)
 }

@@ -41,10 +41,6 @@ fn devices(sites: &Sites, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "  max_sge: {}", device.sges)?;
         writeln!(f, "  max_cqe: {}", device.completions)?;
         writeln!(f, "  completion_vectors: {}", device.completion_vectors)?;
-        #[cfg(test_hooks)]
-        domain
-            .checker()
-            .map_or(Ok(()), |checker| write!(f, "{checker}"))?;
         writeln!(f, "  nids:")?;
         nets(&mut |net| writeln!(f, "  - {}", net.nid()))
     })

@@ -3,6 +3,7 @@
 //! Completion queues that wake a task, which polls them in batches.
 
 use super::{core_name, Domain};
+use crate::rdma::verbs;
 use crate::support::{
     atomic::{Atomic, Relaxed},
     bindings,
@@ -99,7 +100,7 @@ impl CompletionQueue {
         Point::Verbs.check()?;
         // SAFETY: The device is valid, and the context is what the handlers expect.
         let raw = from_err_ptr(unsafe {
-            bindings::helper_ib_create_cq(
+            verbs::ib_create_cq(
                 domain.device().as_raw(),
                 Some(Self::completion),
                 Some(Self::event),
@@ -148,21 +149,6 @@ impl CompletionQueue {
             // are for alternate paths, shared receive queues and the drained state, none of which
             // is used.
             _ => {}
-        }
-    }
-
-    /// Calls the handler as the device would.
-    #[cfg(test_hooks)]
-    pub(super) fn forge(&self, kind: bindings::ib_event_type) {
-        let mut event = bindings::ib_event {
-            event: kind,
-            ..Default::default()
-        };
-        // SAFETY: The queue is valid, and its handler reads only the event's kind.
-        unsafe {
-            if let Some(handler) = (*self.as_raw()).event_handler {
-                handler(&mut event, (*self.as_raw()).cq_context);
-            }
         }
     }
 
@@ -238,9 +224,7 @@ impl CompletionQueue {
             }
             let batch = self.batch.as_mut_ptr();
             // SAFETY: The queue is valid, and `batch` has room for `BATCH` entries.
-            let polled =
-                unsafe { bindings::helper_ib_poll_cq(self.as_raw(), BATCH as c_int, batch) };
-            let polled = Point::Poll.strikes().map_or(polled, |_| EIO.to_errno());
+            let polled = unsafe { verbs::ib_poll_cq(self.as_raw(), BATCH as c_int, batch) };
             let Some(polled) = self.check(polled) else {
                 return false;
             };
@@ -254,7 +238,7 @@ impl CompletionQueue {
     fn arm(&mut self) -> bool {
         let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is valid.
-        let missed = unsafe { bindings::helper_ib_req_notify_cq(self.as_raw(), flags) };
+        let missed = unsafe { verbs::ib_req_notify_cq(self.as_raw(), flags) };
         self.check(missed).is_some_and(|missed| missed > 0)
     }
 
@@ -269,7 +253,7 @@ impl CompletionQueue {
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: The queue is ours, and the call checks that its queue pair is gone.
-        if unsafe { bindings::helper_ib_destroy_cq(self.as_raw()) } != 0 {
+        if unsafe { verbs::ib_destroy_cq(self.as_raw()) } != 0 {
             // The device has kept it, so the handlers may still be called.
             core::mem::forget(self.context.clone());
             // SAFETY: This has no preconditions.

@@ -3,6 +3,7 @@
 //! Devices and protection domains.
 
 use super::{Capabilities, Transport};
+use crate::rdma::verbs;
 use crate::support::{
     atomic::{Atomic, Full, Relaxed},
     bindings,
@@ -74,25 +75,8 @@ impl Device {
     }
 
     fn query(&self) -> Capabilities {
-        let mut port = bindings::helper_ib_port::default();
-        // SAFETY: The device is registered and has this port, and `port` is writable.
-        unsafe { bindings::helper_ib_describe(self.as_raw(), self.port, &mut port) };
-        Capabilities {
-            transport: Transport::of(port.iwarp, port.roce, port.mad_size),
-            mad_size: port.mad_size,
-            replays_registrations: port.rxe,
-            inline_sends: port.mlx5 || port.rxe || port.siw,
-            keeps_offsets: !port.bounces,
-            node: port.node,
-            gap_registration: port.gap_registration,
-            fast_registration: port.fast_registration,
-            page_sizes: port.page_size_cap,
-            region_pages: port.max_fast_reg_page_list_len,
-            requests: port.max_qp_wr,
-            sges: port.max_send_sge,
-            completions: port.max_cqe,
-            completion_vectors: port.num_comp_vectors,
-        }
+        // SAFETY: The device is registered and has this port.
+        unsafe { verbs::query_port(self.as_raw(), self.port) }
     }
 }
 
@@ -151,8 +135,6 @@ pub(crate) struct Domain {
     leaked: Atomic<bool>,
     /// The device has kept one of its regions.
     kept_region: Atomic<bool>,
-    #[cfg(test_hooks)]
-    checker: Option<Pin<KBox<super::check::Checker>>>,
 }
 
 // SAFETY: Any thread may use and free a domain.
@@ -163,17 +145,9 @@ unsafe impl Sync for Domain {}
 impl Domain {
     pub(crate) fn new(device: Device) -> Result<Arc<Self>> {
         let capabilities = device.query();
-        #[cfg(test_hooks)]
-        let (capabilities, checker) = {
-            let software = device.dma_device().is_null();
-            (
-                super::check::lower(capabilities)?,
-                super::check::Checker::new(software)?,
-            )
-        };
         Point::Verbs.check()?;
         // SAFETY: The device is registered.
-        let raw = from_err_ptr(unsafe { bindings::helper_ib_alloc_pd(device.as_raw()) })?;
+        let raw = from_err_ptr(unsafe { verbs::ib_alloc_pd(device.as_raw()) })?;
         // INVARIANT: The domain is new.
         let domain = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
@@ -181,8 +155,6 @@ impl Domain {
             remote_qps: Atomic::new(0),
             leaked: Atomic::new(false),
             kept_region: Atomic::new(false),
-            #[cfg(test_hooks)]
-            checker,
             device,
         };
         Ok(Arc::new(domain, gfp()?)?)
@@ -210,11 +182,6 @@ impl Domain {
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_pd {
         self.raw.as_ptr()
-    }
-
-    #[cfg(test_hooks)]
-    pub(crate) fn checker(&self) -> Option<&super::check::Checker> {
-        self.checker.as_deref()
     }
 
     /// Changes `remote_qps`, unless `change` refuses.
@@ -276,7 +243,7 @@ impl Drop for Domain {
         // A later domain could get this one's number, and with it the keys that the device has kept.
         if !self.has_leaked() && !self.kept_region.load(Relaxed) {
             // SAFETY: The domain is ours, and everything made in it held a reference to this value.
-            unsafe { bindings::helper_ib_dealloc_pd(self.as_raw()) };
+            unsafe { verbs::ib_dealloc_pd(self.as_raw()) };
         }
     }
 }

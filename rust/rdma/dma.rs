@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The DMA calls. A test build can put its checking layer in their place.
+//! The DMA calls.
 
 use super::Domain;
-use crate::support::{bindings, fault::Point, prelude::*};
+use crate::rdma::verbs;
+use crate::support::{fault::Point, prelude::*};
 use kernel::bindings::{dma_data_direction, scatterlist};
 
 /// Which way data moves.
@@ -22,30 +23,17 @@ impl Direction {
     }
 }
 
-/// Returns from the caller with the checking layer's answer, if that layer is on.
-macro_rules! divert {
-    ($domain:ident . $($call:tt)+) => {
-        #[cfg(test_hooks)]
-        if let Some(checker) = $domain.checker() {
-            // SAFETY: The checker's methods have the contracts of those that they stand in for.
-            return unsafe { checker.$($call)+ };
-        }
-    };
-}
-
 impl Domain {
     /// # Safety
     ///
     /// The `len` bytes at `cpu` must come from `kmalloc`, and stay allocated until unmapped.
     pub(super) unsafe fn map(&self, cpu: *mut u8, len: usize, direction: Direction) -> Result<u64> {
         Point::Verbs.check()?;
-        divert!(self.map(cpu, len, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the memory.
         unsafe {
-            let address =
-                bindings::helper_ib_dma_map_single(device, cpu.cast(), len, direction.raw());
-            match bindings::helper_ib_dma_mapping_error(device, address) {
+            let address = verbs::ib_dma_map_single(device, cpu.cast(), len, direction.raw());
+            match verbs::ib_dma_mapping_error(device, address) {
                 0 => Ok(address),
                 _ => Err(ENOMEM),
             }
@@ -56,34 +44,27 @@ impl Domain {
     ///
     /// The arguments must be those of a mapping from [`Domain::map`] that no request uses.
     pub(super) unsafe fn unmap(&self, address: u64, len: usize, direction: Direction) {
-        divert!(self.unmap(address, len, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the mapping.
-        unsafe { bindings::helper_ib_dma_unmap_single(device, address, len, direction.raw()) };
+        unsafe { verbs::ib_dma_unmap_single(device, address, len, direction.raw()) };
     }
 
     /// # Safety
     ///
     /// The arguments must name the start of a mapping from [`Domain::map`] that no request uses.
     pub(super) unsafe fn sync_for_cpu(&self, address: u64, len: usize, direction: Direction) {
-        divert!(self.sync_for_cpu(address, len, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the mapping.
-        unsafe {
-            bindings::helper_ib_dma_sync_single_for_cpu(device, address, len, direction.raw())
-        };
+        unsafe { verbs::ib_dma_sync_single_for_cpu(device, address, len, direction.raw()) };
     }
 
     /// # Safety
     ///
     /// As for [`Domain::sync_for_cpu`].
     pub(super) unsafe fn sync_for_device(&self, address: u64, len: usize, direction: Direction) {
-        divert!(self.sync_for_device(address, len, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the mapping.
-        unsafe {
-            bindings::helper_ib_dma_sync_single_for_device(device, address, len, direction.raw())
-        };
+        unsafe { verbs::ib_dma_sync_single_for_device(device, address, len, direction.raw()) };
     }
 
     /// Gives the number of DMA segments, which is at least 1.
@@ -98,10 +79,9 @@ impl Domain {
         direction: Direction,
     ) -> Result<u32> {
         Point::Verbs.check()?;
-        divert!(self.map_list(list, entries, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the list.
-        match unsafe { bindings::helper_ib_dma_map_sg(device, list, entries, direction.raw()) } {
+        match unsafe { verbs::ib_dma_map_sg(device, list, entries, direction.raw()) } {
             segments @ 1.. => Ok(segments.unsigned_abs()),
             _ => Err(ENOMEM),
         }
@@ -116,9 +96,8 @@ impl Domain {
         entries: c_int,
         direction: Direction,
     ) {
-        divert!(self.unmap_list(list, entries, direction));
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and the caller vouches for the mapping.
-        unsafe { bindings::helper_ib_dma_unmap_sg(device, list, entries, direction.raw()) };
+        unsafe { verbs::ib_dma_unmap_sg(device, list, entries, direction.raw()) };
     }
 }

@@ -11,6 +11,7 @@ use super::{
     qp::Hardware,
     Direction, Domain, Mapping, ScatterList,
 };
+use crate::rdma::verbs;
 use crate::support::{
     atomic::{Acquire, Atomic, Release},
     bindings, clock,
@@ -189,7 +190,7 @@ impl Loopback {
             num_sge: 1,
             ..Default::default()
         };
-        let send = bindings::ib_send_wr {
+        let mut send = bindings::ib_send_wr {
             sg_list: &mut source,
             num_sge: 1,
             opcode: bindings::IB_WR_SEND,
@@ -200,14 +201,10 @@ impl Loopback {
         // SAFETY: The queue pairs are valid and the requests complete. The caller vouches for the
         // range, and the buffer is dropped after the queue pairs.
         unsafe {
-            to_result(bindings::helper_ib_post_recv(
-                to,
-                &receive,
-                &mut core::ptr::null(),
-            ))?;
-            to_result(bindings::helper_ib_post_send(
+            to_result(verbs::ib_post_recv(to, &receive, &mut core::ptr::null()))?;
+            to_result(verbs::ib_post_send(
                 from,
-                &send,
+                &raw mut send,
                 &mut core::ptr::null(),
             ))?;
         }

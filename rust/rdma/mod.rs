@@ -9,8 +9,6 @@
 
 mod buffer;
 mod capabilities;
-#[cfg(test_hooks)]
-mod check;
 pub(crate) mod cm;
 mod cq;
 mod device;
@@ -19,6 +17,8 @@ mod loopback;
 mod mapping;
 mod qp;
 mod region;
+#[cfg_attr(test_hooks, path = "../../tests/kmod/hooks/verbs/mod.rs")]
+pub(crate) mod verbs;
 mod watch;
 
 pub(crate) use capabilities::{Capabilities, Transport};

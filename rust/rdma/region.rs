@@ -3,6 +3,7 @@
 //! Memory regions for fast registration.
 
 use super::{Direction, Domain, Mapping};
+use crate::rdma::verbs;
 use crate::support::{bindings, fault::Point, memory::gfp, prelude::*};
 use core::ptr::NonNull;
 use kernel::{
@@ -41,8 +42,6 @@ pub(crate) struct Region {
     /// It never grows.
     segments: KVec<(u64, u32)>,
     domain: Arc<Domain>,
-    #[cfg(test_hooks)]
-    _ticket: super::check::RegionTicket,
 }
 
 // SAFETY: Any thread may use and deregister a region.
@@ -50,8 +49,6 @@ unsafe impl Send for Region {}
 
 impl Region {
     pub(crate) fn new(domain: &Arc<Domain>, config: &RegionConfig) -> Result<Self> {
-        #[cfg(test_hooks)]
-        let _ticket = super::check::RegionTicket::new(domain.capabilities(), config.entries)?;
         let page_size = 1u32
             .checked_shl(config.page_shift)
             .filter(|&size| domain.capabilities().page_sizes & u64::from(size) != 0)
@@ -64,9 +61,8 @@ impl Region {
         };
         Point::Verbs.check()?;
         // SAFETY: The domain is valid.
-        let raw = from_err_ptr(unsafe {
-            bindings::helper_ib_alloc_mr(domain.as_raw(), kind, config.entries)
-        })?;
+        let raw =
+            from_err_ptr(unsafe { verbs::ib_alloc_mr(domain.as_raw(), kind, config.entries) })?;
         let raw = NonNull::new(raw).ok_or(ENOMEM)?.as_ptr();
         // INVARIANT: The region is new.
         Ok(Self {
@@ -77,8 +73,6 @@ impl Region {
             direction: None,
             segments,
             domain: domain.clone(),
-            #[cfg(test_hooks)]
-            _ticket,
         })
     }
 
@@ -95,19 +89,17 @@ impl Region {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
         self.direction = None;
         Point::Verbs.check()?;
-        let short = Point::ShortMap.strikes().is_some();
-        let offered = segments.wrapping_sub((short && segments > 1).into());
         // SAFETY: The region is ours and not registered, and the list has that many mapped
         // segments. Only the address and length are read, which that call sets.
         let (covered, len) = unsafe {
             let first = mapping.first_segment();
             let none = core::ptr::null_mut();
-            let covered = bindings::ib_map_mr_sg(raw, first, offered, none, self.page_size);
+            let covered = verbs::ib_map_mr_sg(raw, first, segments, none, self.page_size);
             (covered, (*raw).length)
         };
         to_result(covered)?;
         // A gap or a full page list shows as a short count.
-        if short || covered != segments || len != u64::from(mapping.len()) {
+        if covered != segments || len != u64::from(mapping.len()) {
             return Err(ERANGE);
         }
         if mapping.direction() == Some(Direction::FromDevice) {
@@ -119,12 +111,6 @@ impl Region {
                 let secret = u64::from(bindings::helper_get_random_u32() >> 1);
                 (*raw).iova = secret << 32 | (*raw).iova & u64::from(u32::MAX);
             }
-        }
-
-        #[cfg(test_hooks)]
-        // SAFETY: The owner may choose any address with the same offset in its page.
-        unsafe {
-            (*raw).iova = super::check::region_address((*raw).iova, self.page_size);
         }
 
         self.segments.clear();
@@ -167,8 +153,7 @@ impl Region {
     /// Destroys the region, which revokes its key whatever state it is in. If that fails, the key
     /// may still be valid, and the domain has failed.
     pub(super) fn deregister(mut self) -> Result {
-        let result = self.destroy().and_then(|()| Point::Deregister.check());
-        result.inspect_err(|_| self.domain.fail())
+        self.destroy().inspect_err(|_| self.domain.fail())
     }
 
     /// Leaves it to a device on which a request may still use it.
@@ -183,7 +168,7 @@ impl Region {
         }
         // SAFETY: The region is ours, and is not used again. A queue pair keeps or leaks one that a
         // request uses.
-        to_result(unsafe { bindings::helper_ib_dereg_mr(raw) })
+        to_result(unsafe { verbs::ib_dereg_mr(raw) })
             .inspect_err(|_| self.domain.note_kept_region())
     }
 }

@@ -3,6 +3,7 @@
 //! A device's asynchronous events.
 
 use super::Domain;
+use crate::rdma::verbs;
 use crate::support::{
     atomic::{Atomic, Relaxed},
     bell::Bell,
@@ -44,7 +45,7 @@ impl PortWatch {
         };
         let subscription = KBox::pin(subscription, gfp()?)?;
         // SAFETY: The handler stays where it is, and the domain keeps its device, until `drop`.
-        unsafe { bindings::ib_register_event_handler(subscription.handler.get()) };
+        unsafe { verbs::ib_register_event_handler(subscription.handler.get()) };
         // INVARIANT: It has just been registered.
         Ok(Self(subscription))
     }
@@ -88,6 +89,6 @@ impl PortWatch {
 impl Drop for PortWatch {
     fn drop(&mut self) {
         // SAFETY: It is registered. No call runs or starts after this.
-        unsafe { bindings::ib_unregister_event_handler(self.0.handler.get()) };
+        unsafe { verbs::ib_unregister_event_handler(self.0.handler.get()) };
     }
 }

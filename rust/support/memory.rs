@@ -6,7 +6,7 @@ use super::{fault::Point, prelude::*};
 use kernel::alloc::{AllocError, Flags};
 
 /// The flags for one allocation, which may sleep. Only a fault point makes this fail.
-#[cfg_attr(test_hooks, track_caller)]
+#[track_caller]
 pub(crate) fn gfp() -> Result<Flags, AllocError> {
     Point::SlowAlloc.delay();
     Point::Alloc
@@ -15,13 +15,13 @@ pub(crate) fn gfp() -> Result<Flags, AllocError> {
 }
 
 /// The same, for a function of C's.
-#[cfg_attr(test_hooks, track_caller)]
+#[track_caller]
 pub(crate) fn raw_gfp() -> Result<kernel::bindings::gfp_t, AllocError> {
     gfp().map(|_| kernel::bindings::GFP_KERNEL)
 }
 
 /// Makes a vector of `len` elements.
-#[cfg_attr(test_hooks, track_caller)]
+#[track_caller]
 pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVec<T>> {
     let mut vec = KVec::with_capacity(len, gfp()?)?;
     for _ in 0..len {

@@ -9,6 +9,7 @@ pub(crate) mod clock;
 pub(crate) mod compat;
 pub(crate) mod debugfs;
 pub(crate) mod errno;
+#[cfg_attr(test_hooks, path = "../../tests/kmod/hooks/fault.rs")]
 pub(crate) mod fault;
 pub(crate) mod interrupt;
 pub(crate) mod invariant;

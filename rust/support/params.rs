@@ -11,8 +11,7 @@ pub(crate) fn char_is_signed() -> bool {
 }
 
 macro_rules! readers {
-    ($($(#[$attribute:meta])* $name:ident: $type:ty,)+) => {$(
-        $(#[$attribute])*
+    ($($name:ident: $type:ty,)+) => {$(
         pub(crate) fn $name() -> $type {
             // SAFETY: The field is an aligned integer in a static. sysfs may store to it at any
             // time, and a volatile read is the kernel's `READ_ONCE`.
@@ -49,25 +48,10 @@ readers! {
     tos: i32,
     max_conns_per_host: u32,
     max_handshakes: u32,
-    #[cfg(test_hooks)]
-    test_swap_bytes: i32,
-    #[cfg(test_hooks)]
-    test_stale_key: i32,
-    #[cfg(test_hooks)]
-    test_fmr_fragments: u32,
-    #[cfg(test_hooks)]
-    test_dma: i32,
-    #[cfg(test_hooks)]
-    test_qp_limit: u32,
-    #[cfg(test_hooks)]
-    test_region_limit: i32,
-    #[cfg(test_hooks)]
-    test_device_change: i32,
 }
 
 macro_rules! string_readers {
-    ($($(#[$attribute:meta])* $name:ident,)+) => {$(
-        $(#[$attribute])*
+    ($($name:ident,)+) => {$(
         pub(crate) fn $name() -> &'static CStr {
             // SAFETY: The parameter is read-only, so it is a C string that is set before the module
             // starts and freed after it has ended.
@@ -79,6 +63,4 @@ macro_rules! string_readers {
 string_readers! {
     ipif_name,
     mr_policy,
-    #[cfg(test_hooks)]
-    test_profile,
 }

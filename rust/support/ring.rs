@@ -12,7 +12,7 @@ pub(crate) struct Ring<T> {
 }
 
 impl<T> Ring<T> {
-    #[cfg_attr(test_hooks, track_caller)]
+    #[track_caller]
     pub(crate) fn new(capacity: usize) -> Result<Self> {
         Ok(Self {
             places: filled(capacity, || Ok(None))?,

@@ -45,9 +45,7 @@ fn assert_same(source: impl IntoIterator<Item = String>, manual: impl IntoIterat
 
 #[test]
 fn parameters_have_their_names_types_defaults_and_modes() {
-    let hooks = Regex::new(r"(?s)#ifdef KO2IBLND_TEST_HOOKS.*?#endif").unwrap();
     let source = read("rust/helpers/params.c");
-    let source = hooks.replace_all(&source, "");
     let defaults = captures(r#"(?m)^\t\.(\w+) = "?(.*?)"?,$"#, &source);
     let declared = captures(r"(?m)^PARAM\((\w+),\s+(\w+),\s+(\d+),", &source);
     let declared = declared.iter().map(|[name, kind, mode]| {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use syn::Lit;
 
 /// What is no part of a normal build of the module, under `rust`.
-const ELSEWHERE: [&str; 3] = ["lnd/hooks.rs", "rdma/check", "runtime"];
+const ELSEWHERE: [&str; 1] = ["runtime"];
 /// Macros whose strings are never logged. `writeln!` is for debugfs.
 const SILENT: [&str; 2] = ["module", "writeln"];
 

@@ -2,8 +2,6 @@
 
 //! The [`Port`] that a link drives: its decisions, carried out on a channel.
 
-#[cfg(test_hooks)]
-use super::super::hooks;
 use super::{
     super::{
         encoding, finish,
@@ -248,8 +246,6 @@ impl Port for Attached<'_> {
     }
 
     fn write(&mut self, id: Id, target: Window) -> u32 {
-        #[cfg(test_hooks)]
-        let target = hooks::redirect(target);
         let Window { key, address, len } = target;
         let written = self
             .channel
@@ -268,11 +264,6 @@ impl Port for Attached<'_> {
         } = &mut *self.channel;
         counters.sent = counters.sent.wrapping_add(1);
         self.conn.trace.send(body.name(), envelope.credits);
-        #[cfg(test_hooks)]
-        if let Some(split) = hooks::Split::of(body) {
-            let result = split.send(qp, id, envelope, body);
-            return self.channel.check(result);
-        }
 
         // A source's pages wait for its DONE, and must not wait for the next transfer's too.
         let prompt = matches!(body, Body::PutDone(_) | Body::GetDone(_));

@@ -140,15 +140,6 @@ impl Life {
             vector: self.conn.cpu.unwrap_or(0),
             task: &self.conn.inbox.task,
         };
-        #[cfg(test_hooks)]
-        let config = QpConfig {
-            small_size: if super::super::hooks::Split::is_on() {
-                config.message_size
-            } else {
-                config.small_size
-            },
-            ..config
-        };
         Qp::new(id, &self.pools.domain, &config)
     }
 

@@ -7,6 +7,7 @@ use super::{
     event::{self, Handler, Route},
     Id,
 };
+use crate::rdma::verbs;
 use crate::support::{
     bindings,
     errno::ECONNREFUSED,
@@ -130,7 +131,7 @@ impl Listener {
         let device = id.device().ok_or(ENODEV)?;
         Point::Verbs.check()?;
         // SAFETY: The id is valid.
-        to_result(unsafe { bindings::rdma_listen(id.as_raw(), BACKLOG) })?;
+        to_result(unsafe { verbs::rdma_listen(id.as_raw(), BACKLOG) })?;
         Ok((Self { id }, device))
     }
 

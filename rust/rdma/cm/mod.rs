@@ -3,14 +3,13 @@
 //! The RDMA connection manager, for IPv4.
 
 mod event;
-#[cfg(test_hooks)]
-mod forgery;
 mod listener;
 
 pub(crate) use event::{Event, Handler, Rejection};
 pub(crate) use listener::{Acceptor, Listener, Request};
 
 use super::Device;
+use crate::rdma::verbs;
 use crate::support::{bindings, fault::Point, memory::gfp, namespace::Namespace, prelude::*};
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
@@ -109,9 +108,8 @@ impl Id {
         Point::Verbs.check()?;
         let pointer = Arc::as_ptr(&context).cast_mut().cast();
         // SAFETY: The namespace is valid, and the caller vouches for the function.
-        let raw = from_err_ptr(unsafe {
-            bindings::helper_rdma_create_id(namespace.as_raw(), function, pointer)
-        })?;
+        let raw =
+            from_err_ptr(unsafe { verbs::rdma_create_id(namespace.as_raw(), function, pointer) })?;
         // INVARIANT: The id is new.
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
@@ -129,12 +127,12 @@ impl Id {
     pub(crate) fn share_port(&mut self) -> Result {
         Point::Verbs.check()?;
         // SAFETY: The id is valid.
-        to_result(unsafe { bindings::rdma_set_reuseaddr(self.as_raw(), 1) })
+        to_result(unsafe { verbs::rdma_set_reuseaddr(self.as_raw(), 1) })
     }
 
     pub(crate) fn set_type_of_service(&mut self, tos: u8) {
         // SAFETY: The id is valid.
-        unsafe { bindings::rdma_set_service_type(self.as_raw(), tos.into()) };
+        unsafe { verbs::rdma_set_service_type(self.as_raw(), tos.into()) };
     }
 
     /// Binds to a local address, and so to the device that has it. It may be tried again.
@@ -151,7 +149,7 @@ impl Id {
         // complete for its family.
         to_result(unsafe {
             (*self.as_raw()).route.addr.dev_addr.bound_dev_if = interface;
-            bindings::rdma_bind_addr(self.as_raw(), (&raw mut address).cast())
+            verbs::rdma_bind_addr(self.as_raw(), (&raw mut address).cast())
         })
         .inspect_err(|_| self.bound = false)
     }
@@ -159,16 +157,11 @@ impl Id {
     /// Starts to resolve the peer's address, from the one that the id is bound to.
     pub(crate) fn resolve_address(&mut self, peer: SocketAddrV4, timeout_ms: u64) -> Result {
         Point::Verbs.check()?;
-        #[cfg(test_hooks)]
-        if Point::EarlyAddressError.strikes().is_some() {
-            self.forge(bindings::RDMA_CM_EVENT_ADDR_ERROR);
-            return Ok(());
-        }
         self.bound = true;
         let (none, peer) = (core::ptr::null_mut(), sockaddr(peer));
         // SAFETY: The id is valid, and the address is complete for its family.
         to_result(unsafe {
-            bindings::rdma_resolve_addr(
+            verbs::rdma_resolve_addr(
                 self.as_raw(),
                 none,
                 (&raw const peer).cast(),
@@ -181,7 +174,7 @@ impl Id {
     pub(crate) fn resolve_route(&mut self, timeout_ms: u64) -> Result {
         Point::Verbs.check()?;
         // SAFETY: The id is valid, and the call checks its state.
-        to_result(unsafe { bindings::rdma_resolve_route(self.as_raw(), timeout_ms as usize) })
+        to_result(unsafe { verbs::rdma_resolve_route(self.as_raw(), timeout_ms as usize) })
     }
 
     /// Takes the one answer that a request gets. iWARP does not survive another.
@@ -222,35 +215,29 @@ impl Id {
     /// Sends a request. The id must have a queue pair.
     pub(super) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
         Point::Verbs.check()?;
-        if Point::StalledConnect.strikes().is_some() {
-            return Ok(());
-        }
         let mut param = handshake.raw()?;
         // SAFETY: The id is valid, and the private data outlives the call, which copies it.
-        to_result(unsafe { bindings::rdma_connect(self.as_raw(), &mut param) })
+        to_result(unsafe { verbs::rdma_connect(self.as_raw(), &mut param) })
     }
 
     /// Grants the request that this id came with. The id must have a queue pair.
     pub(super) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
         Point::Verbs.check()?;
-        if Point::StalledAccept.strikes().is_some() {
-            return Ok(());
-        }
         let mut param = handshake.raw()?;
         self.answer()?;
         // SAFETY: As in `connect`, and the request had no answer. This is not the id's handler.
-        to_result(unsafe { bindings::helper_rdma_accept(self.as_raw(), &mut param) })
+        to_result(unsafe { verbs::rdma_accept(self.as_raw(), &mut param) })
     }
 
     pub(super) fn notify_established(&mut self) {
         // SAFETY: The id is valid. The call fails harmlessly if the packet did arrive.
-        unsafe { bindings::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
+        unsafe { verbs::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
     }
 
     /// Tells the other end, on InfiniBand and RoCE until it answers. [`Event::Disconnected`] follows.
     pub(crate) fn disconnect(&mut self) {
         // SAFETY: The id is valid. The call fails harmlessly if it is not connected.
-        unsafe { bindings::rdma_disconnect(self.as_raw()) };
+        unsafe { verbs::rdma_disconnect(self.as_raw()) };
     }
 }
 
@@ -261,13 +248,13 @@ unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) -> Result {
     Point::Verbs.check()?;
     let len = data.len().try_into()?;
     // SAFETY: The caller vouches for the id, and the call copies the data.
-    to_result(unsafe { bindings::helper_rdma_reject(id, data.as_ptr().cast(), len) })
+    to_result(unsafe { verbs::rdma_reject(id, data.as_ptr().cast(), len) })
 }
 
 impl Drop for Id {
     fn drop(&mut self) {
         // SAFETY: The id is ours. A queue pair owns its id, and is destroyed before it. No event
         // follows, so the context may go next.
-        unsafe { bindings::rdma_destroy_id(self.as_raw()) };
+        unsafe { verbs::rdma_destroy_id(self.as_raw()) };
     }
 }

@@ -2,6 +2,7 @@
 
 //! Send requests that wait to be posted as one chain.
 
+use crate::rdma::verbs;
 use crate::support::{
     bindings::{self, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge},
     fault::Point,
@@ -142,21 +143,6 @@ impl Batch {
         Ok(())
     }
 
-    /// The entries that the device will read, as opposed to those that are copied inline.
-    #[cfg(test_hooks)]
-    pub(super) fn sources(&self) -> impl Iterator<Item = &ib_sge> {
-        let inline = self.requests.iter().flat_map(|request| {
-            // SAFETY: Every request starts with the common part.
-            let wr = unsafe { &request.common };
-            let inline = wr.send_flags & bindings::IB_SEND_INLINE as c_int != 0;
-            core::iter::repeat(inline).take(wr.num_sge as usize)
-        });
-        self.sges
-            .iter()
-            .zip(inline)
-            .filter_map(|(sge, inline)| (!inline).then_some(sge))
-    }
-
     pub(super) fn clear(&mut self) {
         self.requests.clear();
         self.sges.clear();
@@ -195,26 +181,10 @@ impl Batch {
             }
         }
 
-        #[cfg(test_hooks)]
-        if let Some(wanted) = Point::PostSend.strikes_below(count) {
-            let taken = count.wrapping_sub(1).min(wanted as usize);
-            if let Some(last) = taken.checked_sub(1) {
-                let mut refused = core::ptr::null();
-                // SAFETY: `last` is in the chain, and the caller vouches for the rest.
-                unsafe {
-                    (*first.add(last).cast::<ib_send_wr>()).next = core::ptr::null_mut();
-                    bindings::helper_ib_post_send(qp.as_ptr(), first.cast(), &mut refused);
-                }
-            }
-            self.clear();
-            return (taken, Err(EIO));
-        }
-
         let mut refused = first.cast::<ib_send_wr>().cast_const();
         // SAFETY: The chain is complete, and the caller vouches for the rest.
-        let result = to_result(unsafe {
-            bindings::helper_ib_post_send(qp.as_ptr(), first.cast(), &mut refused)
-        });
+        let result =
+            to_result(unsafe { verbs::ib_post_send(qp.as_ptr(), first.cast(), &mut refused) });
         let taken = (0..count)
             .position(|index| {
                 result.is_err() && core::ptr::eq(first.wrapping_add(index).cast(), refused)

@@ -3,6 +3,7 @@
 //! A queue pair's objects in the device and the connection manager.
 
 use super::super::{cm::Id, cq::CompletionQueue, Domain};
+use crate::rdma::verbs;
 use crate::support::{bindings, errno::EXDEV, fault::Point, prelude::*, task::Task};
 use core::ptr::NonNull;
 use kernel::{error::to_result, sync::Arc};
@@ -31,7 +32,7 @@ impl Drop for RawQp {
     fn drop(&mut self) {
         // SAFETY: The id is valid and has a queue pair, which is ours. The completion queue is valid.
         let kept = unsafe {
-            bindings::rdma_destroy_qp(self.id);
+            verbs::rdma_destroy_qp(self.id);
             bindings::helper_ib_cq_is_used(self.cq)
         };
         if kept {
@@ -91,11 +92,6 @@ impl Hardware {
             .max_send_wr
             .checked_add(asked.max_recv_wr)
             .ok_or(EINVAL)?;
-        #[cfg(test_hooks)]
-        let asked = bindings::ib_qp_cap {
-            max_inline_data: super::super::check::admit(&asked, entries)?,
-            ..asked
-        };
 
         let (vector, task) = remote.unzip();
         let cq = CompletionQueue::new(domain, entries, vector.unwrap_or(0), task)?;
@@ -105,7 +101,6 @@ impl Hardware {
             qp_type: bindings::IB_QPT_RC,
             ..cq.qp_attr()
         };
-        Point::SlowQueuePair.delay();
         Point::Verbs.check()?;
         if remote.is_some() {
             domain.add_remote_qp()?;
@@ -113,7 +108,7 @@ impl Hardware {
         // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
         // because one would own it.
         let raw = unsafe {
-            to_result(bindings::rdma_create_qp(
+            to_result(verbs::rdma_create_qp(
                 id.as_raw(),
                 domain.as_raw(),
                 &mut attr,
@@ -156,10 +151,6 @@ impl Hardware {
     }
 
     pub(super) fn into_id(mut self) -> Id {
-        #[cfg(test_hooks)]
-        if let Some(kind) = Point::DestroyEvent.strikes() {
-            self.id.forge_slowly(kind);
-        }
         self.qp = None;
         self.id
     }

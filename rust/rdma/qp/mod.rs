@@ -4,8 +4,6 @@
 
 mod batch;
 mod dirty;
-#[cfg(test_hooks)]
-mod forgery;
 mod hardware;
 mod loan;
 mod receive;
@@ -20,8 +18,7 @@ use super::{
     cm::{Handshake, Id},
     core_name, Domain, QueueError,
 };
-#[cfg(test_hooks)]
-use crate::support::fault::Point;
+use crate::rdma::verbs;
 use crate::support::{bindings, prelude::*, task::Task};
 use core::num::NonZeroU32;
 use dirty::Dirty;
@@ -116,8 +113,6 @@ pub(crate) struct QueuePair<P, T> {
     stopped: bool,
     /// The device uses nothing that was posted, and never will.
     quiet: bool,
-    #[cfg(test_hooks)]
-    echo: forgery::Echo,
 }
 
 impl<P, T> QueuePair<P, T> {
@@ -156,8 +151,6 @@ impl<P, T> QueuePair<P, T> {
                 halted: None,
                 stopped: false,
                 quiet: false,
-                #[cfg(test_hooks)]
-                echo: None,
             }),
             Err(error) => Err(NotMade {
                 error,
@@ -209,15 +202,6 @@ impl<P, T> QueuePair<P, T> {
         if let Some(error) = self.halted {
             return Err(error);
         }
-        #[cfg(test_hooks)]
-        if let Some(checker) = self.domain.checker() {
-            let unregistered = |sge: &&bindings::ib_sge| sge.lkey == self.domain.dma_key();
-            self.sends
-                .batch
-                .sources()
-                .filter(unregistered)
-                .for_each(|sge| checker.check_source(sge));
-        }
         let qp = self.hardware.qp()?;
         // SAFETY: Both queues were made for this queue pair, which has not halted.
         let result = unsafe { self.receives.post(qp).and_then(|()| self.sends.post(qp)) };
@@ -246,9 +230,6 @@ impl<P, T> QueuePair<P, T> {
                 // The next flush tells of it.
                 Err(error) => self.halted = self.halted.or(Some(error)),
             }
-            #[cfg(test_hooks)]
-            let entry = self.forged_or_next()?;
-            #[cfg(not(test_hooks))]
             let entry = self.hardware.cq.take()?;
             let (receive, ok) = (
                 entry.id & RECEIVE_ID != 0,
@@ -294,10 +275,6 @@ impl<P, T> QueuePair<P, T> {
         if disconnect {
             self.hardware.id.disconnect();
         }
-        #[cfg(test_hooks)]
-        if let Some(kind) = Point::DrainEvent.strikes() {
-            self.hardware.id.forge(kind);
-        }
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
         self.stopped |= self.enter_error_state().is_ok() && !refused;
@@ -314,7 +291,7 @@ impl<P, T> QueuePair<P, T> {
             ..Default::default()
         };
         // SAFETY: The queue pair is valid.
-        to_result(unsafe { bindings::ib_modify_qp(qp, &mut attr, bindings::IB_QP_STATE as c_int) })
+        to_result(unsafe { verbs::ib_modify_qp(qp, &mut attr, bindings::IB_QP_STATE as c_int) })
     }
 
     /// Ends the device's use of all that was posted, and says whether that worked. Unless the queue

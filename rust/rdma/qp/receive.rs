@@ -6,6 +6,7 @@ use super::{
     super::{buffer::Buffer, Direction, Domain},
     QpConfig, RECEIVE_ID,
 };
+use crate::rdma::verbs;
 use crate::support::{
     bindings,
     fault::Point,
@@ -132,9 +133,7 @@ impl Receives {
             let result = Point::Verbs.check().and_then(|()| {
                 // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
                 // posted and so stay the device's.
-                to_result(unsafe {
-                    bindings::helper_ib_post_recv(qp.as_ptr(), first, &mut refused)
-                })
+                to_result(unsafe { verbs::ib_post_recv(qp.as_ptr(), first, &mut refused) })
             });
             if result.is_err() {
                 // SAFETY: `refused` is in the chain, as is every link that follows it. None of

@@ -203,12 +203,6 @@ impl<T> Sends<T> {
         self.completed == self.queued
     }
 
-    /// The first request that was made and not posted.
-    #[cfg(test_hooks)]
-    pub(super) fn first_unposted(&self) -> Option<u64> {
-        (self.posted < self.queued).then_some(self.posted)
-    }
-
     /// Whether the device has no request.
     pub(super) fn is_idle(&self) -> bool {
         self.completed == self.posted

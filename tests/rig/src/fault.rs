@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's fault points, which `rust/support/fault.rs` lists.
+//! The driver's fault points, which `tests/kmod/hooks/fault.rs` lists.
 
 use crate::guest::Guest;
 use crate::node::Node;

@@ -81,6 +81,11 @@ impl<'a> Node<'a> {
         self.guest.run(&command).map(drop)
     }
 
+    pub fn parameter(&self, name: &str) -> Result<u64> {
+        self.guest
+            .read_number(&format!("/sys/module/ko2iblnd/parameters/{name}"))
+    }
+
     pub fn load_driver(&self, parameters: &str) -> Result<()> {
         let parameters = format!("{} {parameters}", self.preset.borrow());
         match self.guest.spec.install {

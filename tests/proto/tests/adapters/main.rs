@@ -2,11 +2,12 @@
 
 //! Sizing against other adapters' limits, including those that are larger than a guest can have.
 
-/// The two files of the module's `rdma` layer that use nothing of the kernel's.
+/// The file of the module's `rdma` layer that uses nothing of the kernel's, and the profiles.
 #[path = "../../../../rust/rdma"]
 mod rdma {
     pub mod capabilities;
     pub(crate) use capabilities::Capabilities;
+    #[path = "../../tests/kmod/hooks/verbs"]
     pub mod check {
         pub mod profile;
     }

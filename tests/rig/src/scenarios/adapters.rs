@@ -86,8 +86,11 @@ fn profile(
     transfer::all_with(a, b, &parameters, |node| {
         let devices = Status::devices(node)?;
         ensure!(devices.sum(key)? == limit, "{devices:?}");
-        ensure!(devices.sum("checked_mappings")? > 0, "nothing was checked");
-        merged += devices.sum("merged_fragments")?;
+        ensure!(
+            node.parameter("test_checked_mappings")? > 0,
+            "nothing was checked"
+        );
+        merged += node.parameter("test_merged_fragments")?;
         Ok(())
     })?;
     ensure!((merged > 0) == (dma == 2), "{merged} fragments were merged");
@@ -109,7 +112,7 @@ fn behind_swiotlb(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 fn checked_dma(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     transfer::both_ways_with(a, b, "test_profile=mlx5 test_dma=2")?;
-    let merged = Status::devices(rust_first(a, b).0)?.sum("merged_fragments")?;
+    let merged = rust_first(a, b).0.parameter("test_merged_fragments")?;
     ensure!(merged > 0, "no fragments were merged");
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 use super::steps::{expect_change, resume, short_timeout, wait_for_fatal, BACK, OUT};
 use super::{Scenario, EACH_LNET};
+use crate::fault::Fault;
 use crate::guest::Guest;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
@@ -107,7 +108,7 @@ fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let gets = Transfer::new(Op::Get, 65536).repeat(4, 16);
     a.host.start_load(&[a.flow(b, &gets)])?;
     a.guest.wait_for_traffic_on(1)?;
-    a.set_parameter("test_device_change", 1)?;
+    Fault::new(a, "device_change").arm(0, 1, 1)?;
     a.guest.set_link(0, true)?;
     a.wait_for_log(MOVED)?;
     resume(a, b)?;
@@ -126,7 +127,7 @@ fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.guest.set_link(leg, false)?;
     }
     wait_for_fatal(a, 0, true)?;
-    a.set_parameter("test_device_change", 2)?;
+    Fault::new(a, "device_change").arm(0, 1, 1)?;
     a.guest
         .wait_until("it moved again", || Ok(a.expect_log(MOVED, 2).is_ok()))?;
     a.guest.set_link(1, true)?;

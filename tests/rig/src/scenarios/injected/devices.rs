@@ -103,7 +103,7 @@ fn loses_flushes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn keeps_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     b.up("")?;
-    let idle = a.guest.rdma_resources()?;
+    let (idle, pds) = (a.guest.rdma_resources()?, a.guest.rdma_count("pd")?);
     a.ping(b)?;
     a.ping(a)?;
     b.host.hold(b.guest)?;
@@ -121,6 +121,10 @@ fn keeps_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.wait_for_log(&format!("{OUT}its RDMA device had a fatal error"))?;
     fault.disarm()?;
     a.wait_for_log(BACK)?;
+    // The device says that it has kept regions, idle ones too, so their PD must stay.
+    let kept = idle.replace(&format!("pd {pds} "), &format!("pd {} ", pds + 1));
+    wait_for_resources(a, &kept)?;
+    a.set_parameter("test_free_kept_pd", 1)?;
     wait_for_resources(a, &idle)?;
     b.host.release(b.guest)?;
     resume(a, b)?;

@@ -79,7 +79,7 @@ fn short(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.transfer(b, &[Transfer::new(Op::Get, 65536)])?;
         ensure!(bounced_sinks(a)? == bounced + 1, "the sink did not bounce");
 
-        let merged = || Status::devices(a)?.sum("merged_fragments");
+        let merged = || a.parameter("test_merged_fragments");
         let before = merged()?;
         a.transfer(b, &[Transfer::new(Op::Get, 1 << 20)])?;
         ensure!(merged()? > before, "no fragments were merged");

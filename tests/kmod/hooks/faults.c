@@ -8,7 +8,7 @@
 #include <linux/module.h>
 #include <linux/seq_file.h>
 
-#include "faults.h"
+#include "hooks.h"
 
 static struct point {
 	/* It strikes only while this is set. */

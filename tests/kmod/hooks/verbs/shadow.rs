@@ -7,9 +7,8 @@
 //! that it may. A missing sync or a use after unmapping then shows as wrong data. A call that does
 //! not match its mapping, and a write beside one, raise a kernel warning.
 
-use super::super::Direction;
-use crate::support::{bindings, log::log, params, prelude::*};
-use core::fmt;
+use super::{super::Direction, param};
+use crate::support::{bindings, log::log, prelude::*};
 use kernel::{
     bindings::{scatterlist, sg_pcopy_from_buffer, sg_pcopy_to_buffer},
     page::PAGE_SIZE,
@@ -130,12 +129,20 @@ fn expect(holds: bool, breach: &str) {
     }
 }
 
+/// Adds to a parameter that sysfs only reads.
+///
+/// # Safety
+///
+/// It must be one of the checker's counts, and the ledger's lock must be held.
+unsafe fn count(parameter: *mut u32, more: u32) {
+    // SAFETY: It is in a static, and has no other writer.
+    unsafe { parameter.write_volatile(parameter.read_volatile().wrapping_add(more)) };
+}
+
 #[derive(Default)]
 struct Ledger {
     /// By the address of their last byte.
     shadows: RBTree<u64, Shadow>,
-    mapped: u64,
-    merged: u64,
 }
 
 impl Ledger {
@@ -149,7 +156,8 @@ impl Ledger {
         let last = address.wrapping_add(shadow.len as u64).wrapping_sub(1);
         self.shadows
             .try_create_and_insert(last, shadow, GFP_KERNEL)?;
-        self.mapped = self.mapped.wrapping_add(1);
+        // SAFETY: The ledger's lock is held.
+        unsafe { count(&raw mut bindings::ko2iblnd_test_params.checked_mappings, 1) };
         Ok(address)
     }
 
@@ -172,9 +180,9 @@ impl Ledger {
     }
 }
 
-/// Stands in for the DMA calls of one domain. Its `unsafe` methods have the contracts of theirs.
+/// Stands in for the DMA calls. Its `unsafe` methods have the contracts of theirs.
 #[pin_data(PinnedDrop)]
-pub(crate) struct Checker {
+pub(super) struct Checker {
     #[pin]
     ledger: Mutex<Ledger>,
     /// Fragments that meet on a page boundary become one segment, as behind an IOMMU.
@@ -184,11 +192,10 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    /// Makes one if `test_dma` asks for it. The device must be a software provider.
-    pub(in super::super) fn new(software: bool) -> Result<Option<Pin<KBox<Self>>>> {
-        let level = match params::test_dma() {
+    /// Makes one if `test_dma` asks for it.
+    pub(super) fn new() -> Result<Option<Pin<KBox<Self>>>> {
+        let level = match param!(dma) {
             0 => return Ok(None),
-            _ if !software => return Err(EINVAL),
             level => level,
         };
         let checker = pin_init!(Self {
@@ -202,12 +209,7 @@ impl Checker {
     /// # Safety
     ///
     /// See [`Checker`].
-    pub(in super::super) unsafe fn map(
-        &self,
-        cpu: *mut u8,
-        len: usize,
-        direction: Direction,
-    ) -> Result<u64> {
+    pub(super) unsafe fn map(&self, cpu: *mut u8, len: usize, direction: Direction) -> Result<u64> {
         let shadow = Shadow::new(0, len, direction, Origin::Single(cpu as usize))?;
         // SAFETY: The caller keeps the memory until it is unmapped.
         unsafe { self.ledger.lock().add(shadow) }
@@ -216,7 +218,7 @@ impl Checker {
     /// # Safety
     ///
     /// See [`Checker`].
-    pub(in super::super) unsafe fn unmap(&self, address: u64, len: usize, direction: Direction) {
+    pub(super) unsafe fn unmap(&self, address: u64, len: usize, direction: Direction) {
         let shadow = self.ledger.lock().remove(address, len);
         expect(shadow.is_some(), "an unmap matches no mapping");
         if let Some(shadow) = shadow {
@@ -254,12 +256,7 @@ impl Checker {
     /// # Safety
     ///
     /// See [`Checker`].
-    pub(in super::super) unsafe fn sync_for_cpu(
-        &self,
-        address: u64,
-        len: usize,
-        direction: Direction,
-    ) {
+    pub(super) unsafe fn sync_for_cpu(&self, address: u64, len: usize, direction: Direction) {
         // SAFETY: The caller vouches that no request uses the mapping.
         unsafe { self.sync(address, len, direction, Direction::FromDevice) };
     }
@@ -267,12 +264,7 @@ impl Checker {
     /// # Safety
     ///
     /// See [`Checker`].
-    pub(in super::super) unsafe fn sync_for_device(
-        &self,
-        address: u64,
-        len: usize,
-        direction: Direction,
-    ) {
+    pub(super) unsafe fn sync_for_device(&self, address: u64, len: usize, direction: Direction) {
         // SAFETY: The caller vouches that no request uses the mapping.
         unsafe { self.sync(address, len, direction, Direction::ToDevice) };
     }
@@ -315,7 +307,7 @@ impl Checker {
     /// # Safety
     ///
     /// See [`Checker`].
-    pub(in super::super) unsafe fn map_list(
+    pub(super) unsafe fn map_list(
         &self,
         list: *mut scatterlist,
         entries: c_int,
@@ -345,7 +337,13 @@ impl Checker {
             skip = skip.saturating_add(len);
         }
         let merged = (entries as usize).saturating_sub(segments.len());
-        ledger.merged = ledger.merged.wrapping_add(merged as u64);
+        // SAFETY: The ledger's lock is held.
+        unsafe {
+            count(
+                &raw mut bindings::ko2iblnd_test_params.merged_fragments,
+                merged as u32,
+            )
+        };
         Ok(segments.len().try_into()?)
     }
 
@@ -372,7 +370,7 @@ impl Checker {
     /// # Safety
     ///
     /// See [`Checker`].
-    pub(in super::super) unsafe fn unmap_list(
+    pub(super) unsafe fn unmap_list(
         &self,
         list: *mut scatterlist,
         entries: c_int,
@@ -395,7 +393,7 @@ impl Checker {
     }
 
     /// Checks that the device may read what a send request names by its DMA address.
-    pub(in super::super) fn check_source(&self, sge: &bindings::ib_sge) {
+    pub(super) fn check_source(&self, sge: &bindings::ib_sge) {
         let mut ledger = self.ledger.lock();
         let shadow = ledger.find(sge.addr, sge.length as usize);
         let readable = shadow
@@ -404,16 +402,6 @@ impl Checker {
             readable,
             "a request reads memory that the device has not been given",
         );
-    }
-}
-
-impl fmt::Display for Checker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Ledger { mapped, merged, .. } = *self.ledger.lock();
-        write!(
-            f,
-            "  checked_mappings: {mapped}\n  merged_fragments: {merged}\n"
-        )
     }
 }
 

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the Rust in this directory uses of its C. */
+#ifndef _KO2IBLND_HOOKS_H
+#define _KO2IBLND_HOOKS_H
+
+#include <linux/types.h>
+
+struct ib_pd;
+
+enum { KO2IBLND_FAULT_POINTS = 32 };
+
+void ko2iblnd_faults_init(void);
+void ko2iblnd_faults_exit(void);
+void ko2iblnd_fault_add(unsigned int number, const char *name);
+bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
+			    u32 line);
+u32 ko2iblnd_fault_value(unsigned int number);
+
+struct ko2iblnd_test_params {
+	int swap_bytes;
+	int stale_key;
+	unsigned int fmr_fragments;
+	char *profile;
+	int dma;
+	unsigned int qp_limit;
+	int region_limit;
+	unsigned int checked_mappings;
+	unsigned int merged_fragments;
+};
+
+extern struct ko2iblnd_test_params ko2iblnd_test_params;
+
+/* Names the PD that a write to test_free_kept_pd frees. */
+void ko2iblnd_test_keep_pd(struct ib_pd *pd);
+
+#endif /* _KO2IBLND_HOOKS_H */
