@@ -29,16 +29,6 @@ ko2iblnd-y := $(rust-object) $(runtime-objects) $(helpers)
 
 ccflags-y := -I$(src)/include -I$(obj)/generated
 
-quiet_cmd_ko2iblnd_probe_c = PROBE   $@
-      cmd_ko2iblnd_probe_c = \
-	mkdir -p $(dir $@); $(CONFIG_SHELL) $(src)/scripts/probe-c.sh $< \
-		$(CC) $(filter-out -Wp$(comma)-M%,$(c_flags)) -DMODULE >$@
-
-targets += generated/has_kernel.h generated/has_rdma.h generated/has_lustre.h
-
-$(obj)/generated/has_%.h: $(src)/rust/helpers/%.probes $(objtree)/include/config/auto.conf FORCE
-	$(call if_changed,ko2iblnd_probe_c)
-
 $(obj)/rust/helpers/kernel.o $(obj)/rust/helpers/threads.o: $(obj)/generated/has_kernel.h
 $(obj)/rust/helpers/rdma.o: $(obj)/generated/has_rdma.h
 
@@ -56,14 +46,10 @@ yardstick-y := $(addprefix tests/kmod/yardstick/,counts.o floor.o main.o sampler
 $(obj)/tests/kmod/yardstick/sampler.o: $(obj)/generated/has_kernel.h
 endif
 
+$(eval $(call uses_rdma,rust/helpers/rdma.o rust/bindings_generated.rs tests/kmod/hooks/params.o \
+	$(yardstick-y)))
+
 ifneq ($(O2IB),)
-# Its headers stand in for the kernel's. Only what uses RDMA sees them.
-rdma-users := rust/helpers/rdma.o rust/bindings_generated.rs generated/has_rdma.h $(yardstick-y) \
-	tests/kmod/hooks/params.o
-$(addprefix $(obj)/,$(rdma-users)): private NOSTDINC_FLAGS += -I$(O2IB)/include -I$(O2IB)/include/uapi
-$(addprefix $(obj)/,$(rdma-users)): private ccflags-y += \
-	$(addprefix -include ,$(wildcard $(O2IB)/include/linux/compat-2.6.h))
-$(obj)/generated/has_rdma.h: $(O2IB)/Module.symvers
 built-for += -DKO2IBLND_OFED=\"$(O2IB)\" -DKO2IBLND_IB_CORE_SRCVERSION=\"$(IB_CORE_SRCVERSION)\"
 endif
 

@@ -173,7 +173,7 @@ kbuild() {
 		places=(M="$output$1")
 	fi
 	make --no-print-directory -j"$(nproc)" -C "$kernel" "${places[@]}" "${arguments[@]}" "${@:3}" modules
-	[[ -z $1 || ${#places[@]} = 2 ]] || ln -sft "$2" "$output$1"/{minilnet.ko,Module.symvers}
+	[[ -z $1 || ${#places[@]} = 2 ]] || ln -sft "$2" "$output$1"/{"${1##*/}.ko",Module.symvers}
 }
 
 kernel=$(realpath -m "${KDIR:?}")
@@ -223,6 +223,8 @@ arguments+=(CRATES="$crates")
 if [ -z "$lustre$minilnet" ]; then
 	minilnet=$output/minilnet
 	kbuild /tests/kmod/minilnet "$minilnet"
+	[[ " $* " != *' TEST_HOOKS=1 '* ]] ||
+		kbuild /tests/kmod/rdma_ping "$output/rdma_ping" O2IB="$ofed" KBUILD_EXTRA_SYMBOLS="${symbols[*]}"
 fi
 [ -z "$minilnet" ] || symbols+=("$minilnet/Module.symvers")
 # Kbuild would keep a module that has a signature already.

@@ -2,7 +2,7 @@
 
 //! What the module parameters and an NI's tunables mean for the driver.
 
-use super::report;
+use super::log;
 use crate::{
     lnet::{self, Startup},
     proto::{
@@ -23,10 +23,10 @@ const SGES: u32 = 8;
 
 /// What is fixed when an NI starts.
 #[derive(Clone, Copy)]
-pub(super) struct Settings {
-    pub(super) tunables: Tunables,
-    pub(super) service: u16,
-    pub(super) mtu: Option<u32>,
+pub(crate) struct Settings {
+    pub(crate) tunables: Tunables,
+    pub(crate) service: u16,
+    pub(crate) mtu: Option<u32>,
 }
 
 fn module_values() -> Given {
@@ -88,9 +88,9 @@ fn for_lnet(tunables: &Tunables) -> lnet::Tunables {
 
 impl Settings {
     /// Completes and checks what the administrator gave, and tells LNet the result.
-    pub(super) fn resolve<I>(ni: &mut Startup<'_, I>) -> Result<Self> {
+    pub(crate) fn resolve<I>(ni: &mut Startup<'_, I>) -> Result<Self> {
         let settings = Self::from_given(&ni_values(&ni.tunables())).map_err(|impossible| {
-            report::impossible("start an NI", impossible);
+            log::impossible("start an NI", impossible);
             EINVAL
         })?;
         ni.set_tunables(&for_lnet(&settings.tunables));
@@ -101,7 +101,7 @@ impl Settings {
         Ok(Self {
             service: tunables::service_port(params::service())?,
             mtu: tunables::path_mtu(params::ib_mtu())?,
-            tunables: tunables::resolve(given, &module_values(), report::clamped)?,
+            tunables: tunables::resolve(given, &module_values(), log::clamped)?,
         })
     }
 }
@@ -110,7 +110,7 @@ impl Settings {
 ///
 /// The driver's own stay unset until the NI starts, because some follow `peer_credits`, which the
 /// administrator may yet change.
-pub(super) fn fill_defaults(to: &mut lnet::Tunables) {
+pub(crate) fn fill_defaults(to: &mut lnet::Tunables) {
     let fill = |field: &mut i32, value| {
         if *field == -1 {
             *field = value;
@@ -123,37 +123,37 @@ pub(super) fn fill_defaults(to: &mut lnet::Tunables) {
 }
 
 /// Refuses what the C driver refuses when it is loaded, and reports what will be clamped.
-pub(super) fn check_at_load() -> Result {
+pub(crate) fn check_at_load() -> Result {
     retry_counts();
     tunables::type_of_service(signed(params::tos())).map_err(|impossible| {
-        report::impossible("load", impossible);
+        log::impossible("load", impossible);
         ERANGE
     })?;
     Ok(())
 }
 
 /// Reads `mr_policy`.
-pub(super) fn wants_fmr() -> Result<bool> {
+pub(crate) fn wants_fmr() -> Result<bool> {
     match params::mr_policy().to_bytes() {
         b"fastreg" => Ok(false),
         b"fmr" => Ok(true),
         other => {
-            report::unknown_policy(&other.escape_ascii());
+            log::unknown_policy(&other.escape_ascii());
             Err(EINVAL)
         }
     }
 }
 
-pub(super) fn wants_gap_regions() -> bool {
+pub(crate) fn wants_gap_regions() -> bool {
     params::use_fastreg_gaps() == 1
 }
 
-pub(super) fn default_interface() -> &'static CStr {
+pub(crate) fn default_interface() -> &'static CStr {
     params::ipif_name()
 }
 
 /// How many of a partition's `cpus` run connections at once.
-pub(super) fn schedulers(cpus: usize) -> usize {
+pub(crate) fn schedulers(cpus: usize) -> usize {
     static TOLD: Atomic<i64> = Atomic::new(0);
 
     let (count, clamp) = tunables::schedulers(params::nscheds(), cpus);
@@ -164,11 +164,11 @@ pub(super) fn schedulers(cpus: usize) -> usize {
 /// Logs a clamp, unless its value is the one last `told`.
 fn tell_once(told: &Atomic<i64>, clamp: Option<Clamp>) {
     if let Some(clamp) = clamp.filter(|clamp| told.xchg(clamp.from, Relaxed) != clamp.from) {
-        report::clamped(clamp);
+        log::clamped(clamp);
     }
 }
 
-pub(super) fn fails_over() -> bool {
+pub(crate) fn fails_over() -> bool {
     params::dev_failover() != 0
 }
 
@@ -180,34 +180,34 @@ fn millis(seconds: u32) -> Millis {
     Millis::from(seconds).saturating_mul(1000)
 }
 
-pub(super) fn timeout_seconds() -> u32 {
+pub(crate) fn timeout_seconds() -> u32 {
     positive(params::timeout()).unwrap_or_else(|| lnet::default_timeout().max(1))
 }
 
-pub(super) fn timeout() -> Millis {
+pub(crate) fn timeout() -> Millis {
     millis(timeout_seconds())
 }
 
-pub(super) fn keepalive() -> Option<Millis> {
+pub(crate) fn keepalive() -> Option<Millis> {
     positive(params::keepalive()).map(millis)
 }
 
-pub(super) fn sges() -> u32 {
+pub(crate) fn sges() -> u32 {
     params::wrq_sge().max(SGES)
 }
 
-pub(super) fn limits() -> Limits {
+pub(crate) fn limits() -> Limits {
     Limits {
         per_host: params::max_conns_per_host(),
         handshakes: params::max_handshakes(),
     }
 }
 
-pub(super) fn requires_privileged_port() -> bool {
+pub(crate) fn requires_privileged_port() -> bool {
     params::require_privileged_port() != 0
 }
 
-pub(super) fn uses_privileged_port() -> bool {
+pub(crate) fn uses_privileged_port() -> bool {
     params::use_privileged_port() != 0
 }
 
@@ -224,7 +224,7 @@ fn retry_counts() -> (u8, u8) {
 }
 
 /// The connection manager's parameters, around `data`.
-pub(super) fn handshake(data: &[u8]) -> Handshake<'_> {
+pub(crate) fn handshake(data: &[u8]) -> Handshake<'_> {
     let (retries, rnr_retries) = retry_counts();
     Handshake {
         data,

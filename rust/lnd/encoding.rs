@@ -3,12 +3,12 @@
 //! Encoding messages as the module parameters ask.
 
 use crate::{
-    proto::wire::{self, Body, Envelope, Order, Signedness, Window},
+    proto::wire::{self, Body, Envelope, Order, RemoteBuffer, Signedness},
     support::{params, prelude::*},
 };
 
 /// Fills `buffer` with a message, whose payload, if it has one, is in place already.
-pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>) -> Result {
+pub(crate) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<RemoteBuffer>) -> Result {
     let order = Order::Native;
     wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
     if params::cksum() != 0 {
@@ -23,7 +23,7 @@ pub(super) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<Window>
     Ok(())
 }
 
-pub(super) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
+pub(crate) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {
     let mut data = [0; wire::Reject::SIZE];
     // The buffer's type makes it large enough.
     let _ = reject.encode(&mut data, Order::Native);

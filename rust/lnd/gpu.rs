@@ -3,8 +3,8 @@
 //! Filling a sink in GPU memory with data that has arrived in the host's.
 
 use super::{
-    net::Net,
-    pools::{new_list, Pools},
+    ni::Ni,
+    pool::{new_list, Pools},
 };
 use crate::{
     lnet::Msg,
@@ -12,18 +12,18 @@ use crate::{
     support::{errno::EADDRNOTAVAIL, prelude::*},
 };
 
-fn connect(net: &Net, pools: &Pools) -> Result<Loopback> {
-    let interface = net.interface().ok_or(EADDRNOTAVAIL)?;
-    let address = (net.address.ip, interface.index);
-    let list = new_list(&pools.domain)?;
-    Loopback::new(&pools.domain, net.ni.namespace(), address, list)
+fn connect<T>(ni: &Ni<T>, pools: &Pools) -> Result<Loopback> {
+    let interface = ni.interface().ok_or(EADDRNOTAVAIL)?;
+    let address = (ni.address.ip, interface.index);
+    let list = new_list(&pools.pd)?;
+    Loopback::new(&pools.pd, ni.lnet.namespace(), address, list)
 }
 
 /// Has the device write the first `len` bytes of `msg`, as `read` gives them for each position.
 ///
 /// The message is leaked if the device never lets go of it. No lock may be held.
-pub(super) fn write(
-    net: &Net,
+pub(crate) fn write<T>(
+    ni: &Ni<T>,
     pools: &Pools,
     msg: &mut Option<Msg>,
     len: u32,
@@ -41,7 +41,7 @@ pub(super) fn write(
     // One that has been idle may have broken with its link.
     let loopback = match kept.take().map(&mut attempt) {
         Some(Ok(loopback)) => loopback,
-        _ => attempt(connect(net, pools)?)?,
+        _ => attempt(connect(ni, pools)?)?,
     };
     *kept = Some(loopback);
     Ok(())

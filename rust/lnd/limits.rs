@@ -3,12 +3,12 @@
 //! A device's capabilities, in the terms of `proto`. The host tests compile this too.
 
 use crate::{
-    proto::{regions::RegionLimits, sizing::QueueLimits},
+    proto::{regions::MrLimits, sizing::QueueLimits},
     rdma::Capabilities,
 };
 
-pub(super) fn regions(device: &Capabilities) -> RegionLimits {
-    RegionLimits {
+pub(crate) fn regions(device: &Capabilities) -> MrLimits {
+    MrLimits {
         fast: device.fast_registration,
         gaps: device.gap_registration,
         keeps_offsets: device.keeps_offsets,
@@ -17,7 +17,7 @@ pub(super) fn regions(device: &Capabilities) -> RegionLimits {
     }
 }
 
-pub(super) fn queues(device: &Capabilities) -> QueueLimits {
+pub(crate) fn queues(device: &Capabilities) -> QueueLimits {
     QueueLimits {
         requests: device.requests,
         sges: device.sges,

@@ -2,186 +2,125 @@
 
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
-//! Locks nest in this order: the sites, a CM id's handler, a gate's nets, a partition's peers or its
-//! loopback, a connection's state, a partition's pools, a net's service, an inbox or the admissions. None is
-//! held while LNet parses or finalizes.
+//! Each of these uses only those before it: `log`, `config`, `pool`, `ni`, `conn`, `peer`, `net`,
+//! `dev`, `diag` and `ops`.
+//!
+//! Locks nest in this order: the device list, a CM id's handler, a listener's nets, a partition's
+//! peers or its loopback, a connection's state, a partition's pools, an NI's service, an event queue
+//! or a quota. None is held while LNet parses or finalizes.
 
 #![forbid(unsafe_code)]
 
-mod admission;
-mod attachment;
 mod config;
 mod conn;
+mod dev;
+mod diag;
 mod encoding;
-mod finish;
-mod gate;
 mod gpu;
-mod keeper;
 mod limits;
+mod log;
+mod msg;
 mod net;
-mod obstacle;
-mod partition;
-mod peers;
-mod pools;
-mod report;
-mod shelf;
-mod site;
-mod status;
-mod warden;
+mod ni;
+mod ops;
+mod peer;
+mod pool;
+mod sched;
 
 use crate::{
-    lnet::{self, Lnd, Ni, Startup},
+    lnet::{self, Lnd, Startup},
     proto::cause::Cause,
-    support::{
-        atomic::{Atomic, Relaxed},
-        debugfs::Directory,
-        fault::Point,
-        memory::{filled, gfp},
-        netdev::InterfaceName,
-        prelude::*,
-        task::{Spawner, Workers},
-    },
+    support::{debugfs::Directory, fault::Point, netdev::InterfaceName, prelude::*},
 };
+use conn::RxToken;
+use dev::{DevList, Monitor, StartError};
 use kernel::sync::Arc;
 use net::Net;
-use obstacle::Obstacle;
-use site::Sites;
-use warden::Warden;
+use sched::Scheds;
 
 /// Logs what this module was built for, and prepares LNet if it is that one.
 pub(crate) fn open_host() -> Result<lnet::Host> {
     let host = lnet::Host::new(|loaded| {
-        report::other_lustre(&lnet::Build::get(), &loaded);
+        log::other_lustre(&lnet::Build::get(), &loaded);
         EINVAL
     })?;
-    report::loaded(&lnet::Build::get());
+    log::loaded(&lnet::Build::get());
     Ok(host)
-}
-
-/// What runs the connections of one CPU partition, for all NIs.
-struct Crew {
-    workers: Workers,
-    /// The CPUs whose completion vectors it uses.
-    cpus: KVec<u32>,
-    janitor: Janitor,
-}
-
-/// Runs the tasks that destroy what closed connections leave.
-#[derive(Clone)]
-struct Janitor {
-    spawner: Spawner,
-    unloading: Arc<Atomic<bool>>,
-}
-
-impl Janitor {
-    /// Whether the module waits for those tasks.
-    fn is_unloading(&self) -> bool {
-        self.unloading.load(Relaxed)
-    }
 }
 
 /// The module's state.
 pub(crate) struct Driver {
     /// `mr_policy` is `fmr`.
     fmr: bool,
-    unloading: Arc<Atomic<bool>>,
     // Dropped in this order.
-    warden: Warden,
-    crews: KVec<Crew>,
-    _janitors: Workers,
-    _managers: Workers,
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.unloading.store(true, Relaxed);
-    }
+    monitor: Monitor,
+    scheds: Scheds,
 }
 
 impl Driver {
     pub(crate) fn new(host: &lnet::Host) -> Result<Self> {
         let fmr = config::wants_fmr()?;
         config::check_at_load()?;
-        // The threads' managers must not queue behind the end of many connections.
-        let managers = Workers::plain()?;
-        let janitors = Workers::plain()?;
-        let unloading = Arc::new(Atomic::new(false), gfp()?)?;
-        let mut numbers = 0..host.partitions();
-        let crews = filled(numbers.len(), || {
-            let number = numbers.next().ok_or(EINVAL)?;
-            let allowed = host.cpus(number)?;
-            let mut cpus = allowed.list()?;
-            cpus.truncate(config::schedulers(cpus.len()));
-            let workers = Workers::on(allowed, cpus.len(), number, &managers.spawner())?;
-            Ok(Crew {
-                workers,
-                cpus,
-                janitor: Janitor {
-                    spawner: janitors.spawner(),
-                    unloading: unloading.clone(),
-                },
-            })
-        })?;
+        let scheds = Scheds::new(host)?;
         // The spawner must be gone before a failure drops its workers.
-        let warden = Warden::new(&janitors.spawner())?;
+        let monitor = Monitor::new(&scheds.reaper().spawner)?;
         Ok(Self {
             fmr,
-            unloading,
-            warden,
-            crews,
-            _janitors: janitors,
-            _managers: managers,
+            monitor,
+            scheds,
         })
     }
 
     /// Shows the files in debugfs, which must be dropped before the driver.
     pub(crate) fn publish(&self) -> Result<Status> {
-        status::publish(&self.warden.sites).map(|_directory| Status { _directory })
+        diag::publish(&self.monitor.devs).map(|_directory| Status { _directory })
     }
 
     fn open(
         &self,
-        ni: Ni<Net>,
+        ni: lnet::Ni<RxToken>,
         interface: InterfaceName,
         settings: config::Settings,
-    ) -> Result<Arc<Net>, Obstacle> {
-        let net = Net::new(ni, interface, settings, self.fmr, &self.crews)?;
-        self.warden.sites.open(&net)?;
+    ) -> Result<Arc<Net>, StartError> {
+        let net = Net::new(
+            ni::Ni::new(ni, interface, settings, self.fmr)?,
+            &self.scheds,
+        )?;
+        self.monitor.devs.open(&net)?;
         Ok(net)
     }
 }
 
 /// The driver's files in debugfs.
 pub(crate) struct Status {
-    _directory: Directory<Sites>,
+    _directory: Directory<DevList>,
 }
 
 impl Lnd for Driver {
     type Interface = Net;
 
-    fn startup(&self, mut ni: Startup<'_, Net>) -> Result<Arc<Net>> {
+    fn startup(&self, mut ni: Startup<'_, RxToken>) -> Result<Arc<Net>> {
         let settings = config::Settings::resolve(&mut ni)?;
         let (interface, ni) = ni.bind(config::default_interface());
         let net = ni
-            .map_err(|(error, ni)| Obstacle::unbound(error, ni.namespace(), interface))
+            .map_err(|(error, ni)| StartError::of_bind(error, ni.namespace(), interface))
             .and_then(|ni| self.open(ni, interface, settings))
-            .map_err(|obstacle| {
-                report::not_started(&interface, &obstacle);
-                obstacle.error()
+            .map_err(|error| {
+                log::not_started(&interface, &error);
+                error.errno()
             })?;
-        report::started(&net, &interface);
-        report::shared_subnet(&net);
+        net.ni.log_start(&interface);
         // LNet must know of a link that is down before it uses the NI.
-        self.warden.sites.inspect();
-        self.warden.sites.warden.ring();
+        self.monitor.devs.inspect();
+        self.monitor.devs.notifier.notify();
         Point::SlowStartup.delay();
         Ok(net)
     }
 
     fn shutdown(&self, net: &Arc<Net>) {
-        self.warden.sites.close(net);
+        self.monitor.devs.close(net);
         net.detach(Cause::Requested, false);
-        report::stopped(net);
+        log::stopped(net.nid());
     }
 
     fn timeout() -> u32 {

@@ -8,7 +8,7 @@ use crate::support::{
     memory::gfp,
     noio,
     prelude::*,
-    tether::{self, Anchor},
+    shutdown::{self, ShutdownWait},
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
@@ -26,7 +26,10 @@ pub(crate) trait Lnd: Send + Sync + Sized + 'static {
     type Interface: Interface;
 
     /// Starts an NI.
-    fn startup(&self, ni: Startup<'_, Self::Interface>) -> Result<Arc<Self::Interface>>;
+    fn startup(
+        &self,
+        ni: Startup<'_, <Self::Interface as Interface>::Token>,
+    ) -> Result<Arc<Self::Interface>>;
 
     /// Begins to stop an NI. LNet then waits until its [`Ni`](super::Ni) has been dropped.
     fn shutdown(&self, interface: &Arc<Self::Interface>);
@@ -77,7 +80,7 @@ struct Registered<T> {
 struct Running<T: Lnd> {
     // Dropped in this order.
     interface: Arc<T::Interface>,
-    _anchor: Anchor,
+    _wait: ShutdownWait,
     registered: NonNull<Registered<T>>,
 }
 
@@ -184,13 +187,13 @@ impl<T: Lnd> Registration<T> {
 
             let ni = NonNull::new(ni).ok_or(EINVAL)?;
             let running = KBox::new_uninit(gfp()?)?;
-            let (anchor, tether) = tether::pair()?;
+            let (wait, shutdown_ref) = shutdown::pair()?;
             // SAFETY: The NI is starting until this function returns. It is freed only after the
-            // anchor has been dropped, here on failure and otherwise in `shutdown`.
-            let interface = driver.startup(unsafe { Startup::new(&ni, tether) })?;
+            // wait has been dropped, here on failure and otherwise in `shutdown`.
+            let interface = driver.startup(unsafe { Startup::new(&ni, shutdown_ref) })?;
             let running = running.write(Running {
                 interface,
-                _anchor: anchor,
+                _wait: wait,
                 registered,
             });
             // SAFETY: The host passes a place for one pointer.
@@ -236,7 +239,7 @@ impl<T: Lnd> Registration<T> {
         msg: *mut bindings::lnh_msg,
         pages: *const bindings::lnh_pages,
     ) {
-        // SAFETY: The host returns, once, a box that `Ni::<T::Interface>::parse` gave it.
+        // SAFETY: The host returns, once, a box that `Ni::parse` gave it, whose type `Startup` has tied to this driver.
         let token = unsafe { KBox::from_raw(token.cast()) };
         // SAFETY: The host hands over the message, and describes its pages.
         let msg = NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages) });
@@ -260,7 +263,7 @@ impl<T: Lnd> Registration<T> {
     /// `to` must be valid for writing.
     unsafe fn report(entry: Option<Entry>, to: *mut Entry) -> c_int {
         entry.map_or(ENOENT.to_errno(), |entry| {
-            // SAFETY: The caller vouches for `to`.
+            // SAFETY: The caller guarantees `to`.
             unsafe { to.write(entry) };
             0
         })

@@ -14,7 +14,7 @@ mod version;
 pub(crate) use driver::{Entry, Interface, Lnd, Registration};
 pub(crate) use msg::{Msg, Outgoing, Status};
 pub(crate) use ni::{Ni, Startup, Tunables};
-pub(crate) use queue::SendQueue;
+pub(crate) use queue::MsgQueue;
 pub(crate) use version::{Build, Loaded};
 
 use crate::support::{bindings, log, pages::DmaDevice, prelude::*, task::Cpus};

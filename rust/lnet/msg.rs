@@ -7,7 +7,7 @@ use crate::support::{
     bindings,
     pages::{Foreign, Pages, Vector},
     prelude::*,
-    tether::Tether,
+    shutdown::ShutdownRef,
 };
 use core::{mem::ManuallyDrop, ptr::NonNull};
 
@@ -69,7 +69,7 @@ struct Reply {
     raw: NonNull<bindings::lnh_msg>,
     ni: *mut bindings::lnh_ni,
     /// A reply does not keep its NI up.
-    _tether: Tether,
+    _shutdown_ref: ShutdownRef,
 }
 
 // SAFETY: Any thread may use and finalize a message.
@@ -109,7 +109,7 @@ impl Msg {
         unsafe { bindings::lnh_msg_finalize(this.raw.as_ptr(), status.errno, status.health) };
         if let Some(reply) = this.reply.take() {
             let raw = reply.raw.as_ptr();
-            // SAFETY: The same is true of the reply. Its tether keeps the NI valid, and the length
+            // SAFETY: The same is true of the reply. Its `ShutdownRef` keeps the NI valid, and the length
             // is within the sink.
             unsafe {
                 bindings::lnh_msg_set_reply_len(reply.ni, raw, status.len.min(this.len()));
@@ -171,7 +171,7 @@ impl Outgoing {
     /// The driver must own `raw` through `lnh_ops.send`, and nothing else may stand for it.
     pub(super) unsafe fn from_raw(raw: NonNull<bindings::lnh_msg>) -> Self {
         let mut send = bindings::lnh_send::default();
-        // SAFETY: The caller vouches for the message, and `send` is valid for writing.
+        // SAFETY: The caller guarantees the message, and `send` is valid for writing.
         unsafe { bindings::lnh_msg_describe(raw.as_ptr(), &mut send) };
         // INVARIANT: All of this is the host's description.
         Self {
@@ -234,7 +234,7 @@ impl Outgoing {
             msg.reply = NonNull::new(raw).map(|raw| Reply {
                 raw,
                 ni: ni.as_raw(),
-                _tether: ni.tether(),
+                _shutdown_ref: ni.shutdown_ref(),
             });
         }
         msg

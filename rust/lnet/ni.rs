@@ -2,9 +2,10 @@
 
 //! Network interfaces.
 
-use super::{Header, Interface};
+use super::Header;
 use crate::support::{
-    bindings, name::Name, namespace::Namespace, netdev::InterfaceName, prelude::*, tether::Tether,
+    bindings, name::Name, namespace::Namespace, netdev::InterfaceName, prelude::*,
+    shutdown::ShutdownRef,
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::error::to_result;
@@ -12,25 +13,25 @@ use kernel::error::to_result;
 /// An NI's tunables. Unset is -1 in the signed fields and 0 in the others.
 pub(crate) type Tunables = bindings::lnh_tunables;
 
-/// An NI that is being started by the driver that has `I` for its NIs.
+/// An NI that is being started by the driver that has `T` for its tokens.
 ///
 /// # Invariants
 ///
-/// The NI is inside `lnh_ops.startup` for `'a`, and stays valid while the tether exists.
-pub(crate) struct Startup<'a, I> {
+/// The NI is inside `lnh_ops.startup` for `'a`, and stays valid while `users` exists.
+pub(crate) struct Startup<'a, T> {
     raw: &'a NonNull<bindings::lnh_ni>,
-    tether: Tether,
-    _driver: PhantomData<fn(I) -> I>,
+    users: ShutdownRef,
+    _driver: PhantomData<fn(T) -> T>,
 }
 
-impl<'a, I> Startup<'a, I> {
+impl<'a, T> Startup<'a, T> {
     /// # Safety
     ///
-    /// The invariants must hold, and `I` must belong to the registered driver.
-    pub(super) unsafe fn new(raw: &'a NonNull<bindings::lnh_ni>, tether: Tether) -> Self {
+    /// The invariants must hold, and `T` must be the registered driver's token.
+    pub(super) unsafe fn new(raw: &'a NonNull<bindings::lnh_ni>, users: ShutdownRef) -> Self {
         Self {
             raw,
-            tether,
+            users,
             _driver: PhantomData,
         }
     }
@@ -52,7 +53,7 @@ impl<'a, I> Startup<'a, I> {
     /// Gives the NI the address of its interface, which is `fallback` if it names none.
     ///
     /// Also gives the interface's name, even on failure.
-    pub(crate) fn bind(self, fallback: &CStr) -> (InterfaceName, Result<Ni<I>, (Error, Self)>) {
+    pub(crate) fn bind(self, fallback: &CStr) -> (InterfaceName, Result<Ni<T>, (Error, Self)>) {
         let mut name: InterfaceName = Name(Default::default());
         // SAFETY: The NI is starting, `fallback` is a C string, and `name` has `IFNAMSIZ` bytes.
         let result = to_result(unsafe {
@@ -65,10 +66,10 @@ impl<'a, I> Startup<'a, I> {
         if let Err(error) = result {
             return (name, Err((error, self)));
         }
-        // INVARIANT: The NI is bound, and the tether moves along.
+        // INVARIANT: The NI is bound, and `users` moves along.
         let ni = Ni {
             raw: *self.raw,
-            tether: self.tether,
+            users: self.users,
             _driver: PhantomData,
         };
         (name, Ok(ni))
@@ -80,30 +81,30 @@ impl<'a, I> Startup<'a, I> {
     }
 }
 
-/// An NI of the driver that has `I` for its NIs. Its shutdown waits until this is dropped.
+/// An NI of the driver that has `T` for its tokens. Its shutdown waits until this is dropped.
 ///
 /// # Invariants
 ///
-/// The NI is bound, and stays valid while the tether exists.
-pub(crate) struct Ni<I> {
+/// The NI is bound, and stays valid while `users` exists.
+pub(crate) struct Ni<T> {
     raw: NonNull<bindings::lnh_ni>,
-    tether: Tether,
-    _driver: PhantomData<fn(I) -> I>,
+    users: ShutdownRef,
+    _driver: PhantomData<fn(T) -> T>,
 }
 
 // SAFETY: The host takes calls for an NI from any thread.
-unsafe impl<I> Send for Ni<I> {}
+unsafe impl<T> Send for Ni<T> {}
 // SAFETY: It takes them from several threads at once.
-unsafe impl<I> Sync for Ni<I> {}
+unsafe impl<T> Sync for Ni<T> {}
 
-impl<I> Ni<I> {
+impl<T> Ni<T> {
     pub(super) fn as_raw(&self) -> *mut bindings::lnh_ni {
         self.raw.as_ptr()
     }
 
     /// Something else for the NI's shutdown to wait for.
-    pub(crate) fn tether(&self) -> Tether {
-        self.tether.clone()
+    pub(crate) fn shutdown_ref(&self) -> ShutdownRef {
+        self.users.clone()
     }
 
     pub(crate) fn nid(&self) -> u64 {
@@ -164,18 +165,18 @@ impl<I> Ni<I> {
     }
 }
 
-impl<I: Interface> Ni<I> {
+impl<T: Send> Ni<T> {
     /// Hands LNet a header from the hop `from`. `rdma` says that the data moves by RDMA.
     ///
-    /// On success, `token` comes back through [`Interface::recv`], during this call or later. LNet
+    /// On success, `token` comes back through [`recv`](super::Interface::recv), during this call or later. LNet
     /// may also send from here, so the caller must hold no lock.
     pub(crate) fn parse(
         &self,
         header: &Header,
         from: u64,
-        token: KBox<I::Token>,
+        token: KBox<T>,
         rdma: bool,
-    ) -> Result<(), (Error, KBox<I::Token>)> {
+    ) -> Result<(), (Error, KBox<T>)> {
         let token = KBox::into_raw(token);
         // SAFETY: The NI is valid and bound, and the header has its full size. The driver's `recv`
         // expects a box of this type.

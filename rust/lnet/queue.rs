@@ -13,16 +13,16 @@ use core::ptr::NonNull;
 /// `rest` gives the ends of a list of messages that this value owns as it would an [`Outgoing`],
 /// linked through their scratch areas. It is empty unless there is a `front`.
 #[derive(Default)]
-pub(crate) struct SendQueue {
+pub(crate) struct MsgQueue {
     front: Option<(Outgoing, u64)>,
     rest: Option<(NonNull<lnh_msg>, NonNull<lnh_msg>)>,
     len: usize,
 }
 
 // SAFETY: The pointers stand for `Outgoing` values, which are `Send`.
-unsafe impl Send for SendQueue {}
+unsafe impl Send for MsgQueue {}
 
-impl SendQueue {
+impl MsgQueue {
     pub(crate) fn front(&self) -> Option<(&Outgoing, u64)> {
         self.front.as_ref().map(|(msg, since)| (msg, *since))
     }
@@ -75,7 +75,7 @@ impl SendQueue {
     }
 }
 
-impl Drop for SendQueue {
+impl Drop for MsgQueue {
     fn drop(&mut self) {
         while self.pop().is_some() {}
     }

@@ -18,7 +18,7 @@ const NO_RELEASE: &[u8] = b"0.7.0";
 ///
 /// `text` must be a C string in this module's read-only data.
 unsafe fn constant(text: *const c_char) -> &'static str {
-    // SAFETY: The caller vouches for it.
+    // SAFETY: The caller guarantees it.
     let text = unsafe { CStr::from_ptr(text.cast()) };
     text.to_str().unwrap_or("unknown")
 }

@@ -4,7 +4,7 @@
 
 use super::{
     failure::{errno, Blame, Failure, Health},
-    handshake::{Objection, Refusal},
+    handshake::{HandshakeError, Refusal},
     link::{Violation, Wait},
     outage::Outage,
     sizing::MIN_DEPTH,
@@ -35,7 +35,7 @@ pub enum Cause {
     /// The peer turned the request down.
     Refused(Refusal),
     /// This end turned the peer's request or answer down.
-    Objected(Objection),
+    Handshake(HandshakeError),
     /// The peer broke the protocol.
     Violation(Violation),
     /// Something had waited for this long.
@@ -79,6 +79,14 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// The failure of a call into the kernel, with which this node wanted to take `step`.
+    pub fn local(step: &'static str, errno: i32) -> Self {
+        match errno {
+            errno::ENOTRECOVERABLE => Self::Broken,
+            _ => Self::Local { step, errno },
+        }
+    }
+
     /// The true cause, if the NI has an `outage`: that, unless the peer was heard.
     pub fn during(self, outage: Option<Outage>) -> Self {
         match self {
@@ -86,7 +94,7 @@ impl Cause {
             | Self::Disconnected
             | Self::Restarted
             | Self::Refused(_)
-            | Self::Objected(_)
+            | Self::Handshake(_)
             | Self::Violation(_)
             | Self::Broken => self,
             _ => outage.map_or(self, Self::Outage),
@@ -118,7 +126,7 @@ impl Cause {
     pub fn is_routine(&self) -> bool {
         match self {
             Self::Requested | Self::Disconnected => true,
-            Self::Objected(objection) => objection.is_negotiation(),
+            Self::Handshake(error) => error.is_negotiation(),
             _ => false,
         }
     }
@@ -154,7 +162,7 @@ impl Cause {
             | Self::NoQueuePair(_)
             | Self::PortBusy
             | Self::Local { .. }
-            | Self::Objected(Objection::NoResources(_)) => Blame::Local,
+            | Self::Handshake(HandshakeError::NoResources(_)) => Blame::Local,
             _ => Blame::Remote,
         }
     }
@@ -178,8 +186,8 @@ impl Cause {
             Self::Disconnected | Self::Restarted | Self::Completion { .. } | Self::Event { .. } => {
                 (errno::ECONNABORTED, Health::RemoteDropped)
             }
-            Self::Objected(Objection::NoResources(errno)) => (errno, Health::LocalDropped),
-            Self::Objected(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteDropped),
+            Self::Handshake(HandshakeError::NoResources(errno)) => (errno, Health::LocalDropped),
+            Self::Handshake(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteDropped),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
             Self::PortBusy => (errno::EADDRNOTAVAIL, Health::LocalDropped),
             Self::Outage(_) => (errno::ENETDOWN, Health::LocalDropped),
@@ -223,7 +231,7 @@ impl fmt::Display for Cause {
                 )
             }
             Self::Refused(refusal) => write!(f, "the peer refused: {refusal}"),
-            Self::Objected(objection) => write!(f, "{objection}"),
+            Self::Handshake(error) => write!(f, "{error}"),
             Self::Violation(violation) => {
                 write!(f, "the peer sent {violation}; check the peer's driver")
             }

@@ -8,6 +8,8 @@ pub mod errno {
     pub const EIO: i32 = -5;
     /// Out of memory.
     pub const ENOMEM: i32 = -12;
+    /// Device or resource busy.
+    pub const EBUSY: i32 = -16;
     /// No data available.
     pub const ENODATA: i32 = -61;
     /// Message too long.
@@ -26,6 +28,8 @@ pub mod errno {
     pub const ECONNREFUSED: i32 = -111;
     /// No route to host.
     pub const EHOSTUNREACH: i32 = -113;
+    /// State not recoverable.
+    pub const ENOTRECOVERABLE: i32 = -131;
 }
 
 /// LNet's health statuses, which say whom it blames and whether it sends the message again.

@@ -6,8 +6,8 @@ use super::{
     nid::Nid,
     sizing::{MAX_DEPTH, MIN_DEPTH},
     wire::{
-        self, Body, Envelope, Malformed, Party, Reason, Reject, Terms, Window, MAX_FRAGMENTS,
-        MESSAGE_SIZE, VERSION,
+        self, Body, ConnParams, Endpoint, Envelope, Malformed, Reason, Reject, RemoteBuffer,
+        MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
     },
     Millis,
 };
@@ -40,8 +40,8 @@ pub fn answer_time(timeout: Millis) -> Millis {
     (timeout / 4).max(5000)
 }
 
-fn terms(depth: u16, fragments: u16) -> Terms {
-    Terms {
+fn params(depth: u16, fragments: u16) -> ConnParams {
+    ConnParams {
         depth,
         fragments,
         message_size: MESSAGE_SIZE as u32,
@@ -50,7 +50,7 @@ fn terms(depth: u16, fragments: u16) -> Terms {
 
 /// What is wrong with a CONNREQ or a CONNACK.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Objection {
+pub enum HandshakeError {
     /// It does not parse.
     Malformed(Malformed),
     /// It is some other message.
@@ -89,7 +89,7 @@ pub enum Objection {
     },
 }
 
-impl Objection {
+impl HandshakeError {
     /// Whether the requester will simply ask again, so that nobody needs to be told.
     pub fn is_negotiation(&self) -> bool {
         matches!(
@@ -123,23 +123,23 @@ impl Objection {
                 Self::Depth { limit, .. } => limit,
                 _ => host.depth,
             };
-            reject.incarnation = host.party.incarnation;
-            reject.terms = terms(depth, MAX_FRAGMENTS);
+            reject.incarnation = host.endpoint.incarnation;
+            reject.params = params(depth, MAX_FRAGMENTS);
         }
         reject
     }
 }
 
-fn check(offered: &Terms, depth: u16, fragments: u16) -> Result<(), Objection> {
+fn check(offered: &ConnParams, depth: u16, fragments: u16) -> Result<(), HandshakeError> {
     if !(MIN_DEPTH..=depth).contains(&offered.depth) {
-        Err(Objection::Depth {
+        Err(HandshakeError::Depth {
             asked: offered.depth,
             limit: depth,
         })
     } else if !(1..=fragments).contains(&offered.fragments) {
-        Err(Objection::Fragments(offered.fragments))
+        Err(HandshakeError::Fragments(offered.fragments))
     } else if offered.message_size as usize > MESSAGE_SIZE {
-        Err(Objection::MessageSize(offered.message_size))
+        Err(HandshakeError::MessageSize(offered.message_size))
     } else {
         Ok(())
     }
@@ -156,11 +156,11 @@ pub struct Limits {
 
 impl Limits {
     /// Decides on one more request, from an address that has `held` connections.
-    pub fn check(&self, held: u32, handshakes: u32) -> Result<(), Objection> {
+    pub fn check(&self, held: u32, handshakes: u32) -> Result<(), HandshakeError> {
         if (1..=held).contains(&self.per_host) {
-            Err(Objection::Connections(self.per_host))
+            Err(HandshakeError::Connections(self.per_host))
         } else if (1..=handshakes).contains(&self.handshakes) {
-            Err(Objection::Handshakes(self.handshakes))
+            Err(HandshakeError::Handshakes(self.handshakes))
         } else {
             Ok(())
         }
@@ -171,7 +171,7 @@ impl Limits {
 #[derive(Clone, Copy, Debug)]
 pub struct Host {
     /// Its identity.
-    pub party: Party,
+    pub endpoint: Endpoint,
     /// Its `peer_credits`.
     pub depth: u16,
     /// Whether a C peer reads the data in a reject. On iWARP it does not.
@@ -182,7 +182,7 @@ pub struct Host {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Agreement {
     /// The other end.
-    pub peer: Party,
+    pub peer: Endpoint,
     /// The queue depth.
     pub depth: u16,
 }
@@ -191,64 +191,68 @@ pub struct Agreement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     /// Who asks.
-    pub from: Party,
+    pub from: Endpoint,
     /// Who is asked.
-    pub to: Party,
+    pub to: Endpoint,
     /// What is asked for.
-    pub terms: Terms,
+    pub params: ConnParams,
 }
 
 impl Request {
     /// Parses a request that came from `port`.
-    pub fn read(data: &[u8], port: u16, privileged_only: bool) -> Result<Self, Objection> {
+    pub fn read(data: &[u8], port: u16, privileged_only: bool) -> Result<Self, HandshakeError> {
         if privileged_only && port >= 1024 {
-            return Err(Objection::Unprivileged(port));
+            return Err(HandshakeError::Unprivileged(port));
         }
-        let message = wire::decode(data).map_err(Objection::Malformed)?;
-        let Body::ConnReq(terms) = message.body else {
-            return Err(Objection::WrongKind);
+        let message = wire::decode(data).map_err(HandshakeError::Malformed)?;
+        let Body::ConnReq(params) = message.body else {
+            return Err(HandshakeError::WrongKind);
         };
         let Envelope { from, to, .. } = message.envelope;
-        Ok(Self { from, to, terms })
+        Ok(Self { from, to, params })
     }
 
     /// Decides whether `host` should create a queue pair for this request.
     ///
     /// A connection attempt of this end's own is no reason to refuse: releases of the C driver
     /// disagree on who wins such a race, and all of them cope with two connections.
-    pub fn judge(&self, host: &Host) -> Result<(), Objection> {
-        if self.to.nid != host.party.nid {
-            return Err(Objection::WrongReceiver(self.to.nid));
+    pub fn validate(&self, host: &Host) -> Result<(), HandshakeError> {
+        if self.to.nid != host.endpoint.nid {
+            return Err(HandshakeError::WrongReceiver(self.to.nid));
         }
-        if !self.from.nid.same_net(host.party.nid) {
-            return Err(Objection::WrongSender(self.from.nid));
+        if !self.from.nid.same_net(host.endpoint.nid) {
+            return Err(HandshakeError::WrongSender(self.from.nid));
         }
-        if ![0, host.party.incarnation].contains(&self.to.incarnation) {
-            return Err(Objection::Stale);
+        if ![0, host.endpoint.incarnation].contains(&self.to.incarnation) {
+            return Err(HandshakeError::Stale);
         }
         let depth = if host.rejects_are_read {
             host.depth
         } else {
             MAX_DEPTH
         };
-        check(&self.terms, depth, MAX_FRAGMENTS)
+        check(&self.params, depth, MAX_FRAGMENTS)
     }
 
-    /// The CONNACK for a request that passed [`Request::judge`], given a queue pair of `depth`.
-    pub fn grant(&self, host: &Host, depth: u16) -> Result<(Envelope, Body<Window>), Objection> {
-        let asked = self.terms.depth;
+    /// The CONNACK for a request that passed [`Request::validate`], given a queue pair of `depth`.
+    pub fn grant(
+        &self,
+        host: &Host,
+        depth: u16,
+    ) -> Result<(Envelope, Body<RemoteBuffer>), HandshakeError> {
+        let asked = self.params.depth;
         if depth < asked && (host.rejects_are_read || asked > LOWERABLE_DEPTH) {
-            return Err(Objection::Depth {
+            return Err(HandshakeError::Depth {
                 asked,
                 limit: depth,
             });
         }
         let envelope = Envelope {
-            from: host.party,
+            from: host.endpoint,
             to: self.from,
             credits: 0,
         };
-        let granted = terms(depth.min(asked), self.terms.fragments);
+        let granted = params(depth.min(asked), self.params.fragments);
         Ok((envelope, Body::ConnAck(granted)))
     }
 }
@@ -270,7 +274,7 @@ pub enum Refusal {
 
 /// One attempt to connect, with what the attempts before it have learnt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dial {
+pub struct Attempt {
     /// The queue depth to ask for.
     pub depth: u16,
     /// How long to wait before starting.
@@ -279,7 +283,7 @@ pub struct Dial {
     give_up: Millis,
 }
 
-impl Dial {
+impl Attempt {
     /// A first attempt. None follows after `give_up`.
     pub fn new(depth: u16, give_up: Millis) -> Self {
         Self {
@@ -293,8 +297,8 @@ impl Dial {
     /// The CONNREQ.
     ///
     /// It never names the peer's incarnation: a remembered one could only earn a reject.
-    pub fn request(&self, from: Party, nid: Nid) -> (Envelope, Body<Window>) {
-        let to = Party {
+    pub fn request(&self, from: Endpoint, nid: Nid) -> (Envelope, Body<RemoteBuffer>) {
+        let to = Endpoint {
             nid,
             incarnation: 0,
         };
@@ -303,24 +307,29 @@ impl Dial {
             to,
             credits: 0,
         };
-        (envelope, Body::ConnReq(terms(self.depth, self.fragments)))
+        (envelope, Body::ConnReq(params(self.depth, self.fragments)))
     }
 
     /// Checks the CONNACK that `nid` sent to `local`.
-    pub fn confirm(&self, data: &[u8], local: Party, nid: Nid) -> Result<Agreement, Objection> {
-        let message = wire::decode(data).map_err(Objection::Malformed)?;
+    pub fn confirm(
+        &self,
+        data: &[u8],
+        local: Endpoint,
+        nid: Nid,
+    ) -> Result<Agreement, HandshakeError> {
+        let message = wire::decode(data).map_err(HandshakeError::Malformed)?;
         let Body::ConnAck(granted) = message.body else {
-            return Err(Objection::WrongKind);
+            return Err(HandshakeError::WrongKind);
         };
         let Envelope { from, to, .. } = message.envelope;
         if to.nid != local.nid {
-            return Err(Objection::WrongReceiver(to.nid));
+            return Err(HandshakeError::WrongReceiver(to.nid));
         }
         if from.nid != nid {
-            return Err(Objection::WrongSender(from.nid));
+            return Err(HandshakeError::WrongSender(from.nid));
         }
         if to.incarnation != local.incarnation {
-            return Err(Objection::Stale);
+            return Err(HandshakeError::Stale);
         }
         check(&granted, self.depth, self.fragments)?;
         Ok(Agreement {
@@ -354,22 +363,22 @@ impl Dial {
             Refusal::Driver(Reject {
                 version: VERSION,
                 reason,
-                terms,
+                params,
                 ..
             }) => match reason {
                 Reason::RACE if connected => return None,
                 Reason::RACE | Reason::STALE | Reason::EARLY | Reason::INCOMPATIBLE => {
                     self.pause = paced;
                 }
-                Reason::DEPTH if (MIN_DEPTH..self.depth).contains(&terms.depth) => {
-                    self.depth = terms.depth;
+                Reason::DEPTH if (MIN_DEPTH..self.depth).contains(&params.depth) => {
+                    self.depth = params.depth;
                 }
-                Reason::FRAGMENTS if (1..self.fragments).contains(&terms.fragments) => {
-                    self.fragments = terms.fragments;
+                Reason::FRAGMENTS if (1..self.fragments).contains(&params.fragments) => {
+                    self.fragments = params.fragments;
                 }
                 // A peer without a region pool takes nothing below its own limit.
                 Reason::FRAGMENTS
-                    if (self.fragments, terms.fragments) == (FRAGMENTS, MAX_FRAGMENTS) =>
+                    if (self.fragments, params.fragments) == (FRAGMENTS, MAX_FRAGMENTS) =>
                 {
                     self.fragments = MAX_FRAGMENTS;
                     self.pause = paced;

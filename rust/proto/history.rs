@@ -2,7 +2,7 @@
 
 //! What went wrong with a peer, and which of it is worth a line in the log.
 
-use super::{cause::Cause, handshake::Objection, Millis};
+use super::{cause::Cause, handshake::HandshakeError, Millis};
 use core::{
     mem::{discriminant, Discriminant},
     net::Ipv4Addr,
@@ -17,7 +17,7 @@ const SIBLING_TIME: Millis = 5000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// This node was asking for it.
-    Dialing,
+    Connecting,
     /// The peer was.
     Accepting,
     /// It carried messages.
@@ -26,7 +26,7 @@ pub enum Stage {
 
 /// The end of a connection, or of an attempt at one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Incident {
+pub struct ConnEnd {
     /// Why it ended.
     pub cause: Cause,
     /// How far it had come.
@@ -35,7 +35,7 @@ pub struct Incident {
     pub time: Millis,
 }
 
-impl Incident {
+impl ConnEnd {
     fn repeats(&self, earlier: &Self) -> bool {
         let alike = match (self.cause, earlier.cause) {
             (Cause::Stalled(..), Cause::Stalled(..)) | (Cause::NoAnswer(_), Cause::NoAnswer(_)) => {
@@ -49,48 +49,48 @@ impl Incident {
     }
 }
 
-/// One peer's incidents.
+/// How the connections of one peer have failed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct History {
-    last: Option<Incident>,
+    last: Option<ConnEnd>,
     /// The last that was news, unless a connection has opened since.
-    told: Option<Incident>,
+    told: Option<ConnEnd>,
 }
 
 impl History {
-    /// Notes an incident, and says whether it is news.
-    pub fn record(&mut self, incident: Incident) -> bool {
-        self.last = Some(incident);
-        let news = !self.told.is_some_and(|told| incident.repeats(&told));
+    /// Notes a failure, and says whether it is news.
+    pub fn record(&mut self, end: ConnEnd) -> bool {
+        self.last = Some(end);
+        let news = !self.told.is_some_and(|told| end.repeats(&told));
         if news {
-            self.told = Some(incident);
+            self.told = Some(end);
         }
         news
     }
 
-    /// Notes that a connection has opened, after which any incident is news.
+    /// Notes that a connection has opened, after which any failure is news.
     pub fn recovered(&mut self) {
         self.told = None;
     }
 
-    /// The last incident.
-    pub fn last(&self) -> Option<Incident> {
+    /// The last failure.
+    pub fn last(&self) -> Option<ConnEnd> {
         self.last
     }
 }
 
 /// The last request that a listener refused, and told of.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct LastRefusal(Option<(Ipv4Addr, Discriminant<Objection>, Millis)>);
+pub struct LastRefusal(Option<(Ipv4Addr, Discriminant<HandshakeError>, Millis)>);
 
 impl LastRefusal {
     /// Notes a refusal, and says whether it is news.
-    pub fn record(&mut self, from: Ipv4Addr, objection: &Objection, now: Millis) -> bool {
-        let kind = discriminant(objection);
+    pub fn record(&mut self, from: Ipv4Addr, error: &HandshakeError, now: Millis) -> bool {
+        let kind = discriminant(error);
         let repeats = self.0.is_some_and(|(address, other, time)| {
             (address, other) == (from, kind) && now.saturating_sub(time) < REMINDER_TIME
         });
-        let news = !repeats && !objection.is_negotiation();
+        let news = !repeats && !error.is_negotiation();
         if news {
             self.0 = Some((from, kind, now));
         }

@@ -17,15 +17,18 @@
 #![allow(unreachable_pub)]
 
 pub mod cause;
+pub mod conn;
 pub mod credits;
+pub mod disconnect;
 pub mod failure;
-pub mod farewell;
+pub mod fault;
 pub mod handshake;
 pub mod history;
 pub mod link;
 pub mod mtu;
 pub mod nid;
 pub mod outage;
+pub mod peer;
 pub mod phase;
 pub mod plan;
 mod refusals;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of a connection.
+//! The phases of a connection, and what each event does in each.
 
 use super::{
     cause::Cause,

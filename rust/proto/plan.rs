@@ -2,7 +2,7 @@
 
 //! How a payload moves: in its message or by RDMA, registered or gathered, and in which pieces.
 
-use super::wire::{Descriptor, Window, MAX_IMMEDIATE, MAX_PAYLOAD};
+use super::wire::{Descriptor, RemoteBuffer, MAX_IMMEDIATE, MAX_PAYLOAD};
 
 /// The most fragments that LNet passes for one message, whatever the page size: 256, and one more
 /// for an unaligned start.
@@ -107,12 +107,12 @@ impl Cursor {
     }
 
     /// The range to write next, or [`None`] at the end. `message` is where the descriptor is.
-    pub fn next(&mut self, message: &[u8]) -> Option<Window> {
+    pub fn next(&mut self, message: &[u8]) -> Option<RemoteBuffer> {
         while self.left > 0 {
             let fragment = self.sink.fragment(message, self.fragment)?;
             let len = fragment.len.saturating_sub(self.filled).min(self.left);
             if len > 0 {
-                return Some(Window {
+                return Some(RemoteBuffer {
                     key: fragment.key,
                     address: fragment.address.checked_add(self.filled.into())?,
                     len,

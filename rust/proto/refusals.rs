@@ -3,16 +3,16 @@
 //! A handshake that either end turned down, in words.
 
 use super::{
-    handshake::{Objection, Refusal},
+    handshake::{HandshakeError, Refusal},
     sizing::MIN_DEPTH,
-    wire::{Reason, Terms, MESSAGE_SIZE, VERSION},
+    wire::{ConnParams, Reason, MESSAGE_SIZE, VERSION},
 };
 use core::fmt;
 
 const DRIVER: &str = "check the peer's driver";
 const PEER_LOG: &str = "check the peer's log";
 
-impl fmt::Display for Objection {
+impl fmt::Display for HandshakeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Malformed(what) => write!(f, "it sent {what}; {DRIVER}"),
@@ -92,9 +92,9 @@ impl fmt::Display for Refusal {
             }
             Self::Driver(reject) => reject,
         };
-        let Terms {
+        let ConnParams {
             depth, fragments, ..
-        } = reject.terms;
+        } = reject.params;
         match reject.reason {
             _ if reject.version != VERSION => {
                 write!(

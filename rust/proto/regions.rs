@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions: which kind suits a device, how many to keep, and when to revoke their keys.
+//! Memory regions: which kind suits a device, how many to keep, and when to invalidate their keys.
 
 use super::{plan, Millis};
 use core::fmt;
@@ -17,7 +17,7 @@ const MAX_TRIGGER: usize = 1024;
 
 /// What a device can register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RegionLimits {
+pub struct MrLimits {
     /// It has fast registration.
     pub fast: bool,
     /// It has regions that take fragments of any alignment.
@@ -63,7 +63,7 @@ impl fmt::Display for Unfit {
 
 /// The regions of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RegionShape {
+pub struct MrShape {
     /// They take fragments of any alignment, one to an entry.
     pub gaps: bool,
     /// Only whole pages are sure to meet on page boundaries once they are mapped.
@@ -74,10 +74,10 @@ pub struct RegionShape {
     pub entries: u32,
 }
 
-impl RegionShape {
+impl MrShape {
     /// The regions for a device on a host with pages of `1 << host_shift` bytes. They take gaps
     /// if `want_gaps` and the device allows.
-    pub fn choose(device: &RegionLimits, host_shift: u32, want_gaps: bool) -> Result<Self, Unfit> {
+    pub fn choose(device: &MrLimits, host_shift: u32, want_gaps: bool) -> Result<Self, Unfit> {
         if !device.fast {
             return Err(Unfit::NoRegistration);
         }
@@ -124,7 +124,7 @@ impl RegionShape {
     }
 }
 
-/// When a source's key is revoked, which opens nothing to a peer. A sink's always is at once.
+/// When a source's key is invalidated, which opens nothing to a peer. A sink's always is at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
     /// Before its transfer is finalized.

@@ -26,7 +26,7 @@ pub struct QueueLimits {
 
 /// The capacities to ask a device for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct QueueSizes {
     /// The queue depth on the wire.
     pub depth: u16,
     /// Scatter/gather entries in a send request.
@@ -47,7 +47,7 @@ pub fn receives(depth: u16) -> u16 {
     depth.saturating_mul(2).saturating_add(2)
 }
 
-impl Shape {
+impl QueueSizes {
     /// The roomiest shape within `limits`, with at most `depth` and `sges`.
     pub fn fit(depth: u16, sges: u32, limits: &QueueLimits) -> Option<Self> {
         let sges = sges.max(1).min(limits.sges);

@@ -2,7 +2,7 @@
 
 //! Message buffers, which stay mapped for as long as they exist.
 
-use super::{Direction, Domain};
+use super::{Direction, Pd};
 use crate::support::{bindings, memory::gfp, prelude::*};
 use core::num::NonZeroU32;
 use kernel::sync::Arc;
@@ -18,27 +18,23 @@ pub(super) struct Buffer {
     size: u32,
     address: u64,
     direction: Direction,
-    domain: Arc<Domain>,
+    pd: Arc<Pd>,
 }
 
 impl Buffer {
     /// Allocates a buffer of zeros, with which it is the CPU's turn.
-    pub(super) fn new(
-        domain: &Arc<Domain>,
-        size: NonZeroU32,
-        direction: Direction,
-    ) -> Result<Self> {
+    pub(super) fn new(pd: &Arc<Pd>, size: NonZeroU32, direction: Direction) -> Result<Self> {
         let (short, size) = (size.get(), size.get() as usize);
         let mut bytes = KVec::from_elem(0, size, gfp()?)?;
         // SAFETY: The memory is not empty, so it comes from `kmalloc`. It is unmapped before it is freed.
-        let address = unsafe { domain.map(bytes.as_mut_ptr(), size, direction) }?;
+        let address = unsafe { pd.map(bytes.as_mut_ptr(), size, direction) }?;
         // INVARIANT: It has just been mapped.
         let mut buffer = Self {
             bytes,
             size: short,
             address,
             direction,
-            domain: domain.clone(),
+            pd: pd.clone(),
         };
         // SAFETY: No request knows the buffer yet.
         unsafe { buffer.take_from_device(size) };
@@ -56,8 +52,8 @@ impl Buffer {
     /// No request that uses the buffer may be outstanding.
     pub(super) unsafe fn take_from_device(&mut self, len: usize) {
         let len = len.min(self.size());
-        // SAFETY: The range starts the mapping, and the caller vouches that it is not in use.
-        unsafe { self.domain.sync_for_cpu(self.address, len, self.direction) };
+        // SAFETY: The range starts the mapping, and the caller guarantees that it is not in use.
+        unsafe { self.pd.sync_for_cpu(self.address, len, self.direction) };
     }
 
     /// Makes it the device's turn with the first `len` bytes, and describes them for a request.
@@ -67,15 +63,12 @@ impl Buffer {
     /// No request that uses the buffer may be outstanding.
     pub(super) unsafe fn give_to_device(&mut self, len: usize) -> bindings::ib_sge {
         let len = len.min(self.size());
-        // SAFETY: The range starts the mapping, and the caller vouches that it is not in use.
-        unsafe {
-            self.domain
-                .sync_for_device(self.address, len, self.direction)
-        };
+        // SAFETY: The range starts the mapping, and the caller guarantees that it is not in use.
+        unsafe { self.pd.sync_for_device(self.address, len, self.direction) };
         bindings::ib_sge {
             addr: self.address,
             length: len as u32,
-            lkey: self.domain.dma_key(),
+            lkey: self.pd.dma_key(),
         }
     }
 
@@ -84,7 +77,7 @@ impl Buffer {
         bindings::ib_sge {
             addr: self.bytes.as_ptr() as u64,
             length: len.min(self.size()) as u32,
-            lkey: self.domain.dma_key(),
+            lkey: self.pd.dma_key(),
         }
     }
 
@@ -128,7 +121,7 @@ impl Drop for Buffer {
         if self.size > 0 {
             // SAFETY: This is the mapping of the invariants. A queue leaks the buffers that the
             // device may have.
-            unsafe { self.domain.unmap(self.address, self.size(), self.direction) };
+            unsafe { self.pd.unmap(self.address, self.size(), self.direction) };
         }
     }
 }

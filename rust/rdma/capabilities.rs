@@ -8,6 +8,14 @@ use core::fmt;
 pub(crate) const OPA_MAD_SIZE: u32 = 2048;
 
 /// The kind of fabric behind a port.
+///
+/// # Examples
+///
+/// ```
+/// fn runs_over_tcp(pd: &Pd) -> bool {
+///     pd.capabilities().transport == Transport::Iwarp
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
     InfiniBand,
@@ -40,6 +48,14 @@ impl fmt::Display for Transport {
 }
 
 /// The answer to the one query that is made of a port.
+///
+/// # Examples
+///
+/// ```
+/// fn deepest_queue(port: &Capabilities) -> u32 {
+///     port.requests.min(port.completions)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Capabilities {
     pub(crate) transport: Transport,

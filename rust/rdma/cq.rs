@@ -2,7 +2,7 @@
 
 //! Completion queues that wake a task, which polls them in batches.
 
-use super::{core_name, Domain};
+use super::{core_name, Pd};
 use crate::rdma::verbs;
 use crate::support::{
     atomic::{Atomic, Relaxed},
@@ -46,6 +46,14 @@ impl Context {
 }
 
 /// Why a queue pair or its completion queue has failed, if no completion says so.
+///
+/// # Examples
+///
+/// ```
+/// fn peer_overstepped(qp: &QueuePair<()>) -> bool {
+///     qp.cq().error() == Some(QueueError::AccessDenied)
+/// }
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum QueueError {
     /// The device has refused the other end access to memory. Not every one reports that.
@@ -58,10 +66,20 @@ pub(crate) enum QueueError {
     Call(Error),
 }
 
+/// The completion queue of one queue pair, `struct ib_cq`.
+///
 /// # Invariants
 ///
 /// `raw` is a completion queue that this value owns, and its context points to `context`.
-pub(super) struct CompletionQueue {
+///
+/// # Examples
+///
+/// ```
+/// fn is_sound(cq: &CompletionQueue) -> bool {
+///     cq.error().is_none()
+/// }
+/// ```
+pub(crate) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
     batch: KVec<bindings::ib_wc>,
     /// The part of `batch` that is still to be taken.
@@ -71,7 +89,7 @@ pub(super) struct CompletionQueue {
     failed_call: Option<Error>,
     vector: u32,
     context: Arc<Context>,
-    _domain: Arc<Domain>,
+    _pd: Arc<Pd>,
 }
 
 // SAFETY: Any thread may poll and destroy a completion queue, and `ib_wc`'s pointers are not used.
@@ -80,7 +98,7 @@ unsafe impl Send for CompletionQueue {}
 impl CompletionQueue {
     /// Makes a queue of at least `entries`. It wakes `task` once [`Self::refill`] has found it empty.
     pub(super) fn new(
-        domain: &Arc<Domain>,
+        pd: &Arc<Pd>,
         entries: u32,
         vector: u32,
         task: Option<&Task>,
@@ -91,7 +109,7 @@ impl CompletionQueue {
         };
         let context = Arc::new(context, gfp()?)?;
         let batch = filled(BATCH, || Ok(bindings::ib_wc::default()))?;
-        let vectors = domain.capabilities().completion_vectors;
+        let vectors = pd.capabilities().completion_vectors;
         let attr = bindings::ib_cq_init_attr {
             cqe: entries,
             comp_vector: vector.checked_rem(vectors).unwrap_or(0),
@@ -101,7 +119,7 @@ impl CompletionQueue {
         // SAFETY: The device is valid, and the context is what the handlers expect.
         let raw = from_err_ptr(unsafe {
             verbs::ib_create_cq(
-                domain.device().as_raw(),
+                pd.port().device().as_raw(),
                 Some(Self::completion),
                 Some(Self::event),
                 Arc::as_ptr(&context).cast_mut().cast(),
@@ -117,7 +135,7 @@ impl CompletionQueue {
             failed_call: None,
             vector: attr.comp_vector,
             context,
-            _domain: domain.clone(),
+            _pd: pd.clone(),
         })
     }
 
@@ -163,7 +181,8 @@ impl CompletionQueue {
         }
     }
 
-    pub(super) fn error(&self) -> Option<QueueError> {
+    /// The failure that the device has reported apart from completions, if any. It wakes the task.
+    pub(crate) fn error(&self) -> Option<QueueError> {
         // SAFETY: The core has a static name for any number.
         let name = |event| unsafe { core_name(bindings::ib_event_msg(event)) };
         match self.context.failure.load(Relaxed) {
@@ -184,7 +203,7 @@ impl CompletionQueue {
         self.raw.as_ptr()
     }
 
-    pub(super) fn vector(&self) -> u32 {
+    pub(crate) fn vector(&self) -> u32 {
         self.vector
     }
 
@@ -194,9 +213,10 @@ impl CompletionQueue {
         unsafe { (*self.as_raw()).cqe }.try_into().unwrap_or(0)
     }
 
-    /// The rest of the current batch.
-    pub(super) fn peek(&self) -> impl Iterator<Item = Entry> + '_ {
-        self.pending.clone().filter_map(|index| self.entry(index))
+    /// Whether the rest of the current batch has a request that succeeded.
+    pub(crate) fn has_success(&self) -> bool {
+        let mut rest = self.pending.clone().filter_map(|index| self.entry(index));
+        rest.any(|entry| entry.status == bindings::IB_WC_SUCCESS)
     }
 
     fn entry(&self, index: usize) -> Option<Entry> {

@@ -2,12 +2,23 @@
 
 //! The DMA calls.
 
-use super::Domain;
+use super::Pd;
 use crate::rdma::verbs;
 use crate::support::{fault::Point, prelude::*};
 use kernel::bindings::{dma_data_direction, scatterlist};
 
 /// Which way data moves.
+///
+/// # Examples
+///
+/// ```
+/// fn direction(pages: &impl Pages) -> Direction {
+///     match pages.is_writable() {
+///         true => Direction::FromDevice,
+///         false => Direction::ToDevice,
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
     ToDevice,
@@ -23,14 +34,14 @@ impl Direction {
     }
 }
 
-impl Domain {
+impl Pd {
     /// # Safety
     ///
     /// The `len` bytes at `cpu` must come from `kmalloc`, and stay allocated until unmapped.
     pub(super) unsafe fn map(&self, cpu: *mut u8, len: usize, direction: Direction) -> Result<u64> {
         Point::Verbs.check()?;
-        let device = self.device().as_raw();
-        // SAFETY: The device is valid, and the caller vouches for the memory.
+        let device = self.port().device().as_raw();
+        // SAFETY: The device is valid, and the caller guarantees the memory.
         unsafe {
             let address = verbs::ib_dma_map_single(device, cpu.cast(), len, direction.raw());
             match verbs::ib_dma_mapping_error(device, address) {
@@ -42,28 +53,28 @@ impl Domain {
 
     /// # Safety
     ///
-    /// The arguments must be those of a mapping from [`Domain::map`] that no request uses.
+    /// The arguments must be those of a mapping from [`Pd::map`] that no request uses.
     pub(super) unsafe fn unmap(&self, address: u64, len: usize, direction: Direction) {
-        let device = self.device().as_raw();
-        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        let device = self.port().device().as_raw();
+        // SAFETY: The device is valid, and the caller guarantees the mapping.
         unsafe { verbs::ib_dma_unmap_single(device, address, len, direction.raw()) };
     }
 
     /// # Safety
     ///
-    /// The arguments must name the start of a mapping from [`Domain::map`] that no request uses.
+    /// The arguments must name the start of a mapping from [`Pd::map`] that no request uses.
     pub(super) unsafe fn sync_for_cpu(&self, address: u64, len: usize, direction: Direction) {
-        let device = self.device().as_raw();
-        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        let device = self.port().device().as_raw();
+        // SAFETY: The device is valid, and the caller guarantees the mapping.
         unsafe { verbs::ib_dma_sync_single_for_cpu(device, address, len, direction.raw()) };
     }
 
     /// # Safety
     ///
-    /// As for [`Domain::sync_for_cpu`].
+    /// As for [`Pd::sync_for_cpu`].
     pub(super) unsafe fn sync_for_device(&self, address: u64, len: usize, direction: Direction) {
-        let device = self.device().as_raw();
-        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        let device = self.port().device().as_raw();
+        // SAFETY: The device is valid, and the caller guarantees the mapping.
         unsafe { verbs::ib_dma_sync_single_for_device(device, address, len, direction.raw()) };
     }
 
@@ -79,8 +90,8 @@ impl Domain {
         direction: Direction,
     ) -> Result<u32> {
         Point::Verbs.check()?;
-        let device = self.device().as_raw();
-        // SAFETY: The device is valid, and the caller vouches for the list.
+        let device = self.port().device().as_raw();
+        // SAFETY: The device is valid, and the caller guarantees the list.
         match unsafe { verbs::ib_dma_map_sg(device, list, entries, direction.raw()) } {
             segments @ 1.. => Ok(segments.unsigned_abs()),
             _ => Err(ENOMEM),
@@ -89,15 +100,15 @@ impl Domain {
 
     /// # Safety
     ///
-    /// The arguments must be those given to [`Domain::map_list`], and no request may use the list.
+    /// The arguments must be those given to [`Pd::map_list`], and no request may use the list.
     pub(super) unsafe fn unmap_list(
         &self,
         list: *mut scatterlist,
         entries: c_int,
         direction: Direction,
     ) {
-        let device = self.device().as_raw();
-        // SAFETY: The device is valid, and the caller vouches for the mapping.
+        let device = self.port().device().as_raw();
+        // SAFETY: The device is valid, and the caller guarantees the mapping.
         unsafe { verbs::ib_dma_unmap_sg(device, list, entries, direction.raw()) };
     }
 }

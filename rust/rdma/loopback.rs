@@ -8,8 +8,8 @@
 use super::{
     buffer::Buffer,
     cm::{Acceptor, Event, Handler, Handshake, Id, Listener, Request},
-    qp::Hardware,
-    Direction, Domain, Mapping, ScatterList,
+    qp::RawQp,
+    Direction, Mapping, Pd, ScatterList,
 };
 use crate::rdma::verbs;
 use crate::support::{
@@ -72,14 +72,14 @@ impl Progress {
 
 /// Takes the one request that knows a secret. Other nodes can reach its port too.
 #[pin_data]
-struct Rendezvous {
+struct LoopbackAcceptor {
     secret: [u8; 16],
     progress: Arc<Progress>,
     #[pin]
     id: Mutex<Option<Id>>,
 }
 
-impl Acceptor for Rendezvous {
+impl Acceptor for LoopbackAcceptor {
     fn request(&self, request: Request<'_>) {
         let mut id = self.id.lock();
         if id.is_none() && request.data().starts_with(&self.secret) {
@@ -100,20 +100,32 @@ impl Acceptor for Rendezvous {
 /// # Invariants
 ///
 /// No request is outstanding, except during [`Loopback::send`] and after that has failed.
+///
+/// # Examples
+///
+/// ```
+/// fn zero<P: Pages>(loopback: Loopback, pages: P, len: u32) -> Option<P> {
+///     let fill = |_, piece: &mut [u8]| {
+///         piece.fill(0);
+///         Ok(())
+///     };
+///     loopback.write(pages, len, fill).0
+/// }
+/// ```
 pub(crate) struct Loopback {
-    sender: Hardware,
-    receiver: Hardware,
+    sender: RawQp,
+    receiver: RawQp,
     buffer: Buffer,
     /// Absent only during a write.
     list: Option<ScatterList>,
     progress: Arc<Progress>,
-    domain: Arc<Domain>,
+    pd: Arc<Pd>,
 }
 
 impl Loopback {
     /// Connects through a local address, which the interface with this index has on the domain's device.
     pub(crate) fn new(
-        domain: &Arc<Domain>,
+        pd: &Arc<Pd>,
         namespace: &Namespace,
         (ip, interface): (Ipv4Addr, c_int),
         list: ScatterList,
@@ -127,14 +139,14 @@ impl Loopback {
         // SAFETY: This has no preconditions.
         secret.fill_with(|| unsafe { bindings::helper_get_random_u32() } as u8);
         let shared = progress.clone();
-        let rendezvous = pin_init!(Rendezvous {
+        let acceptor = pin_init!(LoopbackAcceptor {
             secret,
             progress: shared,
             id <- new_mutex!(None),
         });
-        let rendezvous = Arc::pin_init(rendezvous, gfp()?)?;
+        let acceptor = Arc::pin_init(acceptor, gfp()?)?;
         let any_port = SocketAddrV4::new(ip, 0);
-        let (listener, _) = Listener::new(namespace, any_port, interface, rendezvous.clone())?;
+        let (listener, _) = Listener::new(namespace, any_port, interface, acceptor.clone())?;
 
         let capacities = bindings::ib_qp_cap {
             max_send_wr: 1,
@@ -143,9 +155,9 @@ impl Loopback {
             max_recv_sge: 1,
             ..Default::default()
         };
-        let create = |id| match Hardware::new(id, domain, capacities, None) {
-            Ok((hardware, _)) => Ok(hardware),
-            Err(not_made) => Err(not_made.error),
+        let create = |id| match RawQp::new(id, pd, capacities, None) {
+            Ok((raw, _)) => Ok(raw),
+            Err(failure) => Err(failure.error),
         };
         let handshake = Handshake {
             data: &secret,
@@ -161,16 +173,16 @@ impl Loopback {
         progress.wait_for(2)?;
         let mut sender = create(id)?;
         sender.id.connect(&handshake)?;
-        let mut receiver = create(progress.wait(|| rendezvous.id.lock().take())?)?;
+        let mut receiver = create(progress.wait(|| acceptor.id.lock().take())?)?;
         receiver.id.accept(&handshake)?;
         progress.wait_for(4)?;
         Ok(Self {
             sender,
             receiver,
-            buffer: Buffer::new(domain, PIECE, Direction::ToDevice)?,
+            buffer: Buffer::new(pd, PIECE, Direction::ToDevice)?,
             list: Some(list),
             progress,
-            domain: domain.clone(),
+            pd: pd.clone(),
         })
     }
 
@@ -181,7 +193,7 @@ impl Loopback {
     /// The range must be mapped for the device to write, and after a failure must stay so until the
     /// queue pairs are destroyed. No call may follow a failure.
     unsafe fn send(&mut self, addr: u64, length: u32) -> Result {
-        let lkey = self.domain.dma_key();
+        let lkey = self.pd.dma_key();
         let mut sink = bindings::ib_sge { addr, length, lkey };
         // SAFETY: By the invariant no request uses the buffer.
         let mut source = unsafe { self.buffer.give_to_device(length as usize) };
@@ -198,7 +210,7 @@ impl Loopback {
             ..Default::default()
         };
         let (from, to) = (self.sender.qp()?.as_ptr(), self.receiver.qp()?.as_ptr());
-        // SAFETY: The queue pairs are valid and the requests complete. The caller vouches for the
+        // SAFETY: The queue pairs are valid and the requests complete. The caller guarantees the
         // range, and the buffer is dropped after the queue pairs.
         unsafe {
             to_result(verbs::ib_post_recv(to, &receive, &mut core::ptr::null()))?;
@@ -231,12 +243,12 @@ impl Loopback {
         let Some(list) = self.list.take() else {
             return (Some(pages), Err(broken!()));
         };
-        let mut mapping = match Mapping::new(list, pages, len, Direction::FromDevice) {
+        let mut mapping = match Mapping::map_sg(list, pages, len, Direction::FromDevice) {
             Ok(mapping) => mapping,
             Err((error, pages, _)) => return (Some(pages), Err(error)),
         };
         let mut copy = || {
-            if !Arc::ptr_eq(mapping.domain(), &self.domain) {
+            if !Arc::ptr_eq(mapping.pd(), &self.pd) {
                 return Err(EINVAL);
             }
             let mut at = 0;

@@ -2,7 +2,7 @@
 
 //! Mapping somebody's pages for a device.
 
-use super::{Direction, Domain};
+use super::{Direction, Pd};
 use crate::support::{
     bindings,
     errno::{EMSGSIZE, EOPNOTSUPP},
@@ -31,17 +31,25 @@ struct Mapped {
 ///
 /// `table` is an allocated table that this value owns. With `mapped`, its first entries are mapped
 /// for the domain's device as that says.
+///
+/// # Examples
+///
+/// ```
+/// fn for_a_megabyte(pd: &Arc<Pd>) -> Result<ScatterList> {
+///     ScatterList::new(pd, 257)
+/// }
+/// ```
 pub(crate) struct ScatterList {
     table: sg_table,
     mapped: Option<Mapped>,
-    domain: Arc<Domain>,
+    pd: Arc<Pd>,
 }
 
 // SAFETY: The table is plain memory, and any thread may unmap it.
 unsafe impl Send for ScatterList {}
 
 impl ScatterList {
-    pub(crate) fn new(domain: &Arc<Domain>, entries: u32) -> Result<Self> {
+    pub(crate) fn new(pd: &Arc<Pd>, entries: u32) -> Result<Self> {
         let mut table = sg_table::default();
         // SAFETY: `table` is valid for writing. The call cleans up after a failure.
         to_result(unsafe { kernel::bindings::sg_alloc_table(&mut table, entries, raw_gfp()?) })?;
@@ -49,7 +57,7 @@ impl ScatterList {
         Ok(Self {
             table,
             mapped: None,
-            domain: domain.clone(),
+            pd: pd.clone(),
         })
     }
 
@@ -68,7 +76,7 @@ impl ScatterList {
                     bindings::helper_sg_next(last.as_ptr())
                 }
             });
-            // SAFETY: The entry is in the table, and `Pages` vouches for the fragment.
+            // SAFETY: The entry is in the table, and `Pages` guarantees the fragment.
             unsafe {
                 bindings::helper_sg_set_page(
                     entry,
@@ -92,13 +100,13 @@ impl ScatterList {
         }
         let (entries, last) = self.fill(pages, len)?;
         let (list, foreign) = (self.table.sgl, pages.foreign());
-        let device = self.domain.device().dma_device();
+        let device = self.pd.port().device().dma_device();
         // SAFETY: The first `entries` entries are filled, up to `last`. A `Mapping` keeps their
-        // pages until it has unmapped them, and `Pages` vouches for a foreign mapper.
+        // pages until it has unmapped them, and `Pages` guarantees a foreign mapper.
         let segments = unsafe {
             bindings::helper_sg_mark_end(last.as_ptr());
             match foreign.map(|foreign| (foreign.map)(device, list, entries, direction.raw())) {
-                None => self.domain.map_list(list, entries, direction)?,
+                None => self.pd.map_list(list, entries, direction)?,
                 Some(0) => return Err(EOPNOTSUPP.into()),
                 Some(error @ ..0) => return Err(Error::from_errno(error)),
                 Some(segments) => segments.min(entries).unsigned_abs(),
@@ -117,14 +125,14 @@ impl ScatterList {
         let Some(mapped) = self.mapped.take() else {
             return;
         };
-        let (list, device) = (self.table.sgl, self.domain.device().dma_device());
+        let (list, device) = (self.table.sgl, self.pd.port().device().dma_device());
         let (entries, direction) = (mapped.entries, mapped.direction);
-        // SAFETY: This is the mapping of the invariants. A queue pair keeps or leaks a `Mapping`
+        // SAFETY: This is the mapping of the invariants. An `RwCtx` keeps or leaks a `Mapping`
         // for as long as a request may use it.
         unsafe {
             match mapped.foreign {
                 Some(foreign) => (foreign.unmap)(device, list, entries, direction.raw()),
-                None => self.domain.unmap_list(list, entries, direction),
+                None => self.pd.unmap_list(list, entries, direction),
             }
         }
     }
@@ -143,6 +151,15 @@ impl Drop for ScatterList {
 /// # Invariants
 ///
 /// `list` maps the first `len` bytes of `pages` in `segments` DMA segments.
+///
+/// # Examples
+///
+/// ```
+/// fn map_all<P: Pages>(list: ScatterList, pages: P) -> Result<Mapping<P>> {
+///     let len = pages.vector().len();
+///     Mapping::map_sg(list, pages, len, Direction::ToDevice).map_err(|(error, ..)| error)
+/// }
+/// ```
 pub(crate) struct Mapping<P> {
     // Dropped in this order.
     list: ScatterList,
@@ -192,7 +209,7 @@ unsafe impl<P: Send> Send for Mapping<P> {}
 
 impl<P: Pages> Mapping<P> {
     /// Maps the first `len` bytes of `pages`, which must be at least one.
-    pub(crate) fn new(
+    pub(crate) fn map_sg(
         mut list: ScatterList,
         pages: P,
         len: u32,
@@ -237,8 +254,8 @@ impl<P> Mapping<P> {
         self.len
     }
 
-    pub(super) fn domain(&self) -> &Arc<Domain> {
-        &self.list.domain
+    pub(super) fn pd(&self) -> &Arc<Pd> {
+        &self.list.pd
     }
 
     pub(super) fn direction(&self) -> Option<Direction> {

@@ -2,8 +2,10 @@
 
 //! RDMA verbs and the RDMA connection manager, for reliable connections.
 //!
-//! Memory that a device may touch belongs to a [`QueuePair`] from the moment it is posted until the
+//! Memory that a device may touch belongs to a [`QueuePair`] or an [`RwCtx`] from the moment it is posted until the
 //! completion that frees it, so no safe caller can reach it in between.
+//!
+//! `tests/kmod/rdma_ping` is a complete user of this layer, and compiles the examples.
 //!
 //! C headers: `include/rdma/ib_verbs.h`, `include/rdma/rdma_cm.h`
 
@@ -13,25 +15,29 @@ pub(crate) mod cm;
 mod cq;
 mod device;
 mod dma;
+mod event;
 mod loopback;
 mod mapping;
+mod mr;
+mod pd;
 mod qp;
-mod region;
 #[cfg_attr(test_hooks, path = "../../tests/kmod/hooks/verbs/mod.rs")]
 pub(crate) mod verbs;
-mod watch;
 
 pub(crate) use capabilities::{Capabilities, Transport};
-pub(crate) use cq::QueueError;
-pub(crate) use device::{Device, DeviceName, Domain};
+pub(crate) use cq::{CompletionQueue, QueueError};
+pub(crate) use device::{Device, Port, PortName};
 pub(crate) use dma::Direction;
+pub(crate) use event::EventHandler;
 pub(crate) use loopback::Loopback;
 pub(crate) use mapping::{Mapping, ScatterList};
+pub(crate) use mr::{Mr, MrConfig};
+pub(crate) use pd::Pd;
+#[allow(unused_imports, reason = "a user need not name the two queues")]
 pub(crate) use qp::{
-    Completion, Dismantled, Fate, Messages, NotMade, QpConfig, QueuePair, RemoteRange, Returned,
+    Completion, CreateError, DrainedQp, Messages, MrCache, MrState, QpConfig, QueuePair, RecvQueue,
+    RemoteRange, Retired, RwCtx, SendQueue,
 };
-pub(crate) use region::{Region, RegionConfig};
-pub(crate) use watch::PortWatch;
 
 use crate::support::prelude::*;
 
@@ -41,7 +47,7 @@ use crate::support::prelude::*;
 ///
 /// `name` must be a C string that lives as long as the RDMA core.
 unsafe fn core_name(name: *const c_char) -> &'static str {
-    // SAFETY: The caller vouches for the string, and this module pins the core.
+    // SAFETY: The caller guarantees the string, and this module pins the core.
     unsafe { CStr::from_ptr(name.cast()) }
         .to_str()
         .unwrap_or("?")

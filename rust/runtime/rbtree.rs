@@ -108,7 +108,7 @@ impl<K, V> RBTree<K, V> {
     ///
     /// `node` must be in this tree.
     unsafe fn unlink(&mut self, node: *mut Node<K, V>) -> RBTreeNode<K, V> {
-        // SAFETY: The caller vouches for the node, whose box the tree gives up.
+        // SAFETY: The caller guarantees the node, whose box the tree gives up.
         unsafe {
             bindings::rb_erase(node.cast(), &mut self.root);
             RBTreeNode(KBox::from_raw(node))

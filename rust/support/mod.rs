@@ -2,7 +2,6 @@
 
 //! What the `kernel` crate lacks, or changes between releases.
 
-pub(crate) mod bell;
 pub(crate) mod bindings;
 pub(crate) mod bounce;
 pub(crate) mod clock;
@@ -21,11 +20,12 @@ pub(crate) mod name;
 pub(crate) mod namespace;
 pub(crate) mod netdev;
 pub(crate) mod noio;
+pub(crate) mod notifier;
 pub(crate) mod pages;
 pub(crate) mod params;
 pub(crate) mod ring;
+pub(crate) mod shutdown;
 pub(crate) mod task;
-pub(crate) mod tether;
 pub(crate) mod trace;
 
 pub(crate) use compat::{atomic, prelude};

@@ -19,7 +19,7 @@ impl Namespace {
     ///
     /// `net` must point to a namespace whose reference count stays above zero for `'a`.
     pub(crate) unsafe fn from_raw<'a>(net: *mut bindings::net) -> &'a Self {
-        // SAFETY: The type is transparent, and the caller vouches for the lifetime.
+        // SAFETY: The type is transparent, and the caller guarantees the lifetime.
         unsafe { &*net.cast() }
     }
 

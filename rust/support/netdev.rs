@@ -2,7 +2,9 @@
 
 //! The state of network interfaces.
 
-use super::{bell::Bell, bindings, memory::gfp, name::Name, namespace::Namespace, prelude::*};
+use super::{
+    bindings, memory::gfp, name::Name, namespace::Namespace, notifier::Notifier, prelude::*,
+};
 use core::net::Ipv4Addr;
 use kernel::{error::to_result, sync::Arc, types::Opaque};
 
@@ -61,7 +63,7 @@ impl LocalAddress {
     }
 }
 
-/// Rings a bell whenever an interface or an IPv4 address changes, in any namespace.
+/// Notifies a task whenever an interface or an IPv4 address changes, in any namespace.
 ///
 /// Making and dropping it sleep, and take RTNL.
 ///
@@ -70,7 +72,7 @@ impl LocalAddress {
 /// `raw` is registered, and its context points to `_bell`.
 pub(crate) struct Watch {
     raw: Pin<KBox<Opaque<bindings::helper_netdev_watch>>>,
-    _bell: Arc<Bell>,
+    _bell: Arc<Notifier>,
 }
 
 // SAFETY: Any thread may unregister a notifier.
@@ -79,22 +81,25 @@ unsafe impl Send for Watch {}
 unsafe impl Sync for Watch {}
 
 impl Watch {
-    pub(crate) fn new(bell: Arc<Bell>) -> Result<Self> {
+    pub(crate) fn new(notifier: Arc<Notifier>) -> Result<Self> {
         let raw = KBox::pin(Opaque::uninit(), gfp()?)?;
-        let context = Arc::as_ptr(&bell).cast_mut().cast();
+        let context = Arc::as_ptr(&notifier).cast_mut().cast();
         // SAFETY: The call initializes the structure, which stays where it is. The context is what
         // the function expects. After a failure nothing is registered.
         to_result(unsafe { bindings::helper_netdev_watch(raw.get(), Some(Self::ring), context) })?;
         // INVARIANT: It has just been registered.
-        Ok(Self { raw, _bell: bell })
+        Ok(Self {
+            raw,
+            _bell: notifier,
+        })
     }
 
     /// # Safety
     ///
-    /// `bell` must point to a valid [`Bell`].
-    unsafe extern "C" fn ring(bell: *mut c_void) {
-        // SAFETY: The caller vouches for it.
-        unsafe { &*bell.cast::<Bell>() }.ring();
+    /// `notifier` must point to a valid [`Notifier`].
+    unsafe extern "C" fn ring(notifier: *mut c_void) {
+        // SAFETY: The caller guarantees it.
+        unsafe { &*notifier.cast::<Notifier>() }.notify();
     }
 }
 

@@ -12,8 +12,8 @@ use proto::{
     nid::Nid,
     plan::Cursor,
     wire::{
-        self, decode, Body, Descriptor, Envelope, Malformed, Order, Reject, Window, MAX_FRAGMENTS,
-        MAX_PAYLOAD, MESSAGE_SIZE, PAYLOAD_OFFSET, VERSION,
+        self, decode, Body, Descriptor, Envelope, Malformed, Order, Reject, RemoteBuffer,
+        MAX_FRAGMENTS, MAX_PAYLOAD, MESSAGE_SIZE, PAYLOAD_OFFSET, VERSION,
     },
 };
 
@@ -84,8 +84,8 @@ impl<'a> Frame<'a> {
 struct Meaning {
     envelope: Envelope,
     /// With the first fragment for a sink.
-    body: Body<Window>,
-    fragments: Vec<Window>,
+    body: Body<RemoteBuffer>,
+    fragments: Vec<RemoteBuffer>,
     payload: Vec<u8>,
 }
 
@@ -113,12 +113,12 @@ impl Meaning {
     }
 }
 
-pub(crate) fn fragments(sink: Descriptor, message: &[u8]) -> Vec<Window> {
+pub(crate) fn fragments(sink: Descriptor, message: &[u8]) -> Vec<RemoteBuffer> {
     (0..).map_while(|at| sink.fragment(message, at)).collect()
 }
 
 /// The fragments add up to the total, none wraps around, and a cursor visits just those.
-fn checked_fragments(sink: Descriptor, message: &[u8]) -> Vec<Window> {
+fn checked_fragments(sink: Descriptor, message: &[u8]) -> Vec<RemoteBuffer> {
     let all = fragments(sink, message);
     assert!((1..=MAX_FRAGMENTS.into()).contains(&all.len()));
     let mut cursor = Cursor::new(sink, sink.total());
@@ -127,7 +127,10 @@ fn checked_fragments(sink: Descriptor, message: &[u8]) -> Vec<Window> {
         assert!(fragment.address.checked_add(fragment.len.into()).is_some());
         let len = fragment.len.min(left);
         if len > 0 {
-            assert_eq!(cursor.next(message), Some(Window { len, ..*fragment }));
+            assert_eq!(
+                cursor.next(message),
+                Some(RemoteBuffer { len, ..*fragment })
+            );
             cursor.advance(len);
             left -= len;
         }
@@ -216,7 +219,7 @@ fn check_reject(data: &[u8], reached: &mut Reached) {
     assert_eq!(reject.reason.0, data[6]);
     if own.len() < Reject::SIZE || reject.version < VERSION {
         let bare = Reject::bare(reject.reason);
-        assert_eq!((reject.incarnation, reject.terms), (0, bare.terms));
+        assert_eq!((reject.incarnation, reject.params), (0, bare.params));
         reached.mark("bare reject");
     } else {
         assert_eq!(Reject::decode(&swapped_reject(own)), Some(reject));

@@ -10,11 +10,11 @@ use crate::{
 };
 use proto::{
     cause::Cause,
-    handshake::{Agreement, Dial, Host, Limits, Objection, Refusal, Request},
+    handshake::{Agreement, Attempt, HandshakeError, Host, Limits, Refusal, Request},
     sizing::{MAX_DEPTH, MIN_DEPTH},
     wire::{
-        self, decode, Body, Envelope, Party, Reason, Reject, Terms, Window, HANDSHAKE_SIZE,
-        MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
+        self, decode, Body, ConnParams, Endpoint, Envelope, Reason, Reject, RemoteBuffer,
+        HANDSHAKE_SIZE, MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
     },
     Millis,
 };
@@ -35,35 +35,35 @@ fn depth(input: &mut Input<'_>) -> u16 {
     MAX_DEPTH - input.within(0..=MAX_DEPTH - MIN_DEPTH)
 }
 
-/// The party that a message `named`, unless the input wants another NID or incarnation.
-fn party(named: Party, input: &mut Input<'_>) -> Party {
-    let mut party = named;
+/// The endpoint that a message `named`, unless the input wants another NID or incarnation.
+fn endpoint(named: Endpoint, input: &mut Input<'_>) -> Endpoint {
+    let mut endpoint = named;
     match input.within(0..=7) {
-        6 => party.nid.0 ^= 1 << input.within(0..=63),
-        7 => party.incarnation = input.any(),
+        6 => endpoint.nid.0 ^= 1 << input.within(0..=63),
+        7 => endpoint.incarnation = input.any(),
         _ => {}
     }
-    party
+    endpoint
 }
 
-fn addressed(private: &[u8]) -> (Party, Party) {
+fn addressed(private: &[u8]) -> (Endpoint, Endpoint) {
     decode(private).map_or((PEER, LOCAL), |m| (m.envelope.from, m.envelope.to))
 }
 
-fn is_within(terms: Terms, depth: u16, fragments: u16) -> bool {
-    (MIN_DEPTH..=depth).contains(&terms.depth)
-        && (1..=fragments).contains(&terms.fragments)
-        && terms.message_size as usize <= MESSAGE_SIZE
+fn is_within(params: ConnParams, depth: u16, fragments: u16) -> bool {
+    (MIN_DEPTH..=depth).contains(&params.depth)
+        && (1..=fragments).contains(&params.fragments)
+        && params.message_size as usize <= MESSAGE_SIZE
 }
 
-fn asked(dial: &Dial) -> Terms {
-    match dial.request(LOCAL, PEER.nid).1 {
-        Body::ConnReq(terms) => terms,
-        other => panic!("dialled with {other:?}"),
+fn asked(attempt: &Attempt) -> ConnParams {
+    match attempt.request(LOCAL, PEER.nid).1 {
+        Body::ConnReq(params) => params,
+        other => panic!("connected with {other:?}"),
     }
 }
 
-fn encoded((envelope, body): (Envelope, Body<Window>), input: &mut Input<'_>) -> Vec<u8> {
+fn encoded((envelope, body): (Envelope, Body<RemoteBuffer>), input: &mut Input<'_>) -> Vec<u8> {
     let (mut data, order) = (vec![0; HANDSHAKE_SIZE], input.pick(&ORDERS));
     wire::encode(&mut data, order, &envelope, &body).unwrap();
     if input.any() {
@@ -81,7 +81,7 @@ fn explain(cause: Cause) {
 /// A request is granted exactly if it is in order, and never more than it or this end allows.
 fn listen(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
     let host = Host {
-        party: party(addressed(private).1, input),
+        endpoint: endpoint(addressed(private).1, input),
         depth: depth(input),
         rejects_are_read: !input.any::<bool>(),
     };
@@ -92,50 +92,50 @@ fn listen(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
     assert_eq!(read.is_ok(), is_request && admitted);
     let request = match read {
         Ok(request) => request,
-        Err(objection) => {
-            assert_eq!(objection.reject(None), Reject::bare(Reason::FATAL));
-            return explain(Cause::Objected(objection));
+        Err(error) => {
+            assert_eq!(error.reject(None), Reject::bare(Reason::FATAL));
+            return explain(Cause::Handshake(error));
         }
     };
 
-    let Request { from, to, terms } = request;
+    let Request { from, to, params } = request;
     let deepest = [MAX_DEPTH, host.depth][usize::from(host.rejects_are_read)];
-    let in_order = to.nid == host.party.nid
-        && (to.incarnation == 0 || to == host.party)
+    let in_order = to.nid == host.endpoint.nid
+        && (to.incarnation == 0 || to == host.endpoint)
         && from.nid.0 >> 32 == to.nid.0 >> 32
-        && is_within(terms, deepest, MAX_FRAGMENTS);
-    let judged = request.judge(&host);
-    assert_eq!(judged.is_ok(), in_order, "{request:?} at {host:?}");
-    match judged.and_then(|()| request.grant(&host, queue_pair)) {
+        && is_within(params, deepest, MAX_FRAGMENTS);
+    let validated = request.validate(&host);
+    assert_eq!(validated.is_ok(), in_order, "{request:?} at {host:?}");
+    match validated.and_then(|()| request.grant(&host, queue_pair)) {
         Ok((envelope, body)) => {
-            assert_eq!((envelope.from, envelope.to), (host.party, from));
+            assert_eq!((envelope.from, envelope.to), (host.endpoint, from));
             assert_eq!(envelope.credits, 0);
-            let granted = Terms {
-                depth: terms.depth.min(queue_pair),
-                fragments: terms.fragments,
+            let granted = ConnParams {
+                depth: params.depth.min(queue_pair),
+                fragments: params.fragments,
                 message_size: MESSAGE_SIZE as u32,
             };
             assert_eq!(body, Body::ConnAck(granted));
             reached.mark("granted");
-            if granted.depth < terms.depth {
+            if granted.depth < params.depth {
                 // The C driver survives a lowered depth only up to here.
-                assert!(!host.rejects_are_read && terms.depth <= 72);
+                assert!(!host.rejects_are_read && params.depth <= 72);
                 reached.mark("lowered");
             }
         }
-        Err(objection) => {
-            assert!(!in_order || queue_pair < terms.depth, "{objection:?}");
-            let reject = objection.reject(Some(&host));
-            assert_eq!(reject.incarnation, host.party.incarnation);
-            assert!(is_within(reject.terms, MAX_DEPTH, MAX_FRAGMENTS));
+        Err(error) => {
+            assert!(!in_order || queue_pair < params.depth, "{error:?}");
+            let reject = error.reject(Some(&host));
+            assert_eq!(reject.incarnation, host.endpoint.incarnation);
+            assert!(is_within(reject.params, MAX_DEPTH, MAX_FRAGMENTS));
             // A reject that invites another request says what to ask for instead.
             match reject.reason {
-                Reason::DEPTH => assert!(reject.terms.depth < terms.depth),
-                Reason::FRAGMENTS => assert!(reject.terms.fragments < terms.fragments),
+                Reason::DEPTH => assert!(reject.params.depth < params.depth),
+                Reason::FRAGMENTS => assert!(reject.params.fragments < params.fragments),
                 Reason::STALE => assert_ne!(reject.incarnation, to.incarnation),
                 reason => assert_eq!(reason, Reason::FATAL),
             }
-            explain(Cause::Objected(objection));
+            explain(Cause::Handshake(error));
             reached.mark("rejected");
         }
     }
@@ -144,20 +144,22 @@ fn listen(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
 /// An answer is taken exactly if it is the peer's, for this NI, and within what was asked.
 fn confirm(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
     let (from, to) = addressed(private);
-    let (called, local) = (party(from, input).nid, party(to, input));
-    let dial = Dial::new(depth(input), 0);
+    let (called, local) = (endpoint(from, input).nid, endpoint(to, input));
+    let attempt = Attempt::new(depth(input), 0);
     let expected = match decode(private).map(|message| message.body) {
-        Ok(Body::ConnAck(terms)) if is_within(terms, dial.depth, asked(&dial).fragments) => {
-            let depth = terms.depth;
+        Ok(Body::ConnAck(params))
+            if is_within(params, attempt.depth, asked(&attempt).fragments) =>
+        {
+            let depth = params.depth;
             ((from.nid, to) == (called, local)).then_some(Agreement { peer: from, depth })
         }
         _ => None,
     };
-    let confirmed = dial.confirm(private, local, called);
+    let confirmed = attempt.confirm(private, local, called);
     assert_eq!(confirmed.ok(), expected);
     match confirmed {
         Ok(_) => reached.mark("confirmed"),
-        Err(objection) => explain(Cause::Objected(objection)),
+        Err(error) => explain(Cause::Handshake(error)),
     }
 }
 
@@ -172,14 +174,14 @@ fn limit(input: &mut Input<'_>, reached: &mut Reached) {
     let verdict = limits.check(held, unfinished);
     let room = has_room(per_host, held) && has_room(handshakes, unfinished);
     assert_eq!(verdict.is_ok(), room);
-    if let Err(objection) = verdict {
-        assert!(objection.is_crowding() && !objection.is_negotiation());
-        let refusal = Refusal::Driver(objection.reject(None));
-        let again = Dial::new(MAX_DEPTH, Millis::MAX).retry(&refusal, false, 0);
+    if let Err(error) = verdict {
+        assert!(error.is_crowding() && !error.is_negotiation());
+        let refusal = Refusal::Driver(error.reject(None));
+        let again = Attempt::new(MAX_DEPTH, Millis::MAX).retry(&refusal, false, 0);
         // Handshakes end by themselves, and a host's connections do not.
-        assert_eq!(again.is_some(), has_room(per_host, held), "{objection:?}");
-        assert!(again.is_none_or(|dial| dial.pause > 0), "unpaced");
-        explain(Cause::Objected(objection));
+        assert_eq!(again.is_some(), has_room(per_host, held), "{error:?}");
+        assert!(again.is_none_or(|attempt| attempt.pause > 0), "unpaced");
+        explain(Cause::Handshake(error));
         reached.mark("crowded");
     }
 }
@@ -187,48 +189,48 @@ fn limit(input: &mut Input<'_>, reached: &mut Reached) {
 /// Two of these drivers agree, at once, on the greatest depth that both can have.
 fn meet(input: &mut Input<'_>, reached: &mut Reached) {
     let host = Host {
-        party: PEER,
+        endpoint: PEER,
         depth: depth(input),
         rejects_are_read: input.any(),
     };
-    let (mut dial, device) = (Dial::new(depth(input), 1), depth(input));
-    let mut best = dial.depth.min(device);
+    let (mut attempt, device) = (Attempt::new(depth(input), 1), depth(input));
+    let mut best = attempt.depth.min(device);
     if host.rejects_are_read {
         best = best.min(host.depth);
     }
     // `peer_credits` can cost one reject, and the device another.
-    for attempt in ["met", "met after one reject", "met after two rejects"] {
-        let data = encoded(dial.request(LOCAL, PEER.nid), input);
+    for mark in ["met", "met after one reject", "met after two rejects"] {
+        let data = encoded(attempt.request(LOCAL, PEER.nid), input);
         let request = Request::read(&data, 1023, true).unwrap();
-        let depth = device.min(request.terms.depth);
-        let judged = request.judge(&host);
-        let objection: Objection = match judged.and_then(|()| request.grant(&host, depth)) {
+        let depth = device.min(request.params.depth);
+        let validated = request.validate(&host);
+        let error: HandshakeError = match validated.and_then(|()| request.grant(&host, depth)) {
             Ok(answer) => {
-                let agreed = dial.confirm(&encoded(answer, input), LOCAL, PEER.nid);
+                let agreed = attempt.confirm(&encoded(answer, input), LOCAL, PEER.nid);
                 assert_eq!((agreed, depth), (Ok(Agreement { peer: PEER, depth }), best));
-                return reached.mark(attempt);
+                return reached.mark(mark);
             }
-            Err(objection) => objection,
+            Err(error) => error,
         };
-        assert!(objection.is_negotiation());
+        assert!(error.is_negotiation());
         let mut data = [0; Reject::SIZE];
-        let reject = objection.reject(Some(&host));
+        let reject = error.reject(Some(&host));
         reject.encode(&mut data, input.pick(&ORDERS)).unwrap();
         let refusal = Refusal::Driver(Reject::decode(&data).unwrap());
-        dial = dial.retry(&refusal, false, 0).expect("gave up");
+        attempt = attempt.retry(&refusal, false, 0).expect("gave up");
     }
     panic!("no agreement with {host:?}");
 }
 
-/// How a peer refuses a request for `terms`. [`None`] is a source port that is in use.
-fn refusal(private: &[u8], terms: Terms, input: &mut Input<'_>) -> Option<Refusal> {
+/// How a peer refuses a request for `params`. [`None`] is a source port that is in use.
+fn refusal(private: &[u8], params: ConnParams, input: &mut Input<'_>) -> Option<Refusal> {
     let mut reject = Reject::bare(Reason::DEPTH);
-    reject.terms = terms;
+    reject.params = params;
     match input.within(0..=15) {
-        0..=3 => reject.terms.depth = terms.depth.wrapping_sub(input.within(0..=8) ^ 1),
+        0..=3 => reject.params.depth = params.depth.wrapping_sub(input.within(0..=8) ^ 1),
         4..=7 => {
             reject.reason = Reason::FRAGMENTS;
-            reject.terms.fragments = input.pick(&[terms.fragments - 1, 257, 256, 258, 1]);
+            reject.params.fragments = input.pick(&[params.fragments - 1, 257, 256, 258, 1]);
         }
         8..=10 => reject.reason = input.pick(&[Reason::RACE, Reason::STALE, Reason::EARLY]),
         11 => return Some(Refusal::StaleQueuePair),
@@ -245,18 +247,18 @@ fn persist(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
     let seconds = input.within(1..=60);
     let mut now = input.pick(&[0, 1 << 40, Millis::MAX - 5000]);
     let give_up = now.saturating_add(seconds * 1000);
-    let mut dial = Dial::new(depth(input), give_up);
+    let mut attempt = Attempt::new(depth(input), give_up);
     // Seven pauses are shorter than a second, and each pause can undo one step down.
     let most = u64::from(MAX_DEPTH + MAX_FRAGMENTS) + 2 * (7 + seconds);
 
     for _ in 0..most {
-        let before = asked(&dial);
+        let before = asked(&attempt);
         let refusal = refusal(private, before, input);
         let connected = input.one_in(16);
         now = now.saturating_add(input.pick(&[0, 0, 1, 300]));
         let next = match &refusal {
-            Some(refusal) => dial.retry(refusal, connected, now),
-            None => dial.repeat(now),
+            Some(refusal) => attempt.retry(refusal, connected, now),
+            None => attempt.repeat(now),
         };
         let Some(next) = next else {
             let late = now.saturating_add(1000) >= give_up;
@@ -275,16 +277,16 @@ fn persist(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
         }
         let after = asked(&next);
         assert!(is_within(after, before.depth, MAX_FRAGMENTS));
-        assert!((dial.pause..=1000).contains(&next.pause));
+        assert!((attempt.pause..=1000).contains(&next.pause));
         if after.depth < before.depth || after.fragments < before.fragments {
             reached.mark("asked for less");
         } else {
-            assert!(next.pause >= (2 * dial.pause).clamp(10, 1000), "unpaced");
+            assert!(next.pause >= (2 * attempt.pause).clamp(10, 1000), "unpaced");
             reached.mark("paused");
         }
         now += next.pause;
         assert!(now < give_up, "an attempt after the timeout");
-        dial = next;
+        attempt = next;
     }
     panic!("the retries do not end");
 }

@@ -22,8 +22,8 @@ mod audit;
 mod common;
 #[path = "../proto/tests/codec/layout.rs"]
 mod layout;
-#[path = "../proto/tests/simulation/port.rs"]
-mod port;
+#[path = "../proto/tests/simulation/ops.rs"]
+mod ops;
 #[path = "../proto/tests/simulation/queue_pair.rs"]
 mod queue_pair;
 #[allow(dead_code)]

@@ -2,6 +2,7 @@
 
 //! Keeps the manual's tables in step with the driver's source, in both directions.
 
+mod imports;
 mod messages;
 mod tables;
 

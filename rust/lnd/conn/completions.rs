@@ -3,14 +3,16 @@
 //! Working through a connection's completions, and the upcalls that they lead to.
 
 use super::{
-    super::{finish::Remains, pools::Pools, report},
-    channel::Channel,
-    Conn, Receipt, State,
+    payload::Finished,
+    queues::Queues,
+    state::{Conn, Rx, RxToken, State},
 };
 use crate::{
+    lnd::{log, pool::Pools},
     proto::{
         cause::Cause,
-        link::{Delivery, Violation},
+        fault::FailedRequest,
+        link::{Delivery, Id, Violation},
         outage::Outage,
         wire::LnetHeader,
         Millis,
@@ -23,8 +25,8 @@ use kernel::sync::Arc;
 /// What must be done without the connection's lock.
 #[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]
 enum Step {
-    Parse(LnetHeader, Delivery, KBox<Option<Receipt>>),
-    Finish(Remains),
+    Parse(LnetHeader, Delivery, KBox<RxToken>),
+    Finish(Finished),
     /// Nothing is left, and the next completion will wake the task.
     Idle,
     /// The budget is used up.
@@ -36,57 +38,43 @@ impl State {
     fn complete(
         &mut self,
         conn: &Conn,
-        completion: Completion<Option<crate::proto::link::Id>>,
+        completion: Completion<Option<Id>>,
         now: Millis,
     ) -> Option<(LnetHeader, Delivery)> {
         if matches!(completion, Completion::Sent(_) | Completion::Received(_)) {
             self.last_alive = now;
         }
-        let (link, mut port) = self.open(conn)?;
-        port.channel.muted &= !matches!(completion, Completion::Received(_));
-        let cause = match completion {
+        let (link, mut ops) = self.open(conn)?;
+        match completion {
             Completion::Sent(id) => {
                 link.completed(id, now);
                 return None;
             }
             Completion::Stray => {
-                report::stray_completion(conn);
+                log::stray_completion(conn.name);
                 return None;
             }
-            Completion::Received(rx) => match link.receive(&mut port, rx, now) {
+            Completion::Received(rx) => match link.receive(&mut ops, rx, now) {
                 Ok(delivery) => return delivery,
-                Err(violation) => Cause::Violation(violation),
+                Err(violation) => ops.queues.fault.set(Cause::Violation(violation)),
             },
-            // A flush says only that something else went wrong. On iWARP it is how a disconnect
-            // first shows.
-            Completion::Failed { flushed: true, .. } if port.channel.fault.is_some() => {
-                return None
-            }
-            Completion::Failed { flushed: true, .. } if port.channel.pools.domain.is_iwarp() => {
-                Cause::Disconnected
-            }
             Completion::Failed {
                 receive,
                 flushed,
                 local,
                 status,
             } => {
-                let request = if receive { "receive" } else { "send" };
-                if !flushed && core::mem::take(&mut port.channel.only_flushed) {
-                    port.channel.fault = None;
-                }
-                port.channel.only_flushed = flushed;
-                // siw says that of a send which meets a closed socket.
-                let local = local && !port.channel.pools.domain.is_iwarp();
-                Cause::Completion {
-                    request,
-                    status,
+                let Queues { fault, pools, .. } = ops.queues;
+                let failed = FailedRequest {
+                    receive,
+                    flushed,
                     local,
-                }
+                    status,
+                };
+                fault.request_failed(failed, pools.pd.is_iwarp());
             }
-        };
+        }
         link.close();
-        port.channel.fault.get_or_insert(cause);
         None
     }
 
@@ -95,14 +83,20 @@ impl State {
         let now = clock::now();
         self.polling = true;
         loop {
-            let Some(channel) = &mut self.channel else {
+            let Some(queues) = &mut self.queues else {
                 self.polling = false;
                 return Step::Idle;
             };
-            if let Some((id, outcome)) = self.link.as_mut().and_then(|link| link.next_finished()) {
-                return Step::Finish(channel.remains(conn, id, outcome));
+            if let Some((_, outcome, payload)) =
+                self.link.as_mut().and_then(|link| link.next_finished())
+            {
+                match outcome {
+                    Ok(len) => conn.trace.transfer(len as i32, 0),
+                    Err(failure) => conn.trace.transfer(failure.errno, failure.health as u32),
+                }
+                return Step::Finish(queues.finish(&conn.holder, outcome, payload));
             }
-            if let Some(completion) = channel.qp.next() {
+            if let Some(completion) = queues.qp.next() {
                 let Some((header, delivery)) = self.complete(conn, completion, now) else {
                     continue;
                 };
@@ -110,7 +104,7 @@ impl State {
                 match token.filter(|_| Point::Invariant.strikes().is_none()) {
                     Some(token) => return Step::Parse(header, delivery, token),
                     // The link has charged a credit, and there is one for each.
-                    None => conn.abort_broken(broken!()),
+                    None => conn.fail_broken(broken!()),
                 }
                 continue;
             }
@@ -118,11 +112,11 @@ impl State {
             // The batch is through. If no other follows, nothing else will carry the credits.
             let spent = *batches == 0;
             *batches = batches.saturating_sub(1);
-            self.polling = !spent && channel.qp.poll();
+            self.polling = !spent && queues.qp.poll();
             self.post(conn, now);
             if !self.polling {
-                if let Some(fault) = self.channel.as_mut().and_then(Channel::take_fault) {
-                    conn.abort(fault);
+                if let Some(fault) = self.queues.as_mut().and_then(Queues::take_fault) {
+                    conn.fail(fault);
                 }
                 return if spent { Step::Yield } else { Step::Idle };
             }
@@ -137,9 +131,9 @@ impl Conn {
             let step = this.state.lock().advance(this, &mut batches);
             match step {
                 Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
-                Step::Finish(remains) => {
-                    if let Some(unrevoked) = remains.finish(this, pools) {
-                        this.keep_unrevoked(unrevoked);
+                Step::Finish(finished) => {
+                    if let Some(exposed) = finished.finalize(&this.ni, &this.name, pools) {
+                        this.keep_exposed(exposed);
                     }
                 }
                 Step::Idle => return false,
@@ -150,11 +144,11 @@ impl Conn {
 
     /// Keeps a transfer whose key may still be valid, until no queue pair is left to use it.
     #[cold]
-    fn keep_unrevoked(&self, remains: Remains) {
-        self.abort(Cause::Outage(Outage::DeviceFatal));
+    fn keep_exposed(&self, finished: Finished) {
+        self.fail(Cause::Outage(Outage::DeviceFatal));
         // Its message could not be finalized otherwise.
         while gfp()
-            .and_then(|flags| self.state.lock().unrevoked.reserve(1, flags))
+            .and_then(|flags| self.state.lock().exposed.reserve(1, flags))
             .is_err()
         {
             clock::sleep(100);
@@ -162,31 +156,26 @@ impl Conn {
         if self
             .state
             .lock()
-            .unrevoked
-            .push_within_capacity(remains)
+            .exposed
+            .push_within_capacity(finished)
             .is_err()
         {
             broken!();
         }
     }
 
-    fn parse(
-        this: &Arc<Self>,
-        header: &LnetHeader,
-        delivery: Delivery,
-        mut token: KBox<Option<Receipt>>,
-    ) {
+    fn parse(this: &Arc<Self>, header: &LnetHeader, delivery: Delivery, mut token: KBox<RxToken>) {
         Point::SlowUpcall.delay();
         let rdma = delivery.transfer().is_some();
-        *token = Some(Receipt {
+        *token = Some(Rx {
             conn: this.clone(),
             delivery,
         });
-        if let Err((error, token)) = this.net.ni.parse(&header.0, this.peer.0, token, rdma) {
+        if let Err((error, token)) = this.ni.lnet.parse(&header.0, this.peer().0, token, rdma) {
             if let Some(link) = &mut this.state.lock().link {
                 link.close();
             }
-            this.abort(if error == ESHUTDOWN {
+            this.fail(if error == ESHUTDOWN {
                 Cause::Requested
             } else {
                 Cause::Violation(Violation::Header(error.to_errno()))

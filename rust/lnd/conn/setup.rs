@@ -3,24 +3,23 @@
 //! The steps that bring a connection up.
 
 use super::{
-    super::{config, encoding, limits, report},
-    channel::{Channel, Places, Qp},
-    failed,
-    life::{Life, Role},
-    Link,
+    queues::{Qp, Queues},
+    state::{Conn, Link},
+    teardown::PreparedTeardown,
 };
 use crate::{
+    lnd::{config, encoding, limits, log, pool::PoolSet},
     proto::{
         cause::Cause,
         credits,
-        handshake::{self, Agreement, Objection, Refusal},
+        handshake::{self, Agreement, Attempt, HandshakeError, Refusal, Request},
         link::{self, Transfer},
         regions::Policy,
-        sizing::Shape,
-        wire::{self, Body, Envelope, Window},
+        sizing::QueueSizes,
+        wire::{self, Body, Envelope, RemoteBuffer},
         Millis,
     },
-    rdma::{cm, NotMade, QpConfig},
+    rdma::{cm, CreateError, MrCache, QpConfig},
     support::{
         atomic::{Atomic, Relaxed},
         clock,
@@ -31,6 +30,7 @@ use crate::{
     },
 };
 use core::{net::SocketAddrV4, num::NonZeroU32, ops::Range};
+use kernel::sync::Arc;
 
 /// The privileged ports to connect from. Those below are well known.
 const PORTS: Range<u32> = 512..1024;
@@ -72,8 +72,22 @@ fn bind_privileged(
     Err(EADDRINUSE.into())
 }
 
+fn failed(step: &'static str, error: Error) -> Cause {
+    Cause::local(step, error.to_errno())
+}
+
 fn impossible(_reported: Error) -> Cause {
     Cause::Broken
+}
+
+fn new_table<B: Default>(depth: u16) -> Result<KVVec<Transfer<B>>> {
+    let mut table = KVVec::with_capacity(link::table_size(depth).into(), gfp()?)?;
+    for _ in 0..link::table_size(depth) {
+        table
+            .push_within_capacity(Transfer::default())
+            .map_err(|_| ENOSPC)?;
+    }
+    Ok(table)
 }
 
 /// A buffer's size, which is a constant.
@@ -81,46 +95,65 @@ const fn size(bytes: usize) -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add((bytes as u32).saturating_sub(1))
 }
 
-impl Life {
+/// Which end of the handshake a connection is.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Active(Attempt),
+    Passive(Request),
+}
+
+/// What only a connection's task touches.
+pub(super) struct Control {
+    pub(super) role: Role,
+    /// The CM id, until the queue pair takes it.
+    pub(super) id: Option<cm::Id>,
+    pub(super) pools: Arc<PoolSet>,
+    /// The greatest depth that is worth trying, and later the one that the queue pair has.
+    pub(super) depth: u16,
+    pub(super) teardown: Option<PreparedTeardown>,
+    // Dropped last, because that may let the NI's shutdown return.
+    pub(super) conn: Arc<Conn>,
+}
+
+impl Control {
     fn id(&mut self) -> Result<&mut cm::Id, Cause> {
         self.id.as_mut().ok_or_else(|| impossible(broken!()))
     }
 
-    pub(super) fn resolve_address(&mut self) -> Result<(), Cause> {
-        let net = &self.conn.net;
-        let id = cm::Id::new(net.ni.namespace(), self.conn.inbox.clone());
+    pub(super) fn bind_id(&mut self) -> Result<(), Cause> {
+        let ni = &self.conn.ni;
+        let id = cm::Id::new(ni.lnet.namespace(), self.conn.events.clone());
         let id = self
             .id
             .insert(id.map_err(|error| failed("create a CM id", error))?);
-        if let Some(tos) = net.settings.tunables.tos {
+        if let Some(tos) = ni.settings.tunables.tos {
             id.set_type_of_service(tos);
         }
 
-        let local = SocketAddrV4::new(net.nid().address(), 0);
-        let again = matches!(self.role, Role::Dial(dial) if dial.pause > 0);
-        let bound = match net.interface() {
+        let local = SocketAddrV4::new(ni.nid().address(), 0);
+        let again = matches!(self.role, Role::Active(attempt) if attempt.pause > 0);
+        let bound = match ni.interface() {
             None => Err(EADDRNOTAVAIL.into()),
             Some(own) if config::uses_privileged_port() => {
                 bind_privileged(id, local, own.index, again)
             }
             Some(own) => id.bind(local, own.index),
         };
-        bound.map_err(|error| failed("bind to its own address", error))?;
-        self.query_address(handshake::FIRST_QUERY_TIME)
+        bound.map_err(|error| failed("bind to its own address", error))
     }
 
     pub(super) fn query_address(&mut self, time: Millis) -> Result<(), Cause> {
-        let peer = SocketAddrV4::new(self.conn.peer.address(), self.conn.net.settings.service);
+        let peer = SocketAddrV4::new(self.conn.peer().address(), self.conn.ni.settings.service);
         (self.id()?.resolve_address(peer, time))
             .map_err(|error| Cause::NoAddress(error.to_errno()).or_shortage())
     }
 
-    pub(super) fn resolve_route(&mut self) -> Result<(), Cause> {
+    pub(super) fn query_route(&mut self) -> Result<(), Cause> {
         (self.id()?.resolve_route(handshake::RESOLVE_TIME))
             .map_err(|error| Cause::NoRoute(error.to_errno()).or_shortage())
     }
 
-    fn try_queue_pair(&self, id: cm::Id, shape: &Shape) -> Result<Qp, NotMade> {
+    fn try_queue_pair(&self, id: cm::Id, shape: &QueueSizes) -> Result<Qp, CreateError> {
         let config = QpConfig {
             send_slots: shape.send_slots(),
             sges: shape.sges,
@@ -129,40 +162,32 @@ impl Life {
             message_size: size(wire::MESSAGE_SIZE),
             large_buffers: shape.depth,
             small_size: size(wire::CONTROL_SIZE.next_multiple_of(64)),
-            loans: link::table_size(shape.depth),
-            dirty: match self.pools.config.policy {
-                Policy::FastReg => 0,
-                // Transfers go on ending while a flush waits for slots.
-                Policy::Fmr { trigger, .. } => {
-                    trigger.saturating_add(link::table_size(shape.depth).into())
-                }
-            },
             vector: self.conn.cpu.unwrap_or(0),
-            task: &self.conn.inbox.task,
+            task: &self.conn.events.task,
         };
-        Qp::new(id, &self.pools.domain, &config)
+        Qp::new(id, &self.pools.pd, &config)
     }
 
     /// Makes the deepest queue pair, up to `self.depth`, that the device will give.
-    fn create_channel(&mut self) -> Result<Channel, Cause> {
+    fn create_queues(&mut self) -> Result<Queues, Cause> {
         let short = |error| failed("allocate a connection's buffers", error);
         let refused = |error: Error| Cause::NoQueuePair(error.to_errno());
-        let limits = limits::queues(self.pools.domain.capabilities());
-        let places = Places::new(link::table_size(self.depth)).map_err(short)?;
-        let mut shape = Shape::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
-        if self.pools.domain.capabilities().inline_sends {
-            shape = shape.with_inline(self.pools.domain.is_iwarp());
+        let limits = limits::queues(self.pools.pd.capabilities());
+        let mut shape =
+            QueueSizes::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
+        if self.pools.pd.capabilities().inline_sends {
+            shape = shape.with_inline(self.pools.pd.is_iwarp());
         }
         let mut refusal = None;
         let qp = loop {
             let id = self.id.take().ok_or_else(|| impossible(broken!()))?;
-            let NotMade {
+            let CreateError {
                 error,
                 by_device,
                 id,
             } = match self.try_queue_pair(id, &shape) {
                 Ok(qp) => break qp,
-                Err(not_made) => not_made,
+                Err(failure) => failure,
             };
             self.id = Some(id);
             shape = match by_device {
@@ -177,41 +202,54 @@ impl Life {
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
-        if shape.depth < asked && conn.partition.note_lowered_depth(conn.peer, shape.depth) {
-            report::depth_lowered(conn, asked, shape.depth, refusal);
+        if shape.depth < asked && conn.owner.note_lowered_depth(conn.peer(), shape.depth) {
+            log::depth_lowered(conn.name, asked, shape.depth, refusal);
         }
-        Ok(Channel::new(qp, places, self.pools.clone()))
+        let room = match self.pools.config.policy {
+            Policy::FastReg => 0,
+            // Transfers go on ending while a flush waits for slots.
+            Policy::Fmr { trigger, .. } => {
+                trigger.saturating_add(link::table_size(shape.depth).into())
+            }
+        };
+        match MrCache::new(&qp, room) {
+            Ok(cache) => Ok(Queues::new(qp, cache, self.pools.clone())),
+            Err(error) => {
+                self.id = Some(qp.dismantle().1.into_id());
+                Err(short(error))
+            }
+        }
     }
 
-    /// Sends this end's half of the handshake with `verb`, and then shares the channel.
+    /// Sends this end's half of the handshake with `verb`, and then shares the queues.
     ///
     /// The verb takes the lock of the id's handler, which nests outside the connection's.
-    fn shake(
+    fn send_half(
         &self,
-        mut channel: Channel,
-        (envelope, body): (Envelope, Body<Window>),
+        mut queues: Queues,
+        (envelope, body): (Envelope, Body<RemoteBuffer>),
         verb: impl FnOnce(&mut Qp, &cm::Handshake<'_>) -> Result,
     ) -> Result {
         let mut data = [0; wire::HANDSHAKE_SIZE];
         let sent = encoding::encode(&mut data, &envelope, &body)
-            .and_then(|()| verb(&mut channel.qp, &config::handshake(&data)));
-        self.conn.state.lock().channel = Some(channel);
+            .and_then(|()| verb(&mut queues.qp, &config::handshake(&data)));
+        self.conn.state.lock().queues = Some(queues);
         sent
     }
 
-    pub(super) fn connect(&mut self) -> Result<(), Cause> {
-        let Role::Dial(mut dial) = self.role else {
+    pub(super) fn send_request(&mut self) -> Result<(), Cause> {
+        let Role::Active(mut attempt) = self.role else {
             return Err(impossible(broken!()));
         };
-        let channel = self.create_channel()?;
-        dial.depth = self.depth;
-        self.role = Role::Dial(dial);
-        let request = dial.request(self.conn.net.party, self.conn.peer);
+        let queues = self.create_queues()?;
+        attempt.depth = self.depth;
+        self.role = Role::Active(attempt);
+        let request = attempt.request(self.conn.ni.endpoint, self.conn.peer());
         // siw connects its socket within the call, so TCP's verdict on the peer is the call's result.
         // It would go on for minutes while its SYNs are lost.
-        let (tcp, start) = (self.pools.domain.is_iwarp(), clock::now());
+        let (tcp, start) = (self.pools.pd.is_iwarp(), clock::now());
         let (interrupt, time) = (
-            &self.conn.inbox.interrupt,
+            &self.conn.events.interrupt,
             handshake::answer_time(config::timeout()),
         );
         let connect = |qp: &mut Qp, handshake: &cm::Handshake<'_>| {
@@ -221,11 +259,11 @@ impl Life {
                 qp.connect(handshake)
             }
         };
-        self.shake(channel, request, connect).map_err(|error| {
+        self.send_half(queues, request, connect).map_err(|error| {
             if tcp && (error == ERESTARTSYS || error == EINTR) {
                 let waited = clock::now().saturating_sub(start);
                 self.conn
-                    .inbox
+                    .events
                     .take_cause()
                     .unwrap_or(Cause::NoAnswer(waited))
             } else if tcp && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
@@ -240,60 +278,62 @@ impl Life {
         })
     }
 
-    pub(super) fn accept(&mut self) -> Result<(), Cause> {
-        let (Role::Accept(request), host) = (self.role, self.conn.net.host()) else {
+    pub(super) fn send_answer(&mut self) -> Result<(), Cause> {
+        let (Role::Passive(request), host) = (self.role, self.conn.ni.host()) else {
             return Err(impossible(broken!()));
         };
         // If a reject fails, destroying the id sends one without data.
-        let reject = |objection: Objection| encoding::encode_reject(&objection.reject(Some(&host)));
-        let mut channel = self.create_channel().inspect_err(|cause| {
-            let data = reject(Objection::NoResources(cause.unconnected().errno));
+        let reject = |error: HandshakeError| encoding::encode_reject(&error.reject(Some(&host)));
+        let mut queues = self.create_queues().inspect_err(|cause| {
+            let data = reject(HandshakeError::NoResources(cause.unconnected().errno));
             let _ = self.id.as_mut().map(|id| id.reject(&data));
         })?;
-        channel.muted = self.pools.domain.is_iwarp();
         match request.grant(&host, self.depth) {
             Ok(answer) => self
-                .shake(channel, answer, Qp::accept)
+                .send_half(queues, answer, Qp::accept)
                 .map_err(|error| failed("accept a connection", error)),
-            Err(objection) => {
-                let _ = channel.qp.reject(&reject(objection));
-                self.conn.state.lock().channel = Some(channel);
-                Err(Cause::Objected(objection))
+            Err(error) => {
+                let _ = queues.qp.reject(&reject(error));
+                self.conn.state.lock().queues = Some(queues);
+                Err(Cause::Handshake(error))
             }
         }
     }
 
     /// Starts carrying messages.
-    pub(super) fn open(&mut self) -> Result<(), Cause> {
+    pub(super) fn open_link(&mut self, muted: bool) -> Result<(), Cause> {
         let conn = &self.conn;
-        let local = conn.net.party;
+        let local = conn.ni.endpoint;
         let Agreement { peer, depth } = match self.role {
-            Role::Dial(dial) => dial
-                .confirm(conn.inbox.answer().bytes(), local, conn.peer)
-                .map_err(Cause::Objected)?,
-            Role::Accept(request) => Agreement {
+            Role::Active(attempt) => attempt
+                .confirm(conn.events.answer().bytes(), local, conn.peer())
+                .map_err(Cause::Handshake)?,
+            Role::Passive(request) => Agreement {
                 peer: request.from,
                 depth: self.depth,
             },
         };
 
         let no_memory = |error| failed("allocate a connection's tables", error);
-        let table = filled(link::table_size(depth).into(), || Ok(Transfer::default()));
+        let table = new_table(depth);
         let tokens = filled(depth.into(), || Ok(KBox::new(None, gfp()?)?));
-        let tunables = &conn.net.settings.tunables;
+        let tunables = &conn.ni.settings.tunables;
         let mark = credits::return_mark(depth, tunables.peer_credits, tunables.peer_credits_hiw);
         let now = clock::now();
-        let link = Link::new(local, peer, depth, mark, table.map_err(no_memory)?, now);
+        let mut link = Link::new(local, peer, depth, mark, table.map_err(no_memory)?, now);
+        if muted {
+            link.mute();
+        }
 
         let mut state = conn.state.lock();
         state.tokens = tokens.map_err(no_memory)?;
         state.link = Some(link);
         state.last_alive = now;
-        if let Some(seat) = &mut state.seat {
-            seat.settle();
+        if let Some(charge) = &mut state.charge {
+            charge.establish();
         }
         drop(state);
-        conn.partition
+        conn.owner
             .opened(conn, peer.incarnation)
             .map_err(impossible)
     }

@@ -2,18 +2,15 @@
 
 //! The task that destroys what a closed connection leaves, and sees to it that the peer is told.
 
-use super::{
-    super::{finish::Remains, keeper::KeptPools, Janitor},
-    inbox::Inbox,
-    Conn,
-};
+use super::{events::EventQueue, payload::Finished, state::Conn};
 use crate::{
+    lnd::{log, pool::PoolSet, sched::Reaper},
     proto::{
-        farewell::{self, Closed, Path, Seen, Step},
+        disconnect::{self, Closed, Path, Seen, Step},
         outage::SETTLE_TIME,
         Millis,
     },
-    rdma::{cm, Dismantled},
+    rdma::{cm, DrainedQp, MrCache},
     support::{
         atomic::{Atomic, Relaxed},
         clock,
@@ -21,7 +18,7 @@ use crate::{
         namespace::Namespace,
         netdev::{LocalAddress, State},
         prelude::*,
-        task::{Actor, Flow, Starter},
+        task::{Next, Starter, Work},
     },
 };
 use kernel::sync::Arc;
@@ -38,124 +35,125 @@ pub(super) fn path(interface: Option<State>) -> Path {
     }
 }
 
-/// Counts a disconnect against [`farewell::MAX_REPEATED`].
-struct Repetition(());
+/// Counts a disconnect against [`disconnect::MAX_REPEATED`].
+struct DreqSlot(());
 
-static REPETITIONS: Atomic<i32> = Atomic::new(0);
+static DREQS: Atomic<i32> = Atomic::new(0);
 
-impl Repetition {
+impl DreqSlot {
     fn new() -> Option<Self> {
-        let (others, this) = (REPETITIONS.fetch_add(1, Relaxed), Self(()));
-        (others.unsigned_abs() < farewell::MAX_REPEATED).then_some(this)
+        let (others, this) = (DREQS.fetch_add(1, Relaxed), Self(()));
+        (others.unsigned_abs() < disconnect::MAX_REPEATED).then_some(this)
     }
 }
 
-impl Drop for Repetition {
+impl Drop for DreqSlot {
     fn drop(&mut self) {
-        REPETITIONS.add(-1, Relaxed);
+        DREQS.add(-1, Relaxed);
     }
 }
 
-/// What a connection hands over.
-pub(super) struct Leftovers {
+/// What a closed connection hands over.
+pub(super) struct Zombie {
     pub(super) closed: Closed,
-    pub(super) queue_pair: Option<Dismantled>,
+    pub(super) queue_pair: Option<(DrainedQp, MrCache)>,
     /// The CM id, if it had no queue pair.
     pub(super) id: Option<cm::Id>,
-    /// Transfers whose keys the device would not revoke.
-    pub(super) unrevoked: KVec<Remains>,
-    pub(super) pools: Arc<KeptPools>,
+    /// Transfers whose regions the device would not destroy.
+    pub(super) exposed: KVec<Finished>,
+    pub(super) pools: Arc<PoolSet>,
     pub(super) conn: Arc<Conn>,
 }
 
 struct Teardown {
     // Dropped in this order.
     id: Option<cm::Id>,
-    repetition: Option<Repetition>,
+    dreq: Option<DreqSlot>,
     /// It holds up the NI's shutdown.
-    leftovers: Option<Leftovers>,
+    zombie: Option<Zombie>,
     closed: Option<Closed>,
     /// When the connection closed, or the disconnect was sent.
     since: Millis,
     /// The address of a RoCE connection.
     address: Option<LocalAddress>,
-    inbox: Arc<Inbox>,
-    janitor: Janitor,
+    events: Arc<EventQueue>,
+    reaper: Reaper,
 }
 
 /// A teardown that is allocated ahead, so that starting it cannot fail.
-pub(super) struct Prepared(Starter, KBox<Teardown>);
+pub(super) struct PreparedTeardown(Starter, KBox<Teardown>);
 
-impl Prepared {
-    pub(super) fn new(conn: &Conn, starter: Starter) -> Result<Self> {
+impl PreparedTeardown {
+    pub(super) fn new(conn: &Conn, reaper: Reaper, starter: Starter) -> Result<Self> {
         let teardown = Teardown {
             id: None,
-            repetition: None,
-            leftovers: None,
+            dreq: None,
+            zombie: None,
             closed: None,
             since: 0,
             address: None,
-            inbox: conn.inbox.clone(),
-            janitor: conn.partition.janitor.clone(),
+            events: conn.events.clone(),
+            reaper,
         };
         Ok(Self(starter, KBox::new(teardown, gfp()?)?))
     }
 
-    pub(super) fn start(self, mut leftovers: Leftovers) {
+    pub(super) fn start(self, mut zombie: Zombie) {
         let Self(starter, mut teardown) = self;
-        let net = &leftovers.conn.net;
-        teardown.address = leftovers.pools.domain.is_roce().then_some(net.address);
-        teardown.id = leftovers.id.take();
-        teardown.closed = Some(leftovers.closed);
+        let ni = &zombie.conn.ni;
+        teardown.address = zombie.pools.pd.is_roce().then_some(ni.address);
+        teardown.id = zombie.id.take();
+        teardown.closed = Some(zombie.closed);
         teardown.since = clock::now();
-        teardown.leftovers = Some(leftovers);
+        teardown.zombie = Some(zombie);
         starter.start(teardown);
     }
 }
 
-impl Leftovers {
+impl Zombie {
     /// Finalizes what no peer can reach any more, and says whether anything is left to wait for.
-    fn finish_unrevoked(&mut self) -> bool {
-        while let Some(remains) = self.unrevoked.pop() {
-            if let Some(remains) = remains.finish(&self.conn, &self.pools) {
+    fn finish_exposed(&mut self) -> bool {
+        while let Some(finished) = self.exposed.pop() {
+            if let Some(finished) = finished.finalize(&self.conn.ni, &self.conn.name, &self.pools) {
                 // It came from there, so there is room.
-                let _ = self.unrevoked.push_within_capacity(remains);
+                let _ = self.exposed.push_within_capacity(finished);
                 break;
             }
         }
-        if self.pools.domain.has_leaked() && !self.unrevoked.is_empty() {
-            super::report::undrained(&self.conn);
-            self.unrevoked.clear();
+        if self.pools.pd.has_leaked() && !self.exposed.is_empty() {
+            log::undrained(self.conn.name);
+            self.exposed.clear();
         }
-        !self.unrevoked.is_empty()
+        !self.exposed.is_empty()
     }
 }
 
 impl Teardown {
     /// Disconnects or destroys the id if it is time for that, and gives the path that it has.
-    fn tend_id(&mut self, now: Millis) -> Path {
-        let namespace = (self.leftovers.as_ref())
-            .map_or(Namespace::initial(), |left| left.conn.net.ni.namespace());
+    fn advance_id(&mut self, now: Millis) -> Path {
+        let namespace = (self.zombie.as_ref()).map_or(Namespace::initial(), |zombie| {
+            zombie.conn.ni.lnet.namespace()
+        });
         let path = (self.address).map_or(Path::Open, |own| path(own.interface(namespace)));
         let Some((id, closed)) = self.id.as_mut().zip(self.closed) else {
             return path;
         };
         let stale = path == Path::Open && self.address.is_some() && id.has_lost_gid();
-        let history = self.inbox.history();
+        let history = self.events.history();
         let seen = Seen {
             established: history.established,
             ended: history.ended,
-            disconnecting: self.repetition.is_some(),
+            disconnecting: self.dreq.is_some(),
             path: if stale { Path::NoAddress } else { path },
             waited: now.saturating_sub(self.since),
         };
         let stays = match closed.next(&seen) {
-            _ if history.device_removed || self.janitor.is_unloading() => false,
+            _ if history.device_removed || self.reaper.is_unloading() => false,
             Step::Destroy => false,
             Step::Wait => true,
             Step::Disconnect => {
-                (self.repetition, self.since) = (Repetition::new(), now);
-                self.repetition.as_ref().map(|_| id.disconnect()).is_some()
+                (self.dreq, self.since) = (DreqSlot::new(), now);
+                self.dreq.as_ref().map(|_| id.disconnect()).is_some()
             }
         };
         if !stays {
@@ -166,36 +164,38 @@ impl Teardown {
 
     /// Lets the NI shut down. An id that outlasted it in another namespace than the first would keep
     /// that from being deleted, so there it stays only while the NI has its device.
-    fn leave_net(&mut self) {
-        let Some(net) = self.leftovers.as_ref().map(|left| &left.conn.net) else {
+    fn release_ni(&mut self) {
+        let Some(ni) = self.zombie.as_ref().map(|zombie| &zombie.conn.ni) else {
             return;
         };
-        if net.ni.namespace().id() != Namespace::initial().id() {
-            if net.device().is_some() {
+        if ni.lnet.namespace().id() != Namespace::initial().id() {
+            if ni.device().is_some() {
                 return;
             }
             self.id = None;
         }
-        self.leftovers = None;
+        self.zombie = None;
     }
 }
 
-impl Actor for Teardown {
-    fn run(&mut self) -> Flow {
-        if let Some(queue_pair) = (self.leftovers.as_mut()).and_then(|left| left.queue_pair.take())
+impl Work for Teardown {
+    fn run(&mut self) -> Next {
+        // The regions go after the queue pair.
+        if let Some((queue_pair, _regions)) =
+            (self.zombie.as_mut()).and_then(|zombie| zombie.queue_pair.take())
         {
             self.id = Some(queue_pair.into_id());
         }
         let now = clock::now();
-        let path = self.tend_id(now);
-        let unrevoked = (self.leftovers.as_mut()).is_some_and(Leftovers::finish_unrevoked);
-        if !unrevoked && self.id.is_none() {
-            return Flow::Done;
+        let path = self.advance_id(now);
+        let exposed = (self.zombie.as_mut()).is_some_and(Zombie::finish_exposed);
+        if !exposed && self.id.is_none() {
+            return Next::Done;
         }
         // As a rule a deleted net leaves nothing behind, but it waits for no link or dead peer.
-        if !unrevoked && (path == Path::NoLink || now.saturating_sub(self.since) >= SETTLE_TIME) {
-            self.leave_net();
+        if !exposed && (path == Path::NoLink || now.saturating_sub(self.since) >= SETTLE_TIME) {
+            self.release_ni();
         }
-        Flow::Until(now.saturating_add(LOOK_TIME))
+        Next::Until(now.saturating_add(LOOK_TIME))
     }
 }

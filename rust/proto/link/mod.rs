@@ -3,8 +3,8 @@
 //! The transfers of one open connection.
 //!
 //! A [`Link`] is told what arrived and what completed, and decides what to post next and when each
-//! transfer has ended. It owns no buffer and no LNet message: those stay with its [`Port`], under
-//! the [`Id`] that the link gives them.
+//! transfer has ended. Each transfer holds a buffer of the driver's, which the link only passes to
+//! its [`LinkOps`].
 
 /// Gives a condition that always holds, and notes it in the link if it does not.
 macro_rules! holds {
@@ -17,12 +17,12 @@ macro_rules! holds {
     }};
 }
 
-mod port;
-mod pump;
+mod ops;
+mod post;
 mod receive;
 mod table;
 
-pub use port::{Opening, Port, Source, Waiting};
+pub use ops::{FirstMsg, LinkOps, Source, Waiting};
 pub use receive::{Delivery, Violation};
 pub use table::{Id, Transfer};
 
@@ -31,7 +31,7 @@ use super::{
     failure::{errno, Blame, Failure, Progress},
     plan::Cursor,
     sizing,
-    wire::Party,
+    wire::Endpoint,
     Millis,
 };
 use core::{fmt, ops::DerefMut};
@@ -80,8 +80,8 @@ pub fn table_size(depth: u16) -> u16 {
 
 /// The protocol state of an open connection. `S` stores its [`Transfer`]s.
 pub struct Link<S> {
-    local: Party,
-    peer: Party,
+    local: Endpoint,
+    peer: Endpoint,
     credits: Credits,
     reserved_slots: u32,
     table: Table<S>,
@@ -104,14 +104,23 @@ pub struct Link<S> {
     noops_since: Millis,
     keepalive_due: bool,
     last_send: Millis,
+    /// It posts nothing until it has received something.
+    muted: bool,
     closed: bool,
 }
 
-impl<S: DerefMut<Target = [Transfer]>> Link<S> {
-    /// A link between two parties, with `storage` of [`table_size`] entries.
+impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
+    /// A link between two endpoints, with `storage` of [`table_size`] entries.
     ///
     /// `mark` comes from [`return_mark`](super::credits::return_mark).
-    pub fn new(local: Party, peer: Party, depth: u16, mark: u16, storage: S, now: Millis) -> Self {
+    pub fn new(
+        local: Endpoint,
+        peer: Endpoint,
+        depth: u16,
+        mark: u16,
+        storage: S,
+        now: Millis,
+    ) -> Self {
         let table = Table::new(storage);
         let half = table.len().min(table_size(depth)) / 2;
         Self {
@@ -132,11 +141,12 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             noops_since: now,
             keepalive_due: false,
             last_send: now,
+            muted: false,
             closed: false,
         }
     }
 
-    /// Notes the successful completion of a [`Port::send`] or a [`Port::revoke`].
+    /// Notes the successful completion of a [`LinkOps::send`] or a [`LinkOps::invalidate`].
     pub fn completed(&mut self, id: Option<Id>, now: Millis) {
         let Some(id) = id else {
             holds!(self, self.noops > 0);
@@ -169,7 +179,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             return;
         };
         if transfer.registered {
-            transfer.stage = Stage::Revoke(outcome);
+            transfer.stage = Stage::Invalidate(outcome);
             self.table.push(&mut self.urgent, id);
         } else {
             transfer.stage = Stage::Finished(outcome);
@@ -182,9 +192,8 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         self.finished.head.is_some()
     }
 
-    /// Takes a transfer that has ended. Each one comes out here exactly once, and the caller must
-    /// empty the port's place for it before the link is used again.
-    pub fn next_finished(&mut self) -> Option<(Id, Outcome)> {
+    /// Takes a transfer that has ended. Each one comes out here exactly once, with its buffer.
+    pub fn next_finished(&mut self) -> Option<(Id, Outcome, B)> {
         let id = self.table.pop(&mut self.finished)?;
         let transfer = self.table.release(id)?;
         let room = match transfer.role {
@@ -197,7 +206,8 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             _ => None,
         };
         holds!(self, outcome.is_some());
-        Some((id, outcome.unwrap_or(Err(Failure::local(errno::EIO)))))
+        let outcome = outcome.unwrap_or(Err(Failure::local(errno::EIO)));
+        Some((id, outcome, transfer.buffer))
     }
 
     /// Where it has met a state that cannot be, as a module and a line. The connection must close.
@@ -215,6 +225,21 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         ])
     }
 
+    /// The buffers of all of its entries.
+    pub fn buffers(&self) -> impl Iterator<Item = &B> {
+        self.table.iter().map(|transfer| &transfer.buffer)
+    }
+
+    /// Posts nothing until the peer has sent something, or until [`Link::send_first`].
+    pub fn mute(&mut self) {
+        self.muted = true;
+    }
+
+    /// Asks for a NOOP, even if it is muted.
+    pub fn send_first(&mut self) {
+        (self.muted, self.keepalive_due) = (false, true);
+    }
+
     /// Stops receiving and posting. Completions still count.
     pub fn close(&mut self) {
         self.closed = true;
@@ -225,7 +250,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
     /// Requests that LNet still holds are not among them: [`Link::accept`] refuses those.
     pub fn abort(&mut self, blame: Blame) {
         self.closed = true;
-        // Those that LNet can send another way come first, since revoking a sink's key may be slow.
+        // Those that LNet can send another way come first, since invalidating a sink's key may be slow.
         self.abort_some(blame, false);
         self.abort_some(blame, true);
     }
@@ -240,9 +265,9 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             let outcome = match transfer.stage {
                 _ if sink != sinks => continue,
                 Stage::Free | Stage::Held(_) | Stage::Finished(_) => continue,
-                Stage::Revoke(outcome) | Stage::Refuse(outcome @ Err(_)) => outcome,
+                Stage::Invalidate(outcome) | Stage::Refuse(outcome @ Err(_)) => outcome,
                 // What the peer reported stands, whether or not this end's send completed.
-                Stage::Concluded(outcome) if sink || outcome.is_err() || transfer.revoking => {
+                Stage::Concluded(outcome) if sink || outcome.is_err() || transfer.invalidating => {
                     outcome
                 }
                 Stage::Concluded(Ok(0)) if transfer.role == Role::PutSource => Ok(0),
@@ -257,7 +282,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         }
     }
 
-    /// What has waited longest, and since when. `waiting` is the port's oldest unsent message.
+    /// What has waited longest, and since when. `waiting` is the driver's oldest unsent message.
     pub fn longest_wait(&self, waiting: Option<Waiting>) -> Option<(Wait, Millis)> {
         let transfers = self.table.iter().filter_map(|transfer| {
             let wait = match transfer.stage {

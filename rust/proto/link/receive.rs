@@ -5,11 +5,11 @@
 use super::{
     super::{
         failure::{errno, Failure},
-        wire::{self, Body, Cookie, Descriptor, Ending, LnetHeader, Malformed, Message},
+        wire::{self, Body, CompletionMsg, Cookie, Descriptor, LnetHeader, Malformed, Message},
         Millis,
     },
     table::{Role, Stage},
-    Id, Link, Port, Rx, Transfer,
+    Id, Link, LinkOps, Rx, Transfer,
 };
 use core::{fmt, ops::DerefMut};
 
@@ -83,19 +83,20 @@ impl Delivery {
     }
 }
 
-impl<S: DerefMut<Target = [Transfer]>> Link<S> {
+impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Handles the message that arrived in `rx`, and gives what LNet should see of it.
     pub fn receive(
         &mut self,
-        port: &mut impl Port,
+        ops: &mut impl LinkOps<Buffer = B>,
         rx: Rx,
         now: Millis,
     ) -> Result<Option<(LnetHeader, Delivery)>, Violation> {
         if self.closed {
             return Ok(None);
         }
-        let message = wire::decode(port.received(rx)).map_err(Violation::Malformed)?;
-        port.arrived(&message);
+        self.muted = false;
+        let message = wire::decode(ops.received(rx)).map_err(Violation::Malformed)?;
+        ops.arrived(&message);
         let Message { envelope, body } = message;
         if (envelope.from, envelope.to) != (self.peer, self.local) {
             return Err(Violation::Misaddressed);
@@ -121,20 +122,20 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
                 return Ok(None);
             }
             Body::Noop => {}
-            Body::PutNak(ending) => {
-                self.ended(Role::PutSource, "PUT_NAK", ending)?;
+            Body::PutNak(completion) => {
+                self.ended(Role::PutSource, "PUT_NAK", completion)?;
                 self.credits.answer_consumed();
             }
-            Body::GetDone(ending) => {
-                self.ended(Role::GetSink, "GET_DONE", ending)?;
+            Body::GetDone(completion) => {
+                self.ended(Role::GetSink, "GET_DONE", completion)?;
                 self.credits.answer_consumed();
             }
-            Body::PutDone(ending) => {
-                self.ended(Role::PutSink, "PUT_DONE", ending)?;
+            Body::PutDone(completion) => {
+                self.ended(Role::PutSink, "PUT_DONE", completion)?;
                 self.credits.owe();
             }
         }
-        port.repost(rx);
+        ops.repost(rx);
         Ok(None)
     }
 
@@ -189,13 +190,13 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         &mut self,
         role: Role,
         message: &'static str,
-        ending: Ending,
+        completion: CompletionMsg,
     ) -> Result<(), Violation> {
-        let found = self.table.find(ending.cookie, role);
+        let found = self.table.find(completion.cookie, role);
         let (id, transfer) = found.ok_or(Violation::UnknownCookie(message))?;
         let buffer = transfer.len;
-        let outcome = match (u32::try_from(ending.status), role) {
-            (Err(_), _) => Err(Failure::remote(ending.status)),
+        let outcome = match (u32::try_from(completion.status), role) {
+            (Err(_), _) => Err(Failure::remote(completion.status)),
             // The peer wants none of the payload, which is a success for the sender.
             (Ok(_), Role::PutSource) => Ok(0),
             (Ok(stated), Role::GetSink) if stated <= buffer => Ok(stated),
@@ -213,13 +214,13 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
     }
 
     /// Frees the buffer of a delivery that LNet is done with. A request is declined.
-    pub fn consume(&mut self, port: &mut impl Port, delivery: Delivery, now: Millis) {
+    pub fn consume(&mut self, ops: &mut impl LinkOps<Buffer = B>, delivery: Delivery, now: Millis) {
         holds!(self, self.held > 0);
         self.held = self.held.saturating_sub(1);
         if self.closed {
             return;
         }
-        port.repost(delivery.rx);
+        ops.repost(delivery.rx);
         self.credits.owe();
         let Some(id) = delivery.transfer else {
             return;
@@ -245,11 +246,12 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
     /// Starts moving `len` bytes for a request: into the sink that LNet gave for a PUT, or out of
     /// the source that it gave for a GET.
     ///
-    /// The port keeps those pages under the result. There is none if the link has closed.
+    /// The transfer takes `buffer`, unless the link has closed.
     pub fn accept(
         &mut self,
-        port: &mut impl Port,
+        ops: &mut impl LinkOps<Buffer = B>,
         delivery: Delivery,
+        buffer: &mut B,
         len: u32,
         now: Millis,
     ) -> Option<Id> {
@@ -262,6 +264,7 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
         self.held = self.held.saturating_sub(1);
         transfer.since = now;
         transfer.len = len;
+        core::mem::swap(&mut transfer.buffer, buffer);
 
         let outcome = match sink {
             _ if len == 0 => Ok(0),
@@ -273,13 +276,13 @@ impl<S: DerefMut<Target = [Transfer]>> Link<S> {
             }
             None => {
                 // This receive is for the PUT_DONE, so its credit is not owed yet.
-                port.repost(delivery.rx);
+                ops.repost(delivery.rx);
                 transfer.stage = Stage::Expose;
                 self.table.push(&mut self.sinks, id);
                 return Some(id);
             }
         };
-        port.repost(delivery.rx);
+        ops.repost(delivery.rx);
         self.credits.owe();
         self.refuse(id, outcome);
         Some(id)

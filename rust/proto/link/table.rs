@@ -49,14 +49,15 @@ pub(super) enum Stage {
     /// Waits for its requests to complete.
     Concluded(Outcome),
     /// Queued to invalidate its region.
-    Revoke(Outcome),
+    Invalidate(Outcome),
     /// Queued to be taken by the driver.
     Finished(Outcome),
 }
 
-/// One entry of a link's table.
+/// One entry of a link's table. `B` holds its message and its pages.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Transfer {
+pub struct Transfer<B> {
+    pub(super) buffer: B,
     pub(super) role: Role,
     pub(super) stage: Stage,
     /// The start of the wait that a timeout is measured on.
@@ -70,7 +71,7 @@ pub struct Transfer {
     /// It has a region whose invalidation is still to be posted.
     pub(super) registered: bool,
     /// Only that invalidation has not completed.
-    pub(super) revoking: bool,
+    pub(super) invalidating: bool,
     /// Counts the entry's uses, so that a cookie names just one of them.
     generation: u32,
     next: Option<Id>,
@@ -90,7 +91,7 @@ pub(super) struct Table<S> {
     pub(super) broken: Option<(&'static str, u32)>,
 }
 
-impl<S: DerefMut<Target = [Transfer]>> Table<S> {
+impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Table<S> {
     pub(super) fn new(entries: S) -> Self {
         let mut table = Self {
             entries,
@@ -111,15 +112,15 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
         (0..self.len()).map(Id)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Transfer> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Transfer<B>> {
         self.entries.iter()
     }
 
-    pub(super) fn get(&self, id: Id) -> Option<&Transfer> {
+    pub(super) fn get(&self, id: Id) -> Option<&Transfer<B>> {
         self.entries.get(usize::from(id.0))
     }
 
-    pub(super) fn get_mut(&mut self, id: Id) -> Option<&mut Transfer> {
+    pub(super) fn get_mut(&mut self, id: Id) -> Option<&mut Transfer<B>> {
         let entry = self.entries.get_mut(usize::from(id.0));
         if entry.is_none() {
             self.broken = Some((module_path!(), line!()));
@@ -151,7 +152,7 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
         self.free.head
     }
 
-    pub(super) fn claim(&mut self, role: Role, since: Millis) -> Option<(Id, &mut Transfer)> {
+    pub(super) fn claim(&mut self, role: Role, since: Millis) -> Option<(Id, &mut Transfer<B>)> {
         let mut free = self.free;
         let id = self.pop(&mut free)?;
         self.free = free;
@@ -162,7 +163,7 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
     }
 
     /// Frees an entry that is in no queue, and gives what it held.
-    pub(super) fn release(&mut self, id: Id) -> Option<Transfer> {
+    pub(super) fn release(&mut self, id: Id) -> Option<Transfer<B>> {
         let entry = self.get_mut(id)?;
         let fresh = Transfer {
             generation: entry.generation.wrapping_add(1),
@@ -182,7 +183,7 @@ impl<S: DerefMut<Target = [Transfer]>> Table<S> {
     }
 
     /// The entry that `cookie` names, if it has `role` and waits for the peer.
-    pub(super) fn find(&mut self, cookie: Cookie, role: Role) -> Option<(Id, &mut Transfer)> {
+    pub(super) fn find(&mut self, cookie: Cookie, role: Role) -> Option<(Id, &mut Transfer<B>)> {
         let id = Id(u64::from_le_bytes(cookie.0) as u16);
         let current = self.cookie(id) == cookie;
         let entry = self.entries.get_mut(usize::from(id.0))?;

@@ -4,7 +4,7 @@
 
 use super::{
     checksum, fields::Reader, kind, Body, Cookie, Envelope, LnetHeader, LnetKind, Message, Nid,
-    Order, Window, MAGIC, MAX_FRAGMENTS, MAX_PAYLOAD, PAYLOAD_OFFSET, VERSION,
+    Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS, MAX_PAYLOAD, PAYLOAD_OFFSET, VERSION,
 };
 use core::fmt;
 
@@ -105,14 +105,14 @@ impl Descriptor {
     }
 
     /// Reads one fragment from the `message` that this descriptor came in.
-    pub fn fragment(&self, message: &[u8], index: u16) -> Option<Window> {
+    pub fn fragment(&self, message: &[u8], index: u16) -> Option<RemoteBuffer> {
         if index >= self.count {
             return None;
         }
         let skip = usize::from(index).checked_mul(FRAGMENT_SIZE)?;
         let bytes = message.get(usize::from(self.offset)..)?.get(skip..)?;
         let mut reader = Reader::new(bytes, self.order);
-        Some(Window {
+        Some(RemoteBuffer {
             key: self.key,
             len: reader.u32()?,
             address: reader.u64()?,
@@ -144,24 +144,24 @@ fn body(kind: u8, r: &mut Reader<'_>, len: usize) -> Result<Body<Descriptor>, Ma
 
     let cookie = |r: &mut Reader<'_>| whole(r.raw()).map(Cookie);
     Ok(match kind {
-        kind::CONNREQ => Body::ConnReq(whole(r.terms())?),
-        kind::CONNACK => Body::ConnAck(whole(r.terms())?),
+        kind::CONNREQ => Body::ConnReq(whole(r.params())?),
+        kind::CONNACK => Body::ConnAck(whole(r.params())?),
         kind::NOOP => Body::Noop,
         kind::IMMEDIATE => Body::Immediate(lnet_header(r, &[Ack, Put, Get, Reply])?),
         kind::PUT_REQ => Body::PutReq(lnet_header(r, &[Put, Reply])?, cookie(r)?),
-        kind::PUT_NAK => Body::PutNak(whole(r.ending())?),
+        kind::PUT_NAK => Body::PutNak(whole(r.completion())?),
         kind::PUT_ACK => Body::PutAck {
             source: cookie(r)?,
             sink: cookie(r)?,
             target: Descriptor::parse(r, len)?,
         },
-        kind::PUT_DONE => Body::PutDone(whole(r.ending())?),
+        kind::PUT_DONE => Body::PutDone(whole(r.completion())?),
         kind::GET_REQ => Body::GetReq(
             lnet_header(r, &[Get])?,
             cookie(r)?,
             Descriptor::parse(r, len)?,
         ),
-        kind::GET_DONE => Body::GetDone(whole(r.ending())?),
+        kind::GET_DONE => Body::GetDone(whole(r.completion())?),
         other => return Err(Malformed::Kind(other)),
     })
 }
@@ -180,8 +180,8 @@ pub fn decode(received: &[u8]) -> Result<Message, Malformed> {
     let len = whole(reader.u32())? as usize;
     let checksum = whole(reader.u32())?;
     let envelope = Envelope {
-        from: whole(reader.party())?,
-        to: whole(reader.party())?,
+        from: whole(reader.endpoint())?,
+        to: whole(reader.endpoint())?,
         credits,
     };
 

@@ -3,11 +3,11 @@
 //! Building messages.
 
 use super::{
-    fields::Writer, kind, Body, Envelope, Order, Window, CONTROL_SIZE, HANDSHAKE_SIZE, MAGIC,
+    fields::Writer, kind, Body, Envelope, Order, RemoteBuffer, CONTROL_SIZE, HANDSHAKE_SIZE, MAGIC,
     PAYLOAD_OFFSET, VERSION,
 };
 
-impl Body<Window> {
+impl Body<RemoteBuffer> {
     fn kind(&self) -> u8 {
         match self {
             Self::ConnReq(_) => kind::CONNREQ,
@@ -37,11 +37,11 @@ impl Body<Window> {
     }
 }
 
-fn descriptor(w: &mut Writer<'_>, window: &Window) -> Option<()> {
-    w.u32(window.key)?;
+fn descriptor(w: &mut Writer<'_>, remote: &RemoteBuffer) -> Option<()> {
+    w.u32(remote.key)?;
     w.u32(1)?;
-    w.u32(window.len)?;
-    w.u64(window.address)
+    w.u32(remote.len)?;
+    w.u64(remote.address)
 }
 
 /// Writes a message of [`Body::size`] bytes to the start of `buffer`, if it fits.
@@ -51,7 +51,7 @@ pub fn encode(
     buffer: &mut [u8],
     order: Order,
     envelope: &Envelope,
-    body: &Body<Window>,
+    body: &Body<RemoteBuffer>,
 ) -> Option<()> {
     let size = body.size();
     let w = &mut Writer::new(buffer.get_mut(..size)?, order);
@@ -60,18 +60,20 @@ pub fn encode(
     w.raw([body.kind(), envelope.credits])?;
     w.u32(size.try_into().ok()?)?;
     w.u32(0)?;
-    w.party(envelope.from)?;
-    w.party(envelope.to)?;
+    w.endpoint(envelope.from)?;
+    w.endpoint(envelope.to)?;
 
     match body {
-        Body::ConnReq(terms) | Body::ConnAck(terms) => w.terms(*terms),
+        Body::ConnReq(params) | Body::ConnAck(params) => w.params(*params),
         Body::Noop => Some(()),
         Body::Immediate(header) => w.raw(header.0),
         Body::PutReq(header, cookie) => {
             w.raw(header.0)?;
             w.raw(cookie.0)
         }
-        Body::PutNak(ending) | Body::PutDone(ending) | Body::GetDone(ending) => w.ending(*ending),
+        Body::PutNak(completion) | Body::PutDone(completion) | Body::GetDone(completion) => {
+            w.completion(*completion)
+        }
         Body::PutAck {
             source,
             sink,

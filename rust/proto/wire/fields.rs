@@ -2,7 +2,7 @@
 
 //! Reading and writing consecutive unaligned fields in either byte order.
 
-use super::{Cookie, Ending, Nid, Order, Party, Terms};
+use super::{CompletionMsg, ConnParams, Cookie, Endpoint, Nid, Order};
 
 impl Order {
     /// Converts between native order and this one.
@@ -55,23 +55,23 @@ impl<'a> Reader<'a> {
         Some(self.order.apply(value, u64::swap_bytes))
     }
 
-    pub(super) fn party(&mut self) -> Option<Party> {
-        Some(Party {
+    pub(super) fn endpoint(&mut self) -> Option<Endpoint> {
+        Some(Endpoint {
             nid: Nid(self.u64()?),
             incarnation: self.u64()?,
         })
     }
 
-    pub(super) fn terms(&mut self) -> Option<Terms> {
-        Some(Terms {
+    pub(super) fn params(&mut self) -> Option<ConnParams> {
+        Some(ConnParams {
             depth: self.u16()?,
             fragments: self.u16()?,
             message_size: self.u32()?,
         })
     }
 
-    pub(super) fn ending(&mut self) -> Option<Ending> {
-        Some(Ending {
+    pub(super) fn completion(&mut self) -> Option<CompletionMsg> {
+        Some(CompletionMsg {
             cookie: Cookie(self.raw()?),
             status: self.u32()? as i32,
         })
@@ -108,19 +108,19 @@ impl<'a> Writer<'a> {
         self.raw(self.order.apply(value, u64::swap_bytes).to_ne_bytes())
     }
 
-    pub(super) fn party(&mut self, party: Party) -> Option<()> {
-        self.u64(party.nid.0)?;
-        self.u64(party.incarnation)
+    pub(super) fn endpoint(&mut self, endpoint: Endpoint) -> Option<()> {
+        self.u64(endpoint.nid.0)?;
+        self.u64(endpoint.incarnation)
     }
 
-    pub(super) fn terms(&mut self, terms: Terms) -> Option<()> {
-        self.u16(terms.depth)?;
-        self.u16(terms.fragments)?;
-        self.u32(terms.message_size)
+    pub(super) fn params(&mut self, params: ConnParams) -> Option<()> {
+        self.u16(params.depth)?;
+        self.u16(params.fragments)?;
+        self.u32(params.message_size)
     }
 
-    pub(super) fn ending(&mut self, ending: Ending) -> Option<()> {
-        self.raw(ending.cookie.0)?;
-        self.u32(ending.status as u32)
+    pub(super) fn completion(&mut self, completion: CompletionMsg) -> Option<()> {
+        self.raw(completion.cookie.0)?;
+        self.u32(completion.status as u32)
     }
 }

@@ -60,7 +60,7 @@ pub enum Order {
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Party {
+pub struct Endpoint {
     /// Its NID.
     pub nid: Nid,
     /// Tells one start of that NI from the next; 0 in a CONNREQ means unknown.
@@ -71,16 +71,16 @@ pub struct Party {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// The sender of this hop.
-    pub from: Party,
+    pub from: Endpoint,
     /// The receiver of this hop.
-    pub to: Party,
+    pub to: Endpoint,
     /// Send credits handed back.
     pub credits: u8,
 }
 
 /// What a connection's two ends agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct ConnParams {
     /// The queue depth.
     pub depth: u16,
     /// The most WRITEs that the C driver will use for one transfer.
@@ -95,7 +95,7 @@ pub struct Cookie(pub [u8; 8]);
 
 /// A contiguous range of memory that a peer may write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct RemoteBuffer {
     /// The remote key.
     pub key: u32,
     /// The address under that key.
@@ -152,7 +152,7 @@ impl LnetHeader {
 
 /// How a transfer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ending {
+pub struct CompletionMsg {
     /// The receiver's name for the transfer.
     pub cookie: Cookie,
     /// The bytes written, or a negative Linux errno.
@@ -161,13 +161,13 @@ pub struct Ending {
 
 /// A message's own part.
 ///
-/// `S` describes a sink: a [`Descriptor`] when received, one [`Window`] when sent.
+/// `S` describes a sink: a [`Descriptor`] when received, one [`RemoteBuffer`] when sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body<S> {
     /// Asks for a connection.
-    ConnReq(Terms),
+    ConnReq(ConnParams),
     /// Grants a connection.
-    ConnAck(Terms),
+    ConnAck(ConnParams),
     /// Carries credits alone.
     Noop,
     /// A whole LNet message. See [`payload`] and [`payload_mut`].
@@ -175,7 +175,7 @@ pub enum Body<S> {
     /// Offers a payload.
     PutReq(LnetHeader, Cookie),
     /// Declines an offer.
-    PutNak(Ending),
+    PutNak(CompletionMsg),
     /// Accepts an offer.
     PutAck {
         /// The cookie of the PUT_REQ.
@@ -186,11 +186,11 @@ pub enum Body<S> {
         target: S,
     },
     /// Follows the WRITEs of a PUT.
-    PutDone(Ending),
+    PutDone(CompletionMsg),
     /// Asks for a payload to be written to a sink.
     GetReq(LnetHeader, Cookie, S),
     /// Follows the WRITEs of a GET.
-    GetDone(Ending),
+    GetDone(CompletionMsg),
 }
 
 impl<S> Body<S> {

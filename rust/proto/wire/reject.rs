@@ -4,7 +4,7 @@
 
 use super::{
     fields::{Reader, Writer},
-    Order, Terms, MAGIC, VERSION,
+    ConnParams, Order, MAGIC, VERSION,
 };
 
 /// The magic that all of LNet's drivers know. It may stand in for o2ib's in a reject.
@@ -45,7 +45,7 @@ pub struct Reject {
     /// The rejecter's incarnation, or 0 if the request reached no NI.
     pub incarnation: u64,
     /// The rejecter's limits, or zeros if the request reached no NI.
-    pub terms: Terms,
+    pub params: ConnParams,
 }
 
 impl Reject {
@@ -58,7 +58,7 @@ impl Reject {
             version: VERSION,
             reason,
             incarnation: 0,
-            terms: Terms {
+            params: ConnParams {
                 depth: 0,
                 fragments: 0,
                 message_size: 0,
@@ -80,11 +80,11 @@ impl Reject {
 
         // A reject of version 1 ends here, and whatever follows is the transport's padding.
         if version >= VERSION {
-            if let (Some([_]), Some(incarnation), Some(terms)) =
-                (reader.raw(), reader.u64(), reader.terms())
+            if let (Some([_]), Some(incarnation), Some(params)) =
+                (reader.raw(), reader.u64(), reader.params())
             {
                 reject.incarnation = incarnation;
-                reject.terms = terms;
+                reject.params = params;
             }
         }
         Some(reject)
@@ -97,6 +97,6 @@ impl Reject {
         writer.u16(self.version)?;
         writer.raw([self.reason.0, 0])?;
         writer.u64(self.incarnation)?;
-        writer.terms(self.terms)
+        writer.params(self.params)
     }
 }

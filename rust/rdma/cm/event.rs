@@ -7,6 +7,18 @@ use crate::support::{bindings, errno::ECONNREFUSED, fault::Point, prelude::*};
 use core::marker::PhantomData;
 
 /// Takes the events of an [`Id`](super::Id).
+///
+/// # Examples
+///
+/// ```
+/// struct Waker(Task);
+///
+/// impl cm::Handler for Waker {
+///     fn event(&self, _: cm::Event<'_>) {
+///         self.0.wake();
+///     }
+/// }
+/// ```
 pub(crate) trait Handler: Send + Sync + 'static {
     /// It may sleep, but that delays other connections. It may run before the call that caused the
     /// event has returned.
@@ -14,6 +26,14 @@ pub(crate) trait Handler: Send + Sync + 'static {
 }
 
 /// Why the other end turned a handshake down.
+///
+/// # Examples
+///
+/// ```
+/// fn is_worth_repeating(rejection: cm::Rejection<'_>) -> bool {
+///     matches!(rejection, cm::Rejection::Stale)
+/// }
+/// ```
 pub(crate) enum Rejection<'a> {
     /// Nothing listens on the port.
     NoListener,
@@ -30,6 +50,14 @@ pub(crate) enum Rejection<'a> {
 /// # Invariants
 ///
 /// `record` is null or the id's path record, which nothing else uses for `'a`.
+///
+/// # Examples
+///
+/// ```
+/// fn limit(route: &mut cm::Route<'_>) {
+///     route.set_mtu(route.mtu().min(1024));
+/// }
+/// ```
 pub(crate) struct Route<'a> {
     record: *mut bindings::sa_path_rec,
     _handler: PhantomData<&'a mut ()>,
@@ -42,7 +70,7 @@ impl Route<'_> {
     /// has come with a request.
     pub(super) unsafe fn of(id: *mut bindings::rdma_cm_id) -> Self {
         Self {
-            // SAFETY: The caller vouches for the id.
+            // SAFETY: The caller guarantees the id.
             record: unsafe { (*id).route.path_rec },
             _handler: PhantomData,
         }
@@ -69,6 +97,17 @@ impl Route<'_> {
 }
 
 /// Something that happened to an id. A status is a negative errno or the transport's own.
+///
+/// # Examples
+///
+/// ```
+/// fn answer(event: cm::Event<'_>) -> Option<&[u8]> {
+///     match event {
+///         cm::Event::Established(data) => Some(data),
+///         _ => None,
+///     }
+/// }
+/// ```
 pub(crate) enum Event<'a> {
     AddressResolved,
     AddressError(i32),

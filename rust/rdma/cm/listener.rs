@@ -3,7 +3,7 @@
 //! Listening for connection requests.
 
 use super::{
-    super::Device,
+    super::Port,
     event::{self, Handler, Route},
     Id,
 };
@@ -15,7 +15,7 @@ use crate::support::{
     namespace::Namespace,
     noio,
     prelude::*,
-    task::{Actor, Starter},
+    task::{Starter, Work},
 };
 use core::{
     net::{Ipv4Addr, SocketAddrV4},
@@ -27,6 +27,20 @@ use kernel::{error::to_result, sync::Arc};
 const BACKLOG: c_int = 1024;
 
 /// Takes the events of a [`Listener`]. Its methods may sleep, but that delays other connections.
+///
+/// # Examples
+///
+/// ```
+/// struct Closed(Task);
+///
+/// impl cm::Acceptor for Closed {
+///     fn request(&self, _: cm::Request<'_>) {}
+///
+///     fn device_removal(&self) {
+///         self.0.wake();
+///     }
+/// }
+/// ```
 pub(crate) trait Acceptor: Send + Sync + 'static {
     /// Handles a request, under [`noio::scope`]. One that is not adopted is turned down.
     fn request(&self, request: Request<'_>);
@@ -40,6 +54,15 @@ pub(crate) trait Acceptor: Send + Sync + 'static {
 /// # Invariants
 ///
 /// `id` is the request's new id, which the connection manager destroys unless `adopted` is set.
+///
+/// # Examples
+///
+/// ```
+/// fn turn_down(request: cm::Request<'_>) -> Result {
+///     let privileged = request.source().port() < 1024;
+///     request.reject(if privileged { b"busy" } else { b"port" })
+/// }
+/// ```
 pub(crate) struct Request<'a> {
     id: NonNull<bindings::rdma_cm_id>,
     data: &'a [u8],
@@ -76,18 +99,18 @@ impl Request<'_> {
         unsafe { super::reject(self.id.as_ptr(), data) }
     }
 
-    /// Takes over the request's id, whose further events go to `handler`, and starts `actor` with
+    /// Takes over the request's id, whose further events go to `handler`, and starts `work` with
     /// the id in `place`. So only another thread can use or drop it.
-    pub(crate) fn adopt<H: Handler, A: Actor + 'static>(
+    pub(crate) fn adopt<H: Handler, A: Work + 'static>(
         self,
         handler: Arc<H>,
-        (starter, mut actor): (Starter, KBox<A>),
+        (starter, mut work): (Starter, KBox<A>),
         place: fn(&mut A) -> &mut Option<Id>,
     ) {
-        let place = place(&mut actor);
-        // SAFETY: No code of the caller's runs on this thread until the actor has started.
+        let place = place(&mut work);
+        // SAFETY: No code of the caller's runs on this thread until the work has started.
         *place = Some(unsafe { self.into_id(handler) });
-        starter.start(actor);
+        starter.start(work);
     }
 
     /// # Safety
@@ -113,6 +136,14 @@ impl Request<'_> {
 }
 
 /// An id that listens. No call to its [`Acceptor`] runs after it has been dropped, which sleeps.
+///
+/// # Examples
+///
+/// ```
+/// fn listen(address: SocketAddrV4, acceptor: Arc<impl cm::Acceptor>) -> Result<cm::Listener> {
+///     Ok(cm::Listener::new(Namespace::initial(), address, 0, acceptor)?.0)
+/// }
+/// ```
 pub(crate) struct Listener {
     id: Id,
 }
@@ -124,15 +155,15 @@ impl Listener {
         address: SocketAddrV4,
         interface: c_int,
         acceptor: Arc<A>,
-    ) -> Result<(Self, Device)> {
+    ) -> Result<(Self, Port)> {
         // SAFETY: The function expects an `A`.
         let mut id = unsafe { Id::with_function(namespace, Some(dispatch::<A>), acceptor) }?;
         id.bind(address, interface)?;
-        let device = id.device().ok_or(ENODEV)?;
+        let port = id.port().ok_or(ENODEV)?;
         Point::Verbs.check()?;
         // SAFETY: The id is valid.
         to_result(unsafe { verbs::rdma_listen(id.as_raw(), BACKLOG) })?;
-        Ok((Self { id }, device))
+        Ok((Self { id }, port))
     }
 
     /// The port that it was given, or has chosen in place of 0.

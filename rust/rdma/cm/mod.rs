@@ -5,10 +5,11 @@
 mod event;
 mod listener;
 
-pub(crate) use event::{Event, Handler, Rejection};
+#[allow(unused_imports, reason = "a user need not name the route")]
+pub(crate) use event::{Event, Handler, Rejection, Route};
 pub(crate) use listener::{Acceptor, Listener, Request};
 
-use super::Device;
+use super::{Device, Port};
 use crate::rdma::verbs;
 use crate::support::{bindings, fault::Point, memory::gfp, namespace::Namespace, prelude::*};
 use core::{
@@ -32,23 +33,27 @@ fn sockaddr(address: SocketAddrV4) -> bindings::sockaddr_in {
 }
 
 /// The port of the RDMA device that has a local address of this interface now.
-pub(crate) fn device_of(
-    namespace: &Namespace,
-    address: Ipv4Addr,
-    interface: c_int,
-) -> Result<Device> {
-    struct Deaf;
+pub(crate) fn port_of(namespace: &Namespace, address: Ipv4Addr, interface: c_int) -> Result<Port> {
+    struct NoHandler;
 
-    impl Handler for Deaf {
+    impl Handler for NoHandler {
         fn event(&self, _: Event<'_>) {}
     }
 
-    let mut id = Id::new(namespace, Arc::new(Deaf, gfp()?)?)?;
+    let mut id = Id::new(namespace, Arc::new(NoHandler, gfp()?)?)?;
     id.bind(SocketAddrV4::new(address, 0), interface)?;
-    id.device().ok_or(ENODEV)
+    id.port().ok_or(ENODEV)
 }
 
 /// What either end sends with its half of the handshake.
+///
+/// # Examples
+///
+/// ```
+/// fn connect(qp: &mut QueuePair<()>) -> Result {
+///     qp.connect(&cm::Handshake { data: b"hello", retries: 6, rnr_retries: 6 })
+/// }
+/// ```
 pub(crate) struct Handshake<'a> {
     /// Private data for the other end.
     pub(crate) data: &'a [u8],
@@ -80,6 +85,16 @@ impl Handshake<'_> {
 /// `raw` is an id that this value owns, whose context points into `_context`. With `unanswered`,
 /// it came with a request that has been neither accepted nor rejected. Without `bound`, the
 /// connection manager does not use it by itself.
+///
+/// # Examples
+///
+/// ```
+/// fn resolve(handler: Arc<impl cm::Handler>, peer: SocketAddrV4) -> Result<cm::Id> {
+///     let mut id = cm::Id::new(Namespace::initial(), handler)?;
+///     id.resolve_address(peer, 5000)?;
+///     Ok(id)
+/// }
+/// ```
 pub(crate) struct Id {
     raw: NonNull<bindings::rdma_cm_id>,
     bound: bool,
@@ -107,7 +122,7 @@ impl Id {
     ) -> Result<Self> {
         Point::Verbs.check()?;
         let pointer = Arc::as_ptr(&context).cast_mut().cast();
-        // SAFETY: The namespace is valid, and the caller vouches for the function.
+        // SAFETY: The namespace is valid, and the caller guarantees the function.
         let raw =
             from_err_ptr(unsafe { verbs::rdma_create_id(namespace.as_raw(), function, pointer) })?;
         // INVARIANT: The id is new.
@@ -192,11 +207,11 @@ impl Id {
     }
 
     /// The port that the id is bound to, unless it has none or that is going away.
-    fn device(&self) -> Option<Device> {
+    fn port(&self) -> Option<Port> {
         let raw = self.as_raw();
         // SAFETY: The id is valid, and keeps its device until it is destroyed. The callers have
         // bound it and resolve nothing, so its binding is complete and never changes.
-        unsafe { Device::get((*raw).device, bindings::helper_rdma_port(raw)) }
+        unsafe { Port::get((*raw).device, bindings::helper_rdma_port(raw)) }
     }
 
     /// Whether its route, which must have been resolved, leads through `device`.
@@ -247,7 +262,7 @@ impl Id {
 unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) -> Result {
     Point::Verbs.check()?;
     let len = data.len().try_into()?;
-    // SAFETY: The caller vouches for the id, and the call copies the data.
+    // SAFETY: The caller guarantees the id, and the call copies the data.
     to_result(unsafe { verbs::rdma_reject(id, data.as_ptr().cast(), len) })
 }
 

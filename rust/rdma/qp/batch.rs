@@ -25,7 +25,7 @@ pub(super) enum Request {
         key: u32,
     },
     Register {
-        region: *mut bindings::ib_mr,
+        mr: *mut bindings::ib_mr,
         key: u32,
         access: u32,
     },
@@ -54,7 +54,7 @@ pub(super) struct Batch {
     width: usize,
 }
 
-// SAFETY: The pointers in the requests are only followed by `post`, whose caller vouches for them.
+// SAFETY: The pointers in the requests are only followed by `post`, whose caller guarantees them.
 unsafe impl Send for Batch {}
 
 impl Batch {
@@ -116,15 +116,11 @@ impl Batch {
                 };
                 Raw { rdma }
             }
-            Request::Register {
-                region,
-                key,
-                access,
-            } => {
+            Request::Register { mr, key, access } => {
                 wr.opcode = bindings::IB_WR_REG_MR;
                 let register = ib_reg_wr {
                     wr,
-                    mr: region,
+                    mr,
                     key,
                     access: access as c_int,
                 };
@@ -182,7 +178,7 @@ impl Batch {
         }
 
         let mut refused = first.cast::<ib_send_wr>().cast_const();
-        // SAFETY: The chain is complete, and the caller vouches for the rest.
+        // SAFETY: The chain is complete, and the caller guarantees the rest.
         let result =
             to_result(unsafe { verbs::ib_post_send(qp.as_ptr(), first.cast(), &mut refused) });
         let taken = (0..count)

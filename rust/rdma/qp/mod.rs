@@ -3,35 +3,45 @@
 //! Queue pairs of reliable connections.
 
 mod batch;
-mod dirty;
-mod hardware;
-mod loan;
-mod receive;
-mod send;
+mod mr_cache;
+mod raw;
+mod rq;
+mod rw;
+mod sq;
 
-pub(super) use hardware::Hardware;
-pub(crate) use hardware::NotMade;
-pub(crate) use loan::{Fate, RemoteRange, Returned};
-pub(crate) use receive::Messages;
+pub(crate) use mr_cache::MrCache;
+pub(crate) use raw::CreateError;
+pub(super) use raw::RawQp;
+pub(crate) use rq::{Messages, RecvQueue};
+pub(crate) use rw::{MrState, RemoteRange, Retired, RwCtx};
+pub(crate) use sq::SendQueue;
 
 use super::{
     cm::{Handshake, Id},
-    core_name, Domain, QueueError,
+    core_name, verbs, CompletionQueue, Pd,
 };
-use crate::rdma::verbs;
-use crate::support::{bindings, prelude::*, task::Task};
+use crate::support::{
+    atomic::{Atomic, Relaxed},
+    bindings,
+    prelude::*,
+    task::Task,
+};
 use core::num::NonZeroU32;
-use dirty::Dirty;
 use kernel::{error::to_result, sync::Arc};
-use loan::Loans;
-use receive::Receives;
-use send::Sends;
 
 /// Set in the id of a receive, whose low 16 bits are its buffer's number. The other bits of
 /// that id count up, as does a send's id.
 const RECEIVE_ID: u64 = 1 << 63;
 
 /// What to make a queue pair with.
+///
+/// # Examples
+///
+/// ```
+/// fn shallower(config: QpConfig<'_>) -> QpConfig<'_> {
+///     QpConfig { send_slots: config.send_slots / 2, ..config }
+/// }
+/// ```
 pub(crate) struct QpConfig<'a> {
     /// The size of the send queue, of which one slot is kept for draining.
     pub(crate) send_slots: u32,
@@ -47,10 +57,6 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) large_buffers: u16,
     /// The size of the small send buffers, of which there is one for each slot.
     pub(crate) small_size: NonZeroU32,
-    /// The places for mappings that are lent to the queue pair.
-    pub(crate) loans: u16,
-    /// The places for dirty regions.
-    pub(crate) dirty: usize,
     /// The completion vector, modulo the device's number of them.
     pub(crate) vector: u32,
     /// What to wake when there are completions.
@@ -58,6 +64,21 @@ pub(crate) struct QpConfig<'a> {
 }
 
 /// Something that a queue pair has finished.
+///
+/// # Examples
+///
+/// ```
+/// fn reap(qp: &mut QueuePair<()>) -> Result {
+///     while let Some(completion) = qp.next() {
+///         match completion {
+///             Completion::Received(buffer) => qp.repost(buffer)?,
+///             Completion::Failed { .. } => return Err(EIO),
+///             Completion::Sent(()) | Completion::Stray => {}
+///         }
+///     }
+///     Ok(())
+/// }
+/// ```
 pub(crate) enum Completion<T> {
     /// The request that was posted with this tag succeeded.
     Sent(T),
@@ -78,34 +99,52 @@ pub(crate) enum Completion<T> {
 
 /// What is left of a queue pair, and takes the device long to destroy. Dropping it sleeps, and may
 /// flush work of the provider's.
-pub(crate) struct Dismantled {
-    // Dropped in this order.
-    hardware: Hardware,
-    _regions: Dirty,
-}
+///
+/// # Examples
+///
+/// ```
+/// fn disconnect_last(qp: DrainedQp) -> cm::Id {
+///     let mut id = qp.into_id();
+///     id.disconnect();
+///     id
+/// }
+/// ```
+pub(crate) struct DrainedQp(RawQp);
 
-impl Dismantled {
+impl DrainedQp {
     /// Destroys all but the CM id.
     pub(crate) fn into_id(self) -> Id {
-        self.hardware.into_id()
+        self.0.into_id()
     }
 }
 
 /// A queue pair with its CM id, its completion queue and its buffers.
 ///
-/// `P` owns the pages of a lent mapping, and `T` tags a request. Requests gather in a batch, which
-/// goes to the device when it is full and on [`QueuePair::flush`].
+/// `T` tags a request. Requests gather in a batch, which goes to the device when it is full and on
+/// [`QueuePair::post`]. Those that use other memory than its buffers are made by an [`RwCtx`].
 ///
 /// Dropping it sleeps, and leaks what was posted: call [`QueuePair::stop`], poll for a while until
 /// [`QueuePair::is_drained`], and end with [`QueuePair::dismantle`].
-pub(crate) struct QueuePair<P, T> {
+///
+/// # Examples
+///
+/// ```
+/// fn send_zeros(qp: &mut QueuePair<u32>, tag: u32) -> Result {
+///     qp.send(16, tag, true, |bytes| {
+///         bytes.fill(0);
+///         Ok(())
+///     })?;
+///     qp.post()
+/// }
+/// ```
+pub(crate) struct QueuePair<T> {
     // Dropped in this order.
-    hardware: Hardware,
-    sends: Sends<T>,
-    receives: Receives,
-    loans: Loans<P>,
-    dirty: Dirty,
-    domain: Arc<Domain>,
+    raw: RawQp,
+    sq: SendQueue<T>,
+    rq: RecvQueue,
+    pd: Arc<Pd>,
+    /// No other queue pair has had it.
+    serial: u64,
     /// Why nothing more is posted.
     halted: Option<Error>,
     /// It is in the error state, and its flush will account for every request. That is not so after
@@ -115,13 +154,11 @@ pub(crate) struct QueuePair<P, T> {
     quiet: bool,
 }
 
-impl<P, T> QueuePair<P, T> {
+impl<T> QueuePair<T> {
     /// Makes a queue pair for `id`, which must have a route, or gives the id back.
-    pub(crate) fn new(
-        id: Id,
-        domain: &Arc<Domain>,
-        config: &QpConfig<'_>,
-    ) -> Result<Self, NotMade> {
+    pub(crate) fn new(id: Id, pd: &Arc<Pd>, config: &QpConfig<'_>) -> Result<Self, CreateError> {
+        static SERIALS: Atomic<u64> = Atomic::new(0);
+
         let asked = bindings::ib_qp_cap {
             max_send_wr: config.send_slots,
             max_recv_wr: config.receives.into(),
@@ -130,81 +167,79 @@ impl<P, T> QueuePair<P, T> {
             max_inline_data: config.inline,
             ..Default::default()
         };
-        let (hardware, granted) =
-            Hardware::new(id, domain, asked, Some((config.vector, config.task)))?;
+        let (raw, granted) = RawQp::new(id, pd, asked, Some((config.vector, config.task)))?;
         let queues = || {
             Ok((
-                Sends::new(domain, config, &granted)?,
-                Receives::new(domain, config)?,
-                Loans::new(config.loans)?,
-                Dirty::new(config.dirty, granted.max_send_wr as usize)?,
+                SendQueue::new(pd, config, &granted)?,
+                RecvQueue::new(pd, config)?,
             ))
         };
         match queues() {
-            Ok((sends, receives, loans, dirty)) => Ok(Self {
-                hardware,
-                sends,
-                receives,
-                loans,
-                dirty,
-                domain: domain.clone(),
+            Ok((sq, rq)) => Ok(Self {
+                raw,
+                sq,
+                rq,
+                serial: SERIALS.fetch_add(1, Relaxed),
+                pd: pd.clone(),
                 halted: None,
                 stopped: false,
                 quiet: false,
             }),
-            Err(error) => Err(NotMade {
+            Err(error) => Err(CreateError {
                 error,
                 by_device: false,
-                id: hardware.into_id(),
+                id: raw.into_id(),
             }),
         }
     }
 
-    /// Turns down the request that the id came with.
-    pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
-        self.hardware.id.reject(data)
+    pub(crate) fn sq(&self) -> &SendQueue<T> {
+        &self.sq
     }
 
-    /// The failure that the device has reported apart from completions, if any. It wakes the task.
-    pub(crate) fn error(&self) -> Option<QueueError> {
-        self.hardware.cq.error()
+    pub(crate) fn rq(&self) -> &RecvQueue {
+        &self.rq
+    }
+
+    pub(crate) fn cq(&self) -> &CompletionQueue {
+        &self.raw.cq
+    }
+
+    /// Turns down the request that the id came with.
+    pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
+        self.raw.id.reject(data)
     }
 
     /// Tells the connection manager that data has arrived, in case its last packet did not.
     pub(crate) fn notify_established(&mut self) {
-        self.hardware.id.notify_established();
+        self.raw.id.notify_established();
     }
 
     /// Posts the receives and sends a connection request. This takes the lock of the id's handler.
     pub(crate) fn connect(&mut self, handshake: &Handshake<'_>) -> Result {
-        self.flush()?;
-        self.hardware.id.connect(handshake)
+        self.post()?;
+        self.raw.id.connect(handshake)
     }
 
     /// Posts the receives and grants the id's request. This takes the lock of the id's handler.
     pub(crate) fn accept(&mut self, handshake: &Handshake<'_>) -> Result {
-        self.flush()?;
-        self.hardware.id.accept(handshake)
-    }
-
-    /// The message in a buffer, from [`Completion::Received`] until it is posted again.
-    pub(crate) fn received(&self, buffer: u16) -> Option<&[u8]> {
-        self.receives.get(buffer)
+        self.post()?;
+        self.raw.id.accept(handshake)
     }
 
     /// Posts a receive buffer again, before any send that follows.
     pub(crate) fn repost(&mut self, buffer: u16) -> Result {
-        self.receives.requeue(buffer)
+        self.rq.requeue(buffer)
     }
 
     /// Gives the device the batch. After a failure, which is final, nothing more is posted.
-    pub(crate) fn flush(&mut self) -> Result {
+    pub(crate) fn post(&mut self) -> Result {
         if let Some(error) = self.halted {
             return Err(error);
         }
-        let qp = self.hardware.qp()?;
+        let qp = self.raw.qp()?;
         // SAFETY: Both queues were made for this queue pair, which has not halted.
-        let result = unsafe { self.receives.post(qp).and_then(|()| self.sends.post(qp)) };
+        let result = unsafe { self.rq.post(qp).and_then(|()| self.sq.post(qp)) };
         self.halted = result.err();
         result
     }
@@ -212,34 +247,28 @@ impl<P, T> QueuePair<P, T> {
     /// Gets a batch of completions for [`QueuePair::next`], unless one is left. If there is none,
     /// the task will be woken by the next.
     pub(crate) fn poll(&mut self) -> bool {
-        self.hardware.qp().is_ok() && self.hardware.cq.refill()
-    }
-
-    /// Whether the batch from [`QueuePair::poll`] shows that the connection has worked.
-    pub(crate) fn has_traffic(&self) -> bool {
-        let mut batch = self.hardware.cq.peek();
-        batch.any(|entry| entry.status == bindings::IB_WC_SUCCESS)
+        self.raw.qp().is_ok() && self.raw.cq.refill()
     }
 
     /// Takes the next completion of the batch.
     pub(crate) fn next(&mut self) -> Option<Completion<T>> {
         loop {
-            match self.sends.retire() {
+            match self.sq.retire() {
                 Ok(Some(tag)) => return Some(Completion::Sent(tag)),
                 Ok(None) => {}
-                // The next flush tells of it.
+                // The next post tells of it.
                 Err(error) => self.halted = self.halted.or(Some(error)),
             }
-            let entry = self.hardware.cq.take()?;
+            let entry = self.raw.cq.take()?;
             let (receive, ok) = (
                 entry.id & RECEIVE_ID != 0,
                 entry.status == bindings::IB_WC_SUCCESS,
             );
             let buffer = entry.id as u16;
             let known = if receive {
-                self.receives.complete(entry.id, ok.then_some(entry.len))
+                self.rq.complete(entry.id, ok.then_some(entry.len))
             } else {
-                self.sends.complete(entry.id, ok)
+                self.sq.complete(entry.id, ok)
             };
             let flushed = entry.status == bindings::IB_WC_WR_FLUSH_ERR;
             // After a fatal error mlx5 flushes in software, and repeats the ids of old requests.
@@ -269,23 +298,23 @@ impl<P, T> QueuePair<P, T> {
         let refused = self.halted.is_some();
         self.halted.get_or_insert(EPIPE);
         // If a graceful close interrupts one of siw's requests, those behind it are never flushed.
-        if self.domain.is_iwarp() && !self.sends.is_idle() {
+        if self.pd.is_iwarp() && !self.sq.is_idle() {
             let _ = self.enter_error_state();
         }
         if disconnect {
-            self.hardware.id.disconnect();
+            self.raw.id.disconnect();
         }
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
         self.stopped |= self.enter_error_state().is_ok() && !refused;
-        if let Ok(qp) = self.hardware.qp() {
+        if let Ok(qp) = self.raw.qp() {
             // SAFETY: The queue was made for this queue pair, which has halted.
-            unsafe { self.sends.post_drain_marker(qp) };
+            unsafe { self.sq.post_drain_marker(qp) };
         }
     }
 
     fn enter_error_state(&mut self) -> Result {
-        let qp = self.hardware.qp()?.as_ptr();
+        let qp = self.raw.qp()?.as_ptr();
         let mut attr = bindings::ib_qp_attr {
             qp_state: bindings::IB_QPS_ERR,
             ..Default::default()
@@ -298,17 +327,12 @@ impl<P, T> QueuePair<P, T> {
     /// pair has drained, it is destroyed, which sleeps.
     pub(crate) fn quiesce(&mut self) -> bool {
         self.halted.get_or_insert(EPIPE);
-        self.quiet =
-            self.quiet || (self.stopped && self.is_drained()) || self.hardware.destroy_qp();
+        self.quiet = self.quiet || (self.stopped && self.is_drained()) || self.raw.destroy_qp();
         if self.quiet {
-            self.sends.take_back();
-            self.receives.take_back();
+            self.sq.take_back();
+            self.rq.take_back();
         }
         self.quiet
-    }
-
-    pub(crate) fn completion_vector(&self) -> u32 {
-        self.hardware.cq.vector()
     }
 
     /// Whether a post has failed or the queue pair was stopped.
@@ -318,19 +342,13 @@ impl<P, T> QueuePair<P, T> {
 
     /// Whether the device has given back everything that was posted.
     pub(crate) fn is_drained(&self) -> bool {
-        self.sends.is_idle() && self.receives.is_idle()
+        self.sq.is_idle() && self.rq.is_idle()
     }
 
     /// Ends the use of the queue pair, as [`QueuePair::quiesce`] does. Gives the messages that were
     /// received and not posted again, and what is still to be destroyed.
-    pub(crate) fn dismantle(mut self) -> (Messages, Dismantled) {
-        if self.quiesce() {
-            self.dirty.take_back();
-        }
-        let rest = Dismantled {
-            hardware: self.hardware,
-            _regions: self.dirty,
-        };
-        (self.receives.into_messages(), rest)
+    pub(crate) fn dismantle(mut self) -> (Messages, DrainedQp) {
+        self.quiesce();
+        (self.rq.into_messages(), DrainedQp(self.raw))
     }
 }

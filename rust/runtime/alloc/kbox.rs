@@ -80,7 +80,7 @@ impl<T> KBox<MaybeUninit<T>> {
     ///
     /// It must hold a valid `T`.
     pub unsafe fn assume_init(self) -> KBox<T> {
-        // SAFETY: The two types have one layout, and the caller vouches for the value.
+        // SAFETY: The two types have one layout, and the caller guarantees the value.
         unsafe { KBox::from_raw(Self::into_raw(self).cast()) }
     }
 }
@@ -98,7 +98,7 @@ impl<T: ?Sized> KBox<T> {
     /// `raw` must come from there, possibly unsized since, and is given up.
     pub unsafe fn from_raw(raw: *mut T) -> Self {
         // SAFETY: A box's pointer is not null.
-        // INVARIANT: The caller vouches for it.
+        // INVARIANT: The caller guarantees it.
         Self(unsafe { NonNull::new_unchecked(raw) }, PhantomData)
     }
 

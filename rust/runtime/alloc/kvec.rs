@@ -129,7 +129,7 @@ impl<T, A: Allocator> Vec<T, A> {
     ///
     /// There must be room for one more.
     unsafe fn push_unchecked(&mut self, value: T) {
-        // SAFETY: The caller vouches for the place, which holds no element.
+        // SAFETY: The caller guarantees the place, which holds no element.
         unsafe { self.start.add(self.len).write(value) };
         self.len = self.len.wrapping_add(1);
     }

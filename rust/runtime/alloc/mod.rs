@@ -97,7 +97,7 @@ unsafe fn free<A: Allocator>(memory: NonNull<u8>, size: usize) {
     if size == 0 {
         return;
     }
-    // SAFETY: The caller vouches for it.
+    // SAFETY: The caller guarantees it.
     unsafe {
         match A::VIRTUAL {
             true => bindings::kvfree(memory.as_ptr().cast()),

@@ -43,7 +43,7 @@ impl<T> Arc<T> {
     ///
     /// `shared` must come from [`KBox::into_raw`] and have a valid `value`. It is given up.
     unsafe fn first(shared: *mut Shared<T>) -> Self {
-        // SAFETY: The caller vouches for the memory, and the count is valid uninitialized.
+        // SAFETY: The caller guarantees the memory, and the count is valid uninitialized.
         // INVARIANT: The count is 1.
         unsafe {
             bindings::runtime_refcount_init((*shared).count.get());

@@ -3,6 +3,7 @@
 //! Sharing between threads.
 
 mod arc;
+pub mod aref;
 pub mod lock;
 
 pub use crate::{new_mutex, new_spinlock};

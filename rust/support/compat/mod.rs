@@ -19,10 +19,14 @@ use core::fmt;
 
 #[cfg(not(has_completion))]
 pub(crate) use completion::Completion;
+#[cfg(has_aref)]
+pub(crate) use kernel::sync::aref::{ARef, AlwaysRefCounted};
 #[cfg(has_atomic)]
 pub(crate) use kernel::sync::atomic;
 #[cfg(has_completion)]
 pub(crate) use kernel::sync::Completion;
+#[cfg(not(has_aref))]
+pub(crate) use kernel::types::{ARef, AlwaysRefCounted};
 #[cfg(has_warn_on)]
 pub(crate) use kernel::warn_on;
 
@@ -70,7 +74,7 @@ pub(crate) unsafe fn seq_print(out: *mut kernel::bindings::seq_file, text: fmt::
 
     impl fmt::Write for File {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            // SAFETY: The caller of `seq_print` vouches for the file, and `text` has that length.
+            // SAFETY: The caller of `seq_print` guarantees the file, and `text` has that length.
             let status =
                 unsafe { kernel::bindings::seq_write(self.0, text.as_ptr().cast(), text.len()) };
             (status == 0).then_some(()).ok_or(fmt::Error)

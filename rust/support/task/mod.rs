@@ -26,21 +26,21 @@ use kernel::{
 };
 
 /// When a task wants to run next, if nothing wakes it sooner.
-pub(crate) enum Flow {
+pub(crate) enum Next {
     /// After the other tasks that are ready.
     Again,
     /// At about this time of [`clock::now`].
     Until(u64),
     /// Only when woken.
     Idle,
-    /// Never. Its actor is dropped.
+    /// Never. Its work is dropped.
     Done,
 }
 
 /// What a task runs: one call at a time, in process context, under [`noio::scope`].
-pub(crate) trait Actor: Send {
+pub(crate) trait Work: Send {
     /// Does what there is to do. It may be called for no reason.
-    fn run(&mut self) -> Flow;
+    fn run(&mut self) -> Next;
 
     /// Where the next run should be.
     fn place(&self) -> Place {
@@ -83,7 +83,7 @@ impl Spawner {
 }
 
 struct Running {
-    actor: KBox<dyn Actor>,
+    work: KBox<dyn Work>,
     place: Place,
     /// Keeps the task alive for its timer.
     _task: Arc<Inner>,
@@ -114,7 +114,7 @@ struct Inner {
     spawner: Spawner,
 }
 
-// SAFETY: The work item and the timer may be used from any thread, and the actor is `Send`.
+// SAFETY: The work item and the timer may be used from any thread, and the work is `Send`.
 unsafe impl Send for Inner {}
 // SAFETY: They have their own locks, and by the invariants one thread at a time uses the cells.
 unsafe impl Sync for Inner {}
@@ -186,18 +186,18 @@ impl Inner {
         // SAFETY: The caller has the right, which is not given up while this is in use.
         let slot = unsafe { &mut *this.running.get() };
         let running = slot.as_mut()?;
-        let flow = noio::scope(|| running.actor.run());
-        let place = running.actor.place();
+        let next = noio::scope(|| running.work.run());
+        let place = running.work.place();
         running.place = place;
 
-        match flow {
-            Flow::Again | Flow::Idle => {}
-            Flow::Until(time) => {
+        match next {
+            Next::Again | Next::Idle => {}
+            Next::Until(time) => {
                 let left = u32::try_from(time.saturating_sub(clock::now())).unwrap_or(u32::MAX);
                 // SAFETY: The timer is initialized, and `running` holds a value.
                 unsafe { bindings::helper_timer_reduce(this.timer.get(), left.max(1)) };
             }
-            Flow::Done => {
+            Next::Done => {
                 // SAFETY: The timer is initialized, and its function takes no lock that is held.
                 unsafe { bindings::helper_timer_shutdown_sync(this.timer.get()) };
                 // INVARIANT: The timer has stopped for good, and the task is never idle again.
@@ -205,7 +205,7 @@ impl Inner {
                 return None;
             }
         }
-        if !matches!(flow, Flow::Again) && this.state.cmpxchg(BUSY, IDLE, Full).is_ok() {
+        if !matches!(next, Next::Again) && this.state.cmpxchg(BUSY, IDLE, Full).is_ok() {
             return None;
         }
         if on_thread && place == Place::Threads {
@@ -228,18 +228,18 @@ impl Task {
     }
 }
 
-/// The right to give a task its actor, and to run it for the first time.
+/// The right to give a task its work, and to run it for the first time.
 pub(crate) struct Starter(Arc<Inner>);
 
 impl Starter {
-    /// Runs `actor` on another thread: now, and from then on until it is [`Flow::Done`].
-    pub(crate) fn start(self, actor: KBox<impl Actor + 'static>) {
-        let place = actor.place();
-        let actor = KBox::into_raw(actor);
+    /// Runs `work` on another thread: now, and from then on until it is [`Next::Done`].
+    pub(crate) fn start(self, work: KBox<impl Work + 'static>) {
+        let place = work.place();
+        let work = KBox::into_raw(work);
         // SAFETY: The pointer is that of a box. Linux 6.12 does not coerce the box itself.
-        let actor = unsafe { KBox::<dyn Actor>::from_raw(actor) };
+        let work = unsafe { KBox::<dyn Work>::from_raw(work) };
         let running = Running {
-            actor,
+            work,
             place,
             _task: self.0.clone(),
         };

@@ -8,7 +8,7 @@
 
 use super::{
     super::{bindings, clock, irq_lock::IrqLock, memory::gfp, prelude::*},
-    Actor, Flow, Inner, Spawner, Task,
+    Inner, Next, Spawner, Task, Work,
 };
 use core::ptr::NonNull;
 use kernel::{bindings::cpumask, error::from_err_ptr, sync::Arc};
@@ -139,7 +139,7 @@ impl RunQueue {
     /// The caller must have the right to run `task`, and gives it up.
     pub(super) unsafe fn push(&self, task: Arc<Inner>) {
         let unserved = self.state.with(|state| {
-            // SAFETY: The caller vouches for that.
+            // SAFETY: The caller guarantees that.
             unsafe { state.push(task) };
             let served = state.has_room(self.width) && state.wake_one();
             !served && !core::mem::replace(&mut state.watched, true)
@@ -153,7 +153,7 @@ impl RunQueue {
     ///
     /// This must be a kernel thread's function, and `queue` a [`RunQueue`] that outlives the thread.
     unsafe extern "C" fn serve(queue: *mut c_void) -> c_int {
-        // SAFETY: The caller vouches for the queue. Its mask is valid.
+        // SAFETY: The caller guarantees the queue. Its mask is valid.
         let (queue, thread) = unsafe {
             let queue = &*queue.cast::<Self>();
             (queue, bindings::helper_thread_enter(queue.cpus.0))
@@ -279,8 +279,8 @@ impl Manager {
     }
 }
 
-impl Actor for Manager {
-    fn run(&mut self) -> Flow {
+impl Work for Manager {
+    fn run(&mut self) -> Next {
         let width = self.queue.width;
         let seen = self.queue.state.with(|state| {
             let asleep = self.threads.iter().filter(|thread| !thread.is_runnable());
@@ -291,7 +291,7 @@ impl Actor for Manager {
             (!state.retired).then_some((short, state.watched))
         });
         let Some((short, watched)) = seen else {
-            return Flow::Done;
+            return Next::Done;
         };
         if short && self.threads.len() < MAX_THREADS {
             // Without it the task waits for a thread that exists.
@@ -304,11 +304,11 @@ impl Actor for Manager {
             self.trim();
         }
         if watched {
-            Flow::Until(now.saturating_add(LOOK_TIME))
+            Next::Until(now.saturating_add(LOOK_TIME))
         } else if self.threads.len() > self.permanent() {
-            Flow::Until(self.next_trim)
+            Next::Until(self.next_trim)
         } else {
-            Flow::Idle
+            Next::Idle
         }
     }
 }

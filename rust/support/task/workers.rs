@@ -6,7 +6,7 @@ use super::{
     super::{
         bindings,
         prelude::*,
-        tether::{self, Anchor, Tether},
+        shutdown::{self, ShutdownRef, ShutdownWait},
     },
     threads::{Cpus, RunQueue, Threads},
 };
@@ -46,7 +46,7 @@ impl Workqueue {
 pub(crate) struct Workers {
     // Dropped in this order.
     spawner: Spawner,
-    _anchor: Anchor,
+    _wait: ShutdownWait,
     _threads: Option<(Threads, Workqueue)>,
     _queue: Workqueue,
 }
@@ -67,16 +67,16 @@ impl Workers {
 
     fn new(threads: Option<(Threads, Workqueue)>) -> Result<Self> {
         let queue = Workqueue::new(0)?;
-        let (anchor, tether) = tether::pair()?;
+        let (wait, shutdown_ref) = shutdown::pair()?;
         Ok(Self {
-            // INVARIANT: The anchor is dropped before the queues and the threads.
+            // INVARIANT: The wait is dropped before the queues and the threads.
             spawner: Spawner {
                 queue: queue.0,
                 threads: (threads.as_ref())
                     .map(|(threads, commands)| (threads.queue(), commands.0)),
-                _tether: tether,
+                _shutdown_ref: shutdown_ref,
             },
-            _anchor: anchor,
+            _wait: wait,
             _threads: threads,
             _queue: queue,
         })
@@ -91,13 +91,13 @@ impl Workers {
 ///
 /// # Invariants
 ///
-/// The workqueues are valid, and the run queue is served, because of the tether.
+/// The workqueues are valid, and the run queue is served, because of the `ShutdownRef`.
 #[derive(Clone)]
 pub(crate) struct Spawner {
     pub(super) queue: NonNull<workqueue_struct>,
     /// The threads, and the workqueue for [`Place::Commands`](super::Place::Commands).
     pub(super) threads: Option<(Arc<RunQueue>, NonNull<workqueue_struct>)>,
-    _tether: Tether,
+    _shutdown_ref: ShutdownRef,
 }
 
 // SAFETY: Work may be queued from any thread.

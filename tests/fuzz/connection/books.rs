@@ -10,7 +10,7 @@ use crate::{
 };
 use proto::{
     plan::Route,
-    wire::{decode, Body, Cookie, Ending, Window},
+    wire::{decode, Body, CompletionMsg, Cookie, RemoteBuffer},
     Millis,
 };
 use std::collections::VecDeque;
@@ -23,7 +23,7 @@ pub struct Book {
     /// The peer's cookie, until it has been answered.
     pub theirs: Option<Cookie>,
     /// What is not yet written of the peer's descriptor.
-    pub sink: VecDeque<Window>,
+    pub sink: VecDeque<RemoteBuffer>,
     /// The bytes that a source is to write, and that it has written.
     pub due: u32,
     pub written: u32,
@@ -72,7 +72,7 @@ impl Books {
     }
 
     /// Enters a message that this end sends for the book `tag`.
-    pub fn sent(&mut self, tag: usize, body: &Body<Window>) {
+    pub fn sent(&mut self, tag: usize, body: &Body<RemoteBuffer>) {
         let book = &mut self.all[tag];
         let mut answer = |cookie| assert_eq!(book.theirs.take(), Some(cookie), "a stray answer");
         let (kind, cookie, len) = match *body {
@@ -86,14 +86,14 @@ impl Books {
                 answer(source);
                 (Asked::PutAck, sink, target.len)
             }
-            Body::PutNak(ending) | Body::PutDone(ending) | Body::GetDone(ending) => {
-                answer(ending.cookie);
+            Body::PutNak(completion) | Body::PutDone(completion) | Body::GetDone(completion) => {
+                answer(completion.cookie);
                 let is_get = book.record.script.route == Route::Get;
                 assert_eq!(matches!(body, Body::GetDone(_)), is_get);
-                if let Ok(len) = u32::try_from(ending.status) {
+                if let Ok(len) = u32::try_from(completion.status) {
                     assert_eq!((len, len), (book.written, book.due), "a false DONE");
                 }
-                book.status = Some(ending.status);
+                book.status = Some(completion.status);
                 return;
             }
             _ => {
@@ -119,7 +119,7 @@ impl Books {
         Some((question.len, &mut self.all[question.tag]))
     }
 
-    fn end(&mut self, kind: Asked, Ending { cookie, status }: Ending) -> Option<()> {
+    fn end(&mut self, kind: Asked, CompletionMsg { cookie, status }: CompletionMsg) -> Option<()> {
         let (len, book) = self.answer(kind, cookie)?;
         book.status = Some(match kind {
             _ if status < 0 => status,
@@ -157,13 +157,13 @@ impl Books {
             } => {
                 let (len, book) = self.answer(Asked::PutReq, source)?;
                 book.sink = fragments(target, bytes).into();
-                let total: u64 = book.sink.iter().map(|window| u64::from(window.len)).sum();
+                let total: u64 = book.sink.iter().map(|remote| u64::from(remote.len)).sum();
                 book.due = u32::try_from(total).ok().filter(|&total| total <= len)?;
                 (book.theirs, book.since) = (Some(sink), Some(now));
             }
-            Body::PutNak(ending) => self.end(Asked::PutReq, ending)?,
-            Body::GetDone(ending) => self.end(Asked::GetReq, ending)?,
-            Body::PutDone(ending) => self.end(Asked::PutAck, ending)?,
+            Body::PutNak(completion) => self.end(Asked::PutReq, completion)?,
+            Body::GetDone(completion) => self.end(Asked::GetReq, completion)?,
+            Body::PutDone(completion) => self.end(Asked::PutAck, completion)?,
         }
         audit.received(&message.body, envelope.credits);
         Some(())

@@ -11,24 +11,29 @@ use crate::{
     common::{KEY, LOCAL, PEER},
     decoder::fragments,
     input::Input,
-    port::SimulatedPort,
-    queue_pair::{QueuePair, Region},
+    ops::{Buffer, SimulatedOps},
+    queue_pair::{Mr, QueuePair},
     script::{Delay, Mishap, Script, NOT_TAKEN},
 };
 use fastrand::Rng;
 use proto::{
+    cause::Cause,
+    conn::{Activity, Timers},
     credits::return_mark,
     failure::Blame,
-    link::{table_size, Delivery, Id, Link, Outcome, Port, Transfer, Violation, Wait},
+    link::{table_size, Delivery, Id, Link, LinkOps, Outcome, Transfer, Violation, Wait},
     plan::Route,
-    sizing::{QueueLimits, Shape},
+    sizing::{QueueLimits, QueueSizes},
     wire::{self, Body, MAX_IMMEDIATE},
     Millis,
 };
 
+pub const TIMEOUT: Millis = 50_000;
+pub const KEEPALIVE: Millis = 1000;
+
 pub struct End {
-    link: Link<Vec<Transfer>>,
-    pub port: Watched,
+    link: Link<Vec<Transfer<Buffer>>>,
+    pub ops: Watched,
     /// The peer's queue pair, which takes whatever comes.
     remote: QueuePair,
     /// What LNet has not answered, by tag.
@@ -63,7 +68,7 @@ impl End {
             sges: 2,
             completions: u32::MAX,
         };
-        let mut shape = Shape::fit(depth, 2, &roomy).unwrap();
+        let mut shape = QueueSizes::fit(depth, 2, &roomy).unwrap();
         if input.any() {
             shape = shape.shrink().unwrap();
         }
@@ -72,20 +77,21 @@ impl End {
         let rng = Rng::with_seed(input.any::<u8>().into());
 
         let mut remote = QueuePair::new(shape);
-        let region = Region {
+        let mr = Mr {
             address: 0,
             bytes: vec![0; LONGEST as usize],
             valid: true,
         };
-        remote.regions.insert(KEY, region);
+        remote.regions.insert(KEY, mr);
         let storage = vec![Transfer::default(); table_size(depth).into()];
         Self {
             link: Link::new(LOCAL, PEER, depth, mark, storage, 0),
-            port: Watched {
-                inner: SimulatedPort::new(shape, mark, pools, input.one_in(4), rng),
+            ops: Watched {
+                inner: SimulatedOps::new(shape, mark, pools, input.one_in(4), rng),
                 books: Books::default(),
                 depth,
                 closed: false,
+                muted: false,
                 noops: 0,
                 now: 0,
                 last_send: 0,
@@ -103,34 +109,35 @@ impl End {
             len %= MAX_IMMEDIATE + 1;
         }
         let mishap = mishap(&[Mishap::Admit, Mishap::Prepare], input);
-        let book = self.port.books.open(script(route, len, mishap));
-        if self.port.closed {
+        let book = self.ops.books.open(script(route, len, mishap));
+        if self.ops.closed {
             return book.record.end(true, NOT_TAKEN);
         }
-        book.since = Some(self.port.now);
-        self.port.inner.outbox.push_back(book.record.script);
+        book.since = Some(self.ops.now);
+        self.ops.inner.outbox.push_back(book.record.script);
     }
 
     /// Lets a message of the peer's arrive, unless no receive is posted.
     pub fn arrive(&mut self, bytes: Vec<u8>) {
-        let qp = &mut self.port.inner.qp;
+        let qp = &mut self.ops.inner.qp;
         let rx = qp.posted_receives.pop_front();
         qp.arrivals.extend(rx.map(|rx| (rx, bytes)));
     }
 
     /// Polls what has arrived. The link must object to a message exactly if the books do.
     pub fn receive(&mut self) -> Result<(), Violation> {
-        let port = &mut self.port;
-        let now = port.now;
-        while let Some((rx, bytes)) = port.inner.qp.arrivals.pop_front() {
-            port.inner.buffers[usize::from(rx)] = Some(bytes.clone());
-            let received = self.link.receive(port, rx, now);
-            if port.closed {
+        let ops = &mut self.ops;
+        let now = ops.now;
+        while let Some((rx, bytes)) = ops.inner.qp.arrivals.pop_front() {
+            ops.inner.buffers[usize::from(rx)] = Some(bytes.clone());
+            let received = self.link.receive(ops, rx, now);
+            if ops.closed {
                 assert!(matches!(received, Ok(None)), "a closed link received");
                 continue;
             }
-            let audit = &mut port.inner.audit;
-            let allowed = port.books.received(&bytes, audit, port.depth, now);
+            ops.muted = false;
+            let audit = &mut ops.inner.audit;
+            let allowed = ops.books.received(&bytes, audit, ops.depth, now);
             assert_eq!(received.is_ok(), allowed.is_some(), "{received:?}");
             let received = received?;
 
@@ -149,12 +156,12 @@ impl End {
             assert_eq!((delivered, delivery.rx()), (header, rx));
             assert_eq!(delivery.transfer().is_some(), theirs.is_some());
             let len = sink.map_or(header.payload_len(), |sink| sink.total());
-            let book = port.books.open(script(route, len, Mishap::None));
+            let book = ops.books.open(script(route, len, Mishap::None));
             book.theirs = theirs;
             book.sink
                 .extend(sink.iter().flat_map(|&s| fragments(s, &bytes)));
             self.held.push((book.record.script.tag, delivery));
-            assert!(self.held.len() <= port.depth.into(), "no receipt is left");
+            assert!(self.held.len() <= ops.depth.into(), "no token is left");
         }
         Ok(())
     }
@@ -165,12 +172,12 @@ impl End {
             return;
         };
         let (tag, delivery) = self.held.remove(at);
-        let (now, port) = (self.port.now, &mut self.port);
-        let mut script = port.books.all[tag].record.script;
+        let (now, ops) = (self.ops.now, &mut self.ops);
+        let mut script = ops.books.all[tag].record.script;
         let Some(id) = delivery.transfer() else {
-            assert!(wire::payload(port.received(delivery.rx()), script.len).is_some());
-            self.link.consume(port, delivery, now);
-            return port.books.all[tag].record.end(false, Ok(0));
+            assert!(wire::payload(ops.received(delivery.rx()), script.len).is_some());
+            self.link.consume(ops, delivery, now);
+            return ops.books.all[tag].record.end(false, Ok(0));
         };
 
         // LNet takes no more than a PUT offers, but it does not know the sink of a GET.
@@ -183,70 +190,72 @@ impl End {
         script.mishap = mishap(&[Mishap::Discard, Mishap::Expose, Mishap::Prepare], input);
         if script.mishap == Mishap::Discard {
             script.len = 0;
-            self.link.consume(port, delivery, now);
+            self.link.consume(ops, delivery, now);
         } else {
-            let accepted = self.link.accept(port, delivery, script.len, now);
-            assert_eq!(accepted, (!port.closed).then_some(id));
+            let accepted = self
+                .link
+                .accept(ops, delivery, &mut Some(id), script.len, now);
+            assert_eq!(accepted, (!ops.closed).then_some(id));
         }
-        let book = &mut port.books.all[tag];
-        if port.closed {
+        let book = &mut ops.books.all[tag];
+        if ops.closed {
             return book.record.end(false, NOT_TAKEN);
         }
         (book.record.script, book.since) = (script, Some(now));
         if script.route == Route::Get {
             book.due = script.len;
         }
-        port.inner.occupy(id, script, false);
+        ops.inner.occupy(id, script, false);
     }
 
     /// The device carries out requests up to the next completion, which is polled.
     pub fn complete(&mut self) {
-        let (port, remote) = (&mut self.port, &mut self.remote);
-        while port.inner.qp.completable() == 0 && port.inner.qp.can_execute(remote) {
-            port.inner.qp.execute(remote);
+        let (ops, remote) = (&mut self.ops, &mut self.remote);
+        while ops.inner.qp.completable() == 0 && ops.inner.qp.can_execute(remote) {
+            ops.inner.qp.execute(remote);
             let used = remote.arrivals.pop_front();
             remote.posted_receives.extend(used.map(|(rx, _)| rx));
         }
-        for request in port.inner.qp.complete() {
+        for request in ops.inner.qp.complete() {
             if let Some(id) = request.owner {
-                port.inner.place(id).requests -= 1;
+                ops.inner.place(id).requests -= 1;
             } else {
-                port.inner.audit.noop_completed();
-                port.noops -= 1;
+                ops.inner.audit.noop_completed();
+                ops.noops -= 1;
             }
             if request.is_reported() {
-                self.link.completed(request.owner, port.now);
+                self.link.completed(request.owner, ops.now);
             }
         }
     }
 
     /// Posts what can be posted. `idle` says that no further completion is expected.
     pub fn post(&mut self, idle: bool) {
-        let port = &mut self.port;
-        self.link.pump(port, port.now);
+        let ops = &mut self.ops;
+        self.link.post(ops, ops.now);
         if idle {
-            self.link.pump_noop(port, port.now);
+            self.link.post_noop(ops, ops.now);
         }
-        port.inner.end_batch();
-        if !port.closed {
-            port.assert_receives_suffice();
+        ops.inner.end_batch();
+        if !ops.closed {
+            ops.assert_receives_suffice();
         }
     }
 
     /// Takes the transfers that have ended, and says whether there were any.
     pub fn finish(&mut self) -> bool {
         let any = self.link.has_finished();
-        while let Some((id, outcome)) = self.link.next_finished() {
+        while let Some((id, outcome, _)) = self.link.next_finished() {
             self.finalize(id, outcome);
         }
         any
     }
 
     fn finalize(&mut self, id: Id, outcome: Outcome) {
-        let place = self.port.inner.vacate(id);
-        let qp = &mut self.port.inner.qp;
-        let region = place.key.and_then(|key| qp.regions.remove(&key));
-        let book = &mut self.port.books.all[place.script.tag];
+        let place = self.ops.inner.vacate(id);
+        let qp = &mut self.ops.inner.qp;
+        let mr = place.key.and_then(|key| qp.regions.remove(&key));
+        let book = &mut self.ops.books.all[place.script.tag];
         book.record.end(place.own, outcome);
         book.since = None;
         match outcome {
@@ -260,12 +269,12 @@ impl End {
         // The driver deregisters what a stopped queue pair has not invalidated.
         if qp.stopped {
             let sent_data = place.script.route == Route::Immediate || book.written > 0;
-            let flushed = place.requests > self.port.inner.must_revoke(&place).into();
+            let flushed = place.requests > self.ops.inner.must_invalidate(&place).into();
             let lost = outcome.is_ok() && sent_data && flushed;
             return assert!(!lost, "succeeded although its data was flushed");
         }
         assert_eq!(place.requests, 0, "ended with requests posted");
-        self.port.inner.audit_key(&place, region.as_ref());
+        self.ops.inner.audit_key(&place, mr.as_ref());
         assert_eq!(book.theirs, None, "ended without answering the peer");
         let succeeded = book.status.is_some_and(|status| status >= 0);
         assert_eq!(outcome.is_ok(), succeeded);
@@ -275,37 +284,59 @@ impl End {
     /// What has waited longest, and for how long. No wait may escape the timeout.
     pub fn longest_wait(&mut self) -> Option<(Wait, Millis)> {
         self.finish();
-        let longest = self.link.longest_wait(self.port.waiting());
+        let longest = self.link.longest_wait(self.ops.waiting());
         let since = longest.map(|(_, since)| since);
-        let oldest = self.port.books.all.iter().filter_map(|b| b.since).min();
-        if self.port.noops == 0 {
+        let oldest = self.ops.books.all.iter().filter_map(|b| b.since).min();
+        if self.ops.noops == 0 {
             assert_eq!(since, oldest);
         } else {
-            assert!(since.unwrap() <= oldest.unwrap_or(self.port.now));
+            assert!(since.unwrap() <= oldest.unwrap_or(self.ops.now));
         }
-        longest.map(|(wait, since)| (wait, self.port.now - since))
+        longest.map(|(wait, since)| (wait, self.ops.now - since))
     }
 
     pub fn keep_alive(&mut self, interval: Millis) {
-        let port = &mut self.port;
-        let next = self.link.keep_alive(interval, port.now);
-        assert!((port.now..=port.now + interval).contains(&next));
-        port.inner.audit.keepalive_due |= port.now >= port.last_send + interval;
+        let ops = &mut self.ops;
+        let next = self.link.keep_alive(interval, ops.now);
+        assert!((ops.now..=ops.now + interval).contains(&next));
+        ops.inner.audit.keepalive_due |= ops.now >= ops.last_send + interval;
+    }
+
+    pub fn mute(&mut self) {
+        self.link.mute();
+        self.ops.muted = true;
+    }
+
+    /// `first_noop` says that iWARP's NOOP is due now.
+    pub fn check_timers(&mut self, timers: &mut Timers, first_noop: bool) -> Result<bool, Cause> {
+        self.finish();
+        let ops = &mut self.ops;
+        let activity = Activity {
+            waiting: ops.waiting(),
+            last_alive: ops.last_send,
+            sending: !ops.inner.qp.is_idle(),
+            timeout: TIMEOUT,
+            keepalive: Some(KEEPALIVE),
+        };
+        let notify = timers.check(&mut self.link, &activity, ops.now)?;
+        ops.inner.audit.keepalive_due |= first_noop || ops.now >= ops.last_send + KEEPALIVE;
+        ops.muted &= !first_noop;
+        Ok(notify)
     }
 
     pub fn close(&mut self) {
         self.link.close();
-        self.port.closed = true;
+        self.ops.closed = true;
     }
 
     /// Ends all that is left once the device has stopped.
     pub fn release(&mut self, blame: Blame) {
         self.finish();
-        self.port.inner.qp.stop();
+        self.ops.inner.qp.stop();
         self.link.abort(blame);
         self.finish();
-        for script in self.port.inner.outbox.drain(..) {
-            self.port.books.all[script.tag].record.end(true, NOT_TAKEN);
+        for script in self.ops.inner.outbox.drain(..) {
+            self.ops.books.all[script.tag].record.end(true, NOT_TAKEN);
         }
     }
 
@@ -315,10 +346,10 @@ impl End {
 
     /// Every message has ended, and given back what it borrowed.
     pub fn assert_nothing_is_left(&self) {
-        for record in self.port.books.all.iter().map(|book| &book.record) {
+        for record in self.ops.books.all.iter().map(|book| &book.record) {
             assert!(record.sent.xor(record.received).is_some(), "{record:?}");
         }
-        assert_eq!(self.port.inner.pools, self.pools);
-        assert!(self.port.inner.qp.regions.is_empty());
+        assert_eq!(self.ops.inner.pools, self.pools);
+        assert!(self.ops.inner.qp.regions.is_empty());
     }
 }

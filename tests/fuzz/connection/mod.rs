@@ -2,39 +2,35 @@
 
 //! The input is a connection's settings, and then what happens to it, step by step.
 //!
-//! The rules are asserted where they could break: those of phases here, of the peer's messages in
+//! The rules are asserted where they could break: those of phases in `steps`, of the peer's messages in
 //! `books`, of what is posted in `watched`, and of a message's end in `end`.
 
 mod books;
 mod end;
 mod peer;
+mod steps;
 mod watched;
 
 use crate::{input::Input, Reached};
-use end::End;
+use end::{End, KEEPALIVE, TIMEOUT};
 use proto::{
     cause::Cause,
+    conn::Machine,
     handshake::Refusal,
     link::Violation,
     outage::Outage,
-    phase::{Action, Event, Phase},
-    Millis,
+    phase::{Event, Phase},
 };
+use steps::Steps;
 
-const TIMEOUT: Millis = 50_000;
-const KEEPALIVE: Millis = 1000;
 /// Enough to wrap around the table of a shallow link many times.
 const MOST_STEPS: usize = 600;
 
-const FAILED: Cause = Cause::Local {
-    step: "take a step",
-    errno: -12,
-};
-
-const EVENTS: [Event; 17] = [
+const EVENTS: [Event; 18] = [
     Event::Expired(0),
     Event::AddressResolved,
     Event::AddressError(-113),
+    Event::AddressError(-110),
     Event::RouteResolved,
     Event::RouteError(-113),
     Event::Established,
@@ -52,33 +48,22 @@ const EVENTS: [Event; 17] = [
 ];
 
 struct Connection<'a> {
-    phase: Phase,
-    /// The actions that bring it up and have yet to be taken, the next one last.
-    ascent: Vec<Action>,
-    cause: Option<Cause>,
-    end: End,
-    reached: &'a mut Reached,
+    machine: Machine,
+    steps: Steps<'a>,
 }
 
 pub fn run(data: &[u8], reached: &mut Reached) {
-    use Action::{Accept, Connect, Open, ResolveAddress, ResolveRoute};
-
     let input = &mut Input::new(data);
-    let (phase, ascent) = if input.any() {
-        (Phase::Requested, vec![Open, Accept])
-    } else {
-        let ascent = vec![Open, Connect, ResolveRoute, ResolveAddress];
-        (Phase::Pausing, ascent)
-    };
+    let (passive, settings) = (input.any(), input.any::<u8>());
     // Most trouble ends a connection, and so would keep it from its deeper states.
-    let calm = usize::from(input.any::<u8>().saturating_sub(64));
+    let (calm, iwarp) = (usize::from(settings.saturating_sub(64)), settings % 4 == 1);
     let settles = input.any::<bool>();
     let mut connection = Connection {
-        phase,
-        ascent,
-        cause: None,
-        end: End::new(input),
-        reached,
+        machine: match passive {
+            true => Machine::passive(iwarp, 0),
+            false => Machine::active(0, iwarp, 0),
+        },
+        steps: Steps::new(End::new(input), passive, iwarp, reached),
     };
     for step in 0..MOST_STEPS {
         if input.is_empty() {
@@ -89,51 +74,36 @@ pub fn run(data: &[u8], reached: &mut Reached) {
         } else {
             connection.step(input);
         }
-        connection.end.assert_unbroken();
+        connection.steps.end.assert_unbroken();
     }
-    if settles && connection.phase == Phase::Open {
+    if settles && connection.steps.end.ops.muted {
+        connection.tick(KEEPALIVE);
+    }
+    if settles && connection.phase() == Phase::Open {
         connection.settle();
     }
     connection.wind_up();
 }
 
 impl Connection<'_> {
-    /// Passes an event on as the driver does. If `fails`, so does an action that can.
+    fn phase(&self) -> Phase {
+        self.machine.phase()
+    }
+
+    /// If `fails`, so does a step that the event calls for.
     fn handle(&mut self, event: Event, fails: bool) {
-        let before = self.phase;
-        let (phase, action) = before.on(event);
-        self.phase = phase;
-        match action {
-            Action::None | Action::Note => {
-                assert_eq!(phase, before);
-                let ends = matches!(event, Event::Abort(_));
-                assert!(!ends || self.cause.is_some(), "ignored {event:?}");
+        match (self.phase(), event) {
+            (Phase::Accepting, Event::Traffic) => {
+                self.steps.awaits_rtu = Some(self.steps.end.ops.now);
+                self.steps.reached.mark("opened early");
             }
-            Action::Close(cause) => {
-                assert_eq!((self.cause.replace(cause), phase), (None, Phase::Draining));
-                assert!(!cause.to_string().is_empty());
-                self.end.close();
-                self.reached.mark(name(cause));
-            }
-            Action::Release => {
-                assert_eq!((before, phase), (Phase::Draining, Phase::Closed));
-                assert!(matches!(event, Event::Drained | Event::Expired(_)));
-                self.end.release(self.cause.unwrap().blame());
-            }
-            mut step => {
-                if step == Action::OpenEarly {
-                    assert_eq!(before, Phase::Accepting);
-                    self.reached.mark("opened early");
-                    step = Action::Open;
-                }
-                assert_eq!((self.ascent.pop(), self.cause), (Some(step), None));
-                assert_eq!(phase == Phase::Open, step == Action::Open);
-                if fails {
-                    self.phase = before;
-                    self.handle(Event::Abort(FAILED), false);
-                }
-            }
+            (_, Event::Established) => self.steps.awaits_rtu = None,
+            _ => {}
         }
+        self.steps.fails = fails;
+        self.machine.handle(&mut self.steps, event);
+        self.steps.fails = false;
+        assert!(!matches!(event, Event::Abort(_)) || self.steps.cause.is_some());
     }
 
     fn abort(&mut self, cause: Cause) {
@@ -142,33 +112,46 @@ impl Connection<'_> {
 
     /// Completions are polled from the opening to the release.
     fn is_served(&self) -> bool {
-        self.ascent.is_empty() && self.phase != Phase::Closed
+        self.steps.has_opened() && self.phase() != Phase::Closed
     }
 
     fn receive(&mut self) {
-        if let Some(Err(violation)) = self.is_served().then(|| self.end.receive()) {
+        if let Some(Err(violation)) = self.is_served().then(|| self.steps.end.receive()) {
             self.abort(Cause::Violation(violation));
         }
     }
 
     fn hear(&mut self, message: Vec<u8>) {
-        self.end.arrive(message);
-        if self.phase == Phase::Accepting {
+        self.steps.end.arrive(message);
+        if self.phase() == Phase::Accepting {
             self.handle(Event::Traffic, false);
         }
         self.receive();
     }
 
-    fn check_clocks(&mut self) {
-        match self.end.longest_wait() {
-            Some((wait, waited @ TIMEOUT..)) => self.abort(Cause::Stalled(wait, waited)),
-            _ => self.end.keep_alive(KEEPALIVE),
+    /// Lets `time` pass. No wait may outlast the timeout.
+    fn tick(&mut self, time: u64) {
+        self.steps.end.ops.now += time;
+        let next = self.machine.tick(&mut self.steps, false);
+        assert!(
+            next.is_some() || self.phase() == Phase::Closed,
+            "it stopped early"
+        );
+        if self.phase() == Phase::Open {
+            let overdue = self
+                .steps
+                .end
+                .longest_wait()
+                .filter(|&(_, waited)| waited >= TIMEOUT);
+            let stalled = self.steps.stalled.take();
+            assert_eq!(stalled.is_some(), overdue.is_some(), "{overdue:?}");
+            stalled.into_iter().for_each(|cause| self.abort(cause));
         }
     }
 
     /// The event that takes the connection one phase further, unless it is open.
     fn advance(&mut self) {
-        let event = match self.phase {
+        let event = match self.phase() {
             Phase::Pausing | Phase::Requested => Event::Expired(0),
             Phase::Addressing => Event::AddressResolved,
             Phase::Routing => Event::RouteResolved,
@@ -184,39 +167,36 @@ impl Connection<'_> {
     fn step(&mut self, input: &mut Input<'_>) {
         let kind = input.within(0..=7);
         for _ in 0..input.pick(&[1, 1, 2, 4]) {
-            match (kind, self.phase) {
+            match (kind, self.phase()) {
                 (0, Phase::Closed) => {}
-                (0, _) => self.end.submit(input),
+                (0, _) => self.steps.end.submit(input),
                 (1 | 2, Phase::Connecting | Phase::Accepting | Phase::Open | Phase::Draining) => {
-                    self.hear(peer::proper(&self.end.port, kind == 1, input));
+                    self.hear(peer::proper(&self.steps.end.ops, kind == 1, input));
                 }
-                (3, _) => self.end.answer(input),
-                (4 | 5, Phase::Open | Phase::Draining) => self.end.complete(),
-                (6, Phase::Open) => {
-                    self.end.port.now += input.pick(&[1, 1, KEEPALIVE]);
-                    self.check_clocks();
-                }
+                (3, _) => self.steps.end.answer(input),
+                (4 | 5, Phase::Open | Phase::Draining) => self.steps.end.complete(),
+                (6, Phase::Open) => self.tick(input.pick(&[1, 1, KEEPALIVE])),
                 _ => self.advance(),
             }
         }
         // LNet's threads post without waiting for the task, and the task not after each completion.
         let after = input.within(0..=7);
         if after < 5 {
-            self.end.finish();
+            self.steps.end.finish();
         }
-        if after < 7 && self.phase == Phase::Open {
-            self.end.post(after % 2 == 0);
+        if after < 7 && self.phase() == Phase::Open {
+            self.steps.end.post(after % 2 == 0);
         }
     }
 
     fn trouble(&mut self, input: &mut Input<'_>) {
-        match (input.within(0..=7), self.phase) {
+        match (input.within(0..=7), self.phase()) {
             (0..=5, Phase::Connecting | Phase::Accepting | Phase::Open | Phase::Draining) => {
-                self.hear(peer::improper(&self.end.port, input));
+                self.hear(peer::improper(&self.steps.end.ops, input));
             }
-            (6, Phase::Open) => {
-                self.end.port.now += input.within(0..=TIMEOUT);
-                self.check_clocks();
+            (6, _) => {
+                self.steps.drained = self.steps.end.ops.inner.qp.is_idle();
+                self.tick(input.within(0..=TIMEOUT));
             }
             _ => {
                 self.handle(input.pick(&EVENTS), input.any());
@@ -227,17 +207,17 @@ impl Connection<'_> {
 
     /// Once everybody does their part, all messages end and all credits and receives come back.
     fn settle(&mut self) {
-        let (end, plain) = (&mut self.end, &mut Input::new(&[]));
+        let (end, plain) = (&mut self.steps.end, &mut Input::new(&[]));
         end.receive().unwrap();
         for last in [false, true] {
             loop {
                 end.post(true);
-                if !end.port.inner.qp.is_idle() {
+                if !end.ops.inner.qp.is_idle() {
                     end.complete();
                 } else if !end.held.is_empty() {
                     end.answer(plain);
-                } else if !end.port.books.questions.is_empty() || end.port.inner.audit.spent > 0 {
-                    end.arrive(peer::proper(&end.port, false, plain));
+                } else if !end.ops.books.questions.is_empty() || end.ops.inner.audit.spent > 0 {
+                    end.arrive(peer::proper(&end.ops, false, plain));
                     end.receive().unwrap();
                 } else if !end.finish() {
                     break;
@@ -249,42 +229,30 @@ impl Connection<'_> {
         }
         end.assert_nothing_is_left();
         assert_eq!(end.longest_wait(), None);
-        let port = &end.port.inner;
-        assert_eq!(port.audit.taken, 0, "the peer's credits were lost");
-        assert_eq!(port.qp.posted_receives.len(), port.buffers.len());
-        self.reached.mark("settled");
+        let ops = &end.ops.inner;
+        assert_eq!(ops.audit.taken, 0, "the peer's credits were lost");
+        assert_eq!(ops.qp.posted_receives.len(), ops.buffers.len());
+        self.steps.reached.mark("settled");
     }
 
     /// Time alone ends a connection that is not open, and with it every message.
     fn wind_up(mut self) {
-        if self.phase == Phase::Open {
+        if self.phase() == Phase::Open {
             self.abort(Cause::Requested);
         }
         for _ in 0..3 {
-            self.handle(Event::Expired(TIMEOUT), false);
+            self.tick(TIMEOUT);
         }
-        assert_eq!(self.phase, Phase::Closed);
-        while !self.end.held.is_empty() {
-            self.end.answer(&mut Input::new(&[]));
-            self.reached.mark("answered after the release");
+        assert_eq!(self.phase(), Phase::Closed);
+        while !self.steps.end.held.is_empty() {
+            self.steps.end.answer(&mut Input::new(&[]));
+            self.steps.reached.mark("answered after the release");
         }
-        self.end.assert_unbroken();
-        self.end.assert_nothing_is_left();
-        self.reached.states.add(&self.end.port.inner.seen);
-    }
-}
-
-fn name(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Violation(Violation::Malformed(_)) => "malformed",
-        Cause::Violation(Violation::Misaddressed) => "misaddressed",
-        Cause::Violation(Violation::Handshake) => "late handshake",
-        Cause::Violation(Violation::SurplusCredits(_)) => "surplus credits",
-        Cause::Violation(Violation::Overdraft) => "overdraft",
-        Cause::Violation(Violation::UnknownCookie(_)) => "unknown cookie",
-        Cause::Violation(Violation::Length { message, .. }) => message,
-        Cause::Stalled(..) => "stalled",
-        FAILED => "failed step",
-        _ => "closed",
+        self.steps.end.assert_unbroken();
+        self.steps.end.assert_nothing_is_left();
+        self.steps
+            .reached
+            .states
+            .add(&self.steps.end.ops.inner.seen);
     }
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     common::{
-        ending, get_req, handshake, immediate, message, patched, put_ack, put_req, CONNACK,
+        completion, get_req, handshake, immediate, message, patched, put_ack, put_req, CONNACK,
         CONNREQ, GET_DONE, NOOP, PUT_DONE, PUT_NAK,
     },
     input::Input,
@@ -65,11 +65,11 @@ fn answer(question: Question, input: &mut Input<'_>) -> Vec<u8> {
         PUT_DONE => len as i32,
         _ => share(len, input) as i32,
     };
-    ending(kind, cookie.0, status)
+    completion(kind, cookie.0, status)
 }
 
-fn request(port: &Watched, input: &mut Input<'_>) -> Vec<u8> {
-    let cookie = port.books.all.len().to_le_bytes();
+fn request(ops: &Watched, input: &mut Input<'_>) -> Vec<u8> {
+    let cookie = ops.books.all.len().to_le_bytes();
     match input.within(0..=2) {
         0 => put_req(cookie, length(input)),
         1 => get_req(cookie, &sink(length(input), input)),
@@ -90,10 +90,10 @@ fn seal(bytes: Vec<u8>, credits: u16, input: &mut Input<'_>) -> Vec<u8> {
 }
 
 /// A message within the rules: a request if it `asks` and may, or else an answer or a NOOP.
-pub fn proper(port: &Watched, asks: bool, input: &mut Input<'_>) -> Vec<u8> {
-    let (audit, questions) = (&port.inner.audit, &port.books.questions);
-    let bytes = if asks && audit.taken < port.depth {
-        request(port, input)
+pub fn proper(ops: &Watched, asks: bool, input: &mut Input<'_>) -> Vec<u8> {
+    let (audit, questions) = (&ops.inner.audit, &ops.books.questions);
+    let bytes = if asks && audit.taken < ops.depth {
+        request(ops, input)
     } else if let Some(at) = input.index(questions.len()).filter(|_| !asks) {
         answer(questions[at], input)
     } else {
@@ -104,8 +104,8 @@ pub fn proper(port: &Watched, asks: bool, input: &mut Input<'_>) -> Vec<u8> {
 }
 
 /// A message that is likely to break a rule, and only just.
-pub fn improper(port: &Watched, input: &mut Input<'_>) -> Vec<u8> {
-    let (books, spent) = (&port.books, port.inner.audit.spent);
+pub fn improper(ops: &Watched, input: &mut Input<'_>) -> Vec<u8> {
+    let (books, spent) = (&ops.books, ops.inner.audit.spent);
     let known = input.pick(&[&books.questions, &books.questions, &books.answered]);
     let question = input.index(known.len()).map(|at| known[at]);
     let bytes = match (input.within(0..=9), question) {
@@ -119,11 +119,11 @@ pub fn improper(port: &Watched, input: &mut Input<'_>) -> Vec<u8> {
             }
             answer(question, input)
         }
-        (0..=5, _) => request(port, input),
-        (6, _) => handshake(input.pick(&[CONNREQ, CONNACK]), port.depth, 256, 4096),
-        (7, _) => return patched(proper(port, input.any(), input), 7, &[(spent + 1) as u8]),
+        (0..=5, _) => request(ops, input),
+        (6, _) => handshake(input.pick(&[CONNREQ, CONNACK]), ops.depth, 256, 4096),
+        (7, _) => return patched(proper(ops, input.any(), input), 7, &[(spent + 1) as u8]),
         _ => {
-            let mut bytes = proper(port, input.any(), input);
+            let mut bytes = proper(ops, input.any(), input);
             for _ in 0..input.within(1..=3) {
                 let at = input.index(bytes.len().min(160)).unwrap();
                 bytes[at] = input.any();

@@ -8,21 +8,23 @@
 use super::books::{Book, Books};
 use crate::{
     common::{KEY, LOCAL, PEER},
-    port::SimulatedPort,
+    ops::{Buffer, SimulatedOps},
 };
 use proto::{
     failure::Failure,
-    link::{Id, Opening, Port, Rx, Source, Waiting},
-    wire::{Body, Envelope, Window},
+    link::{FirstMsg, Id, LinkOps, Rx, Source, Waiting},
+    wire::{Body, Envelope, RemoteBuffer},
     Millis,
 };
 use std::task::Poll;
 
 pub struct Watched {
-    pub inner: SimulatedPort,
+    pub inner: SimulatedOps,
     pub books: Books,
     pub depth: u16,
     pub closed: bool,
+    /// It may post nothing until it has received something.
+    pub muted: bool,
     /// NOOPs that have not completed.
     pub noops: u8,
     pub now: Millis,
@@ -30,7 +32,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    fn open(&mut self) -> &mut SimulatedPort {
+    fn open(&mut self) -> &mut SimulatedOps {
         assert!(!self.closed, "a closed link used its queue pair");
         &mut self.inner
     }
@@ -48,7 +50,9 @@ impl Watched {
     }
 }
 
-impl Port for Watched {
+impl LinkOps for Watched {
+    type Buffer = Buffer;
+
     fn free_slots(&self) -> u32 {
         self.inner.free_slots()
     }
@@ -60,24 +64,24 @@ impl Port for Watched {
         })
     }
 
-    fn admit(&mut self, id: Id) -> Poll<Result<Opening, Failure>> {
-        self.open().admit(id)
+    fn admit(&mut self, id: Id, buffer: &mut Buffer) -> Poll<Result<FirstMsg, Failure>> {
+        self.open().admit(id, buffer)
     }
 
-    fn expose(&mut self, id: Id) -> Poll<Result<Window, Failure>> {
-        self.open().expose(id)
+    fn expose(&mut self, id: Id, buffer: &mut Buffer) -> Poll<Result<RemoteBuffer, Failure>> {
+        self.open().expose(id, buffer)
     }
 
-    fn prepare(&mut self, id: Id, len: u32) -> Poll<Result<Source, Failure>> {
+    fn prepare(&mut self, id: Id, buffer: &mut Buffer, len: u32) -> Poll<Result<Source, Failure>> {
         assert_eq!(len, self.book(id).due);
-        self.open().prepare(id, len)
+        self.open().prepare(id, buffer, len)
     }
 
-    fn must_revoke_sources(&self) -> bool {
-        self.inner.must_revoke_sources()
+    fn must_invalidate_sources(&self) -> bool {
+        self.inner.must_invalidate_sources()
     }
 
-    fn write(&mut self, id: Id, target: Window) -> u32 {
+    fn write(&mut self, id: Id, buffer: &mut Buffer, target: RemoteBuffer) -> u32 {
         let book = self.book(id);
         while book.sink.front().is_some_and(|fragment| fragment.len == 0) {
             book.sink.pop_front();
@@ -89,12 +93,12 @@ impl Port for Watched {
         assert!(target.len <= left, "a WRITE beyond the source");
 
         // Whatever the peer calls its sink, the simulated one is at the start of one region.
-        let simulated = Window {
+        let simulated = RemoteBuffer {
             key: KEY,
             address: book.written.into(),
             ..target
         };
-        let len = self.open().write(id, simulated);
+        let len = self.open().write(id, buffer, simulated);
         let book = self.book(id);
         book.written += len;
         book.sink[0].address += u64::from(len);
@@ -102,21 +106,28 @@ impl Port for Watched {
         len
     }
 
-    fn send(&mut self, id: Option<Id>, envelope: &Envelope, body: &Body<Window>) {
+    fn send(
+        &mut self,
+        transfer: Option<(Id, &Buffer)>,
+        envelope: &Envelope,
+        body: &Body<RemoteBuffer>,
+    ) {
+        let id = transfer.map(|(id, _)| id);
         assert_eq!((envelope.from, envelope.to), (LOCAL, PEER));
+        assert!(!self.muted, "a muted link sent");
         assert_eq!(id.is_none(), *body == Body::Noop);
         match id {
             Some(id) => self.books.sent(self.inner.place(id).script.tag, body),
             None => self.noops += 1,
         }
-        self.open().send(id, envelope, body);
+        self.open().send(transfer, envelope, body);
         self.last_send = self.now;
         self.assert_receives_suffice();
     }
 
-    fn revoke(&mut self, id: Id) {
-        assert!(self.book(id).status.is_some(), "revoked a key in use");
-        self.open().revoke(id);
+    fn invalidate(&mut self, id: Id, buffer: &mut Buffer) {
+        assert!(self.book(id).status.is_some(), "invalidated a key in use");
+        self.open().invalidate(id, buffer);
     }
 
     fn received(&self, rx: Rx) -> &[u8] {

@@ -24,7 +24,7 @@ impl fmt::Display for Shown {
 ///
 /// `line` must be valid for `len` bytes.
 unsafe extern "C" fn control(line: *const u8, len: usize) -> c_int {
-    // SAFETY: The caller vouches for that.
+    // SAFETY: The caller guarantees that.
     let line = unsafe { core::slice::from_raw_parts(line, len) };
     control::run(line).map_or_else(Error::to_errno, |()| 0)
 }
@@ -33,7 +33,7 @@ unsafe extern "C" fn control(line: *const u8, len: usize) -> c_int {
 ///
 /// `out` must be valid, and the caller's alone.
 unsafe extern "C" fn stats(out: *mut seq_file) {
-    // SAFETY: The caller vouches for `out`.
+    // SAFETY: The caller guarantees `out`.
     unsafe { seq_print(out, format_args!("{}", Shown(|f| STATS.show(f)))) };
 }
 
@@ -41,7 +41,7 @@ unsafe extern "C" fn stats(out: *mut seq_file) {
 ///
 /// `out` must be valid, and the caller's alone.
 unsafe extern "C" fn nets(out: *mut seq_file) {
-    // SAFETY: The caller vouches for `out`.
+    // SAFETY: The caller guarantees `out`.
     unsafe { seq_print(out, format_args!("{}", Shown(nets::show))) };
 }
 

@@ -73,7 +73,7 @@ impl Shadow {
     unsafe fn copy(&mut self, len: usize, direction: Direction) {
         let data = self.bytes.as_mut_ptr().wrapping_add(self.offset);
         let len = len.min(self.len);
-        // SAFETY: Both sides have `len` bytes, and the caller vouches that they may be touched.
+        // SAFETY: Both sides have `len` bytes, and the caller guarantees that they may be touched.
         unsafe {
             match (self.origin, direction) {
                 (Origin::Single(cpu), Direction::ToDevice) => data.copy_from(cpu as *const u8, len),
@@ -108,7 +108,7 @@ impl Shadow {
             "an unmap has the wrong direction",
         );
         if self.direction == Direction::FromDevice {
-            // SAFETY: The caller vouches for it.
+            // SAFETY: The caller guarantees it.
             unsafe { self.copy(self.len, Direction::FromDevice) };
         }
         let data = self.offset..self.offset.saturating_add(self.len);
@@ -150,7 +150,7 @@ impl Ledger {
     ///
     /// The shadow's origin must be valid until it is removed.
     unsafe fn add(&mut self, mut shadow: Shadow) -> Result<u64> {
-        // SAFETY: The caller vouches for the origin, and no request knows the shadow yet.
+        // SAFETY: The caller guarantees the origin, and no request knows the shadow yet.
         unsafe { shadow.copy(shadow.len, Direction::ToDevice) };
         let address = shadow.address();
         let last = address.wrapping_add(shadow.len as u64).wrapping_sub(1);
@@ -248,7 +248,7 @@ impl Checker {
         );
         shadow.given = given;
         if direction == towards {
-            // SAFETY: It is in the ledger, so it is mapped. The caller vouches for the rest.
+            // SAFETY: It is in the ledger, so it is mapped. The caller guarantees the rest.
             unsafe { shadow.copy(len, towards) };
         }
     }
@@ -257,7 +257,7 @@ impl Checker {
     ///
     /// See [`Checker`].
     pub(super) unsafe fn sync_for_cpu(&self, address: u64, len: usize, direction: Direction) {
-        // SAFETY: The caller vouches that no request uses the mapping.
+        // SAFETY: The caller guarantees that no request uses the mapping.
         unsafe { self.sync(address, len, direction, Direction::FromDevice) };
     }
 
@@ -265,7 +265,7 @@ impl Checker {
     ///
     /// See [`Checker`].
     pub(super) unsafe fn sync_for_device(&self, address: u64, len: usize, direction: Direction) {
-        // SAFETY: The caller vouches that no request uses the mapping.
+        // SAFETY: The caller guarantees that no request uses the mapping.
         unsafe { self.sync(address, len, direction, Direction::ToDevice) };
     }
 
@@ -313,7 +313,7 @@ impl Checker {
         entries: c_int,
         direction: Direction,
     ) -> Result<u32> {
-        // SAFETY: The caller vouches for the list.
+        // SAFETY: The caller guarantees the list.
         let segments = unsafe { self.segments(list, entries) }?;
         let mut ledger = self.ledger.lock();
         let (mut entry, mut skip) = (list, 0usize);
@@ -376,7 +376,7 @@ impl Checker {
         entries: c_int,
         direction: Direction,
     ) {
-        // SAFETY: The caller vouches for the list.
+        // SAFETY: The caller guarantees the list.
         let Ok(segments) = (unsafe { self.segments(list, entries) }) else {
             return expect(false, "out of memory");
         };

@@ -7,7 +7,9 @@
 
 use super::param;
 use crate::{
-    proto::wire::{self, Body, Descriptor, Order, Reject, Window, MAX_FRAGMENTS, MESSAGE_SIZE},
+    proto::wire::{
+        self, Body, Descriptor, Order, Reject, RemoteBuffer, MAX_FRAGMENTS, MESSAGE_SIZE,
+    },
     support::prelude::*,
 };
 use kernel::page::PAGE_SIZE;
@@ -63,21 +65,21 @@ pub(super) fn rewrite(message: &[u8], out: &mut [u8]) -> Option<usize> {
     }
 
     let decoded = wire::decode(message).ok()?;
-    let window = |sink: Descriptor| {
+    let remote = |sink: Descriptor| {
         let whole = sink.fragment(message, 0)?;
         let address = sink_address(whole.address);
-        Some(Window { address, ..whole })
+        Some(RemoteBuffer { address, ..whole })
     };
     let body = match decoded.body {
-        Body::ConnReq(terms) => Body::ConnReq(terms),
-        Body::ConnAck(terms) => Body::ConnAck(terms),
+        Body::ConnReq(params) => Body::ConnReq(params),
+        Body::ConnAck(params) => Body::ConnAck(params),
         Body::Noop => Body::Noop,
         Body::Immediate(header) => Body::Immediate(header),
         Body::PutReq(header, cookie) => Body::PutReq(header, cookie),
-        Body::PutNak(ending) => Body::PutNak(ending),
-        Body::PutDone(ending) => Body::PutDone(ending),
-        Body::GetDone(ending) => Body::GetDone(ending),
-        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, window(sink)?),
+        Body::PutNak(completion) => Body::PutNak(completion),
+        Body::PutDone(completion) => Body::PutDone(completion),
+        Body::GetDone(completion) => Body::GetDone(completion),
+        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, remote(sink)?),
         Body::PutAck {
             source,
             sink,
@@ -85,7 +87,7 @@ pub(super) fn rewrite(message: &[u8], out: &mut [u8]) -> Option<usize> {
         } => Body::PutAck {
             source,
             sink,
-            target: window(target)?,
+            target: remote(target)?,
         },
     };
     // An IMMEDIATE keeps its payload.
@@ -103,7 +105,7 @@ pub(super) fn rewrite(message: &[u8], out: &mut [u8]) -> Option<usize> {
 }
 
 /// Spreads the one fragment that ends a message of `len` over several, and gives the new length.
-fn split(out: &mut [u8], len: usize, sink: Window) -> Option<usize> {
+fn split(out: &mut [u8], len: usize, sink: RemoteBuffer) -> Option<usize> {
     let fragments = param!(fmr_fragments)
         .min(MAX_FRAGMENTS.into())
         .min(sink.len);

@@ -18,8 +18,8 @@ mod limits;
 
 use ::proto::{
     self,
-    regions::{RegionShape, Unfit},
-    sizing::Shape,
+    regions::{MrShape, Unfit},
+    sizing::QueueSizes,
 };
 use rdma::{
     capabilities::{Capabilities, Transport},
@@ -50,17 +50,19 @@ fn profile(name: &str) -> &'static Profile {
     Profile::named(name).unwrap()
 }
 
-fn regions(device: &Capabilities, host_shift: u32) -> Result<RegionShape, Unfit> {
+fn regions(device: &Capabilities, host_shift: u32) -> Result<MrShape, Unfit> {
     let limits = limits::regions(device);
-    RegionShape::choose(&limits, host_shift, true)
+    MrShape::choose(&limits, host_shift, true)
 }
 
-fn first_shape(device: &Capabilities, depth: u16, sges: u32) -> Shape {
+fn first_shape(device: &Capabilities, depth: u16, sges: u32) -> QueueSizes {
     let limits = limits::queues(device);
-    Shape::fit(depth, sges, &limits).unwrap().with_inline(false)
+    QueueSizes::fit(depth, sges, &limits)
+        .unwrap()
+        .with_inline(false)
 }
 
-fn queues(shape: &Shape) -> Queues {
+fn queues(shape: &QueueSizes) -> Queues {
     Queues {
         sends: shape.send_slots(),
         receives: shape.receives().into(),

@@ -10,11 +10,11 @@ use crate::{
     layout::{checksum, swapped, swapped_reject, word, Char},
 };
 use proto::{
-    handshake::{Agreement, Dial, Host, Request},
+    handshake::{Agreement, Attempt, Host, Request},
     nid::Nid,
     wire::{
-        self, decode, Body, Cookie, Ending, Envelope, LnetHeader, LnetKind, Malformed, Order,
-        Party, Reason, Reject, Terms, Window,
+        self, decode, Body, CompletionMsg, ConnParams, Cookie, Endpoint, Envelope, LnetHeader,
+        LnetKind, Malformed, Order, Reason, Reject, RemoteBuffer,
     },
 };
 use std::fs;
@@ -39,15 +39,15 @@ fn mismatch() -> [u64; 2] {
     [long("connreq-depth-32", 24), long("reject-queue-depth", 8)]
 }
 
-fn party(run: [u64; 2], host: usize) -> Party {
-    Party {
+fn endpoint(run: [u64; 2], host: usize) -> Endpoint {
+    Endpoint {
         nid: Nid(0x0005_0000_0a00_0000 + host as u64),
         incarnation: run[host - 1],
     }
 }
 
-fn terms(depth: u16, fragments: u16) -> Terms {
-    Terms {
+fn params(depth: u16, fragments: u16) -> ConnParams {
+    ConnParams {
         depth,
         fragments,
         message_size: 4096,
@@ -58,8 +58,8 @@ fn cookie(name: &str, offset: usize) -> Cookie {
     Cookie(long(name, offset).to_le_bytes())
 }
 
-fn ending(name: &str, offset: usize, status: i32) -> Ending {
-    Ending {
+fn completion(name: &str, offset: usize, status: i32) -> CompletionMsg {
+    CompletionMsg {
         cookie: cookie(name, offset),
         status,
     }
@@ -72,8 +72,8 @@ fn header(name: &str, kind: LnetKind, len: u32) -> LnetHeader {
     header
 }
 
-fn sink(name: &str, offset: usize) -> Window {
-    Window {
+fn sink(name: &str, offset: usize) -> RemoteBuffer {
+    RemoteBuffer {
         key: word(&capture(name), offset),
         address: long(name, offset + 12),
         len: 65_536,
@@ -81,7 +81,7 @@ fn sink(name: &str, offset: usize) -> Window {
 }
 
 /// Each captured message, with what it says.
-fn messages() -> Vec<(&'static str, Envelope, Body<Window>)> {
+fn messages() -> Vec<(&'static str, Envelope, Body<RemoteBuffer>)> {
     use LnetKind::{Get, Put};
 
     let put_ack = Body::PutAck {
@@ -102,25 +102,25 @@ fn messages() -> Vec<(&'static str, Envelope, Body<Window>)> {
     // The name, the incarnations, the sending host and the body.
     #[rustfmt::skip]
     let table = [
-        ("connreq", [transfers()[0], 0], 1, Body::ConnReq(terms(8, 257))),
-        ("connreq-depth-32", [mismatch()[0], 0], 1, Body::ConnReq(terms(32, 257))),
-        ("connreq-cksum", [summed[0], 0], 1, Body::ConnReq(terms(8, 257))),
-        ("connack", transfers(), 2, Body::ConnAck(terms(8, 257))),
+        ("connreq", [transfers()[0], 0], 1, Body::ConnReq(params(8, 257))),
+        ("connreq-depth-32", [mismatch()[0], 0], 1, Body::ConnReq(params(32, 257))),
+        ("connreq-cksum", [summed[0], 0], 1, Body::ConnReq(params(8, 257))),
+        ("connack", transfers(), 2, Body::ConnAck(params(8, 257))),
         ("noop", mismatch(), 1, Body::Noop),
         ("immediate", transfers(), 1, ping),
         ("immediate-payload", transfers(), 1, small_put),
         ("immediate-cksum", summed, 1, summed_ping),
         ("put-req", transfers(), 1, put_req),
         ("put-ack", transfers(), 2, put_ack),
-        ("put-done", transfers(), 1, Body::PutDone(ending("put-ack", 56, 65_536))),
-        ("put-nak", drops, 2, Body::PutNak(ending("put-nak", 48, 0))),
+        ("put-done", transfers(), 1, Body::PutDone(completion("put-ack", 56, 65_536))),
+        ("put-nak", drops, 2, Body::PutNak(completion("put-nak", 48, 0))),
         ("get-req", transfers(), 1, get_req),
-        ("get-done", transfers(), 2, Body::GetDone(ending("get-req", 120, 65_536))),
-        ("get-done-no-match", drops, 2, Body::GetDone(ending("get-done-no-match", 48, -61))),
+        ("get-done", transfers(), 2, Body::GetDone(completion("get-req", 120, 65_536))),
+        ("get-done-no-match", drops, 2, Body::GetDone(completion("get-done-no-match", 48, -61))),
     ];
     let rows = table.map(|(name, run, host, body)| {
         let credits = capture(name)[7];
-        let (from, to) = (party(run, host), party(run, 3 - host));
+        let (from, to) = (endpoint(run, host), endpoint(run, 3 - host));
         (name, Envelope { from, to, credits }, body)
     });
     rows.into()
@@ -128,31 +128,31 @@ fn messages() -> Vec<(&'static str, Envelope, Body<Window>)> {
 
 fn rejects() -> [(&'static str, Reject); 4] {
     let table = [
-        ("reject-fatal", Reason::FATAL, terms(0, 0)),
-        ("reject-queue-depth", Reason::DEPTH, terms(8, 257)),
-        ("reject-race", Reason::RACE, terms(8, 257)),
-        ("reject-stale", Reason::STALE, terms(8, 257)),
+        ("reject-fatal", Reason::FATAL, params(0, 0)),
+        ("reject-queue-depth", Reason::DEPTH, params(8, 257)),
+        ("reject-race", Reason::RACE, params(8, 257)),
+        ("reject-stale", Reason::STALE, params(8, 257)),
     ];
-    table.map(|(name, reason, terms)| {
+    table.map(|(name, reason, params)| {
         let reject = Reject {
             version: 0x12,
             reason,
             incarnation: long(name, 8),
-            terms,
+            params,
         };
         (name, reject)
     })
 }
 
 /// Decodes a message whose sink, if it has one, is a single fragment.
-fn read(bytes: &[u8]) -> (Envelope, Body<Window>) {
+fn read(bytes: &[u8]) -> (Envelope, Body<RemoteBuffer>) {
     let message = decode(bytes).unwrap();
-    let window = |sink: wire::Descriptor| {
-        let window = sink.fragment(bytes, 0).unwrap();
-        assert_eq!((sink.total(), sink.fragment(bytes, 1)), (window.len, None));
-        window
+    let remote = |sink: wire::Descriptor| {
+        let remote = sink.fragment(bytes, 0).unwrap();
+        assert_eq!((sink.total(), sink.fragment(bytes, 1)), (remote.len, None));
+        remote
     };
-    (message.envelope, map_sink(message.body, window))
+    (message.envelope, map_sink(message.body, remote))
 }
 
 /// A captured message without the transport's padding.
@@ -267,18 +267,18 @@ fn a_short_or_old_reject_gives_only_its_reason() {
 #[test]
 fn the_handshake_answers_as_the_c_driver_did() {
     let host = |run| Host {
-        party: party(run, 2),
+        endpoint: endpoint(run, 2),
         depth: 8,
         rejects_are_read: true,
     };
     let request = |name| Request::read(&capture(name), 1023, true).unwrap();
 
-    assert_eq!(request("connreq").judge(&host(transfers())), Ok(()));
+    assert_eq!(request("connreq").validate(&host(transfers())), Ok(()));
     let connack = request("connreq").grant(&host(transfers()), 8);
     assert_eq!(connack, Ok(read(&capture("connack"))));
 
-    let objection = request("connreq-depth-32").judge(&host(mismatch()));
-    let reject = objection.unwrap_err().reject(Some(&host(mismatch())));
+    let error = request("connreq-depth-32").validate(&host(mismatch()));
+    let reject = error.unwrap_err().reject(Some(&host(mismatch())));
     assert_eq!(Some(reject), Reject::decode(&capture("reject-queue-depth")));
 }
 
@@ -286,7 +286,7 @@ fn the_handshake_answers_as_the_c_driver_did() {
 fn the_c_drivers_connack_is_confirmed() {
     // It echoes the fragment limit, which is 256 in this driver's request.
     let connack = patched(capture("connack"), 50, &256u16.to_le_bytes());
-    let (local, peer) = (party(transfers(), 1), party(transfers(), 2));
-    let agreement = Dial::new(8, 0).confirm(&connack, local, peer.nid);
+    let (local, peer) = (endpoint(transfers(), 1), endpoint(transfers(), 2));
+    let agreement = Attempt::new(8, 0).confirm(&connack, local, peer.nid);
     assert_eq!(agreement, Ok(Agreement { peer, depth: 8 }));
 }

@@ -22,11 +22,11 @@ fn one_of_each() -> Vec<Vec<u8>> {
         message(NOOP, &[]),
         immediate(&[0x7f, 0x80, 0xff, 0]),
         put_req(COOKIE, 8192),
-        ending(PUT_NAK, COOKIE, -12),
+        completion(PUT_NAK, COOKIE, -12),
         put_ack(COOKIE, [9; 8], &fragments),
-        ending(PUT_DONE, COOKIE, 8192),
+        completion(PUT_DONE, COOKIE, 8192),
         get_req(COOKIE, &fragments),
-        ending(GET_DONE, COOKIE, -61),
+        completion(GET_DONE, COOKIE, -61),
     ]
 }
 
@@ -184,9 +184,9 @@ fn is_usable(bytes: &[u8]) -> bool {
         }
         Ok(Body::PutAck { target: sink, .. } | Body::GetReq(_, _, sink)) => {
             let mut cursor = Cursor::new(sink, sink.total());
-            while let Some(window) = cursor.next(bytes) {
-                assert!(window.address.checked_add(window.len.into()).is_some());
-                cursor.advance(window.len);
+            while let Some(remote) = cursor.next(bytes) {
+                assert!(remote.address.checked_add(remote.len.into()).is_some());
+                cursor.advance(remote.len);
             }
             assert!(cursor.is_done());
         }

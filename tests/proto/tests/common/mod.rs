@@ -8,14 +8,14 @@
 use proto::{
     failure::Blame,
     nid::Nid,
-    wire::{Body, Descriptor, LnetHeader, Party, Window},
+    wire::{Body, Descriptor, Endpoint, LnetHeader, RemoteBuffer},
 };
 
-pub const LOCAL: Party = Party {
+pub const LOCAL: Endpoint = Endpoint {
     nid: Nid(0x0005_0000_0a00_0001),
     incarnation: 0x1111_2222_3333_4444,
 };
-pub const PEER: Party = Party {
+pub const PEER: Endpoint = Endpoint {
     nid: Nid(0x0005_0000_0a00_0002),
     incarnation: 0x5555_6666_7777_8888,
 };
@@ -109,21 +109,24 @@ pub fn get_req(cookie: [u8; 8], fragments: &[(u64, u32)]) -> Vec<u8> {
 }
 
 /// A PUT_NAK, PUT_DONE or GET_DONE.
-pub fn ending(kind: u8, cookie: [u8; 8], status: i32) -> Vec<u8> {
+pub fn completion(kind: u8, cookie: [u8; 8], status: i32) -> Vec<u8> {
     message(kind, &[&cookie, &status.to_ne_bytes()])
 }
 
 pub const BLAMES: [Blame; 4] = [Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout];
 
-/// A decoded body, with what `window` makes of its sink.
-pub fn map_sink(body: Body<Descriptor>, window: impl FnOnce(Descriptor) -> Window) -> Body<Window> {
+/// A decoded body, with what `remote` makes of its sink.
+pub fn map_sink(
+    body: Body<Descriptor>,
+    remote: impl FnOnce(Descriptor) -> RemoteBuffer,
+) -> Body<RemoteBuffer> {
     match body {
-        Body::ConnReq(terms) => Body::ConnReq(terms),
-        Body::ConnAck(terms) => Body::ConnAck(terms),
+        Body::ConnReq(params) => Body::ConnReq(params),
+        Body::ConnAck(params) => Body::ConnAck(params),
         Body::Noop => Body::Noop,
         Body::Immediate(header) => Body::Immediate(header),
         Body::PutReq(header, cookie) => Body::PutReq(header, cookie),
-        Body::PutNak(ending) => Body::PutNak(ending),
+        Body::PutNak(completion) => Body::PutNak(completion),
         Body::PutAck {
             source,
             sink,
@@ -131,10 +134,10 @@ pub fn map_sink(body: Body<Descriptor>, window: impl FnOnce(Descriptor) -> Windo
         } => Body::PutAck {
             source,
             sink,
-            target: window(target),
+            target: remote(target),
         },
-        Body::PutDone(ending) => Body::PutDone(ending),
-        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, window(sink)),
-        Body::GetDone(ending) => Body::GetDone(ending),
+        Body::PutDone(completion) => Body::PutDone(completion),
+        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, remote(sink)),
+        Body::GetDone(completion) => Body::GetDone(completion),
     }
 }

@@ -59,7 +59,7 @@ fn a_request_without_an_answer_was_offered_or_exposed() {
 fn an_answer_that_found_no_slot_was_queued() {
     for request in [put_req(THEIRS, LEN), get_req(THEIRS, &[(0, LEN)])] {
         let steps = |bench: &mut Bench| {
-            bench.port.free_slots = 0;
+            bench.ops.free_slots = 0;
             bench.accept(request.clone(), LEN);
         };
         assert_abort(steps, aborted(Progress::Queued));
@@ -79,13 +79,13 @@ fn a_completion_after_the_close_still_counts() {
 #[test]
 fn a_done_stands_although_this_ends_send_was_flushed() {
     let get = |bench: &mut Bench| {
-        let done = ending(GET_DONE, bench.request(Route::Get, LEN), 100);
+        let done = completion(GET_DONE, bench.request(Route::Get, LEN), 100);
         bench.receive(done).unwrap();
     };
     assert_abort(get, |_| Ok(100));
 
     let put = |bench: &mut Bench| {
-        let done = ending(PUT_DONE, bench.expose(), LEN as i32);
+        let done = completion(PUT_DONE, bench.expose(), LEN as i32);
         bench.receive(done).unwrap();
     };
     assert_abort(put, |_| Ok(LEN));
@@ -96,7 +96,7 @@ fn a_done_stands_although_this_ends_send_was_flushed() {
 fn a_put_nak_stands_although_the_put_req_was_flushed() {
     for (status, outcome) in [(-12, Err(Failure::remote(-12))), (0, Ok(0))] {
         let steps = |bench: &mut Bench| {
-            let nak = ending(PUT_NAK, bench.request(Route::Put, LEN), status);
+            let nak = completion(PUT_NAK, bench.request(Route::Put, LEN), status);
             bench.receive(nak).unwrap();
         };
         assert_abort(steps, |_| outcome);
@@ -109,13 +109,13 @@ fn a_closed_link_leaves_held_requests_to_lnet() {
     let [accepted, declined] = [(); 2].map(|()| bench.receive(put_req(THEIRS, LEN)).unwrap());
     bench.link.abort(Blame::Nobody);
 
-    let Bench { link, port, .. } = &mut bench;
-    assert_eq!(link.accept(port, accepted.unwrap(), LEN, 0), None);
-    link.consume(port, declined.unwrap(), 0);
+    let Bench { link, ops, .. } = &mut bench;
+    assert_eq!(link.accept(ops, accepted.unwrap(), &mut (), LEN, 0), None);
+    link.consume(ops, declined.unwrap(), 0);
     assert!(bench.receive(immediate(b"late")).unwrap().is_none());
     assert_eq!(bench.drain(), []);
-    assert_eq!(bench.port.sent, []);
-    assert_eq!(bench.port.reposted, []);
+    assert_eq!(bench.ops.sent, []);
+    assert_eq!(bench.ops.reposted, []);
 }
 
 #[test]

@@ -6,11 +6,11 @@ use crate::common::{lnet_header, put_req, LNET_GET, LNET_PUT, LOCAL, PEER};
 use proto::{
     failure::Failure,
     link::{
-        table_size, Delivery, Id, Link, Opening, Outcome, Port, Rx, Source, Transfer, Violation,
-        Wait, Waiting,
+        table_size, Delivery, FirstMsg, Id, Link, LinkOps, Outcome, Rx, Source, Transfer,
+        Violation, Wait, Waiting,
     },
     plan::Route,
-    wire::{Body, Envelope, Window},
+    wire::{Body, Envelope, RemoteBuffer},
     Millis,
 };
 use std::{collections::VecDeque, task::Poll};
@@ -21,7 +21,7 @@ pub const LEN: u32 = 8192;
 /// The peer's name for its side of a transfer.
 pub const THEIRS: [u8; 8] = *b"theirs..";
 
-const SINK: Window = Window {
+const SINK: RemoteBuffer = RemoteBuffer {
     key: 7,
     address: 0x1000,
     len: LEN,
@@ -36,16 +36,18 @@ pub struct Recorder {
     pub registers: bool,
     /// Their keys outlive their transfers, as under `mr_policy=fmr`.
     pub stale_sources: bool,
-    pub revoked: Vec<Id>,
-    pub sent: Vec<Body<Window>>,
-    pub writes: Vec<Window>,
+    pub invalidated: Vec<Id>,
+    pub sent: Vec<Body<RemoteBuffer>>,
+    pub writes: Vec<RemoteBuffer>,
     pub reposted: Vec<Rx>,
     outbox: VecDeque<(Waiting, u32)>,
     buffers: Vec<Vec<u8>>,
     uncompleted: Vec<Option<Id>>,
 }
 
-impl Port for Recorder {
+impl LinkOps for Recorder {
+    type Buffer = ();
+
     fn free_slots(&self) -> u32 {
         self.free_slots
     }
@@ -54,20 +56,20 @@ impl Port for Recorder {
         self.outbox.front().map(|&(waiting, _)| waiting)
     }
 
-    fn admit(&mut self, _: Id) -> Poll<Result<Opening, Failure>> {
+    fn admit(&mut self, _: Id, (): &mut ()) -> Poll<Result<FirstMsg, Failure>> {
         let (waiting, len) = self.outbox.pop_front().unwrap();
         Poll::Ready(Ok(match waiting.route {
-            Route::Immediate => Opening::Immediate(lnet_header(LNET_PUT, 0)),
-            Route::Put => Opening::Put(lnet_header(LNET_PUT, len)),
-            Route::Get => Opening::Get(lnet_header(LNET_GET, 0), Window { len, ..SINK }),
+            Route::Immediate => FirstMsg::Immediate(lnet_header(LNET_PUT, 0)),
+            Route::Put => FirstMsg::Put(lnet_header(LNET_PUT, len)),
+            Route::Get => FirstMsg::Get(lnet_header(LNET_GET, 0), RemoteBuffer { len, ..SINK }),
         }))
     }
 
-    fn expose(&mut self, _: Id) -> Poll<Result<Window, Failure>> {
+    fn expose(&mut self, _: Id, (): &mut ()) -> Poll<Result<RemoteBuffer, Failure>> {
         Poll::Ready(Ok(SINK))
     }
 
-    fn prepare(&mut self, _: Id, _: u32) -> Poll<Result<Source, Failure>> {
+    fn prepare(&mut self, _: Id, (): &mut (), _: u32) -> Poll<Result<Source, Failure>> {
         Poll::Ready(Ok(if self.registers {
             Source::Registered
         } else {
@@ -75,23 +77,23 @@ impl Port for Recorder {
         }))
     }
 
-    fn must_revoke_sources(&self) -> bool {
+    fn must_invalidate_sources(&self) -> bool {
         !self.stale_sources
     }
 
-    fn write(&mut self, _: Id, target: Window) -> u32 {
+    fn write(&mut self, _: Id, (): &mut (), target: RemoteBuffer) -> u32 {
         let len = target.len.min(self.write_limit);
-        self.writes.push(Window { len, ..target });
+        self.writes.push(RemoteBuffer { len, ..target });
         len
     }
 
-    fn send(&mut self, id: Option<Id>, _: &Envelope, body: &Body<Window>) {
+    fn send(&mut self, transfer: Option<(Id, &())>, _: &Envelope, body: &Body<RemoteBuffer>) {
         self.sent.push(*body);
-        self.uncompleted.push(id);
+        self.uncompleted.push(transfer.map(|(id, ())| id));
     }
 
-    fn revoke(&mut self, id: Id) {
-        self.revoked.push(id);
+    fn invalidate(&mut self, id: Id, (): &mut ()) {
+        self.invalidated.push(id);
         self.uncompleted.push(Some(id));
     }
 
@@ -106,8 +108,8 @@ impl Port for Recorder {
 }
 
 pub struct Bench {
-    pub link: Link<Vec<Transfer>>,
-    pub port: Recorder,
+    pub link: Link<Vec<Transfer<()>>>,
+    pub ops: Recorder,
     pub now: Millis,
 }
 
@@ -116,7 +118,7 @@ impl Bench {
         let storage = vec![Transfer::default(); table_size(DEPTH).into()];
         Self {
             link: Link::new(LOCAL, PEER, DEPTH, DEPTH / 2, storage, 0),
-            port: Recorder {
+            ops: Recorder {
                 free_slots: 100,
                 write_limit: u32::MAX,
                 ..Recorder::default()
@@ -125,29 +127,29 @@ impl Bench {
         }
     }
 
-    pub fn pump(&mut self) {
-        self.link.pump(&mut self.port, self.now);
+    pub fn post(&mut self) {
+        self.link.post(&mut self.ops, self.now);
     }
 
     /// Says whether an idle link sends a NOOP.
     pub fn sends_noop(&mut self) -> bool {
-        self.pump();
-        let before = self.port.sent.len();
-        self.link.pump_noop(&mut self.port, self.now);
-        self.port.sent[before..] == [Body::Noop]
+        self.post();
+        let before = self.ops.sent.len();
+        self.link.post_noop(&mut self.ops, self.now);
+        self.ops.sent[before..] == [Body::Noop]
     }
 
     /// Completes what has been posted.
     pub fn complete(&mut self) {
-        for id in self.port.uncompleted.drain(..) {
+        for id in self.ops.uncompleted.drain(..) {
             self.link.completed(id, self.now);
         }
     }
 
     pub fn submit(&mut self, route: Route, len: u32) {
         let since = self.now;
-        self.port.outbox.push_back((Waiting { route, since }, len));
-        self.pump();
+        self.ops.outbox.push_back((Waiting { route, since }, len));
+        self.post();
     }
 
     /// Sends a request, and gives the cookie for its answer.
@@ -164,7 +166,7 @@ impl Bench {
 
     /// The cookie for the answer to the last message sent.
     pub fn last_cookie(&self) -> [u8; 8] {
-        match self.port.sent.last() {
+        match self.ops.sent.last() {
             Some(
                 Body::PutReq(_, cookie)
                 | Body::GetReq(_, cookie, _)
@@ -175,43 +177,45 @@ impl Bench {
     }
 
     pub fn receive(&mut self, message: Vec<u8>) -> Result<Option<Delivery>, Violation> {
-        let rx = self.port.buffers.len() as Rx;
-        self.port.buffers.push(message);
-        let received = self.link.receive(&mut self.port, rx, self.now)?;
+        let rx = self.ops.buffers.len() as Rx;
+        self.ops.buffers.push(message);
+        let received = self.link.receive(&mut self.ops, rx, self.now)?;
         Ok(received.map(|(_, delivery)| delivery))
     }
 
     /// Receives a request, for which LNet has `len` bytes.
     pub fn accept(&mut self, request: Vec<u8>, len: u32) {
         let delivery = self.receive(request).unwrap().unwrap();
-        let accepted = self.link.accept(&mut self.port, delivery, len, self.now);
+        let accepted = self
+            .link
+            .accept(&mut self.ops, delivery, &mut (), len, self.now);
         assert!(accepted.is_some());
-        self.pump();
+        self.post();
     }
 
     /// Receives a message, for which LNet has no use.
     pub fn consume(&mut self, message: Vec<u8>) {
         let delivery = self.receive(message).unwrap().unwrap();
-        self.link.consume(&mut self.port, delivery, self.now);
+        self.link.consume(&mut self.ops, delivery, self.now);
     }
 
     pub fn finished(&mut self) -> Vec<Outcome> {
-        let next = || self.link.next_finished().map(|(_, outcome)| outcome);
+        let next = || self.link.next_finished().map(|(_, outcome, ())| outcome);
         std::iter::from_fn(next).collect()
     }
 
     /// Lets all that needs nothing more from the peer finish.
     pub fn drain(&mut self) -> Vec<Outcome> {
-        self.pump();
-        while !self.port.uncompleted.is_empty() {
+        self.post();
+        while !self.ops.uncompleted.is_empty() {
             self.complete();
-            self.pump();
+            self.post();
         }
         self.finished()
     }
 
     pub fn longest_wait(&self) -> Option<(Wait, Millis)> {
-        self.link.longest_wait(self.port.waiting())
+        self.link.longest_wait(self.ops.waiting())
     }
 }
 

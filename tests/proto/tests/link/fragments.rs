@@ -11,13 +11,13 @@ use proto::{
     failure::{errno, Failure},
     plan::Route,
     sizing::reserved_slots,
-    wire::{Body, Cookie, Ending},
+    wire::{Body, CompletionMsg, Cookie},
 };
 
 type Ranges = Vec<(u64, u32)>;
 
-fn done(status: i32) -> Ending {
-    Ending {
+fn done(status: i32) -> CompletionMsg {
+    CompletionMsg {
         cookie: Cookie(THEIRS),
         status,
     }
@@ -40,11 +40,11 @@ fn prefix(ranges: &[(u64, u32)], mut len: u32) -> Ranges {
 
 fn assert_filled(bench: &mut Bench, sink: &[(u64, u32)], len: u32) {
     assert_eq!(bench.drain(), [Ok(len)]);
-    let writes = &bench.port.writes;
+    let writes = &bench.ops.writes;
     assert!(writes.iter().all(|write| write.key == KEY && write.len > 0));
     let written: Ranges = writes.iter().map(|w| (w.address, w.len)).collect();
     assert_eq!(prefix(&written, u32::MAX), prefix(sink, len));
-    assert_eq!(bench.port.reposted, [0]);
+    assert_eq!(bench.ops.reposted, [0]);
 }
 
 fn sinks() -> Vec<Ranges> {
@@ -76,11 +76,11 @@ fn a_put_fills_every_fragment_in_order() {
     for sink in sinks() {
         for write_limit in [u32::MAX, 1500] {
             let (mut bench, len) = (Bench::new(), total(&sink));
-            bench.port.write_limit = write_limit;
+            bench.ops.write_limit = write_limit;
             let cookie = bench.request(Route::Put, 1 << 20);
             bench.receive(put_ack(cookie, THEIRS, &sink)).unwrap();
             assert_filled(&mut bench, &sink, len);
-            assert_eq!(bench.port.sent[1..], [Body::PutDone(done(len as i32))]);
+            assert_eq!(bench.ops.sent[1..], [Body::PutDone(done(len as i32))]);
         }
     }
 }
@@ -93,7 +93,7 @@ fn a_reply_may_end_anywhere_in_its_sink() {
             let mut bench = Bench::new();
             bench.accept(get_req(THEIRS, &sink), len);
             assert_filled(&mut bench, &sink, len);
-            assert_eq!(bench.port.sent, [Body::GetDone(done(len as i32))]);
+            assert_eq!(bench.ops.sent, [Body::GetDone(done(len as i32))]);
         }
     }
 }
@@ -104,7 +104,7 @@ fn a_put_ack_for_no_bytes_gets_its_put_done() {
     let cookie = bench.request(Route::Put, LEN);
     bench.receive(put_ack(cookie, THEIRS, &[(0, 0)])).unwrap();
     assert_filled(&mut bench, &[], 0);
-    assert_eq!(bench.port.sent[1..], [Body::PutDone(done(0))]);
+    assert_eq!(bench.ops.sent[1..], [Body::PutDone(done(0))]);
 }
 
 #[test]
@@ -112,33 +112,33 @@ fn a_reply_longer_than_its_sink_writes_nothing() {
     let mut bench = Bench::new();
     bench.accept(get_req(THEIRS, &[(0, 4096), (8192, 4096)]), 8193);
     assert_eq!(bench.drain(), [Err(Failure::remote(errno::EMSGSIZE))]);
-    assert_eq!(bench.port.writes, []);
-    assert_eq!(bench.port.sent, [Body::GetDone(done(errno::EMSGSIZE))]);
+    assert_eq!(bench.ops.writes, []);
+    assert_eq!(bench.ops.sent, [Body::GetDone(done(errno::EMSGSIZE))]);
 }
 
 #[test]
 fn a_source_that_runs_dry_fails_its_transfer() {
     let mut bench = Bench::new();
-    bench.port.write_limit = 0;
+    bench.ops.write_limit = 0;
     bench.accept(get_req(THEIRS, &[(0, LEN)]), LEN);
     assert_eq!(bench.drain(), [Err(Failure::local(errno::EIO))]);
-    assert_eq!(bench.port.sent, [Body::GetDone(done(errno::EIO))]);
+    assert_eq!(bench.ops.sent, [Body::GetDone(done(errno::EIO))]);
 }
 
 #[test]
 fn answers_pass_writes_that_wait_for_slots() {
     let mut bench = Bench::new();
-    bench.port.free_slots = reserved_slots(DEPTH);
+    bench.ops.free_slots = reserved_slots(DEPTH);
     bench.accept(get_req(THEIRS, &[(0, LEN)]), LEN);
     bench.consume(put_req(THEIRS, LEN));
     bench.expose();
     assert!(matches!(
-        bench.port.sent[..],
+        bench.ops.sent[..],
         [Body::PutNak(_), Body::PutAck { .. }]
     ));
-    assert_eq!(bench.port.writes, []);
+    assert_eq!(bench.ops.writes, []);
 
-    bench.port.free_slots += 1;
-    bench.pump();
-    assert_eq!(bench.port.sent[2..], [Body::GetDone(done(LEN as i32))]);
+    bench.ops.free_slots += 1;
+    bench.post();
+    assert_eq!(bench.ops.sent[2..], [Body::GetDone(done(LEN as i32))]);
 }

@@ -31,10 +31,10 @@ fn a_completion_of_nothing_is_reported_once_and_ends_nothing() {
 #[test]
 fn an_answer_to_another_links_request_is_reported() {
     let delivery = || Bench::new().receive(put_req(THEIRS, LEN)).unwrap().unwrap();
-    let Bench { link, port, .. } = &mut Bench::new();
-    assert_eq!(link.accept(port, delivery(), LEN, 0), None);
+    let Bench { link, ops, .. } = &mut Bench::new();
+    assert_eq!(link.accept(ops, delivery(), &mut (), LEN, 0), None);
     assert!(link.take_broken().is_some());
-    link.consume(port, delivery(), 0);
+    link.consume(ops, delivery(), 0);
     assert!(link.take_broken().is_some());
 }
 

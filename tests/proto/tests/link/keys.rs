@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which keys are revoked before their transfers end.
+//! Which keys are invalidated before their transfers end.
 
 use crate::{
     bench::{Bench, LEN, THEIRS},
@@ -13,11 +13,11 @@ type Steps = fn(&mut Bench);
 #[test]
 fn a_sink_is_revoked_under_either_policy_and_a_source_under_one() {
     let get_sink: Steps = |bench| {
-        let done = ending(GET_DONE, bench.request(Route::Get, LEN), LEN as i32);
+        let done = completion(GET_DONE, bench.request(Route::Get, LEN), LEN as i32);
         bench.receive(done).unwrap();
     };
     let put_sink: Steps = |bench| {
-        let done = ending(PUT_DONE, bench.expose(), LEN as i32);
+        let done = completion(PUT_DONE, bench.expose(), LEN as i32);
         bench.receive(done).unwrap();
     };
     let get_source: Steps = |bench| bench.accept(get_req(THEIRS, &[(0, LEN)]), LEN);
@@ -33,14 +33,14 @@ fn a_sink_is_revoked_under_either_policy_and_a_source_under_one() {
     ] {
         for stale in [false, true] {
             let mut bench = Bench::new();
-            (bench.port.registers, bench.port.stale_sources) = (true, stale);
+            (bench.ops.registers, bench.ops.stale_sources) = (true, stale);
             steps(&mut bench);
-            bench.pump();
+            bench.post();
             bench.complete();
-            bench.pump();
-            let revokes = sink || !stale;
-            assert_eq!(bench.port.revoked.len(), usize::from(revokes));
-            assert_eq!(bench.link.has_finished(), !revokes);
+            bench.post();
+            let invalidates = sink || !stale;
+            assert_eq!(bench.ops.invalidated.len(), usize::from(invalidates));
+            assert_eq!(bench.link.has_finished(), !invalidates);
             assert_eq!(bench.drain(), [Ok(LEN)]);
         }
     }

@@ -11,12 +11,12 @@ use proto::{link::Wait, plan::Route};
 #[test]
 fn a_put_waits_from_its_queueing_and_anew_from_its_put_ack() {
     let mut bench = Bench::new();
-    (bench.now, bench.port.free_slots) = (10, 0);
+    (bench.now, bench.ops.free_slots) = (10, 0);
     bench.submit(Route::Put, LEN);
     assert_eq!(bench.longest_wait(), Some((Wait::Resources, 10)));
 
-    (bench.now, bench.port.free_slots) = (20, 100);
-    bench.pump();
+    (bench.now, bench.ops.free_slots) = (20, 100);
+    bench.post();
     assert_eq!(bench.longest_wait(), Some((Wait::Completion, 10)));
     bench.complete();
     assert_eq!(bench.longest_wait(), Some((Wait::Answer, 10)));
@@ -25,7 +25,7 @@ fn a_put_waits_from_its_queueing_and_anew_from_its_put_ack() {
     let ack = put_ack(bench.last_cookie(), THEIRS, &[(0, LEN)]);
     bench.receive(ack).unwrap();
     assert_eq!(bench.longest_wait(), Some((Wait::Resources, 30)));
-    bench.pump();
+    bench.post();
     assert_eq!(bench.longest_wait(), Some((Wait::Completion, 30)));
     bench.complete();
     assert_eq!(bench.longest_wait(), None);
@@ -41,7 +41,7 @@ fn the_oldest_wait_is_the_one_reported() {
     bench.complete();
     assert_eq!(bench.longest_wait(), Some((Wait::Data, 10)));
 
-    bench.receive(ending(GET_DONE, get, 1)).unwrap();
+    bench.receive(completion(GET_DONE, get, 1)).unwrap();
     assert_eq!(bench.drain(), [Ok(1)]);
     assert_eq!(bench.longest_wait(), Some((Wait::Answer, 20)));
 }
@@ -64,7 +64,9 @@ fn the_time_that_lnet_holds_a_request_does_not_count() {
     assert_eq!(bench.longest_wait(), None);
 
     bench.now = 500_000;
-    bench.link.accept(&mut bench.port, delivery, LEN, bench.now);
+    bench
+        .link
+        .accept(&mut bench.ops, delivery, &mut (), LEN, bench.now);
     assert_eq!(bench.drain(), []);
     assert_eq!(bench.longest_wait(), Some((Wait::Data, 500_000)));
 }

@@ -21,9 +21,9 @@ fn noop(credits: u8) -> Vec<u8> {
 fn answers(cookie: [u8; 8]) -> [(&'static str, Vec<u8>); 4] {
     [
         ("PUT_ACK", put_ack(cookie, THEIRS, &[(0, LEN)])),
-        ("PUT_NAK", ending(PUT_NAK, cookie, 0)),
-        ("PUT_DONE", ending(PUT_DONE, cookie, LEN as i32)),
-        ("GET_DONE", ending(GET_DONE, cookie, LEN as i32)),
+        ("PUT_NAK", completion(PUT_NAK, cookie, 0)),
+        ("PUT_DONE", completion(PUT_DONE, cookie, LEN as i32)),
+        ("GET_DONE", completion(GET_DONE, cookie, LEN as i32)),
     ]
 }
 
@@ -133,11 +133,11 @@ fn an_old_cookie_names_no_later_use_of_its_entry() {
     let first = bench.request(Route::Put, LEN);
     let mut cookie = first;
     for _ in 0..10 * DEPTH {
-        let nak = patched(ending(PUT_NAK, cookie, 0), 7, &[1]);
+        let nak = patched(completion(PUT_NAK, cookie, 0), 7, &[1]);
         bench.receive(nak).unwrap();
         assert_eq!(bench.drain(), [Ok(0)]);
         cookie = bench.request(Route::Put, LEN);
-        let violation = bench.receive(ending(PUT_NAK, first, 0)).err();
+        let violation = bench.receive(completion(PUT_NAK, first, 0)).err();
         assert_eq!(violation, Some(Violation::UnknownCookie("PUT_NAK")));
     }
 }
@@ -160,17 +160,17 @@ fn a_length_that_does_not_suit_the_buffer() {
         let mut bench = Bench::new();
         let ack = put_ack(bench.request(Route::Put, LEN), THEIRS, &fragments);
         assert_eq!(bench.receive(ack).err(), length("PUT_ACK", stated));
-        bench.pump();
-        assert_eq!(bench.port.writes, []);
+        bench.post();
+        assert_eq!(bench.ops.writes, []);
     }
     for stated in [LEN + 1, i32::MAX as u32] {
         let mut bench = Bench::new();
-        let done = ending(GET_DONE, bench.request(Route::Get, LEN), stated as i32);
+        let done = completion(GET_DONE, bench.request(Route::Get, LEN), stated as i32);
         assert_eq!(bench.receive(done).err(), length("GET_DONE", stated));
     }
     for stated in [0, LEN - 1, LEN + 1] {
         let mut bench = Bench::new();
-        let done = ending(PUT_DONE, bench.expose(), stated as i32);
+        let done = completion(PUT_DONE, bench.expose(), stated as i32);
         assert_eq!(bench.receive(done).err(), length("PUT_DONE", stated));
     }
 }
@@ -181,7 +181,7 @@ fn a_negative_status_fails_only_its_transfer() {
         for (status, errno) in [(-71, -71), (-4096, errno::EIO), (i32::MIN, errno::EIO)] {
             let mut bench = Bench::new();
             let cookie = start(&mut bench);
-            bench.receive(ending(kind, cookie, status)).unwrap();
+            bench.receive(completion(kind, cookie, status)).unwrap();
             assert_eq!(bench.drain(), [Err(Failure::remote(errno))]);
         }
     }

@@ -4,13 +4,13 @@
 
 use crate::common::*;
 use proto::{
-    handshake::{Dial, Host, Limits, Objection, Refusal, Request},
+    handshake::{Attempt, HandshakeError, Host, Limits, Refusal, Request},
     nid::Nid,
-    wire::{Body, Envelope, Malformed, Reason, Reject, Terms},
+    wire::{Body, ConnParams, Envelope, Malformed, Reason, Reject},
 };
 
 const INFINIBAND: Host = Host {
-    party: LOCAL,
+    endpoint: LOCAL,
     depth: 32,
     rejects_are_read: true,
 };
@@ -23,8 +23,8 @@ fn connreq(depth: u16) -> Vec<u8> {
     handshake(CONNREQ, depth, 256, 4096)
 }
 
-fn terms(depth: u16, fragments: u16) -> Terms {
-    Terms {
+fn params(depth: u16, fragments: u16) -> ConnParams {
+    ConnParams {
         depth,
         fragments,
         message_size: 4096,
@@ -32,9 +32,9 @@ fn terms(depth: u16, fragments: u16) -> Terms {
 }
 
 /// The answer of `host` when its device gives a queue pair of at most `fits`.
-fn answer(host: &Host, data: &[u8], fits: u16) -> Result<Terms, Objection> {
+fn answer(host: &Host, data: &[u8], fits: u16) -> Result<ConnParams, HandshakeError> {
     let request = Request::read(data, 1023, true)?;
-    request.judge(host)?;
+    request.validate(host)?;
     let (envelope, Body::ConnAck(granted)) = request.grant(host, fits)? else {
         panic!("granted with another message");
     };
@@ -47,8 +47,8 @@ fn answer(host: &Host, data: &[u8], fits: u16) -> Result<Terms, Objection> {
     Ok(granted)
 }
 
-fn depth(asked: u16, limit: u16) -> Objection {
-    Objection::Depth { asked, limit }
+fn depth(asked: u16, limit: u16) -> HandshakeError {
+    HandshakeError::Depth { asked, limit }
 }
 
 #[test]
@@ -57,14 +57,14 @@ fn terms_within_the_limits_are_echoed() {
         let request = handshake(CONNREQ, depth, fragments, size);
         for request in [request.clone(), patched(request, 40, &[0; 8])] {
             let granted = answer(&INFINIBAND, &request, 255);
-            assert_eq!(granted, Ok(terms(depth, fragments)));
+            assert_eq!(granted, Ok(params(depth, fragments)));
         }
     }
 }
 
 #[test]
 fn each_fault_of_a_request_has_its_objection_and_reason() {
-    use Objection::*;
+    use HandshakeError::*;
 
     let elsewhere = Nid(LOCAL.nid.0 + 7);
     let other_net = Nid(PEER.nid.0 | (1 << 32));
@@ -84,17 +84,17 @@ fn each_fault_of_a_request_has_its_objection_and_reason() {
         (offer(0, 4096), Fragments(0), 3, "limit of 0"),
         (offer(256, 4097), MessageSize(4097), 3, "4097"),
     ];
-    for (request, objection, reason, words) in table {
-        assert_eq!(answer(&INFINIBAND, &request, 255), Err(objection));
+    for (request, error, reason, words) in table {
+        assert_eq!(answer(&INFINIBAND, &request, 255), Err(error));
         let expected = Reject {
             version: 0x12,
             reason: Reason(reason),
             incarnation: LOCAL.incarnation,
-            terms: terms(32, 257),
+            params: params(32, 257),
         };
-        assert_eq!(objection.reject(Some(&INFINIBAND)), expected);
-        assert_eq!(objection.is_negotiation(), reason != 3, "{objection:?}");
-        assert!(objection.to_string().contains(words), "{objection}");
+        assert_eq!(error.reject(Some(&INFINIBAND)), expected);
+        assert_eq!(error.is_negotiation(), reason != 3, "{error:?}");
+        assert!(error.to_string().contains(words), "{error}");
     }
 }
 
@@ -103,27 +103,27 @@ fn only_require_privileged_port_refuses_a_high_port() {
     let read = |port, required| Request::read(&connreq(8), port, required).err();
     assert_eq!(read(1023, true), None);
     assert_eq!(read(1024, false), None);
-    assert_eq!(read(1024, true), Some(Objection::Unprivileged(1024)));
+    assert_eq!(read(1024, true), Some(HandshakeError::Unprivileged(1024)));
 }
 
 #[test]
 fn a_reject_tells_nothing_of_an_ni_that_was_not_reached() {
-    for (objection, reason) in [
-        (Objection::Unprivileged(1024), 3),
-        (Objection::NoResources(-12), 2),
+    for (error, reason) in [
+        (HandshakeError::Unprivileged(1024), 3),
+        (HandshakeError::NoResources(-12), 2),
     ] {
-        let reject = objection.reject(None);
+        let reject = error.reject(None);
         assert_eq!((reject.reason, reject.incarnation), (Reason(reason), 0));
-        assert_eq!((reject.terms.depth, reject.terms.fragments), (0, 0));
-        assert!(!objection.is_negotiation());
+        assert_eq!((reject.params.depth, reject.params.fragments), (0, 0));
+        assert!(!error.is_negotiation());
     }
 }
 
 #[test]
 fn a_depth_that_the_device_cannot_give_is_rejected_with_one_that_it_can() {
-    let objection = answer(&INFINIBAND, &connreq(32), 16).unwrap_err();
-    let reject = objection.reject(Some(&INFINIBAND));
-    assert_eq!((reject.reason, reject.terms.depth), (Reason(7), 16));
+    let error = answer(&INFINIBAND, &connreq(32), 16).unwrap_err();
+    let reject = error.reject(Some(&INFINIBAND));
+    assert_eq!((reject.reason, reject.params.depth), (Reason(7), 16));
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn on_iwarp_a_depth_is_accepted_or_lowered_where_that_is_safe() {
         (256, 255, Err(depth(256, 255))),
     ] {
         let granted = answer(&IWARP, &connreq(asked), fits);
-        assert_eq!(granted.map(|terms| terms.depth), expected);
+        assert_eq!(granted.map(|params| params.depth), expected);
     }
 }
 
@@ -148,8 +148,8 @@ fn a_request_beyond_either_limit_is_refused() {
         handshakes: 10,
     };
     assert_eq!(limits.check(3, 9), Ok(()));
-    assert_eq!(limits.check(4, 9), Err(Objection::Connections(4)));
-    assert_eq!(limits.check(0, 10), Err(Objection::Handshakes(10)));
+    assert_eq!(limits.check(4, 9), Err(HandshakeError::Connections(4)));
+    assert_eq!(limits.check(0, 10), Err(HandshakeError::Handshakes(10)));
 
     let none = Limits {
         per_host: 0,
@@ -160,25 +160,25 @@ fn a_request_beyond_either_limit_is_refused() {
 
 #[test]
 fn a_passing_obstacle_is_logged_and_invites_another_try() {
-    let mtu = Objection::Mtu {
+    let mtu = HandshakeError::Mtu {
         path: 4096,
         limit: 1024,
     };
     #[rustfmt::skip]
     let table = [
-        (Objection::Connections(4), 2, None, true, "4"),
-        (Objection::Handshakes(10), 1, Some(10), true, "max_handshakes"),
+        (HandshakeError::Connections(4), 2, None, true, "4"),
+        (HandshakeError::Handshakes(10), 1, Some(10), true, "max_handshakes"),
         (mtu, 1, Some(10), false, "4096 and the interface takes 1024"),
     ];
-    for (objection, reason, pause, crowding, words) in table {
+    for (error, reason, pause, crowding, words) in table {
         for host in [Some(&INFINIBAND), None] {
-            let reject = objection.reject(host);
-            assert_eq!(reject.reason, Reason(reason), "{objection:?}");
-            let again = Dial::new(8, 5000).retry(&Refusal::Driver(reject), false, 0);
-            assert_eq!(again.map(|dial| dial.pause), pause, "{objection:?}");
+            let reject = error.reject(host);
+            assert_eq!(reject.reason, Reason(reason), "{error:?}");
+            let again = Attempt::new(8, 5000).retry(&Refusal::Driver(reject), false, 0);
+            assert_eq!(again.map(|attempt| attempt.pause), pause, "{error:?}");
         }
-        assert_eq!(objection.is_crowding(), crowding, "{objection:?}");
-        assert!(!objection.is_negotiation(), "{objection:?}");
-        assert!(objection.to_string().contains(words), "{objection}");
+        assert_eq!(error.is_crowding(), crowding, "{error:?}");
+        assert!(!error.is_negotiation(), "{error:?}");
+        assert!(error.to_string().contains(words), "{error}");
     }
 }

@@ -4,10 +4,10 @@
 
 use proto::{
     cause::Cause,
-    handshake::{Objection, Refusal},
+    handshake::{HandshakeError, Refusal},
     history::{
-        History, Incident, LastRefusal,
-        Stage::{self, Accepting, Dialing, Open},
+        ConnEnd, History, LastRefusal,
+        Stage::{self, Accepting, Connecting, Open},
     },
     link::Wait,
 };
@@ -19,18 +19,18 @@ const FLUSHED: Cause = Cause::Completion {
     local: false,
 };
 
-fn news<const N: usize>(history: &mut History, incidents: [(Cause, Stage, u64); N]) -> [bool; N] {
-    incidents.map(|(cause, stage, time)| {
-        let incident = Incident { cause, stage, time };
-        let news = history.record(incident);
-        assert_eq!(history.last(), Some(incident));
+fn news<const N: usize>(history: &mut History, ends: [(Cause, Stage, u64); N]) -> [bool; N] {
+    ends.map(|(cause, stage, time)| {
+        let end = ConnEnd { cause, stage, time };
+        let news = history.record(end);
+        assert_eq!(history.last(), Some(end));
         news
     })
 }
 
 #[test]
 fn a_lasting_failure_is_told_once_a_minute() {
-    let attempts = [0, 1, 59_999, 60_000, 60_001].map(|time| (NO_LISTENER, Dialing, time));
+    let attempts = [0, 1, 59_999, 60_000, 60_001].map(|time| (NO_LISTENER, Connecting, time));
     let told = news(&mut History::default(), attempts);
     assert_eq!(told, [true, false, false, true, false]);
 }
@@ -41,7 +41,7 @@ fn connections_that_break_together_are_told_once() {
         (Cause::Stalled(Wait::Credit, 50_000), Open, 0),
         (FLUSHED, Open, 10),
         (Cause::Stalled(Wait::Data, 50_100), Open, 20_000),
-        (NO_LISTENER, Dialing, 20_001),
+        (NO_LISTENER, Connecting, 20_001),
     ];
     let told = news(&mut History::default(), ends);
     assert_eq!(told, [true, false, false, true]);
@@ -58,22 +58,22 @@ fn a_failure_after_a_recovery_is_news() {
 
 #[test]
 fn each_direction_is_told() {
-    let ends = [Dialing, Accepting].map(|stage| (Cause::NoQueuePair(-12), stage, 0));
+    let ends = [Connecting, Accepting].map(|stage| (Cause::NoQueuePair(-12), stage, 0));
     assert_eq!(news(&mut History::default(), ends), [true, true]);
 }
 
 #[test]
 fn a_listener_tells_of_like_refusals_once_a_minute() {
     let mut last = LastRefusal::default();
-    for (host, objection, time, news) in [
-        (1, Objection::Unprivileged(2000), 0, true),
-        (1, Objection::Stale, 1, false),
-        (1, Objection::Unprivileged(2001), 59_999, false),
-        (1, Objection::Unprivileged(2002), 60_000, true),
-        (2, Objection::Unprivileged(2002), 60_001, true),
-        (2, Objection::WrongKind, 60_002, true),
+    for (host, error, time, news) in [
+        (1, HandshakeError::Unprivileged(2000), 0, true),
+        (1, HandshakeError::Stale, 1, false),
+        (1, HandshakeError::Unprivileged(2001), 59_999, false),
+        (1, HandshakeError::Unprivileged(2002), 60_000, true),
+        (2, HandshakeError::Unprivileged(2002), 60_001, true),
+        (2, HandshakeError::WrongKind, 60_002, true),
     ] {
         let from = [10, 0, 0, host].into();
-        assert_eq!(last.record(from, &objection, time), news, "at {time}");
+        assert_eq!(last.record(from, &error, time), news, "at {time}");
     }
 }

@@ -3,15 +3,17 @@
 //! The rules that are functions of their arguments, held to tables.
 
 mod accept;
+mod attempt;
 #[path = "../common/mod.rs"]
 mod common;
-mod dial;
+mod disconnect;
 mod failure;
-mod farewell;
+mod fault;
 mod history;
 mod mtu;
 mod nid;
 mod outage;
+mod peer;
 mod phase;
 mod plan;
 mod regions;

@@ -2,24 +2,24 @@
 
 //! The choice of regions, the size of their pool, and when it is flushed.
 
-use proto::regions::{margin, reserve, Policy, RegionLimits, RegionShape, Unfit};
+use proto::regions::{margin, reserve, MrLimits, MrShape, Policy, Unfit};
 
-const RXE: RegionLimits = RegionLimits {
+const RXE: MrLimits = MrLimits {
     fast: true,
     gaps: false,
     keeps_offsets: true,
     page_sizes: 0xffff_f000,
     entries: 512,
 };
-const WITH_GAPS: RegionLimits = RegionLimits { gaps: true, ..RXE };
+const WITH_GAPS: MrLimits = MrLimits { gaps: true, ..RXE };
 
 /// Gaps, page shift and entries.
-fn choose(device: RegionLimits, host: u32, want_gaps: bool) -> Result<(bool, u32, u32), Unfit> {
-    RegionShape::choose(&device, host, want_gaps).map(|s| (s.gaps, s.page_shift, s.entries))
+fn choose(device: MrLimits, host: u32, want_gaps: bool) -> Result<(bool, u32, u32), Unfit> {
+    MrShape::choose(&device, host, want_gaps).map(|s| (s.gaps, s.page_shift, s.entries))
 }
 
-fn shape(device: RegionLimits, host: u32) -> RegionShape {
-    RegionShape::choose(&device, host, true).unwrap()
+fn shape(device: MrLimits, host: u32) -> MrShape {
+    MrShape::choose(&device, host, true).unwrap()
 }
 
 /// The fragments of `len` bytes that start `offset` bytes into a page.
@@ -43,7 +43,7 @@ fn regions_follow_the_hosts_page_size() {
 
 #[test]
 fn a_device_with_smaller_pages_gets_more_of_them() {
-    let device = RegionLimits {
+    let device = MrLimits {
         page_sizes: 1 << 12 | 1 << 21,
         ..RXE
     };
@@ -54,7 +54,7 @@ fn a_device_with_smaller_pages_gets_more_of_them() {
 #[test]
 fn a_list_of_256_pages_leaves_an_unaligned_mebibyte_to_bounce_pages() {
     let siw = shape(
-        RegionLimits {
+        MrLimits {
             entries: 256,
             ..RXE
         },
@@ -69,12 +69,12 @@ fn a_device_that_cannot_register_a_payload_is_unfit() {
     let (has, needs) = (255, 256);
     for (device, unfit, words) in [
         (
-            RegionLimits { fast: false, ..RXE },
+            MrLimits { fast: false, ..RXE },
             Unfit::NoRegistration,
             "cannot register memory",
         ),
         (
-            RegionLimits {
+            MrLimits {
                 page_sizes: 1 << 16,
                 ..RXE
             },
@@ -82,7 +82,7 @@ fn a_device_that_cannot_register_a_payload_is_unfit() {
             "as small as",
         ),
         (
-            RegionLimits {
+            MrLimits {
                 entries: has,
                 ..RXE
             },
@@ -121,7 +121,7 @@ fn only_a_gap_region_covers_a_vector_with_gaps() {
 
 #[test]
 fn only_whole_pages_go_straight_to_a_device_behind_swiotlb() {
-    let device = RegionLimits {
+    let device = MrLimits {
         keeps_offsets: false,
         ..RXE
     };

@@ -4,7 +4,7 @@
 
 use proto::{
     credits::return_mark,
-    sizing::{reserved_slots, QueueLimits, Shape, DRAIN_SLOTS},
+    sizing::{reserved_slots, QueueLimits, QueueSizes, DRAIN_SLOTS},
 };
 use std::iter::successors;
 
@@ -15,7 +15,7 @@ const RXE: QueueLimits = QueueLimits {
 };
 
 /// Depth, scatter/gather entries, send slots, receives and completions.
-fn sizes(shape: Shape) -> [u32; 5] {
+fn sizes(shape: QueueSizes) -> [u32; 5] {
     [
         shape.depth.into(),
         shape.sges,
@@ -34,14 +34,15 @@ fn every_depth_fits_rxe() {
         (255, [255, 2, 1025, 512, 1537]),
         (1000, [255, 2, 1025, 512, 1537]),
     ] {
-        assert_eq!(Shape::fit(depth, 2, &RXE).map(sizes), Some(expected));
+        assert_eq!(QueueSizes::fit(depth, 2, &RXE).map(sizes), Some(expected));
     }
-    assert_eq!(Shape::fit(2, 2, &RXE), None);
+    assert_eq!(QueueSizes::fit(2, 2, &RXE), None);
 }
 
 #[test]
 fn sges_stay_between_one_and_the_devices_limit() {
-    let sges = |wanted, sges| Shape::fit(8, wanted, &QueueLimits { sges, ..RXE }).map(|s| s.sges);
+    let sges =
+        |wanted, sges| QueueSizes::fit(8, wanted, &QueueLimits { sges, ..RXE }).map(|s| s.sges);
     assert_eq!(sges(0, 32), Some(1));
     assert_eq!(sges(64, 32), Some(32));
     assert_eq!(sges(2, 0), None);
@@ -64,12 +65,12 @@ fn a_tight_limit_costs_slots_before_depth() {
             completions,
             ..RXE
         };
-        assert_eq!(Shape::fit(128, 2, &limits).map(sizes), expected);
+        assert_eq!(QueueSizes::fit(128, 2, &limits).map(sizes), expected);
     }
 }
 
-fn retries(depth: u16) -> impl Iterator<Item = Shape> {
-    successors(Shape::fit(depth, 2, &RXE), |shape| shape.shrink())
+fn retries(depth: u16) -> impl Iterator<Item = QueueSizes> {
+    successors(QueueSizes::fit(depth, 2, &RXE), |shape| shape.shrink())
 }
 
 #[test]

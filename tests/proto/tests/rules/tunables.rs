@@ -39,7 +39,7 @@ fn load(module: &str, ni: &str) -> Result<(Tunables, Vec<String>), Impossible> {
     Ok((tunables, changes))
 }
 
-fn flow(tunables: &Tunables) -> [u16; 3] {
+fn next(tunables: &Tunables) -> [u16; 3] {
     [
         tunables.peer_credits,
         tunables.peer_credits_hiw,
@@ -78,7 +78,7 @@ fn option_lines_from_the_field_load_unchanged() {
     ];
     for (shared, line, expected) in table {
         let (tunables, changes) = load(&format!("{shared} {line}"), "").unwrap();
-        assert_eq!((flow(&tunables), changes), (expected, vec![]), "{line}");
+        assert_eq!((next(&tunables), changes), (expected, vec![]), "{line}");
     }
 }
 
@@ -109,7 +109,7 @@ fn each_of_an_nis_values_overrides_the_modules() {
 #[test]
 fn what_is_unset_follows_the_nis_peer_credits() {
     let (tunables, changes) = load("conns_per_peer=0", "peer_credits=65").unwrap();
-    assert_eq!((flow(&tunables), changes), ([65, 32, 65], vec![]));
+    assert_eq!((next(&tunables), changes), ([65, 32, 65], vec![]));
     assert_eq!((tunables.conns_per_peer, tunables.tos), (1, None));
 }
 

@@ -10,7 +10,7 @@ mod audit;
 #[path = "../common/mod.rs"]
 mod common;
 mod node;
-mod port;
+mod ops;
 mod queue_pair;
 mod script;
 mod seen;

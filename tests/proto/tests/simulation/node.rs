@@ -3,31 +3,31 @@
 //! One end: a link, called as the driver calls it, and the LNet above.
 
 use crate::{
-    port::{Place, SimulatedPort},
-    queue_pair::Region,
+    ops::{Buffer, Place, SimulatedOps},
+    queue_pair::Mr,
     script::{Delay, Mishap, Record, Script, NOT_TAKEN},
     seen::State,
 };
 use proto::{
     failure::{Blame, Failure, Progress},
-    link::{Delivery, Link, Outcome, Port, Transfer},
+    link::{Delivery, Link, LinkOps, Outcome, Transfer},
     plan::Route,
-    wire::{self, Body, Ending},
+    wire::{self, Body, CompletionMsg},
     Millis,
 };
 
 const KEEPALIVE: Millis = 100_000;
 
 pub struct Node {
-    link: Link<Vec<Transfer>>,
-    pub port: SimulatedPort,
+    link: Link<Vec<Transfer<Buffer>>>,
+    pub ops: SimulatedOps,
     /// Deliveries that LNet will answer by itself.
     pub late: Vec<(Script, Delivery)>,
     /// Deliveries that it keeps.
     pub parked: Vec<(Script, Delivery)>,
-    /// Something has changed since the last `pump`. Nothing else gets the link pumped.
-    pub pump_due: bool,
-    /// Likewise for `pump_noop`.
+    /// Something has changed since the last `post`. Nothing else has the link post.
+    pub post_due: bool,
+    /// Likewise for `post_noop`.
     pub noop_due: bool,
     pub closed: bool,
     last_tag: Option<usize>,
@@ -35,13 +35,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(link: Link<Vec<Transfer>>, port: SimulatedPort) -> Self {
+    pub fn new(link: Link<Vec<Transfer<Buffer>>>, ops: SimulatedOps) -> Self {
         Self {
             link,
-            port,
+            ops,
             late: Vec::new(),
             parked: Vec::new(),
-            pump_due: false,
+            post_due: false,
             noop_due: false,
             closed: false,
             last_tag: None,
@@ -50,7 +50,7 @@ impl Node {
     }
 
     fn changed(&mut self) {
-        self.pump_due = true;
+        self.post_due = true;
         self.noop_due = true;
     }
 
@@ -58,21 +58,21 @@ impl Node {
         if self.closed {
             return ledger[script.tag].end(true, NOT_TAKEN);
         }
-        self.port.outbox.push_back(script);
+        self.ops.outbox.push_back(script);
         self.changed();
     }
 
     pub fn poll_receive(&mut self, ledger: &mut [Record]) {
-        let left = self.port.qp.posted_receives.len();
-        self.port.seen.note_if(left <= 2, State::ReceivesNearlyGone);
-        let (rx, bytes) = self.port.qp.arrivals.pop_front().unwrap();
+        let left = self.ops.qp.posted_receives.len();
+        self.ops.seen.note_if(left <= 2, State::ReceivesNearlyGone);
+        let (rx, bytes) = self.ops.qp.arrivals.pop_front().unwrap();
         if !self.closed {
             self.observe(&bytes);
         }
-        self.port.buffers[usize::from(rx)] = Some(bytes);
+        self.ops.buffers[usize::from(rx)] = Some(bytes);
         self.changed();
 
-        let received = self.link.receive(&mut self.port, rx, self.now);
+        let received = self.link.receive(&mut self.ops, rx, self.now);
         let Some((header, delivery)) = received.expect("the peer broke the protocol") else {
             return;
         };
@@ -91,48 +91,50 @@ impl Node {
 
     fn observe(&mut self, bytes: &[u8]) {
         let message = wire::decode(bytes).unwrap();
-        let port = &mut self.port;
-        port.audit.received(&message.body, message.envelope.credits);
-        if let Body::PutNak(Ending { cookie, .. }) | Body::GetDone(Ending { cookie, .. }) =
-            message.body
+        let ops = &mut self.ops;
+        ops.audit.received(&message.body, message.envelope.credits);
+        if let Body::PutNak(CompletionMsg { cookie, .. })
+        | Body::GetDone(CompletionMsg { cookie, .. }) = message.body
         {
-            let mut places = port.places.iter().flatten();
+            let mut places = ops.places.iter().flatten();
             let overtook = places.any(|place| place.cookie == Some(cookie) && place.requests > 0);
-            port.seen.note_if(overtook, State::AnswerOvertookCompletion);
+            ops.seen.note_if(overtook, State::AnswerOvertookCompletion);
         }
     }
 
     /// LNet's answer to a delivery.
     pub fn answer(&mut self, script: Script, delivery: Delivery, ledger: &mut [Record]) {
         self.changed();
-        let (port, record) = (&mut self.port, &mut ledger[script.tag]);
-        port.seen.note_if(self.closed, State::AnsweredAfterClose);
+        let (ops, record) = (&mut self.ops, &mut ledger[script.tag]);
+        ops.seen.note_if(self.closed, State::AnsweredAfterClose);
 
         let Some(id) = delivery.transfer() else {
-            let payload = wire::payload(port.received(delivery.rx()), script.len);
+            let payload = wire::payload(ops.received(delivery.rx()), script.len);
             assert!(payload == Some(script.data()), "wrong bytes: {script:?}");
-            self.link.consume(port, delivery, self.now);
+            self.link.consume(ops, delivery, self.now);
             return record.end(false, Ok(0));
         };
         if script.mishap == Mishap::Discard {
-            port.seen.note(State::Discarded);
-            self.link.consume(port, delivery, self.now);
+            ops.seen.note(State::Discarded);
+            self.link.consume(ops, delivery, self.now);
         } else {
-            let accepted = self.link.accept(port, delivery, script.wanted, self.now);
+            let accepted = self
+                .link
+                .accept(ops, delivery, &mut Some(id), script.wanted, self.now);
             assert_eq!(accepted, (!self.closed).then_some(id));
         }
         if self.closed {
             record.end(false, NOT_TAKEN);
         } else {
-            port.occupy(id, script, false);
+            ops.occupy(id, script, false);
         }
     }
 
     pub fn poll_send(&mut self) {
-        for request in self.port.qp.complete() {
+        for request in self.ops.qp.complete() {
             match request.owner {
-                Some(id) => self.port.place(id).requests -= 1,
-                None => self.port.audit.noop_completed(),
+                Some(id) => self.ops.place(id).requests -= 1,
+                None => self.ops.audit.noop_completed(),
             }
             if request.is_reported() {
                 self.link.completed(request.owner, self.now);
@@ -142,52 +144,54 @@ impl Node {
     }
 
     /// Ends a batch of completions. `idle` says that no other is expected.
-    pub fn pump(&mut self, idle: bool, ledger: &mut [Record]) {
-        let free = self.port.free_slots();
+    pub fn post(&mut self, idle: bool, ledger: &mut [Record]) {
+        let free = self.ops.free_slots();
         self.take_finished(ledger);
-        self.link.pump(&mut self.port, self.now);
-        // A message that cannot be mapped finishes in the pump, and leaves room for the next.
+        self.link.post(&mut self.ops, self.now);
+        // A message that cannot be mapped finishes in `post`, and leaves room for the next.
         while self.take_finished(ledger) {
-            self.link.pump(&mut self.port, self.now);
+            self.link.post(&mut self.ops, self.now);
         }
-        self.pump_due = false;
+        self.post_due = false;
         if idle {
-            self.link.pump_noop(&mut self.port, self.now);
+            self.link.post_noop(&mut self.ops, self.now);
             self.noop_due = false;
         }
-        let posted = self.port.free_slots() < free;
+        let posted = self.ops.free_slots() < free;
         assert!(!(self.closed && posted), "a closed link posted");
-        self.port.end_batch();
+        self.ops.end_batch();
     }
 
     /// Takes the transfers that have finished, and says whether there were any.
     pub fn take_finished(&mut self, ledger: &mut [Record]) -> bool {
         let mut any = false;
-        while let Some((id, outcome)) = self.link.next_finished() {
-            let place = self.port.vacate(id);
-            let region = place.key.and_then(|key| self.port.qp.regions.remove(&key));
-            if self.port.qp.stopped {
+        while let Some((id, outcome, buffer)) = self.link.next_finished() {
+            let place = self.ops.vacate(id);
+            let discarded = !place.own && place.script.mishap == Mishap::Discard;
+            assert_eq!(buffer, (!discarded).then_some(id));
+            let mr = place.key.and_then(|key| self.ops.qp.regions.remove(&key));
+            if self.ops.qp.stopped {
                 let sent_data = match (place.script.route, place.own) {
                     (Route::Immediate, _) => outcome.is_ok(),
                     (Route::Put, true) | (Route::Get, false) => matches!(outcome, Ok(1..)),
                     _ => false,
                 };
-                let invalidations = u32::from(self.port.must_revoke(&place));
+                let invalidations = u32::from(self.ops.must_invalidate(&place));
                 let unconfirmed = sent_data && place.requests > invalidations;
                 assert!(!unconfirmed, "succeeded although its data was flushed");
-                let seen = &mut self.port.seen;
+                let seen = &mut self.ops.seen;
                 seen.note_if(matches!(outcome, Ok(1..)), State::SucceededInAbort);
                 if let Some(state) = abort_state(outcome) {
                     seen.note(state);
                 }
             } else {
                 assert_eq!(place.requests, 0, "finished with requests posted");
-                self.port.audit_key(&place, region.as_ref());
-                let seen = &mut self.port.seen;
+                self.ops.audit_key(&place, mr.as_ref());
+                let seen = &mut self.ops.seen;
                 seen.note_if(self.closed, State::FinishedWhileClosing);
             }
             if let Ok(len @ 1..) = outcome {
-                self.check_sink(&place, region, len as usize);
+                self.check_sink(&place, mr, len as usize);
             }
             ledger[place.script.tag].end(place.own, outcome);
             any = true;
@@ -195,7 +199,7 @@ impl Node {
         any
     }
 
-    fn check_sink(&mut self, place: &Place, region: Option<Region>, len: usize) {
+    fn check_sink(&mut self, place: &Place, mr: Option<Mr>, len: usize) {
         static UNTOUCHED: [u8; wire::MAX_PAYLOAD as usize] = [0; wire::MAX_PAYLOAD as usize];
 
         let script = place.script;
@@ -204,25 +208,25 @@ impl Node {
             (Route::Get, true) => State::ShortReply,
             _ => return,
         };
-        let sink = region.expect("a sink without a region").bytes;
+        let sink = mr.expect("a sink without a region").bytes;
         let (filled, rest) = sink.split_at(len);
         assert!(filled == &script.data()[..len], "wrong bytes: {script:?}");
         assert!(rest == &UNTOUCHED[..rest.len()], "overrun: {script:?}");
-        self.port.seen.note_if(len < script.len as usize, short);
+        self.ops.seen.note_if(len < script.len as usize, short);
     }
 
     /// Lets the keepalive interval pass.
     pub fn keep_alive(&mut self) {
         self.now += KEEPALIVE;
         self.link.keep_alive(KEEPALIVE, self.now);
-        self.port.audit.keepalive_due = true;
+        self.ops.audit.keepalive_due = true;
         self.changed();
     }
 
     pub fn close(&mut self, ledger: &mut [Record]) {
         self.link.close();
         self.closed = true;
-        for script in self.port.outbox.drain(..) {
+        for script in self.ops.outbox.drain(..) {
             ledger[script.tag].end(true, NOT_TAKEN);
         }
         self.late.append(&mut self.parked);
@@ -230,7 +234,7 @@ impl Node {
 
     pub fn abort(&mut self, blame: Blame, ledger: &mut [Record]) {
         self.take_finished(ledger);
-        self.port.qp.stop();
+        self.ops.qp.stop();
         self.link.abort(blame);
         self.take_finished(ledger);
         self.assert_unbroken();
@@ -241,9 +245,9 @@ impl Node {
     }
 
     pub fn assert_nothing_waits(&self) {
-        assert_eq!(self.link.longest_wait(self.port.waiting()), None);
-        assert!(self.port.places.iter().all(Option::is_none));
-        assert!(self.port.qp.regions.is_empty());
+        assert_eq!(self.link.longest_wait(self.ops.waiting()), None);
+        assert!(self.ops.places.iter().all(Option::is_none));
+        assert!(self.ops.qp.regions.is_empty());
     }
 }
 

@@ -4,14 +4,14 @@
 
 use proto::{
     link::{Id, Rx},
-    sizing::{Shape, DRAIN_SLOTS},
-    wire::{Window, MESSAGE_SIZE},
+    sizing::{QueueSizes, DRAIN_SLOTS},
+    wire::{RemoteBuffer, MESSAGE_SIZE},
 };
 use std::collections::{BTreeMap, VecDeque};
 
 pub enum Operation {
     Send(Vec<u8>),
-    Write(&'static [u8], Window),
+    Write(&'static [u8], RemoteBuffer),
     Register(u32),
     Invalidate(u32),
 }
@@ -32,7 +32,7 @@ impl Request {
     }
 }
 
-pub struct Region {
+pub struct Mr {
     pub address: u64,
     pub bytes: Vec<u8>,
     pub valid: bool,
@@ -41,20 +41,20 @@ pub struct Region {
 pub struct QueuePair {
     slots: usize,
     /// Requests that hold a slot. The first `executed` of them have taken effect.
-    sends: VecDeque<Request>,
+    sq: VecDeque<Request>,
     executed: usize,
     pub posted_receives: VecDeque<Rx>,
     /// Receives that have completed and were not polled.
     pub arrivals: VecDeque<(Rx, Vec<u8>)>,
-    pub regions: BTreeMap<u32, Region>,
+    pub regions: BTreeMap<u32, Mr>,
     pub stopped: bool,
 }
 
 impl QueuePair {
-    pub fn new(shape: Shape) -> Self {
+    pub fn new(shape: QueueSizes) -> Self {
         Self {
             slots: (shape.send_slots() - DRAIN_SLOTS) as usize,
-            sends: VecDeque::new(),
+            sq: VecDeque::new(),
             executed: 0,
             posted_receives: (0..shape.receives()).collect(),
             arrivals: VecDeque::new(),
@@ -64,11 +64,11 @@ impl QueuePair {
     }
 
     pub fn free_slots(&self) -> u32 {
-        (self.slots - self.sends.len()) as u32
+        (self.slots - self.sq.len()) as u32
     }
 
     pub fn is_idle(&self) -> bool {
-        self.sends.is_empty()
+        self.sq.is_empty()
     }
 
     pub fn post(&mut self, owner: Option<Id>, operation: Operation) {
@@ -80,23 +80,23 @@ impl QueuePair {
             signalled: false,
         };
         request.signalled = request.is_reported();
-        self.sends.push_back(request);
+        self.sq.push_back(request);
     }
 
     /// Ends a chain of posts: without a signal, its last slots would never come back.
     pub fn signal_last(&mut self) {
-        if let Some(last) = self.sends.back_mut() {
+        if let Some(last) = self.sq.back_mut() {
             last.signalled = true;
         }
     }
 
     pub fn can_execute(&self, peer: &Self) -> bool {
-        self.executed < self.sends.len() && !self.stopped && !peer.stopped
+        self.executed < self.sq.len() && !self.stopped && !peer.stopped
     }
 
     /// Carries out the oldest request.
     pub fn execute(&mut self, peer: &mut Self) {
-        match &mut self.sends[self.executed].operation {
+        match &mut self.sq[self.executed].operation {
             Operation::Send(bytes) => {
                 assert!(bytes.len() <= MESSAGE_SIZE);
                 let rx = peer.posted_receives.pop_front();
@@ -104,16 +104,16 @@ impl QueuePair {
                 peer.arrivals.push_back((rx, std::mem::take(bytes)));
             }
             Operation::Write(data, target) => {
-                let region = peer.regions.get_mut(&target.key).filter(|r| r.valid);
-                let region = region.expect("a WRITE used a dead key");
-                let offset = (target.address - region.address) as usize;
-                region.bytes[offset..][..data.len()].copy_from_slice(data);
+                let mr = peer.regions.get_mut(&target.key).filter(|r| r.valid);
+                let mr = mr.expect("a WRITE used a dead key");
+                let offset = (target.address - mr.address) as usize;
+                mr.bytes[offset..][..data.len()].copy_from_slice(data);
             }
             Operation::Register(key) => self.regions.get_mut(key).unwrap().valid = true,
             Operation::Invalidate(key) => {
-                let region = self.regions.get_mut(key).unwrap();
-                assert!(region.valid, "invalidated a dead key");
-                region.valid = false;
+                let mr = self.regions.get_mut(key).unwrap();
+                assert!(mr.valid, "invalidated a dead key");
+                mr.valid = false;
             }
         }
         self.executed += 1;
@@ -121,20 +121,20 @@ impl QueuePair {
 
     /// The requests that the next send completion gives back; 0 if there is none.
     pub fn completable(&self) -> usize {
-        let mut executed = self.sends.iter().take(self.executed);
+        let mut executed = self.sq.iter().take(self.executed);
         executed.position(|r| r.signalled).map_or(0, |at| at + 1)
     }
 
     pub fn complete(&mut self) -> Vec<Request> {
         let count = self.completable();
         self.executed -= count;
-        self.sends.drain(..count).collect()
+        self.sq.drain(..count).collect()
     }
 
     /// Flushes whatever has not been polled.
     pub fn stop(&mut self) {
         self.stopped = true;
-        self.sends.clear();
+        self.sq.clear();
         self.executed = 0;
         self.arrivals.clear();
     }

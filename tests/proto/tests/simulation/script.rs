@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fate that is chosen for each message, and the record of how it ended.
+//! The course that is chosen for each message, and the record of how it ended.
 
 use fastrand::Rng;
 use proto::{

@@ -27,7 +27,7 @@ pub enum State {
     StaleSource,
     /// A sink ended under that policy.
     SinkAmongStaleSources,
-    /// A source's WRITEs took more than one pump.
+    /// A source's WRITEs took more than one `post`.
     Instalments,
     Truncated,
     ShortReply,

@@ -5,7 +5,7 @@
 use crate::common::BLAMES;
 use crate::{
     node::Node,
-    port::{Pool, SimulatedPort},
+    ops::{Pool, SimulatedOps},
     script::{Delay, Mishap, Record, Script},
     seen::{Seen, State},
 };
@@ -15,8 +15,8 @@ use proto::{
     link::{table_size, Link, Transfer},
     nid::Nid,
     plan::Route,
-    sizing::{QueueLimits, Shape},
-    wire::{Party, MAX_IMMEDIATE},
+    sizing::{QueueLimits, QueueSizes},
+    wire::{Endpoint, MAX_IMMEDIATE},
 };
 use std::collections::VecDeque;
 
@@ -39,7 +39,7 @@ enum Step {
     PollReceive,
     PollSend,
     Answer,
-    Pump,
+    Post,
     Idle,
 }
 
@@ -49,7 +49,7 @@ const STEPS: [Step; 7] = [
     Step::PollReceive,
     Step::PollSend,
     Step::Answer,
-    Step::Pump,
+    Step::Post,
     Step::Idle,
 ];
 
@@ -68,7 +68,7 @@ pub struct World {
 }
 
 fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64, stale_sources: bool) -> Node {
-    let party = |host| Party {
+    let endpoint = |host| Endpoint {
         nid: Nid((5 << 48) | host),
         incarnation: 1000 + host,
     };
@@ -78,7 +78,7 @@ fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64, stale_sources: b
         sges: 2,
         completions: 1 << 15,
     };
-    let mut shape = Shape::fit(depth, 2, &roomy).unwrap();
+    let mut shape = QueueSizes::fit(depth, 2, &roomy).unwrap();
     if setting.scarce || rng.bool() {
         shape = shape.shrink().unwrap();
     }
@@ -103,8 +103,8 @@ fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64, stale_sources: b
 
     let storage = vec![Transfer::default(); table_size(depth).into()];
     Node::new(
-        Link::new(party(local), party(peer), depth, mark, storage, 0),
-        SimulatedPort::new(shape, mark, pools, stale_sources, rng.fork()),
+        Link::new(endpoint(local), endpoint(peer), depth, mark, storage, 0),
+        SimulatedOps::new(shape, mark, pools, stale_sources, rng.fork()),
     )
 }
 
@@ -118,7 +118,7 @@ impl World {
             seed,
             setting,
             rng,
-            pools: [nodes[0].port.pools, nodes[1].port.pools],
+            pools: [nodes[0].ops.pools, nodes[1].ops.pools],
             nodes,
             backlogs: Default::default(),
             ledger: Vec::new(),
@@ -173,11 +173,11 @@ impl World {
         let node = &self.nodes[end];
         match step {
             Step::Submit => !self.backlogs[end].is_empty(),
-            Step::Execute => node.port.qp.can_execute(&self.nodes[1 - end].port.qp),
-            Step::PollReceive => !node.port.qp.arrivals.is_empty(),
-            Step::PollSend => node.port.qp.completable() > 0,
+            Step::Execute => node.ops.qp.can_execute(&self.nodes[1 - end].ops.qp),
+            Step::PollReceive => !node.ops.qp.arrivals.is_empty(),
+            Step::PollSend => node.ops.qp.completable() > 0,
             Step::Answer => !node.late.is_empty(),
-            Step::Pump => node.pump_due,
+            Step::Post => node.post_due,
             Step::Idle => node.noop_due,
         }
     }
@@ -192,22 +192,22 @@ impl World {
         let ledger = &mut self.ledger;
         match step {
             Step::Submit => node.submit(self.backlogs[end].pop_front().unwrap(), ledger),
-            Step::Execute => node.port.qp.execute(&mut peer.port.qp),
+            Step::Execute => node.ops.qp.execute(&mut peer.ops.qp),
             Step::PollReceive => node.poll_receive(ledger),
             Step::PollSend => node.poll_send(),
             Step::Answer => {
                 let (script, delivery) = node.late.swap_remove(self.rng.usize(..node.late.len()));
                 node.answer(script, delivery, ledger);
             }
-            Step::Pump => node.pump(false, ledger),
-            Step::Idle => node.pump(true, ledger),
+            Step::Post => node.post(false, ledger),
+            Step::Idle => node.post(true, ledger),
         }
         if self.rng.bool() {
             node.take_finished(ledger);
         }
 
         // The interval is far longer than a message's way to the peer's driver.
-        let quiet = node.port.qp.is_idle() && peer.port.qp.arrivals.is_empty();
+        let quiet = node.ops.qp.is_idle() && peer.ops.qp.arrivals.is_empty();
         if quiet && self.rng.u8(..) == 0 {
             node.keep_alive();
         }
@@ -278,8 +278,8 @@ impl World {
         self.ledger.iter().for_each(Record::assert_as_scripted);
         for (node, pools) in self.nodes.iter().zip(self.pools) {
             node.assert_nothing_waits();
-            assert_eq!(node.port.pools, pools);
-            let receives = node.port.qp.posted_receives.len();
+            assert_eq!(node.ops.pools, pools);
+            let receives = node.ops.qp.posted_receives.len();
             assert_eq!(receives, 2 * usize::from(self.setting.depth) + 2);
         }
     }
@@ -289,7 +289,7 @@ impl World {
         self.nodes.iter_mut().for_each(Node::keep_alive);
         self.settle();
         for end in 0..2 {
-            let audit = &self.nodes[end].port.audit;
+            let audit = &self.nodes[end].ops.audit;
             assert_eq!((audit.spent, audit.taken), (0, 0), "credits were lost");
             for _ in 0..=self.setting.depth {
                 let script = Script {
@@ -329,14 +329,14 @@ impl World {
             record.assert_ended_by_close(blame);
         }
         for (node, pools) in self.nodes.iter().zip(self.pools) {
-            assert!(node.port.places.iter().all(Option::is_none));
-            assert_eq!(node.port.pools, pools);
+            assert!(node.ops.places.iter().all(Option::is_none));
+            assert_eq!(node.ops.pools, pools);
         }
     }
 
     pub fn report(&self, seen: &mut Seen) {
         seen.add(&self.seen);
-        self.nodes.iter().for_each(|node| seen.add(&node.port.seen));
+        self.nodes.iter().for_each(|node| seen.add(&node.ops.seen));
     }
 }
 

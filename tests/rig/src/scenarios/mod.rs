@@ -32,6 +32,7 @@ mod pools;
 mod queues;
 mod rails;
 mod routers;
+mod sample;
 mod scripted;
 mod simulated;
 mod steps;
@@ -253,6 +254,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         lnetctl::SCENARIOS,
         diagnostics::SCENARIOS,
         build::SCENARIOS,
+        sample::SCENARIOS,
         adapters::SCENARIOS,
         pools::SCENARIOS,
         fragments::SCENARIOS,

@@ -51,46 +51,46 @@ struct Plan {
 /// After the NI has started, the driver looks up the device of its address once more.
 const START_VERBS: Plan = Plan {
     point: "verbs",
-    files: "cm/mod.rs cm/mod.rs cm/listener.rs device.rs region.rs",
+    files: "cm/mod.rs cm/mod.rs cm/listener.rs pd.rs mr.rs",
     spared: "cm/mod.rs",
 };
 const START_ALLOC: Plan = Plan {
     point: "alloc",
-    files: "driver.rs tether.rs tether.rs net.rs net.rs net.rs peers.rs partition.rs partition.rs \
-            admission.rs gate.rs device.rs watch.rs site.rs site.rs task/mod.rs shelf.rs mapping.rs \
-            region.rs bounce.rs bounce.rs pools.rs keeper.rs cm/mod.rs",
+    files: "driver.rs shutdown.rs shutdown.rs ni.rs net.rs net.rs sched.rs table.rs partition.rs \
+            quota.rs listener.rs pd.rs event.rs list.rs list.rs task/mod.rs free_list.rs mapping.rs \
+            mr.rs bounce.rs bounce.rs pools.rs resizer.rs cm/mod.rs",
     spared: "cm/mod.rs",
 };
 /// The last posts come when the data has arrived.
 const CONNECT_VERBS: Plan = Plan {
     point: "verbs",
-    files: "cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cq.rs hardware.rs dma.rs \
-            receive.rs batch.rs",
-    spared: "receive.rs batch.rs",
+    files: "cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cm/mod.rs cq.rs raw.rs dma.rs \
+            rq.rs batch.rs",
+    spared: "rq.rs batch.rs",
 };
 const ACCEPT_VERBS: Plan = Plan {
     point: "verbs",
-    files: "cm/mod.rs cq.rs hardware.rs dma.rs receive.rs batch.rs",
-    spared: "receive.rs batch.rs",
+    files: "cm/mod.rs cq.rs raw.rs dma.rs rq.rs batch.rs",
+    spared: "rq.rs batch.rs",
 };
 /// Without memory for a completion queue, the driver tries a smaller one.
 const HANDSHAKE_ALLOC: Plan = Plan {
     point: "alloc",
-    files: "peers.rs task/mod.rs inbox.rs inbox.rs pools.rs conn/mod.rs teardown.rs life.rs \
-            partition.rs channel.rs cq.rs cq.rs send.rs send.rs batch.rs batch.rs buffer.rs \
-            receive.rs receive.rs receive.rs loan.rs dirty.rs dirty.rs setup.rs setup.rs",
+    files: "table.rs task/mod.rs events.rs events.rs pools.rs state.rs teardown.rs worker.rs \
+            partition.rs cq.rs cq.rs sq.rs sq.rs batch.rs batch.rs buffer.rs rq.rs rq.rs rq.rs \
+            mr_cache.rs mr_cache.rs setup.rs setup.rs",
     spared: "cq.rs",
 };
 /// A source that cannot be registered is gathered.
 const TRANSFER_VERBS: Plan = Plan {
     point: "verbs",
-    files: "dma.rs region.rs receive.rs batch.rs",
-    spared: "region.rs receive.rs batch.rs",
+    files: "dma.rs mr.rs rq.rs batch.rs",
+    spared: "mr.rs rq.rs batch.rs",
 };
 /// Only the growth of the pools allocates, and no transfer depends on that.
 const TRANSFER_ALLOC: Plan = Plan {
     point: "alloc",
-    files: "mapping.rs region.rs",
+    files: "mapping.rs mr.rs",
     spared: "",
 };
 

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Invalidating a connection's dirty regions, under `mr_policy=fmr`.
+
+use crate::{
+    lnd::pool::{Count, Pools, Resources, Waiter},
+    proto::{regions::DIRTY_TIME, Millis},
+    rdma::{MrCache, QueuePair},
+    support::{clock, prelude::*},
+};
+use kernel::sync::Arc;
+
+/// Send slots that a flush leaves for answers and NOOPs.
+const SPARE_SLOTS: u32 = 4;
+
+pub(super) struct Fmr {
+    pub(super) cache: MrCache,
+    /// When the dirty regions must go at the latest, if there are any.
+    deadline: Option<Millis>,
+    /// The pool's count of triggered flushes when the first of them became dirty.
+    round: u64,
+    /// A flush has begun, and waits for send slots.
+    running: bool,
+}
+
+impl Fmr {
+    pub(super) fn new(cache: MrCache) -> Self {
+        Self {
+            cache,
+            deadline: None,
+            round: 0,
+            running: false,
+        }
+    }
+
+    pub(super) fn note_dirty(&mut self, holder: &Arc<Waiter>, pools: &Pools) {
+        if self.deadline.is_none() {
+            self.deadline = Some(clock::now().saturating_add(DIRTY_TIME));
+            self.round = pools.read(Count::TriggeredFlushes);
+        }
+        pools.region_dirtied(holder);
+    }
+
+    /// When the connection's task must run to begin a flush.
+    pub(super) fn deadline(&self) -> Option<Millis> {
+        self.deadline.filter(|_| !self.running)
+    }
+
+    fn return_clean<T>(&mut self, qp: &QueuePair<T>, pools: &Pools) {
+        while let Some(mr) = self.cache.take_clean(qp) {
+            pools.put(Resources {
+                mr: Some(mr),
+                ..Resources::default()
+            });
+        }
+    }
+
+    /// Returns the regions that are clean again, and invalidates the dirty ones if that is due.
+    pub(super) fn flush<T>(&mut self, qp: &mut QueuePair<T>, pools: &Pools, now: Millis) -> Result {
+        self.return_clean(qp, pools);
+        let Some(deadline) = self.deadline else {
+            return Ok(());
+        };
+        if !self.running && pools.read(Count::TriggeredFlushes) == self.round {
+            if now < deadline {
+                return Ok(());
+            }
+            if self.cache.dirty() > 0 {
+                pools.count(Count::TimedFlushes);
+            }
+        }
+
+        let (mut flushed, mut result) = (0usize, Ok(true));
+        while qp.sq().free_slots() > SPARE_SLOTS {
+            result = self.cache.invalidate_oldest(qp);
+            if result != Ok(true) {
+                break;
+            }
+            flushed = flushed.saturating_add(1);
+            pools.count(Count::Invalidations);
+        }
+        pools.regions_cleaned(flushed);
+        self.running = self.cache.dirty() > 0;
+        self.deadline = self.deadline.filter(|_| self.running);
+        result.map(drop)
+    }
+
+    /// Tells the pools that the regions of a queue pair that has stopped will not come back.
+    pub(super) fn into_cache<T>(mut self, qp: &QueuePair<T>, pools: &Pools) -> MrCache {
+        self.return_clean(qp, pools);
+        let dirty = self.cache.dirty();
+        let lost = dirty.saturating_add(self.cache.flushing());
+        if lost > 0 {
+            pools.regions_cleaned(dirty);
+            pools.regions_lost(lost);
+        }
+        self.cache.end_invalidations(qp);
+        self.cache
+    }
+}

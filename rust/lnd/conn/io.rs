@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What LNet's threads do on a connection: send a message, and answer a header.
+
+use super::{
+    payload::Payload,
+    state::{Conn, Rx, RxToken, State},
+};
+use crate::{
+    lnd::{gpu, log, msg},
+    lnet::{Msg, MsgQueue, Outgoing},
+    proto::{
+        failure::{Blame, Failure, Progress},
+        link::Delivery,
+        wire,
+    },
+    support::{clock, errno::ENETDOWN, invariant::broken, pages::Pages, prelude::*},
+};
+
+impl State {
+    /// The first `len` bytes of an IMMEDIATE's payload.
+    fn payload(&self, delivery: &Delivery, len: u32) -> Result<&[u8]> {
+        let received = match &self.queues {
+            Some(queues) => queues.qp.rq().get(delivery.rx()),
+            None => self.received.get(delivery.rx()),
+        };
+        wire::payload(received.ok_or_else(|| broken!())?, len).ok_or(EFAULT)
+    }
+}
+
+impl Conn {
+    /// Sends a message, or gives it back if the connection is closing.
+    pub(crate) fn send(&self, msg: Outgoing) -> Result<(), Outgoing> {
+        let now = clock::now();
+        let mut state = self.state.lock();
+        match &mut *state {
+            State {
+                queues: Some(queues),
+                closing: false,
+                ..
+            } => queues.backlog.push(msg, now),
+            _ => return Err(msg),
+        }
+        state.post(self, now);
+        Ok(())
+    }
+
+    /// Takes over the messages that waited for the connection to open. Their time starts again.
+    pub(crate) fn adopt(&self, waiting: &mut MsgQueue) -> Result {
+        let mut state = self.state.lock();
+        let queues = state.queues.as_mut().ok_or_else(|| broken!())?;
+        queues.backlog.append(waiting, clock::now());
+        Ok(())
+    }
+
+    /// Has the device copy an IMMEDIATE's payload to a sink in GPU memory.
+    fn copy_to_gpu(&self, delivery: &Delivery, msg: &mut Option<Msg>) -> Result {
+        let len = msg.as_ref().map_or(0, Msg::len);
+        let own = (self.state.lock().queues.as_ref()).map(|queues| queues.pools.clone());
+        let pools = own.or_else(|| self.owner.pools()).ok_or(ENETDOWN)?;
+        gpu::write(&self.ni, &pools, msg, len, |at, to| {
+            let state = self.state.lock();
+            let rest = state.payload(delivery, len)?.get(at as usize..);
+            let from = rest.and_then(|rest| rest.get(..to.len())).ok_or(EFAULT)?;
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+            Ok(())
+        })
+    }
+
+    /// Acts on LNet's answer to a header: `msg` has the buffer for its data, if LNet wants that.
+    pub(crate) fn answer(mut token: KBox<RxToken>, mut msg: Option<Msg>) {
+        let Some(Rx { conn, delivery }) = token.take() else {
+            return;
+        };
+        let defect = (msg.as_ref()).and_then(|msg| msg::defect(conn.name.local, conn.peer(), msg));
+        let immediate = delivery.transfer().is_none();
+        let for_gpu =
+            immediate && defect.is_none() && msg.as_ref().and_then(Msg::foreign).is_some();
+        let copied = for_gpu.then(|| conn.copy_to_gpu(&delivery, &mut msg));
+
+        let now = clock::now();
+        let mut state = conn.state.lock();
+        // It came from there, so there is room.
+        if state.tokens.push_within_capacity(token).is_err() {
+            conn.fail_broken(broken!());
+        }
+        let outcome = match (&mut msg, defect) {
+            (_, Some(failure)) => Err(failure),
+            (Some(msg), _) if immediate => copied
+                .unwrap_or_else(|| msg.write(0, state.payload(&delivery, msg.len())?))
+                .map(|()| 0)
+                .map_err(|error| {
+                    log::unusable_buffer(conn.name, error);
+                    Failure::local(error.to_errno())
+                }),
+            // This stands only if the link does not take the message.
+            _ => Err(Failure::aborted(Progress::Offered, Blame::Remote)),
+        };
+        if let Some((link, mut ops)) = state.open(&conn) {
+            match msg
+                .as_ref()
+                .filter(|_| !immediate && defect.is_none())
+                .map(Msg::len)
+            {
+                Some(len) => {
+                    let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
+                    link.accept(&mut ops, delivery, &mut payload, len, now);
+                    msg = payload.take_msg();
+                }
+                None => link.consume(&mut ops, delivery, now),
+            }
+        }
+        if !state.polling {
+            state.post(&conn, now);
+        }
+        drop(state);
+
+        if let Some(msg) = msg {
+            msg.finalize(msg::status(outcome));
+        }
+    }
+}

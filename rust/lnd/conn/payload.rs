@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a transfer holds, and how that is given back when it has ended.
+
+use crate::{
+    lnd::{
+        gpu,
+        log::{self, ConnName},
+        msg,
+        ni::Ni,
+        pool::{Pools, Resources},
+    },
+    lnet::Msg,
+    proto::{failure::Failure, link::Outcome, wire::MAX_IMMEDIATE},
+    rdma::{Direction, MrState, Retired, RwCtx},
+    support::{
+        bounce::{Bounce, Staged},
+        invariant::broken,
+        pages::Pages,
+        prelude::*,
+    },
+};
+
+/// The driver's part of an entry in a link's table.
+#[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]
+pub(super) enum Payload {
+    #[default]
+    None,
+    Msg(Msg),
+    Mapped(RwCtx<Staged<Msg>>),
+}
+
+impl Payload {
+    pub(super) fn msg(&self) -> Result<&Msg> {
+        match self {
+            Self::Msg(msg) => Ok(msg),
+            _ => Err(broken!()),
+        }
+    }
+
+    pub(super) fn mapped(&mut self) -> Result<&mut RwCtx<Staged<Msg>>> {
+        match self {
+            Self::Mapped(ctx) => Ok(ctx),
+            _ => Err(broken!()),
+        }
+    }
+
+    /// Takes a message that is not mapped.
+    pub(super) fn take_msg(&mut self) -> Option<Msg> {
+        match core::mem::take(self) {
+            Self::Msg(msg) => Some(msg),
+            other => {
+                *self = other;
+                None
+            }
+        }
+    }
+
+    /// Its length and whether it is inbound, once the device has it.
+    pub(super) fn extent(&self) -> Option<(u32, bool)> {
+        match self {
+            Self::Msg(msg) if msg.len() <= MAX_IMMEDIATE && !msg.is_writable() => {
+                Some((msg.len(), false))
+            }
+            Self::Mapped(ctx) => ctx
+                .extent()
+                .map(|(len, way)| (len, way == Direction::FromDevice)),
+            _ => None,
+        }
+    }
+}
+
+/// A transfer that has ended, and whose message is still to be finalized.
+pub(super) struct Finished {
+    pub(super) outcome: Outcome,
+    /// Its message, unless it had none or that is mapped.
+    pub(super) msg: Option<Msg>,
+    pub(super) mapped: Option<Retired<Staged<Msg>>>,
+}
+
+/// Copies `len` bytes from the bounce pages to the sink.
+fn copy_to_sink<T>(
+    ni: &Ni<T>,
+    pools: &Pools,
+    bounce: &mut Bounce,
+    msg: &mut Option<Msg>,
+    len: u32,
+) -> Result {
+    match msg {
+        Some(sink) if sink.foreign().is_none() => bounce.copy_to(sink, len),
+        _ => gpu::write(ni, pools, msg, len, |at, to| bounce.read(at, to)),
+    }
+}
+
+impl Finished {
+    /// Unmaps the pages, returns what came from `pools`, and finalizes the message. It is given back
+    /// while a peer can still reach those pages.
+    #[must_use]
+    pub(super) fn finalize<T>(self, ni: &Ni<T>, conn: &ConnName, pools: &Pools) -> Option<Self> {
+        let Self {
+            mut outcome,
+            mut msg,
+            mapped,
+        } = self;
+        let unreachable = match mapped.map(Retired::into_mapping).transpose() {
+            Ok(unreachable) => unreachable,
+            Err(retired) => {
+                let mapped = Some(retired);
+                return Some(Self {
+                    outcome,
+                    msg,
+                    mapped,
+                });
+            }
+        };
+        if let Some((mapping, state)) = unreachable {
+            let (staged, list) = mapping.unmap();
+            let (unmapped, mut bounce) = staged.into_parts();
+            msg = Some(unmapped);
+            if let (Some(bounce), Ok(len)) = (&mut bounce, outcome) {
+                if let Err(error) = copy_to_sink(ni, pools, bounce, &mut msg, len) {
+                    log::unusable_buffer(*conn, error);
+                    outcome = Err(Failure::local(error.to_errno()));
+                }
+            }
+            let mut resources = Resources {
+                list: Some(list),
+                mr: None,
+                bounce,
+            };
+            match state {
+                MrState::Invalidated(mr) => resources.mr = Some(mr),
+                MrState::Destroyed => pools.regions_lost(1),
+                MrState::Unregistered | MrState::Dirty => {}
+            }
+            pools.put(resources);
+        }
+        if let Some(msg) = msg {
+            let outcome = outcome.map_err(|failure| msg::settled(failure, msg.has_reply()));
+            msg.finalize(msg::status(outcome));
+        }
+        None
+    }
+}

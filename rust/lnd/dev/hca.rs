@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA port that an address uses.
+
+use super::{error::StartError, listener::Listener};
+use crate::{
+    lnd::{config, conn::Ni, limits, log},
+    proto::{
+        outage::{DeviceState, SETTLE_TIME},
+        regions::MrShape,
+        Millis,
+    },
+    rdma::{cm, EventHandler, Pd},
+    support::{atomic::Relaxed, clock, errno::EADDRNOTAVAIL, fault::Point, prelude::*},
+};
+use kernel::{page::PAGE_SHIFT, sync::Arc};
+
+pub(super) struct Hca {
+    _id: cm::Listener,
+    events: EventHandler,
+    pub(super) pd: Arc<Pd>,
+    pub(super) shape: MrShape,
+    /// The address leads to another device.
+    superseded: bool,
+    /// Since when it has led to none.
+    pub(super) unserved: Option<Millis>,
+}
+
+/// The regions to use on a device.
+fn region_shape(pd: &Pd) -> Result<MrShape, StartError> {
+    let limits = limits::regions(pd.capabilities());
+    let want_gaps = config::wants_gap_regions();
+    let shape = MrShape::choose(&limits, PAGE_SHIFT as u32, want_gaps)
+        .map_err(|unfit| StartError::Unfit(pd.port().name(), unfit))?;
+    if want_gaps {
+        log::gap_regions(pd.port(), shape.gaps);
+    }
+    Ok(shape)
+}
+
+impl Hca {
+    /// Makes the CM id of `listener` on the device that has its address, in one of the `others` domains if it can.
+    pub(super) fn new<'a>(
+        listener: &Arc<Listener>,
+        ni: &Ni,
+        mut others: impl Iterator<Item = &'a Arc<Pd>>,
+    ) -> Result<Self, StartError> {
+        listener.removing.store(false, Relaxed);
+        let interface = ni.interface().ok_or(StartError::NoDevice)?.index;
+        let (id, device) = cm::Listener::new(
+            ni.lnet.namespace(),
+            listener.address,
+            interface,
+            listener.clone(),
+        )
+        .map_err(|error| StartError::of_listen(error, listener.address.port()))?;
+        let pd = match others.find(|pd| *pd.port() == device && !pd.has_failed()) {
+            Some(pd) => pd.clone(),
+            None => Pd::new(device)?,
+        };
+        Ok(Self {
+            _id: id,
+            events: EventHandler::new(&pd, listener.notifier.clone())?,
+            shape: region_shape(&pd)?,
+            pd,
+            superseded: false,
+            unserved: None,
+        })
+    }
+
+    /// Finds where the address leads now, and says whether the NIs should follow it there.
+    pub(super) fn probe(&mut self, ni: &Ni) -> bool {
+        let (own, interface) = (self.pd.port(), ni.interface().ok_or(EADDRNOTAVAIL.into()));
+        let found = interface
+            .and_then(|state| cm::port_of(ni.lnet.namespace(), ni.address.ip, state.index));
+        let unserved = found.as_ref().is_err_and(|&error| error == ENODEV);
+        self.unserved = unserved.then(|| self.unserved.unwrap_or_else(clock::now));
+        let other = found.ok().filter(|device| device != own);
+        self.superseded = other.is_some() || Point::DeviceChange.strikes().is_some();
+        // The C driver needs no `dev_failover` for a bond of one adapter's ports.
+        self.superseded
+            && (config::fails_over() || other.is_some_and(|other| other.device() == own.device()))
+    }
+
+    /// Whether its connections go on working if the address leaves it. IPoIB only finds their peers.
+    pub(super) fn outlasts_address(&self) -> bool {
+        !self.pd.is_ethernet() && self.pd.port().is_active() && !self.events.is_fatal()
+    }
+
+    pub(super) fn state(&self) -> DeviceState {
+        let ethernet = self.pd.is_ethernet();
+        let lasting = |since| clock::now().saturating_sub(since) >= SETTLE_TIME;
+        DeviceState {
+            superseded: self.superseded,
+            unserved: self.unserved.is_some_and(lasting),
+            fatal: self.events.is_fatal(),
+            // There the interface's carrier says the same, and is never out of date.
+            active: ethernet || self.pd.port().is_active(),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The list of addresses, and how each follows its interface and its device.
+
+use super::{error::StartError, hca::Hca, listener::Listener};
+use crate::{
+    lnd::{log, net::Net},
+    proto::{cause::Cause, outage::Outage, Millis},
+    rdma::{Pd, PortName},
+    support::{
+        atomic::Relaxed, memory::gfp, namespace::NamespaceId, notifier::Notifier, prelude::*,
+    },
+};
+use core::{fmt, net::SocketAddrV4};
+use kernel::sync::{new_mutex, Arc, Mutex};
+
+/// One address in one namespace, which has at least one NI.
+struct Dev {
+    namespace: NamespaceId,
+    listener: Arc<Listener>,
+    hca: Option<Hca>,
+    /// Why the last attempt to resume failed.
+    error: Option<StartError>,
+}
+
+impl Dev {
+    fn pd(&self) -> Option<&Arc<Pd>> {
+        self.hca.as_ref().map(|hca| &hca.pd)
+    }
+
+    fn each_net(&self, visit: impl FnMut(&Arc<Net>)) {
+        self.listener.nets.lock().iter().for_each(visit);
+    }
+
+    /// Lets go of the device. The connections do so as they close.
+    fn detach(&mut self, why: Outage) {
+        let keep_open = (self.hca.take())
+            .is_some_and(|hca| why == Outage::DeviceChanged && hca.outlasts_address());
+        self.each_net(|net| net.detach(Cause::Outage(why), keep_open));
+    }
+
+    /// Puts all of its nets on a device, or none.
+    fn attach(&mut self, hca: Hca) -> Result<(), StartError> {
+        let nets = self.listener.nets.lock();
+        let attached = (nets.iter()).try_for_each(|net| net.attach(&hca.pd, hca.shape));
+        // Dropping a listener waits for its handler, which takes this lock.
+        drop(nets);
+        self.hca = Some(hca);
+        Ok(attached.inspect_err(|_| self.detach(Outage::DeviceRemoved))?)
+    }
+
+    /// Lets go of a device that is being removed, that the address should be followed from, or whose
+    /// domain has failed. Gives the name of the device if the address is to move.
+    fn release(&mut self, net: &Net) -> Option<PortName> {
+        let hca = self.hca.as_mut()?;
+        let name = hca.pd.port().name();
+        if self.listener.removing.load(Relaxed) {
+            self.detach(Outage::DeviceRemoved);
+        } else if hca.pd.has_failed() {
+            self.each_net(|net| net.set_outage(Some(Outage::DeviceFatal)));
+            self.detach(Outage::DeviceFatal);
+            return None;
+        } else if hca.probe(&net.ni) {
+            self.detach(Outage::DeviceChanged);
+        }
+        Some(name)
+    }
+
+    fn note_error(&mut self, error: Option<StartError>) {
+        let known = core::mem::replace(&mut self.error, error);
+        // The outage itself says that there is no device.
+        let news = error.filter(|&new| Some(new) != known && new != StartError::NoDevice);
+        if let Some(error) = news {
+            self.each_net(|net| log::not_resumed(net.nid(), &error));
+        }
+    }
+
+    fn outage(&self, net: &Net) -> Option<Outage> {
+        let interface = net.ni.interface();
+        let device = self.hca.as_ref().map(Hca::state);
+        Outage::of(interface.map(|state| state.has_link()), device)
+    }
+}
+
+/// Brings one address in line with its interface and device, and says whether to look again soon.
+fn inspect(devs: &mut [Dev], index: usize) -> Option<bool> {
+    let dev = devs.get_mut(index)?;
+    let listener = dev.listener.clone();
+    let first = listener.nets.lock().first()?.clone();
+
+    let before = dev.release(&first);
+    let vacant = dev.hca.is_none();
+    let fresh = vacant.then(|| Hca::new(&listener, &first.ni, devs.iter().filter_map(Dev::pd)));
+    let dev = devs.get_mut(index)?;
+    if let Some(fresh) = fresh {
+        let error = fresh.and_then(|fresh| dev.attach(fresh)).err();
+        dev.note_error(error);
+        if let Some((from, to)) = before.zip(dev.pd()) {
+            dev.each_net(|net| log::moved(net.nid(), &from, to.port()));
+        }
+    }
+    let outage = dev.outage(&first);
+    dev.each_net(|net| {
+        net.set_outage(outage);
+        net.follow_mtu();
+    });
+    let doubtful = dev.hca.as_ref().is_some_and(|hca| hca.unserved.is_some());
+    Some(outage.is_some() || doubtful)
+}
+
+#[track_caller]
+fn push<T>(list: &mut KVec<T>, item: T) -> Result {
+    Ok(list.push(item, gfp()?)?)
+}
+
+/// Calls its argument for each of some nets.
+type Nets<'a> = &'a dyn Fn(&mut dyn FnMut(&Net) -> fmt::Result) -> fmt::Result;
+
+/// All addresses that NIs have.
+#[pin_data]
+pub(crate) struct DevList {
+    #[pin]
+    devs: Mutex<KVec<Dev>>,
+    pub(crate) notifier: Arc<Notifier>,
+}
+
+impl DevList {
+    pub(crate) fn new(notifier: Arc<Notifier>) -> Result<Arc<Self>> {
+        let devs = pin_init!(Self {
+            devs <- new_mutex!(KVec::new()),
+            notifier,
+        });
+        Arc::pin_init(devs, gfp()?)
+    }
+
+    /// Puts `net` on the device that has its address, and listens for it.
+    pub(crate) fn open(&self, net: &Arc<Net>) -> Result<(), StartError> {
+        let mut devs = self.devs.lock();
+        let opened = self.join(&mut devs, net);
+        Self::drop_unused(&mut devs);
+        opened
+    }
+
+    fn join(&self, devs: &mut KVec<Dev>, net: &Arc<Net>) -> Result<(), StartError> {
+        let address = SocketAddrV4::new(net.nid().address(), net.ni.settings.service);
+        let has_nid = |dev: &Dev| {
+            dev.listener
+                .nets
+                .lock()
+                .iter()
+                .any(|up| up.nid() == net.nid())
+        };
+        if devs.iter().any(has_nid) {
+            return Err(StartError::Duplicate);
+        }
+        let namespace = net.ni.lnet.namespace();
+        let is_here =
+            |dev: &&Dev| (dev.namespace, dev.listener.address) == (namespace.id(), address);
+        if !devs.iter().any(|dev| is_here(&dev)) {
+            let listener = Listener::new(address, self.notifier.clone())?;
+            let dev = Dev {
+                namespace: namespace.id(),
+                hca: Some(Hca::new(
+                    &listener,
+                    &net.ni,
+                    devs.iter().filter_map(Dev::pd),
+                )?),
+                listener,
+                error: None,
+            };
+            push(devs, dev)?;
+        }
+
+        let dev = devs.iter().find(is_here).ok_or(EINVAL)?;
+        let hca = dev.hca.as_ref().ok_or(StartError::NoDevice)?;
+        net.attach(&hca.pd, hca.shape)?;
+        let mut nets = dev.listener.nets.lock();
+        Ok(push(&mut nets, net.clone())?)
+    }
+
+    /// Stops listening for `net`.
+    pub(crate) fn close(&self, net: &Arc<Net>) {
+        let mut devs = self.devs.lock();
+        for dev in devs.iter() {
+            let mut nets = dev.listener.nets.lock();
+            nets.retain(|other| !Arc::ptr_eq(other, net));
+        }
+        Self::drop_unused(&mut devs);
+    }
+
+    fn drop_unused(devs: &mut KVec<Dev>) {
+        devs.retain(|dev| !dev.listener.nets.lock().is_empty());
+    }
+
+    /// Brings every NI in line with its interface and device, and says whether to look again soon.
+    pub(crate) fn inspect(&self) -> bool {
+        let mut devs = self.devs.lock();
+        let troubled = (0..devs.len()).filter(|&index| inspect(&mut devs, index) == Some(true));
+        troubled.count() > 0
+    }
+
+    /// Whether a domain must be replaced. No event tells of that.
+    pub(crate) fn has_failed_pd(&self) -> bool {
+        let devs = self.devs.lock();
+        devs.iter().filter_map(Dev::pd).any(|pd| pd.has_failed())
+    }
+
+    /// Closes the connections that hold up an NI's deletion, as a silent peer's would until their
+    /// messages expire.
+    pub(crate) fn close_for_deletions(&self, now: Millis) {
+        for dev in self.devs.lock().iter() {
+            dev.each_net(|net| {
+                if net.ni.is_overdue(now) {
+                    net.close_all(Cause::Requested);
+                }
+            });
+        }
+    }
+
+    pub(crate) fn each_net(&self, mut visit: impl FnMut(&Net) -> fmt::Result) -> fmt::Result {
+        Self::nets_of(self.devs.lock().iter(), &mut visit)
+    }
+
+    fn nets_of<'a>(
+        mut devs: impl Iterator<Item = &'a Dev>,
+        visit: &mut dyn FnMut(&Net) -> fmt::Result,
+    ) -> fmt::Result {
+        devs.try_for_each(|dev| {
+            dev.listener
+                .nets
+                .lock()
+                .iter()
+                .try_for_each(|net| visit(net))
+        })
+    }
+
+    /// Calls `visit` for each domain, with its nets.
+    pub(crate) fn each_pd(
+        &self,
+        mut visit: impl FnMut(&Pd, Nets<'_>) -> fmt::Result,
+    ) -> fmt::Result {
+        let devs = self.devs.lock();
+        for (index, dev) in devs.iter().enumerate() {
+            let Some(pd) = dev.pd() else {
+                continue;
+            };
+            let shares = |other: &&Dev| other.pd().is_some_and(|own| Arc::ptr_eq(own, pd));
+            if !devs.iter().take(index).any(|earlier| shares(&earlier)) {
+                visit(pd, &|each| Self::nets_of(devs.iter().filter(shares), each))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The addresses that NIs have, and the RDMA device behind each. A device can go, and another come.
+
+mod error;
+mod hca;
+mod list;
+mod listener;
+mod monitor;
+
+pub(crate) use error::StartError;
+pub(crate) use list::DevList;
+pub(crate) use monitor::Monitor;

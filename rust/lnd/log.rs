@@ -1,0 +1,332 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's lines in the kernel log.
+
+use crate::{
+    lnet::{Build, Loaded},
+    proto::{
+        cause::Cause,
+        handshake::{HandshakeError, Refusal},
+        mtu,
+        nid::Nid,
+        outage::Outage,
+        phase::{Event, Phase},
+        plan,
+        regions::{MrShape, Policy},
+        tunables::{Clamp, Impossible},
+    },
+    rdma::{Pd, PortName},
+    support::{
+        atomic::{Atomic, Relaxed},
+        errno::EOPNOTSUPP,
+        log::{log, record, warn_limited, RateLimit},
+        prelude::*,
+    },
+};
+use core::fmt::{self, Display};
+use kernel::page::PAGE_SHIFT;
+
+/// What a line says of a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct ConnName {
+    pub(crate) local: Nid,
+    pub(crate) peer: Nid,
+    pub(crate) device: PortName,
+}
+
+/// An error as a number, since not every kernel has their names.
+struct Errno(Error);
+
+impl Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error {}", self.0.to_errno())
+    }
+}
+
+pub(crate) fn loaded(build: &Build) {
+    let (version, commit) = (build.version, build.commit);
+    match build.lustre {
+        Some(lustre) => log!(
+            pr_info,
+            "version {version}, commit {commit}, built for Lustre {lustre}"
+        ),
+        None => log!(
+            pr_info,
+            "version {version}, commit {commit}, built for minilnet"
+        ),
+    }
+}
+
+pub(crate) fn other_lustre(build: &Build, loaded: &Loaded) {
+    let (commit, lustre) = (build.commit, build.lustre.unwrap_or_default());
+    log!(
+        pr_err,
+        "cannot load: commit {commit} was built for Lustre {lustre} (lnet srcversion {}), but \
+         {loaded} is loaded; build the driver again for that one",
+        build.srcversion
+    );
+}
+
+pub(crate) fn clamped(clamp: Clamp) {
+    log!(pr_warn, "{clamp}");
+}
+
+pub(crate) fn impossible(action: &str, impossible: Impossible) {
+    log!(pr_err, "cannot {action}: {impossible}");
+}
+
+pub(crate) fn unknown_policy(policy: &dyn Display) {
+    log!(
+        pr_err,
+        "mr_policy is \"{policy}\", but must be fastreg or fmr"
+    );
+}
+
+pub(crate) fn started(
+    local: Nid,
+    interface: &dyn Display,
+    pd: &Pd,
+    (shape, policy): (MrShape, Policy),
+    depth: u16,
+) {
+    let (device, limits) = (pd.port(), pd.capabilities());
+    log!(
+        pr_info,
+        "{}: up on {interface}, {device} ({}); {} regions{} of {} pages of {} KiB; \
+         limits {} WRs, {} SGEs, {} CQEs; queue depth {}; LNET_MAX_IOV {}",
+        local,
+        limits.transport,
+        policy.name(),
+        if shape.gaps { " with gaps" } else { "" },
+        shape.entries,
+        1u64.wrapping_shl(shape.page_shift) / 1024,
+        limits.requests,
+        limits.sges,
+        limits.completions,
+        depth,
+        plan::max_iov(PAGE_SHIFT as u32),
+    );
+}
+
+/// The RDMA stack drops a request that reaches the wrong device, so there is no later chance to tell.
+pub(crate) fn shared_subnet(local: Nid, rival: &dyn Display) {
+    log!(
+        pr_warn,
+        "{local}: {rival} is on its subnet and may answer ARP for it, and requests that arrive \
+         there are lost; check arp_ignore and source routing"
+    );
+}
+
+pub(crate) fn stopped(local: Nid) {
+    log!(pr_info, "{local}: down");
+}
+
+pub(crate) fn not_started(interface: &dyn Display, error: &dyn Display) {
+    log!(pr_err, "cannot start on \"{interface}\": {error}");
+}
+
+pub(crate) fn not_resumed(local: Nid, error: &dyn Display) {
+    warn_limited!("{local}: cannot resume: {error}");
+}
+
+pub(crate) fn out_of_service(local: Nid, outage: Outage) {
+    warn_limited!("{local}: out of service: {outage}");
+}
+
+pub(crate) fn in_service(local: Nid, device: &dyn Display) {
+    warn_limited!("{local}: back in service on {device}");
+}
+
+pub(crate) fn moved(local: Nid, from: &dyn Display, to: &dyn Display) {
+    warn_limited!("{local}: moved from {from} to {to}");
+}
+
+/// Says, once for either answer, whether `use_fastreg_gaps` is `granted`.
+pub(crate) fn gap_regions(device: &dyn Display, granted: bool) {
+    static COST: Atomic<bool> = Atomic::new(false);
+    static ABSENT: Atomic<bool> = Atomic::new(false);
+
+    if granted && !COST.xchg(true, Relaxed) {
+        log!(
+            pr_warn,
+            "use_fastreg_gaps: {device} uses SG_GAPS regions, which slow every transfer"
+        );
+    } else if !granted && !ABSENT.xchg(true, Relaxed) {
+        log!(
+            pr_warn,
+            "use_fastreg_gaps: {device} has no SG_GAPS regions, so gaps use bounce pages"
+        );
+    }
+}
+
+/// `peer` is its NID, or its address if the request does not tell that.
+pub(crate) fn refused(local: Nid, peer: &dyn Display, error: &HandshakeError) {
+    static PORT: RateLimit = RateLimit::new();
+    static ADDRESS: RateLimit = RateLimit::new();
+    static CROWDING: RateLimit = RateLimit::new();
+    static RESOURCES: RateLimit = RateLimit::new();
+    static VIOLATION: RateLimit = RateLimit::new();
+
+    let limit = match error {
+        HandshakeError::Unprivileged(_) => &PORT,
+        HandshakeError::WrongReceiver(_)
+        | HandshakeError::WrongSender(_)
+        | HandshakeError::Mtu { .. } => &ADDRESS,
+        HandshakeError::NoResources(_) => &RESOURCES,
+        HandshakeError::Connections(_) | HandshakeError::Handshakes(_) => &CROWDING,
+        _ => &VIOLATION,
+    };
+    limit.warn(format_args!(
+        "{local}: refused a connection from {peer}: {error}"
+    ));
+}
+
+/// Says why a connection ended, or why an attempt in `phase` did. Unless that is `news`, only LNet's
+/// debug log hears of it.
+pub(crate) fn ended(
+    ConnName { local, peer, .. }: ConnName,
+    port: u16,
+    phase: Phase,
+    cause: &Cause,
+    news: bool,
+) {
+    // A flood of one kind must not hide another.
+    static UNRESOLVED: RateLimit = RateLimit::new();
+    static UNANSWERED: RateLimit = RateLimit::new();
+    static UNHEARD: RateLimit = RateLimit::new();
+    static REFUSED: RateLimit = RateLimit::new();
+    static VIOLATION: RateLimit = RateLimit::new();
+    static STALLED: RateLimit = RateLimit::new();
+    static FAILED: RateLimit = RateLimit::new();
+    static LOCAL: RateLimit = RateLimit::new();
+    static GONE: RateLimit = RateLimit::new();
+
+    let limit = match cause {
+        // The NI's own line speaks for all of its connections.
+        Cause::Requested | Cause::Outage(_) => None,
+        Cause::NoAddress(_) | Cause::NoRoute(_) => Some(&UNRESOLVED),
+        Cause::Unreachable(_) | Cause::NoAnswer(_) => Some(&UNANSWERED),
+        Cause::Refused(Refusal::NoListener) => Some(&UNHEARD),
+        Cause::Refused(_) => Some(&REFUSED),
+        Cause::Violation(_) | Cause::Handshake(_) => Some(&VIOLATION),
+        Cause::Stalled(..) => Some(&STALLED),
+        Cause::Completion { .. } | Cause::Event { .. } => Some(&FAILED),
+        Cause::Local { .. }
+        | Cause::NoQueuePair(_)
+        | Cause::PortBusy
+        | Cause::Mtu { .. }
+        | Cause::Broken => Some(&LOCAL),
+        Cause::Disconnected | Cause::Restarted => Some(&GONE),
+    };
+    let say = |line: fmt::Arguments<'_>| match limit.filter(|_| news) {
+        Some(limit) => limit.warn(line),
+        None => record(true, line),
+    };
+    match phase {
+        Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => say(
+            format_args!("{local}: cannot connect to {peer} on port {port}: {cause}"),
+        ),
+        Phase::Requested | Phase::Accepting => {
+            say(format_args!("{local}: cannot accept {peer}: {cause}"))
+        }
+        Phase::Open | Phase::Draining | Phase::Closed => say(format_args!(
+            "{local}: closed a connection to {peer}: {cause}"
+        )),
+    }
+}
+
+/// `refusal` is the device's answer to a larger queue pair, if its limits allowed asking.
+pub(crate) fn depth_lowered(conn: ConnName, from: u16, to: u16, refusal: Option<Error>) {
+    let ConnName {
+        local,
+        peer,
+        device,
+    } = conn;
+    let say = |why: &dyn Display| {
+        warn_limited!(
+            "{local}: queue depth for {peer} lowered from {from} to {to}: {why}; \
+             check peer_credits"
+        )
+    };
+    match refusal {
+        Some(error) => say(&format_args!(
+            "{device} refused a larger queue pair ({})",
+            Errno(error)
+        )),
+        None => say(&format_args!("the limits of {device} allow no more")),
+    }
+}
+
+pub(crate) fn black_hole(conn: ConnName, path_mtu: u32) {
+    warn_limited!(
+        "{}: large packets to or from {} seem to be lost, so the next connections have a path MTU \
+         of {}, not {}; check the MTU of both nodes and the switches",
+        conn.local,
+        conn.peer,
+        mtu::SAFE,
+        path_mtu
+    );
+}
+
+pub(crate) fn out_of_place(ConnName { local, peer, .. }: ConnName, phase: Phase, event: &Event) {
+    warn_limited!(
+        "{local}: ignored {event:?} on a connection to {peer} that is {phase:?}; \
+         check the fabric if this repeats"
+    );
+}
+
+pub(crate) fn stray_completion(conn: ConnName) {
+    let ConnName {
+        local,
+        peer,
+        device,
+    } = conn;
+    warn_limited!(
+        "{local}: ignored a completion of {device} for {peer} that matches no request; \
+         check the device's driver and firmware"
+    );
+}
+
+pub(crate) fn undrained(conn: ConnName) {
+    let ConnName {
+        local,
+        peer,
+        device,
+    } = conn;
+    log!(
+        pr_err,
+        "{local}: {device} did not give back the buffers of a connection to {peer}; \
+         they are leaked, and the node needs a restart"
+    );
+}
+
+pub(crate) fn beyond_buffer(local: Nid, peer: Nid) {
+    warn_limited!(
+        "{local}: failed a transfer with {peer}: it named an offset beyond the buffer; \
+         check the peer's LNet"
+    );
+}
+
+pub(crate) fn unusable_buffer(conn: ConnName, error: Error) {
+    let ConnName { local, peer, .. } = conn;
+    if error == EOPNOTSUPP {
+        warn_limited!(
+            "{local}: failed a transfer with {peer}: its GPU memory cannot be mapped; \
+             check that the GPU's provider is loaded"
+        );
+    } else {
+        warn_limited!(
+            "{local}: failed a transfer with {peer}: its buffer cannot be mapped ({}); \
+             check the log of the device and the IOMMU",
+            Errno(error)
+        );
+    }
+}
+
+pub(crate) fn pool_cannot_grow(local: Nid, what: &str, error: Error) {
+    warn_limited!(
+        "{local}: cannot allocate more {what}, so transfers may wait ({}); \
+         check free memory and the device's limits",
+        Errno(error)
+    );
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an NI's connections know of it: its identity, its settings and the state of its link.
+
+use super::{config::Settings, log, pool::PoolConfig};
+use crate::{
+    lnet,
+    proto::{handshake::Host, mtu, nid::Nid, outage::Outage, wire::Endpoint, Millis},
+    rdma::{Pd, Transport},
+    support::{
+        clock,
+        memory::gfp,
+        netdev::{self, InterfaceName, LocalAddress},
+        prelude::*,
+    },
+};
+use kernel::sync::{new_spinlock, Arc, SpinLock};
+
+/// How long messages may hold up their NI's deletion.
+const DELETION_GRACE: Millis = 5000;
+
+/// What changes when an NI's link or device does.
+#[derive(Default)]
+struct Service {
+    /// The device, if there is one, and the pools that the partitions have on it.
+    device: Option<(Arc<Pd>, PoolConfig)>,
+    outage: Option<Outage>,
+    mtu_limit: Option<u32>,
+    /// When LNet was first seen to be deleting the NI.
+    deleting: Option<Millis>,
+}
+
+/// A running NI, whose received headers go to LNet with a `T`.
+///
+/// Every connection holds a reference, so the NI's shutdown outlasts them all.
+#[pin_data]
+pub(crate) struct Ni<T> {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) settings: Settings,
+    pub(crate) address: LocalAddress,
+    /// `mr_policy` is `fmr`.
+    pub(crate) fmr: bool,
+    #[pin]
+    service: SpinLock<Service>,
+    // Dropped last, because that lets the shutdown return.
+    pub(crate) lnet: lnet::Ni<T>,
+}
+
+impl<T> Ni<T> {
+    /// Makes one that has no device yet.
+    pub(crate) fn new(
+        lnet: lnet::Ni<T>,
+        label: InterfaceName,
+        settings: Settings,
+        fmr: bool,
+    ) -> Result<Arc<Self>> {
+        let endpoint = Endpoint {
+            nid: Nid(lnet.nid()),
+            incarnation: clock::wall_micros(),
+        };
+        let ni = pin_init!(Self {
+            endpoint,
+            settings,
+            address: LocalAddress { ip: endpoint.nid.address(), label },
+            fmr,
+            service <- new_spinlock!(Service::default()),
+            lnet,
+        });
+        Arc::pin_init(ni, gfp()?)
+    }
+
+    pub(crate) fn nid(&self) -> Nid {
+        self.endpoint.nid
+    }
+
+    /// The queue depth that it asks for and grants.
+    pub(crate) fn depth(&self) -> u16 {
+        self.settings.tunables.peer_credits
+    }
+
+    pub(crate) fn host(&self) -> Host {
+        let device = self.device();
+        let transport = device.map(|(pd, _)| pd.capabilities().transport);
+        Host {
+            endpoint: self.endpoint,
+            depth: self.depth(),
+            rejects_are_read: transport != Some(Transport::Iwarp),
+        }
+    }
+
+    pub(crate) fn device(&self) -> Option<(Arc<Pd>, PoolConfig)> {
+        self.service.lock().device.clone()
+    }
+
+    pub(crate) fn outage(&self) -> Option<Outage> {
+        self.service.lock().outage
+    }
+
+    /// The interface with its address, if there is one.
+    pub(crate) fn interface(&self) -> Option<netdev::State> {
+        self.address.interface(self.lnet.namespace())
+    }
+
+    /// On RoCE, the greatest path MTU that its interface takes.
+    pub(crate) fn mtu_limit(&self) -> Option<u32> {
+        self.device().filter(|(pd, _)| pd.is_roce())?;
+        self.interface().map(|state| mtu::of_interface(state.mtu))
+    }
+
+    pub(crate) fn set_device(&self, device: Option<(Arc<Pd>, PoolConfig)>) {
+        let old = core::mem::replace(&mut self.service.lock().device, device);
+        // Freeing a domain sleeps, so it waits until the lock is free.
+        drop(old);
+    }
+
+    /// Whether its deletion has waited too long. LNet does not announce one, so this is polled.
+    pub(crate) fn is_overdue(&self, now: Millis) -> bool {
+        let deleting = self.lnet.is_deleting();
+        let mut service = self.service.lock();
+        service.deleting = deleting.then_some(service.deleting.unwrap_or(now));
+        (service.deleting).is_some_and(|since| now.saturating_sub(since) >= DELETION_GRACE)
+    }
+
+    /// Notes the outage, and gives the one before.
+    pub(crate) fn replace_outage(&self, outage: Option<Outage>) -> Option<Outage> {
+        core::mem::replace(&mut self.service.lock().outage, outage)
+    }
+
+    /// The [`Self::mtu_limit`], if that has changed since the last call.
+    pub(crate) fn new_mtu_limit(&self) -> Option<u32> {
+        let limit = self.mtu_limit();
+        let before = core::mem::replace(&mut self.service.lock().mtu_limit, limit);
+        limit.filter(|_| limit != before)
+    }
+
+    /// How far its device is from a GPU. It does not sleep.
+    pub(crate) fn gpu_priority(&self, gpu: u32) -> u32 {
+        let service = self.service.lock();
+        let device = service.device.as_ref().map(|(pd, _)| pd.port().device());
+        device.map_or(u32::MAX, |device| lnet::gpu_priority(device, gpu))
+    }
+
+    pub(crate) fn log_start(&self, interface: &InterfaceName) {
+        if let Some((pd, pools)) = self.device() {
+            log::started(
+                self.nid(),
+                interface,
+                &pd,
+                (pools.shape, pools.policy),
+                self.depth(),
+            );
+        }
+        if let Some(rival) = self.address.arp_rival(self.lnet.namespace()) {
+            log::shared_subnet(self.nid(), &rival);
+        }
+    }
+}

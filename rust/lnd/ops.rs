@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! LNet's calls for a running NI.
+
+use super::{
+    conn::{Conn, RxToken},
+    diag, msg,
+    net::Net,
+    peer::{Partition, Routed},
+};
+use crate::{
+    lnet::{Entry, Interface, Msg, Outgoing},
+    proto::{failure::Failure, nid::Nid},
+    support::prelude::*,
+};
+use kernel::sync::Arc;
+
+impl Interface for Net {
+    type Token = RxToken;
+
+    fn send(this: &Arc<Self>, mut msg: Outgoing) {
+        let peer = Nid(msg.target());
+        if let Some(status) = msg.simulated_failure() {
+            return msg::fail(&this.ni, msg, status);
+        }
+        if let Some(failure) = msg::defect(this.nid(), peer, msg.msg()) {
+            return msg::unsent(&this.ni, msg, failure);
+        }
+        let partition = match this.partition_of(peer) {
+            Ok(partition) => partition,
+            Err(error) => return msg::unsent(&this.ni, msg, Failure::local(error.to_errno())),
+        };
+        // A connection leaves its peer before it refuses messages, so this does not spin.
+        loop {
+            match Partition::route(partition, peer, msg) {
+                Routed::Through(conn, ready) => match conn.send(ready) {
+                    Ok(()) => return,
+                    Err(refused) => msg = refused,
+                },
+                Routed::Waiting => return,
+                Routed::Failed(msg, failure) => return msg::unsent(&this.ni, msg, failure),
+            }
+        }
+    }
+
+    fn recv(token: KBox<RxToken>, msg: Option<Msg>) {
+        Conn::answer(token, msg);
+    }
+
+    fn peer_at(&self, mut index: usize) -> Option<Entry> {
+        self.partitions()
+            .find_map(|(_, partition)| partition.peer_at(&mut index))
+    }
+
+    fn conn_at(&self, mut index: usize) -> Option<Entry> {
+        self.partitions()
+            .find_map(|(_, partition)| partition.conn_at(&mut index))
+    }
+
+    fn disconnect(&self, nid: u64, forget: bool) -> Result {
+        let only = Some(Nid(nid)).filter(|&nid| nid != Nid::ANY);
+        let mut found = false;
+        for (_, partition) in self.partitions() {
+            found |= partition.disconnect(only, forget);
+        }
+        // Closing all of no connections succeeds.
+        (found || (only.is_none() && !forget))
+            .then_some(())
+            .ok_or(ENOENT)
+    }
+
+    fn log_peer(&self, nid: u64) {
+        diag::log_peer(self, Nid(nid));
+    }
+
+    fn gpu_priority(&self, gpu: u32) -> u32 {
+        self.ni.gpu_priority(gpu)
+    }
+}

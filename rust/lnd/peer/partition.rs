@@ -1,0 +1,392 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The peers of one NI in one CPU partition.
+
+use super::table::{Entry, Peer, Table};
+use crate::{
+    lnd::{
+        config,
+        conn::{Conn, Context, Detached, NewConn, Ni, Owner, Role},
+        msg,
+        pool::PoolSet,
+        sched::Sched,
+    },
+    lnet::{self, MsgQueue, Outgoing},
+    proto::{
+        cause::Cause,
+        failure::Failure,
+        handshake::{Attempt, Request},
+        history::ConnEnd,
+        mtu::LargePayloads,
+        nid::Nid,
+        peer::{self, ConnState, PeerOps, Settings},
+        Millis,
+    },
+    support::{clock, errno::ENETDOWN, invariant::broken, memory::gfp, prelude::*},
+};
+use core::fmt;
+use kernel::sync::{new_mutex, Arc, Mutex};
+
+/// What became of a message that needs a connection.
+pub(crate) enum Routed {
+    /// It should be offered to this one.
+    Through(Arc<Conn>, Outgoing),
+    /// It waits for one.
+    Waiting,
+    Failed(Outgoing, Failure),
+}
+
+struct State {
+    table: Table,
+    /// Present while the NI has a device, and has not been stopped.
+    pools: Option<Arc<PoolSet>>,
+}
+
+impl State {
+    fn close_if(&mut self, cause: impl Fn(&Entry) -> Option<Cause>) {
+        for entry in self
+            .table
+            .peers
+            .values_mut()
+            .flat_map(|peer| &mut peer.conns)
+        {
+            if let Some(cause) = cause(entry) {
+                entry.close(cause);
+            }
+        }
+    }
+}
+
+/// Makes connections to one peer.
+struct Connector<'a> {
+    partition: &'a Partition,
+    /// The same partition.
+    owner: Arc<dyn Owner>,
+    pools: Option<&'a Arc<PoolSet>>,
+    nid: Nid,
+    conns: &'a mut KVec<Entry>,
+    waiting: &'a MsgQueue,
+}
+
+impl Connector<'_> {
+    /// Adds a connection, which its caller must start.
+    fn add(&mut self, role: Role, mtu_limit: Option<u32>) -> Result<NewConn> {
+        let context = Context {
+            ni: &self.partition.ni,
+            owner: self.owner.clone(),
+            sched: &self.partition.sched,
+            pools: self.pools.ok_or(ENETDOWN)?,
+        };
+        let new = NewConn::new(context, self.nid, role, mtu_limit)?;
+        let state = match role {
+            Role::Active(_) => ConnState::Connecting,
+            Role::Passive(_) => ConnState::Accepting,
+        };
+        let conn = new.conn().clone();
+        self.conns.push(Entry { conn, state }, gfp()?)?;
+        Ok(new)
+    }
+}
+
+impl PeerOps for Connector<'_> {
+    type Conn = Arc<Conn>;
+
+    fn conns(&self) -> &[Entry] {
+        self.conns
+    }
+
+    fn connect(&mut self, attempt: Attempt, mtu_limit: Option<u32>) -> Result<(), i32> {
+        let added = self.add(Role::Active(attempt), mtu_limit);
+        added.map(NewConn::start).map_err(Error::to_errno)
+    }
+
+    fn oldest_waiting(&self) -> Option<Millis> {
+        self.waiting.front().map(|(_, since)| since)
+    }
+}
+
+#[pin_data]
+pub(crate) struct Partition {
+    #[pin]
+    state: Mutex<State>,
+    pub(crate) sched: Sched,
+    // Dropped last, because that may let the NI's shutdown return.
+    ni: Arc<Ni>,
+}
+
+impl Partition {
+    pub(crate) fn new(ni: &Arc<Ni>, sched: Sched) -> Result<Arc<Self>> {
+        let state = State {
+            table: Table::new()?,
+            pools: None,
+        };
+        let partition = pin_init!(Self {
+            state <- new_mutex!(state),
+            sched,
+            ni: ni.clone(),
+        });
+        Arc::pin_init(partition, gfp()?)
+    }
+
+    /// Lets connections begin, on the device of `pools`.
+    pub(crate) fn attach(&self, pools: Arc<PoolSet>) {
+        self.state.lock().pools = Some(pools);
+    }
+
+    /// Closes the connections, but for the open ones with `keep_open`, and lets no new one begin.
+    pub(crate) fn detach(&self, cause: Cause, keep_open: bool) {
+        let mut state = self.state.lock();
+        let pools = state.pools.take();
+        state.close_if(|entry| (!(keep_open && entry.is_open())).then_some(cause));
+        drop(state);
+        drop(pools);
+    }
+
+    /// Closes the connections for which there is a `cause`. The messages that wait for one fail when
+    /// the last attempt has ended.
+    pub(crate) fn close_if(&self, cause: impl Fn(&Entry) -> Option<Cause>) {
+        self.state.lock().close_if(cause);
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            depth: self.ni.depth(),
+            conns: self.ni.lnet.conns_per_peer(),
+            timeout: config::timeout(),
+        }
+    }
+
+    /// Runs `work` on the peer `nid`, which is made if need be and kept only if there is reason to.
+    fn with_connector<T>(
+        &self,
+        State { table, pools }: &mut State,
+        (owner, nid): (Arc<dyn Owner>, Nid),
+        work: impl FnOnce(&mut peer::Peer, &mut Connector<'_>, Settings) -> Result<T>,
+    ) -> Result<T> {
+        let settings = self.settings();
+        table.with_peer(
+            nid,
+            |Peer {
+                 rules,
+                 conns,
+                 waiting,
+                 ..
+             }| {
+                let (partition, pools) = (self, pools.as_ref());
+                work(
+                    rules,
+                    &mut Connector {
+                        partition,
+                        owner,
+                        pools,
+                        nid,
+                        conns,
+                        waiting,
+                    },
+                    settings,
+                )
+            },
+        )
+    }
+
+    /// Finds a message a connection to `nid`, and makes one if there is none.
+    pub(crate) fn route(this: &Arc<Self>, nid: Nid, msg: Outgoing) -> Routed {
+        let mut state = this.state.lock();
+        if let Some(conn) = state.table.peers.get_mut(&nid).and_then(Peer::pick) {
+            return Routed::Through(conn, msg);
+        }
+
+        let connecting =
+            this.with_connector(&mut state, (this.clone(), nid), |peer, ops, settings| {
+                (peer.connect(ops, settings, clock::now())).map_err(Error::from_errno)
+            });
+        match connecting.and_then(|()| state.table.peers.get_mut(&nid).ok_or(ENOENT)) {
+            Ok(peer) => {
+                peer.waiting.push(msg, clock::now());
+                Routed::Waiting
+            }
+            Err(error) => Routed::Failed(msg, Failure::dropped(error.to_errno())),
+        }
+    }
+
+    /// Connects in place of a peer whose request was rejected.
+    pub(crate) fn connect_back(this: &Arc<Self>, nid: Nid) -> Result {
+        this.with_connector(
+            &mut this.state.lock(),
+            (this.clone(), nid),
+            |peer, ops, settings| {
+                (peer.connect_back(ops, settings, clock::now())).map_err(Error::from_errno)
+            },
+        )
+    }
+
+    /// Makes the connection for a request.
+    pub(crate) fn accept(this: &Arc<Self>, request: Request) -> Result<NewConn> {
+        let nid = request.from.nid;
+        this.with_connector(
+            &mut this.state.lock(),
+            (this.clone(), nid),
+            |peer, ops, _| {
+                let new = ops.add(Role::Passive(request), None)?;
+                peer.requested(ops.conns, clock::now());
+                Ok(new)
+            },
+        )
+    }
+
+    /// Closes the connections to one peer or to all, and says whether there were any. With
+    /// `forget`, attempts count too, and what is known of the peer goes.
+    pub(crate) fn disconnect(&self, only: Option<Nid>, forget: bool) -> bool {
+        let (mut found, mut unsent) = (false, MsgQueue::default());
+        let mut state = self.state.lock();
+        for (_, peer) in state
+            .table
+            .peers
+            .iter_mut()
+            .filter(|(&nid, _)| only.map_or(true, |only| only == nid))
+        {
+            for entry in &mut peer.conns {
+                if entry.is_open() || (forget && entry.state != ConnState::Closing) {
+                    entry.close(Cause::Requested);
+                    found = true;
+                }
+            }
+            if forget {
+                peer.lowered_depth = None;
+                peer.rules.forget_path();
+                unsent.append(&mut peer.waiting, 0);
+            }
+        }
+        drop(state);
+        msg::all_unsent(&self.ni, unsent, Cause::Requested.unconnected());
+        found
+    }
+
+    /// Calls `visit`, under the partition's lock, for every peer.
+    pub(crate) fn each_peer(
+        &self,
+        mut visit: impl FnMut(Nid, &Peer) -> fmt::Result,
+    ) -> fmt::Result {
+        let state = self.state.lock();
+        let mut peers = state.table.peers.iter();
+        peers.try_for_each(|(nid, peer)| visit(*nid, peer))
+    }
+
+    /// The same for one peer, if it is known.
+    pub(crate) fn with_peer<T>(&self, nid: Nid, visit: impl FnOnce(&Peer) -> T) -> Option<T> {
+        self.state.lock().table.peers.get(&nid).map(visit)
+    }
+
+    /// The peer that has `index` before it here, or else takes those here off `index`.
+    pub(crate) fn peer_at(&self, index: &mut usize) -> Option<lnet::Entry> {
+        let state = self.state.lock();
+        let peers = state
+            .table
+            .peers
+            .iter()
+            .filter(|(_, peer)| peer.is_active());
+        let entries = peers.map(|(nid, peer)| lnet::Entry {
+            nid: nid.0,
+            value: peer.open().count() as u32,
+        });
+        seek(entries, index)
+    }
+
+    /// The same for open connections.
+    pub(crate) fn conn_at(&self, index: &mut usize) -> Option<lnet::Entry> {
+        let state = self.state.lock();
+        let entries = state
+            .table
+            .peers
+            .values()
+            .flat_map(Peer::open)
+            .map(|entry| lnet::Entry {
+                nid: entry.conn.peer().0,
+                value: entry.conn.path_mtu(),
+            });
+        seek(entries, index)
+    }
+}
+
+impl Owner for Partition {
+    fn opened(&self, conn: &Conn, incarnation: u64) -> Result {
+        let table = &mut self.state.lock().table;
+        let peer = table.peers.get_mut(&conn.peer()).ok_or_else(|| broken!())?;
+        let index = peer.position(conn).ok_or_else(|| broken!())?;
+        if !peer
+            .rules
+            .opened(&mut peer.conns, index, incarnation, clock::now())
+        {
+            return Ok(());
+        }
+        peer.history.recovered();
+        conn.adopt(&mut peer.waiting)
+    }
+
+    fn closed(&self, conn: &Conn, attempt: Option<Attempt>, end: ConnEnd) -> Detached {
+        let (nid, State { table, pools }) = (conn.peer(), &mut *self.state.lock());
+        let Some(peer) = table.peers.get_mut(&nid) else {
+            broken!();
+            return Detached::default();
+        };
+        let entry = peer
+            .position(conn)
+            .and_then(|index| peer.conns.remove(index).ok());
+        let attempt = attempt.filter(|_| entry.is_some_and(|it| it.state == ConnState::Connecting));
+        let mut connector = Connector {
+            partition: self,
+            owner: conn.owner.clone(),
+            pools: pools.as_ref(),
+            nid,
+            conns: &mut peer.conns,
+            waiting: &peer.waiting,
+        };
+        let verdict = peer
+            .rules
+            .closed(&mut connector, attempt, &end, self.settings());
+        let unsent = verdict
+            .fails_waiting
+            .then(|| core::mem::take(&mut peer.waiting));
+        let news = verdict.failed && table.record(nid, end);
+        table.prune(nid);
+        Detached {
+            verdict,
+            news,
+            unsent: unsent.unwrap_or_default(),
+        }
+    }
+
+    fn note_lowered_depth(&self, nid: Nid, depth: u16) -> bool {
+        let table = &mut self.state.lock().table;
+        table.remember(nid);
+        let peer = table.peers.get_mut(&nid);
+        peer.is_some_and(|peer| peer.lowered_depth.replace(depth) != Some(depth))
+    }
+
+    fn defer_to(&self, nid: Nid) {
+        let table = &mut self.state.lock().table;
+        table.remember(nid);
+        if let Some(peer) = table.peers.get_mut(&nid) {
+            peer.rules.defer(clock::now());
+        }
+    }
+
+    fn note_payloads(&self, conn: &Conn, payloads: &LargePayloads, opened: Millis) -> bool {
+        let table = &mut self.state.lock().table;
+        if payloads.some_failed() {
+            table.remember(conn.peer());
+        }
+        let broken = (conn.path_mtu(), opened);
+        table.peers.get_mut(&conn.peer()).is_some_and(|peer| {
+            (peer.rules).note_payloads(&mut peer.conns, payloads, broken, clock::now())
+        })
+    }
+
+    fn pools(&self) -> Option<Arc<PoolSet>> {
+        self.state.lock().pools.clone()
+    }
+}
+
+fn seek(mut entries: impl Iterator<Item = lnet::Entry>, index: &mut usize) -> Option<lnet::Entry> {
+    entries.find(|_| index.checked_sub(1).map(|left| *index = left).is_none())
+}

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The task that grows and shrinks a partition's pools, off the data path.
+
+use super::{
+    free_list::FreeList,
+    pools::{new_bounce, new_list, FreeLists, PoolConfig, Pools},
+};
+use crate::{
+    lnd::log,
+    proto::{nid::Nid, Millis},
+    rdma::Pd,
+    support::{
+        clock,
+        memory::gfp,
+        prelude::*,
+        ring::Ring,
+        shutdown::ShutdownRef,
+        task::{Next, Starter, Task, Work},
+    },
+};
+use kernel::sync::Arc;
+
+/// Items that nobody needed for this long are freed.
+const IDLE_TIME: Millis = 5000;
+/// The wait after a failed allocation.
+const RETRY_TIME: Millis = 100;
+
+/// Pools with a resizer, which ends and frees them when this is dropped.
+pub(crate) struct PoolSet(Arc<Pools>);
+
+impl PoolSet {
+    pub(crate) fn new(
+        (task, starter): (Task, Starter),
+        nid: Nid,
+        pd: &Arc<Pd>,
+        config: PoolConfig,
+        shutdown_ref: ShutdownRef,
+    ) -> Result<Self> {
+        let pools = Pools::new(pd, config, task, shutdown_ref)?;
+        let resizer = Resizer {
+            nid,
+            pools: pools.clone(),
+            next_trim: 0,
+        };
+        starter.start(KBox::new(resizer, gfp()?)?);
+        Ok(Self(pools))
+    }
+}
+
+impl core::ops::Deref for PoolSet {
+    type Target = Pools;
+
+    fn deref(&self) -> &Pools {
+        &self.0
+    }
+}
+
+impl Drop for PoolSet {
+    fn drop(&mut self) {
+        self.free.lock().retired = true;
+        self.resizer.wake();
+    }
+}
+
+/// Allocates and frees for the pools, without their lock.
+struct Resizer {
+    nid: Nid,
+    pools: Arc<Pools>,
+    next_trim: Millis,
+}
+
+type Pick<T> = fn(&mut FreeLists) -> &mut FreeList<T>;
+
+impl Resizer {
+    /// Adds one item to a list that is short, and says whether it did.
+    fn grow<T>(&self, list: Pick<T>, what: &str, make: impl Fn() -> Result<T>) -> Result<bool> {
+        let room = {
+            let mut free = self.pools.free.lock();
+            let list = list(&mut free);
+            if !list.is_short() {
+                return Ok(false);
+            }
+            list.room_needed()
+        };
+        let made = room
+            .map(Ring::new)
+            .transpose()
+            .and_then(|ring| Ok((ring, make()?)));
+        let (ring, item) =
+            made.inspect_err(|&error| log::pool_cannot_grow(self.nid, what, error))?;
+
+        let mut free = self.pools.free.lock();
+        if let Some(ring) = ring {
+            list(&mut free).move_to(ring);
+        }
+        list(&mut free).add(item);
+        free.waiters.wake_all();
+        Ok(true)
+    }
+
+    fn trim<T>(&self, list: Pick<T>) {
+        let surplus = list(&mut self.pools.free.lock()).surplus();
+        for _ in 0..surplus {
+            let item = list(&mut self.pools.free.lock()).discard();
+            drop(item);
+        }
+    }
+}
+
+impl Work for Resizer {
+    fn run(&mut self) -> Next {
+        let Pools { pd, config, .. } = &*self.pools;
+        if self.pools.free.lock().retired {
+            // Destroying its CM ids waits for handlers, so it must not be left to a holder of locks.
+            let loopback = self.pools.loopback.lock().take();
+            drop(loopback);
+            return Next::Done;
+        }
+
+        let grown = [
+            self.grow(|free| &mut free.lists, "scatter lists", || new_list(pd)),
+            self.grow(
+                |free| &mut free.regions,
+                "memory regions",
+                || config.new_region(pd),
+            ),
+            self.grow(|free| &mut free.bounces, "bounce pages", new_bounce),
+        ];
+        let now = clock::now();
+        if grown.contains(&Ok(true)) {
+            return Next::Again;
+        }
+        if now >= self.next_trim {
+            self.next_trim = now.saturating_add(IDLE_TIME);
+            self.trim(|free| &mut free.lists);
+            self.trim(|free| &mut free.regions);
+            self.trim(|free| &mut free.bounces);
+        }
+        if grown.iter().any(Result::is_err) {
+            return Next::Until(now.saturating_add(RETRY_TIME));
+        }
+        let free = self.pools.free.lock();
+        if free.lists.has_grown() || free.regions.has_grown() || free.bounces.has_grown() {
+            Next::Until(self.next_trim)
+        } else {
+            Next::Idle
+        }
+    }
+}

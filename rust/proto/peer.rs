@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A peer's connections: when to make one, when to try again, and which to close.
+
+use super::{
+    cause::Cause,
+    failure::errno::EBUSY,
+    handshake::Attempt,
+    history::{ConnEnd, Stage},
+    mtu::{BlackHole, LargePayloads},
+    tunables::MAX_CONNS_PER_PEER,
+    Millis,
+};
+
+/// What a connection is to its peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConnState {
+    /// This node is asking for it.
+    Connecting,
+    /// The peer is.
+    Accepting,
+    /// It carries messages to this incarnation of the peer.
+    Open(u64),
+    /// It has been told to close.
+    Closing,
+}
+
+impl ConnState {
+    /// Its name for an administrator.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Accepting => "accepting",
+            Self::Open(_) => "open",
+            Self::Closing => "closing",
+        }
+    }
+}
+
+/// What a peer needs of a connection.
+pub trait Connection {
+    /// The path MTU, or 0 if it has no route yet.
+    fn mtu(&self) -> u32;
+    /// Has it close. [`Peer::closed`] follows later.
+    fn abort(&self, cause: Cause);
+}
+
+/// One of a peer's connections.
+#[derive(Debug)]
+pub struct PeerConn<C> {
+    /// The connection.
+    pub conn: C,
+    /// How far it has come.
+    pub state: ConnState,
+}
+
+impl<C: Connection> PeerConn<C> {
+    /// Whether it takes messages.
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, ConnState::Open(_))
+    }
+
+    /// Has it close.
+    pub fn close(&mut self, cause: Cause) {
+        self.state = ConnState::Closing;
+        self.conn.abort(cause);
+    }
+}
+
+/// The driver's side of a [`Peer`].
+pub trait PeerOps {
+    /// A connection.
+    type Conn: Connection;
+
+    /// All of the peer's.
+    fn conns(&self) -> &[PeerConn<Self::Conn>];
+    /// Starts one, which is [`ConnState::Connecting`], or fails with an errno.
+    fn connect(&mut self, attempt: Attempt, mtu_limit: Option<u32>) -> Result<(), i32>;
+    /// Since when a message has waited for a connection, if any does.
+    fn oldest_waiting(&self) -> Option<Millis>;
+}
+
+/// The NI's settings, as they are now.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The queue depth to ask for.
+    pub depth: u16,
+    /// The `conns_per_peer` tunable.
+    pub conns: u32,
+    /// The `timeout` parameter.
+    pub timeout: Millis,
+}
+
+/// What follows from a connection's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// The end is a failure.
+    pub failed: bool,
+    /// The peer has no connection left, nor an attempt at one.
+    pub was_last: bool,
+    /// The messages that wait for a connection must fail.
+    pub fails_waiting: bool,
+}
+
+fn has(ops: &impl PeerOps, state: ConnState) -> bool {
+    ops.conns().iter().any(|conn| conn.state == state)
+}
+
+/// What is known of a peer beyond its connections.
+#[derive(Debug, Default)]
+pub struct Peer {
+    black_hole: BlackHole,
+    /// The waiting messages depend on the peer's request, in place of an attempt of this node's.
+    gave_way: bool,
+}
+
+impl Peer {
+    /// The path MTU to ask for at most.
+    pub fn mtu_limit(&self, now: Millis) -> Option<u32> {
+        self.black_hole.limit(now)
+    }
+
+    /// Forgets what it has learnt of the path.
+    pub fn forget_path(&mut self) {
+        self.black_hole = BlackHole::default();
+    }
+
+    /// Starts the attempts for a message that has no connection, unless one is under way.
+    pub fn connect(
+        &self,
+        ops: &mut impl PeerOps,
+        settings: Settings,
+        now: Millis,
+    ) -> Result<(), i32> {
+        if has(ops, ConnState::Connecting) {
+            return Ok(());
+        }
+        let mut attempt = Attempt::new(settings.depth, now.saturating_add(settings.timeout));
+        attempt.pause = self.black_hole.pause(now);
+        let mut start = || ops.connect(attempt, self.mtu_limit(now));
+        start()?;
+        // One attempt is enough for a message.
+        let _ = (1..i64::from(settings.conns).min(MAX_CONNS_PER_PEER)).try_for_each(|_| start());
+        Ok(())
+    }
+
+    /// Connects in place of a request of the peer's that was rejected.
+    pub fn connect_back(
+        &self,
+        ops: &mut impl PeerOps,
+        settings: Settings,
+        now: Millis,
+    ) -> Result<(), i32> {
+        // The peer may know nothing of those that are open, so there is always one more.
+        let open = ops.conns().iter().filter(|conn| conn.is_open()).count() as u32;
+        if i64::from(open) >= MAX_CONNS_PER_PEER {
+            return Err(EBUSY);
+        }
+        let conns = settings.conns.saturating_sub(open);
+        self.connect(ops, Settings { conns, ..settings }, now)
+    }
+
+    /// Ends this node's own attempts that have no route yet. The peer may already use any other.
+    fn give_way(&mut self, conns: &mut [PeerConn<impl Connection>]) {
+        self.gave_way = true;
+        for conn in conns {
+            if conn.state == ConnState::Connecting && conn.conn.mtu() == 0 {
+                conn.close(Cause::Requested);
+            }
+        }
+    }
+
+    /// Notes that a request of the peer's is being accepted.
+    pub fn requested(&mut self, conns: &mut [PeerConn<impl Connection>], now: Millis) {
+        if self.black_hole.requested(now) {
+            self.give_way(conns);
+        }
+    }
+
+    /// Notes that the connection at `index` has opened, and closes those to another incarnation.
+    /// Says whether it may carry messages.
+    pub fn opened(
+        &mut self,
+        conns: &mut [PeerConn<impl Connection>],
+        index: usize,
+        incarnation: u64,
+        now: Millis,
+    ) -> bool {
+        let wanted = conns
+            .get_mut(index)
+            .filter(|conn| conn.state != ConnState::Closing);
+        let Some(conn) = wanted else {
+            return false;
+        };
+        conn.state = ConnState::Open(incarnation);
+        if self.black_hole.opened(now) {
+            self.give_way(conns);
+        }
+        for conn in conns {
+            if conn.is_open() && conn.state != ConnState::Open(incarnation) {
+                conn.close(Cause::Restarted);
+            }
+        }
+        self.gave_way = false;
+        true
+    }
+
+    /// Lets the peer make the next connection, if it is quick about it.
+    pub fn defer(&mut self, now: Millis) {
+        self.black_hole.defer(now);
+    }
+
+    /// Notes how large payloads fared on a connection with path `mtu`, which had `opened` and has
+    /// broken. Says whether the next will have a smaller one, and then closes those that have not.
+    pub fn note_payloads(
+        &mut self,
+        conns: &mut [PeerConn<impl Connection>],
+        payloads: &LargePayloads,
+        (mtu, opened): (u32, Millis),
+        now: Millis,
+    ) -> bool {
+        let lowered = self.black_hole.record(payloads, opened, now);
+        for conn in conns {
+            if lowered && conn.is_open() && conn.conn.mtu() >= mtu {
+                conn.close(Cause::Requested);
+            }
+        }
+        lowered
+    }
+
+    /// Notes the `end` of a connection that `ops` no longer lists, and connects again if that may
+    /// help. `attempt` is its own, if it was still [`ConnState::Connecting`].
+    pub fn closed(
+        &mut self,
+        ops: &mut impl PeerOps,
+        attempt: Option<Attempt>,
+        end: &ConnEnd,
+        settings: Settings,
+    ) -> Verdict {
+        let (now, connected) = (end.time, ops.conns().iter().any(PeerConn::is_open));
+        let replaced = attempt.is_some_and(|attempt| {
+            let next = match &end.cause {
+                Cause::Refused(refusal) => attempt.retry(refusal, connected, now),
+                Cause::PortBusy => attempt.repeat(now),
+                _ => None,
+            };
+            next.is_some_and(|next| ops.connect(next, self.mtu_limit(now)).is_ok())
+                || (connected && end.cause.is_lost_race())
+        });
+
+        let (accepting, waiting) = (has(ops, ConnState::Accepting), ops.oldest_waiting());
+        let unanswered = end.stage == Stage::Accepting && !accepting;
+        if unanswered && core::mem::take(&mut self.gave_way) && waiting.is_some() {
+            // If this fails, so do the messages.
+            let _ = self.connect(ops, settings, now);
+        }
+        // The peer's own attempt serves as well, but one after another must not hold them for ever.
+        let fresh = waiting.is_some_and(|since| now.saturating_sub(since) < settings.timeout);
+        let awaited = has(ops, ConnState::Connecting) || (accepting && fresh);
+        // No end of an attempt of this node's is routine, as messages wait for it.
+        let routine = end.cause.is_routine() && end.stage != Stage::Connecting;
+        Verdict {
+            failed: !replaced && !routine && end.cause != Cause::Requested,
+            was_last: ops
+                .conns()
+                .iter()
+                .all(|conn| conn.state == ConnState::Closing),
+            fails_waiting: !awaited,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions for fast registration.
+
+use super::{Direction, Mapping, Pd};
+use crate::rdma::verbs;
+use crate::support::{bindings, fault::Point, memory::gfp, prelude::*};
+use core::ptr::NonNull;
+use kernel::{
+    error::{from_err_ptr, to_result},
+    sync::Arc,
+};
+
+/// What to make a region with.
+///
+/// # Examples
+///
+/// ```
+/// const MEGABYTE: MrConfig = MrConfig { gaps: false, page_shift: 12, entries: 257, memory: 0 };
+/// ```
+#[derive(Clone, Copy)]
+pub(crate) struct MrConfig {
+    /// It takes segments of any alignment, one to an entry. The device must support that.
+    pub(crate) gaps: bool,
+    /// The shift of its page size.
+    pub(crate) page_shift: u32,
+    /// Its pages, or with `gaps` its segments.
+    pub(crate) entries: u32,
+    /// How many DMA segments it remembers, so that it can be recognized for reuse.
+    pub(crate) memory: usize,
+}
+
+/// A memory region, `struct ib_mr`. Outside this module its key opens nothing.
+///
+/// Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `raw` is a region of `pd` that this value owns, or null once that is gone. With a
+/// `direction`, `segments` is all that the region was last pointed at.
+///
+/// # Examples
+///
+/// ```
+/// fn pair(pd: &Arc<Pd>, config: &MrConfig) -> Result<[Mr; 2]> {
+///     Ok([Mr::new(pd, config)?, Mr::new(pd, config)?])
+/// }
+/// ```
+pub(crate) struct Mr {
+    raw: *mut bindings::ib_mr,
+    page_size: u32,
+    /// The address of the first byte, and the local and remote keys. A provider may store to the
+    /// fields of `raw` while it runs a registration, so only these copies are read then.
+    name: (u64, u32, u32),
+    direction: Option<Direction>,
+    /// It never grows.
+    segments: KVec<(u64, u32)>,
+    pd: Arc<Pd>,
+}
+
+// SAFETY: Any thread may use and deregister a region.
+unsafe impl Send for Mr {}
+
+impl Mr {
+    pub(crate) fn new(pd: &Arc<Pd>, config: &MrConfig) -> Result<Self> {
+        let page_size = 1u32
+            .checked_shl(config.page_shift)
+            .filter(|&size| pd.capabilities().page_sizes & u64::from(size) != 0)
+            .ok_or(EINVAL)?;
+        let segments = KVec::with_capacity(config.memory, gfp()?)?;
+        let kind = if config.gaps {
+            bindings::IB_MR_TYPE_SG_GAPS
+        } else {
+            bindings::IB_MR_TYPE_MEM_REG
+        };
+        Point::Verbs.check()?;
+        // SAFETY: The domain is valid.
+        let raw = from_err_ptr(unsafe { verbs::ib_alloc_mr(pd.as_raw(), kind, config.entries) })?;
+        let raw = NonNull::new(raw).ok_or(ENOMEM)?.as_ptr();
+        // INVARIANT: The region is new.
+        Ok(Self {
+            raw,
+            // SAFETY: It is valid, and no request knows it.
+            name: unsafe { (0, (*raw).lkey, (*raw).rkey) },
+            page_size,
+            direction: None,
+            segments,
+            pd: pd.clone(),
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_mr {
+        self.raw
+    }
+
+    pub(super) fn pd(&self) -> &Arc<Pd> {
+        &self.pd
+    }
+
+    /// Points the region at all of `mapping`. It fails with `ERANGE` if the DMA segments have gaps.
+    pub(super) fn map_sg<P>(&mut self, mapping: &Mapping<P>) -> Result {
+        let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
+        self.direction = None;
+        Point::Verbs.check()?;
+        // SAFETY: The region is ours and not registered, and the list has that many mapped
+        // segments. Only the address and length are read, which that call sets.
+        let (covered, len) = unsafe {
+            let first = mapping.first_segment();
+            let none = core::ptr::null_mut();
+            let covered = verbs::ib_map_mr_sg(raw, first, segments, none, self.page_size);
+            (covered, (*raw).length)
+        };
+        to_result(covered)?;
+        // A gap or a full page list shows as a short count.
+        if covered != segments || len != u64::from(mapping.len()) {
+            return Err(ERANGE);
+        }
+        if mapping.direction() == Some(Direction::FromDevice) {
+            // Every peer of the domain could use the key, which is easy to guess. The top bit stays
+            // clear so that the range does not wrap.
+            // SAFETY: The owner may choose any address with the same offset in its page, and NFS
+            // replaces the same half on every adapter.
+            unsafe {
+                let secret = u64::from(bindings::helper_get_random_u32() >> 1);
+                (*raw).iova = secret << 32 | (*raw).iova & u64::from(u32::MAX);
+            }
+        }
+
+        self.segments.clear();
+        if mapping
+            .each_segment()
+            .all(|segment| self.segments.push_within_capacity(segment).is_ok())
+        {
+            self.direction = mapping.direction();
+        }
+        Ok(())
+    }
+
+    /// Gives a mapped region a new key. Its registration must follow, because the next one may
+    /// begin by invalidating this key, which fails if the device has never seen it.
+    pub(super) fn rekey(&mut self) -> u32 {
+        let (raw, (_, lkey, rkey)) = (self.as_raw(), self.name);
+        let variant = rkey.wrapping_add(1) & 0xff;
+        let (lkey, rkey) = (lkey & !0xff | variant, rkey & !0xff | variant);
+        // SAFETY: The region is ours and not registered, and the low byte of the keys belongs to
+        // its owner.
+        unsafe {
+            ((*raw).lkey, (*raw).rkey) = (lkey, rkey);
+            self.name = ((*raw).iova, lkey, rkey);
+        }
+        rkey
+    }
+
+    /// Whether the region is known to point at just the DMA addresses of `mapping`, for the same use.
+    pub(super) fn covers<P>(&self, mapping: &Mapping<P>) -> bool {
+        self.direction
+            .is_some_and(|direction| mapping.direction() == Some(direction))
+            && mapping.each_segment().eq(self.segments.iter().copied())
+    }
+
+    /// The address of the first byte, and the local and remote keys.
+    pub(super) fn address_and_keys(&self) -> (u64, u32, u32) {
+        self.name
+    }
+
+    /// Destroys the region, which ends its key whatever state it is in. If that fails, the key
+    /// may still be valid, and the domain has failed.
+    pub(super) fn deregister(mut self) -> Result {
+        self.destroy().inspect_err(|_| self.pd.fail())
+    }
+
+    /// Leaves it to a device on which a request may still use it.
+    pub(super) fn leak(mut self) {
+        self.raw = core::ptr::null_mut();
+    }
+
+    fn destroy(&mut self) -> Result {
+        let raw = core::mem::replace(&mut self.raw, core::ptr::null_mut());
+        if raw.is_null() {
+            return Ok(());
+        }
+        // SAFETY: The region is ours, and is not used again. An `RwCtx` or an `MrCache` keeps or leaks
+        // one that a request uses.
+        to_result(unsafe { verbs::ib_dereg_mr(raw) }).inspect_err(|_| self.pd.note_kept_region())
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        let _ = self.destroy();
+    }
+}

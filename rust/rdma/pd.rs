@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Protection domains.
+
+use super::{verbs, Capabilities, Port, Transport};
+use crate::support::{
+    atomic::{Atomic, Full, Relaxed},
+    bindings,
+    fault::Point,
+    memory::gfp,
+    prelude::*,
+};
+use core::ptr::NonNull;
+use kernel::{error::from_err_ptr, sync::Arc};
+
+/// The bit in [`Pd::remote_qps`] for a domain in which a key could not be invalidated.
+const FAILED: u32 = 1 << 31;
+
+/// A protection domain on a port, with that port's capabilities. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `raw` is a domain of the port's device that this value owns. `remote_qps` counts its queue pairs that other
+/// nodes can reach, and once it has [`FAILED`] it never grows.
+///
+/// # Examples
+///
+/// ```
+/// fn open(address: Ipv4Addr) -> Result<Arc<Pd>> {
+///     Pd::new(cm::port_of(Namespace::initial(), address, 0)?)
+/// }
+/// ```
+pub(crate) struct Pd {
+    raw: NonNull<bindings::ib_pd>,
+    port: Port,
+    capabilities: Capabilities,
+    remote_qps: Atomic<u32>,
+    /// The device has kept one of its queue pairs.
+    leaked: Atomic<bool>,
+    /// The device has kept one of its regions.
+    kept_region: Atomic<bool>,
+}
+
+// SAFETY: Any thread may use and free a domain.
+unsafe impl Send for Pd {}
+// SAFETY: Several may use it at once.
+unsafe impl Sync for Pd {}
+
+impl Pd {
+    pub(crate) fn new(port: Port) -> Result<Arc<Self>> {
+        let capabilities = port.query();
+        Point::Verbs.check()?;
+        // SAFETY: The device is registered.
+        let raw = from_err_ptr(unsafe { verbs::ib_alloc_pd(port.device().as_raw()) })?;
+        // INVARIANT: The domain is new.
+        let pd = Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            capabilities,
+            remote_qps: Atomic::new(0),
+            leaked: Atomic::new(false),
+            kept_region: Atomic::new(false),
+            port,
+        };
+        Ok(Arc::new(pd, gfp()?)?)
+    }
+
+    pub(crate) fn port(&self) -> &Port {
+        &self.port
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.capabilities().transport == Transport::Iwarp
+    }
+
+    pub(crate) fn is_roce(&self) -> bool {
+        self.capabilities().transport == Transport::Roce
+    }
+
+    pub(crate) fn is_ethernet(&self) -> bool {
+        self.is_roce() || self.is_iwarp()
+    }
+
+    pub(crate) fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_pd {
+        self.raw.as_ptr()
+    }
+
+    /// Changes `remote_qps`, unless `change` refuses.
+    fn update(&self, change: impl Fn(u32) -> Option<u32>) -> Option<()> {
+        let mut old = self.remote_qps.load(Relaxed);
+        while let Err(current) = self.remote_qps.cmpxchg(old, change(old)?, Full) {
+            old = current;
+        }
+        Some(())
+    }
+
+    pub(super) fn add_remote_qp(&self) -> Result {
+        self.update(|count| count.checked_add(1).filter(|&count| count < FAILED))
+            .ok_or(EIO)
+    }
+
+    pub(super) fn remove_remote_qp(&self) {
+        self.update(|count| count.checked_sub(1));
+    }
+
+    /// Lets no further queue pair be made, because a key may have stayed valid.
+    pub(super) fn fail(&self) {
+        self.update(|count| Some(count | FAILED));
+    }
+
+    /// Whether the device has failed a command so that this domain must be replaced.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.remote_qps.load(Relaxed) & FAILED != 0
+    }
+
+    /// Whether no other node can use any of its keys, now or later.
+    pub(super) fn is_unreachable(&self) -> bool {
+        self.remote_qps.cmpxchg(FAILED, FAILED, Full).is_ok()
+    }
+
+    pub(super) fn note_kept_region(&self) {
+        self.kept_region.store(true, Relaxed);
+    }
+
+    pub(super) fn note_leak(&self) {
+        self.leaked.store(true, Relaxed);
+        self.fail();
+    }
+
+    /// Whether the device has kept one of its queue pairs, so that it stays reachable for ever.
+    pub(crate) fn has_leaked(&self) -> bool {
+        self.leaked.load(Relaxed)
+    }
+
+    /// The local key for any DMA address.
+    pub(super) fn dma_key(&self) -> u32 {
+        // SAFETY: The domain is valid, and the field never changes.
+        unsafe { (*self.as_raw()).local_dma_lkey }
+    }
+}
+
+impl Drop for Pd {
+    fn drop(&mut self) {
+        // A later domain could get this one's number, and with it the keys that the device has kept.
+        if !self.has_leaked() && !self.kept_region.load(Relaxed) {
+            // SAFETY: The domain is ours, and everything made in it held a reference to this value.
+            unsafe { verbs::ib_dealloc_pd(self.as_raw()) };
+        }
+    }
+}

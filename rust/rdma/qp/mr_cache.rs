@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions that stay registered after their transfers have ended.
+
+use super::{
+    super::{Mapping, Mr},
+    batch::Request,
+    QueuePair,
+};
+use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
+
+/// The dirty regions of one queue pair: sources whose keys are still valid. None grants a peer
+/// access. Dropping it sleeps, and leaks those that the device may be invalidating.
+///
+/// # Invariants
+///
+/// No request uses a region in `valid` or `spent`. One in `flushing` is used only by its
+/// invalidation, which is the request before the number beside it on the queue pair with `serial`.
+///
+/// # Examples
+///
+/// ```
+/// fn flush(cache: &mut MrCache, qp: &mut QueuePair<()>) -> Result {
+///     while qp.sq().free_slots() > 0 && cache.invalidate_oldest(qp)? {}
+///     qp.post()
+/// }
+/// ```
+pub(crate) struct MrCache {
+    serial: u64,
+    /// Oldest first. It never grows.
+    valid: KVVec<Mr>,
+    flushing: Ring<(Mr, u64)>,
+    /// They only wait to be destroyed.
+    spent: KVec<Mr>,
+}
+
+impl MrCache {
+    /// Makes one that keeps up to `room` regions.
+    pub(crate) fn new<T>(qp: &QueuePair<T>, room: usize) -> Result<Self> {
+        Ok(Self {
+            serial: qp.serial,
+            valid: KVVec::with_capacity(room, gfp()?)?,
+            flushing: Ring::new(room.min(qp.sq.capacity()))?,
+            spent: KVec::new(),
+        })
+    }
+
+    /// Keeps a region that no request uses, or gives it back if there is no room.
+    pub(super) fn keep(&mut self, mr: Mr) -> Result<(), Mr> {
+        self.valid.push_within_capacity(mr).map_err(|full| full.0)
+    }
+
+    /// Has a region that no request uses destroyed with this, or without memory at once.
+    pub(super) fn discard(&mut self, mr: Mr) {
+        let _ = gfp().and_then(|flags| self.spent.push(mr, flags));
+    }
+
+    pub(super) fn belongs_to<T>(&self, qp: &QueuePair<T>) -> bool {
+        self.serial == qp.serial
+    }
+
+    /// Takes a region that is registered for just what `mapping` needs, on the queue pair with `serial`.
+    pub(super) fn take_match<P>(&mut self, serial: u64, mapping: &Mapping<P>) -> Option<Mr> {
+        if serial != self.serial {
+            return None;
+        }
+        let index = self.valid.iter().rposition(|mr| mr.covers(mapping))?;
+        self.valid.remove(index).ok()
+    }
+
+    /// The regions whose invalidation has not been asked for.
+    pub(crate) fn dirty(&self) -> usize {
+        self.valid.len()
+    }
+
+    /// The regions whose invalidation has been asked for, and that have not been taken.
+    pub(crate) fn flushing(&self) -> usize {
+        self.flushing.len()
+    }
+
+    /// Invalidates the oldest dirty region in one slot, and says whether it could.
+    pub(crate) fn invalidate_oldest<T>(&mut self, qp: &mut QueuePair<T>) -> Result<bool> {
+        if !self.belongs_to(qp) {
+            return Err(broken!());
+        }
+        if self.flushing.len() == self.flushing.capacity() {
+            return Ok(false);
+        }
+        qp.make_room(1)?;
+        let Some(mr) = self.valid.first() else {
+            return Ok(false);
+        };
+        let (_, _, key) = mr.address_and_keys();
+        let end = qp.sq.push(Request::Invalidate { key }, None, false)?;
+        // INVARIANT: Its invalidation has just been asked for. There is room, as checked above.
+        let mr = self.valid.remove(0).map_err(|_| broken!())?;
+        if let Err((mr, _)) = self.flushing.push((mr, end)) {
+            mr.leak();
+            return Err(broken!());
+        }
+        Ok(true)
+    }
+
+    /// Takes a region whose invalidation has succeeded.
+    pub(crate) fn take_clean<T>(&mut self, qp: &QueuePair<T>) -> Option<Mr> {
+        let &(_, end) = self.flushing.front()?;
+        let clean = self.belongs_to(qp) && qp.sq.has_succeeded(end);
+        clean.then(|| self.flushing.pop())?.map(|(mr, _)| mr)
+    }
+
+    /// Has the other regions destroyed with this, if [`QueuePair::quiesce`] has worked.
+    pub(crate) fn end_invalidations<T>(&mut self, qp: &QueuePair<T>) {
+        if self.belongs_to(qp) && qp.quiet {
+            while let Some((mr, _)) = self.flushing.pop() {
+                self.discard(mr);
+            }
+        }
+    }
+}
+
+impl Drop for MrCache {
+    fn drop(&mut self) {
+        while let Some((unfinished, _)) = self.flushing.pop() {
+            unfinished.leak();
+        }
+    }
+}

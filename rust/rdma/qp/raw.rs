@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair's objects in the device and the connection manager.
+
+use super::super::{cm::Id, cq::CompletionQueue, Pd};
+use crate::rdma::verbs;
+use crate::support::{bindings, errno::EXDEV, fault::Point, prelude::*, task::Task};
+use core::ptr::NonNull;
+use kernel::{error::to_result, sync::Arc};
+
+/// Why there is no queue pair.
+///
+/// # Examples
+///
+/// ```
+/// fn may_try_smaller(failure: CreateError) -> Option<cm::Id> {
+///     (failure.by_device && failure.error == ENOMEM).then_some(failure.id)
+/// }
+/// ```
+pub(crate) struct CreateError {
+    pub(crate) error: Error,
+    /// It was the device that refused, and not the host that ran short.
+    pub(crate) by_device: bool,
+    pub(crate) id: Id,
+}
+
+/// # Invariants
+///
+/// `raw` is the queue pair of `id` and completes on `cq`. All are valid, and this value owns the
+/// first. With `remote`, the domain counts it as one that other nodes can reach.
+struct OwnedQp {
+    raw: NonNull<bindings::ib_qp>,
+    id: *mut bindings::rdma_cm_id,
+    cq: *mut bindings::ib_cq,
+    remote: bool,
+    pd: Arc<Pd>,
+}
+
+impl Drop for OwnedQp {
+    fn drop(&mut self) {
+        // SAFETY: The id is valid and has a queue pair, which is ours. The completion queue is valid.
+        let kept = unsafe {
+            verbs::rdma_destroy_qp(self.id);
+            bindings::helper_ib_cq_is_used(self.cq)
+        };
+        if kept {
+            self.pd.note_leak();
+        } else if self.remote {
+            self.pd.remove_remote_qp();
+        }
+    }
+}
+
+/// Dropping it sleeps, and may flush work of the provider's.
+pub(in super::super) struct RawQp {
+    // Dropped in this order.
+    qp: Option<OwnedQp>,
+    pub(in super::super) cq: CompletionQueue,
+    pub(in super::super) id: Id,
+}
+
+// SAFETY: Any thread may use and destroy a queue pair.
+unsafe impl Send for RawQp {}
+
+impl RawQp {
+    /// Gives `id` a queue pair, and gives the capacities that may be used.
+    ///
+    /// `remote` has the completion vector and the task to wake. Without it, the queue pair must be
+    /// connected only within this node.
+    pub(in super::super) fn new(
+        id: Id,
+        pd: &Arc<Pd>,
+        asked: bindings::ib_qp_cap,
+        remote: Option<(u32, &Task)>,
+    ) -> Result<(Self, bindings::ib_qp_cap), CreateError> {
+        match Self::create(&id, pd, asked, remote) {
+            Ok((qp, cq, granted)) => {
+                let qp = Some(qp);
+                Ok((Self { qp, cq, id }, granted))
+            }
+            Err(error) => Err(CreateError {
+                error,
+                by_device: true,
+                id,
+            }),
+        }
+    }
+
+    fn create(
+        id: &Id,
+        pd: &Arc<Pd>,
+        asked: bindings::ib_qp_cap,
+        remote: Option<(u32, &Task)>,
+    ) -> Result<(OwnedQp, CompletionQueue, bindings::ib_qp_cap)> {
+        // The connection manager would say `EINVAL`, as a device does to a size.
+        if !id.is_on(pd.port().device()) || Point::OtherDevice.strikes().is_some() {
+            return Err(EXDEV.into());
+        }
+        let entries = asked
+            .max_send_wr
+            .checked_add(asked.max_recv_wr)
+            .ok_or(EINVAL)?;
+
+        let (vector, task) = remote.unzip();
+        let cq = CompletionQueue::new(pd, entries, vector.unwrap_or(0), task)?;
+        let mut attr = bindings::ib_qp_init_attr {
+            cap: asked,
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..cq.qp_attr()
+        };
+        Point::Verbs.check()?;
+        if remote.is_some() {
+            pd.add_remote_qp()?;
+        }
+        // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
+        // because one would own it.
+        let raw = unsafe {
+            to_result(verbs::rdma_create_qp(id.as_raw(), pd.as_raw(), &mut attr))
+                .and_then(|()| NonNull::new((*id.as_raw()).qp).ok_or(EINVAL))
+        };
+        if raw.is_err() && remote.is_some() {
+            pd.remove_remote_qp();
+        }
+        // INVARIANT: `RawQp` keeps the id and the completion queue for longer.
+        let qp = OwnedQp {
+            raw: raw?,
+            id: id.as_raw(),
+            cq: attr.send_cq,
+            remote: remote.is_some(),
+            pd: pd.clone(),
+        };
+        let granted = bindings::ib_qp_cap {
+            // A flush completes every slot, so the completion queue bounds what is usable.
+            max_send_wr: attr
+                .cap
+                .max_send_wr
+                .min(cq.capacity().saturating_sub(asked.max_recv_wr)),
+            max_send_sge: attr.cap.max_send_sge.min(asked.max_send_sge),
+            max_inline_data: attr.cap.max_inline_data.min(asked.max_inline_data),
+            ..asked
+        };
+        Ok((qp, cq, granted))
+    }
+
+    /// The queue pair, until it is destroyed.
+    pub(in super::super) fn qp(&self) -> Result<NonNull<bindings::ib_qp>> {
+        self.qp.as_ref().map(|qp| qp.raw).ok_or(EPIPE)
+    }
+
+    /// Destroys the queue pair, and says whether the device has let go of it and its requests.
+    pub(in super::super) fn destroy_qp(&mut self) -> bool {
+        self.qp = None;
+        !self.cq.is_used()
+    }
+
+    pub(super) fn into_id(mut self) -> Id {
+        self.qp = None;
+        self.id
+    }
+}

@@ -1,0 +1,306 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue: its slots, its buffers, and which requests have completed.
+
+use super::{
+    super::{buffer::Buffer, Direction, Pd},
+    batch::{Batch, Request},
+    QpConfig, QueuePair,
+};
+use crate::support::{bindings, invariant::broken, memory::filled, prelude::*, ring::Ring};
+use core::ptr::NonNull;
+use kernel::sync::Arc;
+
+/// What a request holds until it has completed.
+struct Record<T> {
+    tag: Option<T>,
+    buffer: Option<Buffer>,
+    /// The bytes of the buffer that the device was given.
+    given: usize,
+}
+
+/// The send queue of a queue pair.
+///
+/// Requests are numbered in order, and a completion covers all requests up to its own.
+///
+/// # Invariants
+///
+/// - `retired <= completed <= posted <= queued`, and `succeeded <= completed`.
+/// - The device has requests `completed..posted`. `batch` holds `posted..queued`, unless the queue
+///   pair has halted; they are then never posted.
+/// - `records` belongs to requests `retired..queued`.
+/// - No request uses a buffer in `small` or `large`, and it is the CPU's turn with those.
+///
+/// # Examples
+///
+/// ```
+/// fn can_send(sq: &SendQueue<()>, size: usize) -> bool {
+///     sq.free_slots() > 0 && sq.has_buffer(size)
+/// }
+/// ```
+pub(crate) struct SendQueue<T> {
+    records: Ring<Record<T>>,
+    pub(super) batch: Batch,
+    small: KVec<Buffer>,
+    large: KVec<Buffer>,
+    small_size: usize,
+    /// The largest message that a request carries itself.
+    inline: usize,
+    /// A registration may need a second request.
+    fences: bool,
+    retired: u64,
+    succeeded: u64,
+    completed: u64,
+    posted: u64,
+    queued: u64,
+    /// A post was cut short, so the last request that the device has may not be signalled.
+    needs_marker: bool,
+    /// The device has been offered requests, and has not been seen to let go of them all.
+    offered: bool,
+}
+
+impl<T> SendQueue<T> {
+    pub(super) fn new(
+        pd: &Arc<Pd>,
+        config: &QpConfig<'_>,
+        granted: &bindings::ib_qp_cap,
+    ) -> Result<Self> {
+        let (slots, sges) = (granted.max_send_wr, granted.max_send_sge);
+        if slots < config.send_slots || sges == 0 {
+            return Err(EINVAL);
+        }
+        let usable = |slots: u32| slots.saturating_sub(1) as usize;
+        let buffers = |count, size| filled(count, || Buffer::new(pd, size, Direction::ToDevice));
+        Ok(Self {
+            records: Ring::new(usable(slots))?,
+            batch: Batch::new(sges as usize)?,
+            small: buffers(usable(config.send_slots), config.small_size)?,
+            large: buffers(config.large_buffers.into(), config.message_size)?,
+            small_size: config.small_size.get() as usize,
+            inline: granted.max_inline_data as usize,
+            fences: pd.capabilities().replays_registrations,
+            retired: 0,
+            succeeded: 0,
+            completed: 0,
+            posted: 0,
+            queued: 0,
+            needs_marker: false,
+            offered: false,
+        })
+    }
+
+    /// The requests that it can have at once.
+    pub(super) fn capacity(&self) -> usize {
+        self.records.capacity()
+    }
+
+    fn room(&self) -> usize {
+        self.capacity().saturating_sub(self.records.len())
+    }
+
+    /// The requests that may still be made, even if all are sends of small messages and one is a
+    /// registration.
+    pub(crate) fn free_slots(&self) -> u32 {
+        self.room()
+            .saturating_sub(self.fences.into())
+            .min(self.small.len()) as u32
+    }
+
+    /// Whether there is a buffer for sending `size` bytes.
+    pub(crate) fn has_buffer(&self, size: usize) -> bool {
+        let small = size <= self.small_size;
+        !(if small { &self.small } else { &self.large }).is_empty()
+    }
+
+    /// The scatter/gather entries that a WRITE may have.
+    pub(crate) fn max_sge(&self) -> u32 {
+        self.batch.width() as u32
+    }
+
+    /// Whether a registration must be preceded by an invalidation now.
+    pub(super) fn needs_fence(&self) -> bool {
+        self.fences && self.completed != self.queued
+    }
+
+    fn free_list(&mut self, size: usize) -> &mut KVec<Buffer> {
+        if size <= self.small_size {
+            &mut self.small
+        } else {
+            &mut self.large
+        }
+    }
+
+    /// Adds a request to the batch, after [`QueuePair::make_room`], and gives the number that the
+    /// next one will have.
+    pub(super) fn push(
+        &mut self,
+        request: Request,
+        tag: Option<T>,
+        signalled: bool,
+    ) -> Result<u64> {
+        self.record(
+            request,
+            Record {
+                tag,
+                buffer: None,
+                given: 0,
+            },
+            signalled,
+        )
+    }
+
+    fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
+        // After `make_room`, both have room.
+        self.records.push(record).map_err(|_| broken!())?;
+        (self.batch.push(self.queued, request, signalled)).map_err(|_| broken!())?;
+        self.queued = self.queued.wrapping_add(1);
+        Ok(self.queued)
+    }
+
+    /// Posts the batch.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be the valid queue pair that this queue was made for, and must not have halted.
+    pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
+        self.offered = true;
+        // SAFETY: The records and the `RwCtx`s keep all that the requests name.
+        let (taken, result) = unsafe { self.batch.post(qp) };
+        self.posted = self.posted.wrapping_add(taken as u64);
+        self.needs_marker = result.is_err() && taken > 0;
+        result
+    }
+
+    /// Drops the batch, and sees to it that the device's last request brings a completion.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be the valid queue pair that this queue was made for, and must have halted.
+    pub(super) unsafe fn post_drain_marker(&mut self, qp: NonNull<bindings::ib_qp>) {
+        self.batch.clear();
+        // It repeats the number of that request, so it completes nothing that was never posted.
+        let (id, marker) = (
+            self.posted.wrapping_sub(1),
+            Request::Write { address: 0, key: 0 },
+        );
+        if core::mem::take(&mut self.needs_marker) && self.batch.push(id, marker, true).is_ok() {
+            // SAFETY: An empty WRITE names no memory, and one slot is kept for it.
+            let _ = unsafe { self.batch.post(qp) };
+        }
+    }
+
+    /// Notes the completion of request `id`, and says whether the device had it.
+    pub(super) fn complete(&mut self, id: u64, ok: bool) -> bool {
+        if !(self.completed..self.posted).contains(&id) {
+            // The drain marker may follow a flush of the request whose number it has.
+            return !ok && id.wrapping_add(1) == self.posted;
+        }
+        // After a failure, nothing counts as a success.
+        if ok && self.succeeded == self.completed {
+            self.succeeded = id.wrapping_add(1);
+        }
+        self.completed = id.wrapping_add(1);
+        true
+    }
+
+    /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
+    pub(super) fn retire(&mut self) -> Result<Option<T>> {
+        while self.retired < self.completed {
+            let Record { tag, buffer, given } = self.records.pop().ok_or_else(|| broken!())?;
+            self.retired = self.retired.wrapping_add(1);
+            if let Some(mut buffer) = buffer {
+                if given > 0 {
+                    // SAFETY: Its request has completed.
+                    unsafe { buffer.take_from_device(given) };
+                }
+                // It came from this list, so there is room.
+                let free_list = self.free_list(buffer.size());
+                free_list
+                    .push_within_capacity(buffer)
+                    .map_err(|_| broken!())?;
+            }
+            if tag.is_some() && self.has_succeeded(self.retired) {
+                return Ok(tag);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Notes that the device uses no request any more, and will be given none.
+    pub(super) fn take_back(&mut self) {
+        (self.completed, self.offered) = (self.posted, false);
+    }
+
+    /// Whether all requests below `end` succeeded.
+    pub(super) fn has_succeeded(&self, end: u64) -> bool {
+        end <= self.succeeded
+    }
+
+    /// Whether all requests below `end` have completed.
+    pub(super) fn has_completed(&self, end: u64) -> bool {
+        end <= self.completed
+    }
+
+    /// Whether the device has no request.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.completed == self.posted
+    }
+}
+
+impl<T> Drop for SendQueue<T> {
+    fn drop(&mut self) {
+        while let Some(mut record) = self.records.pop() {
+            if let Some(buffer) = record.buffer.as_mut().filter(|_| self.offered) {
+                buffer.leak();
+            }
+        }
+    }
+}
+
+impl<T> QueuePair<T> {
+    /// Makes sure that the send queue and the batch can take more `requests`.
+    pub(super) fn make_room(&mut self, requests: usize) -> Result {
+        if self.halted.is_some() || !self.sq.batch.has_room(requests) {
+            self.post()?;
+        }
+        (self.sq.room() >= requests)
+            .then_some(())
+            .ok_or_else(|| broken!())
+    }
+
+    /// Sends the `size` bytes that `fill` writes.
+    ///
+    /// With `prompt`, its completion does not wait for later requests of the batch.
+    pub(crate) fn send(
+        &mut self,
+        size: usize,
+        tag: T,
+        prompt: bool,
+        fill: impl FnOnce(&mut [u8]) -> Result,
+    ) -> Result {
+        self.make_room(1)?;
+        let inline = size <= self.sq.inline;
+        let free_list = self.sq.free_list(size);
+        let buffer = free_list.last_mut().ok_or_else(|| broken!())?;
+        // SAFETY: It is the CPU's turn with a buffer in a free list.
+        let bytes = unsafe { buffer.bytes_mut() };
+        fill(bytes.get_mut(..size).ok_or_else(|| broken!())?)?;
+        let (sge, given) = if inline {
+            (buffer.inline(size), 0)
+        } else {
+            // SAFETY: No request uses a buffer in a free list.
+            (unsafe { buffer.give_to_device(size) }, size)
+        };
+        let record = Record {
+            tag: Some(tag),
+            buffer: free_list.pop(),
+            given,
+        };
+        self.sq.batch.gather(sge);
+        // siw passes an unsignalled buffer to TCP, which may read it after it has been filled again.
+        let prompt = prompt || (!inline && self.pd.is_iwarp());
+        self.sq
+            .record(Request::Send { inline }, record, prompt)
+            .map(drop)
+    }
+}

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `rdma` layer on its own, in the module `tests/kmod/rdma_ping`.
+
+use super::{Scenario, Scope};
+use crate::node::Node;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] =
+    &[Scenario::new("rdma-ping", Scope::Minilnet, ping).with_hooks()];
+
+fn ping(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let module = a.module.with_file_name("rdma_ping/rdma_ping.ko");
+    let (own, other) = (a.guest.address, b.guest.address);
+    b.guest.pin_neighbour(a.guest, true)?;
+    a.guest.pin_neighbour(b.guest, true)?;
+    b.guest.insmod(&module, &format!("local={other}"))?;
+    a.guest
+        .insmod(&module, &format!("local={own} peer={other}"))?;
+    let line = format!("100 pings were answered over {}", a.guest.device(0));
+    a.guest
+        .wait_until(&line, || Ok(a.guest.run("dmesg")?.contains(&line)))?;
+    for (node, peer) in [(a, b), (b, a)] {
+        let users = node.guest.run("ls /sys/module/minilnet/holders")?;
+        ensure!(users.trim().is_empty(), "minilnet is used by {users}");
+        node.guest.run("/sbin/rmmod rdma_ping")?;
+        node.guest.pin_neighbour(peer.guest, false)?;
+    }
+    Ok(())
+}
