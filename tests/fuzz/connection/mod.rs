@@ -150,16 +150,19 @@ impl Connection<'_> {
     }
 
     /// The event that takes the connection one phase further, unless it is open.
-    fn advance(&mut self) {
-        let event = match self.phase() {
+    fn next_event(&self) -> Event {
+        match self.phase() {
             Phase::Pausing | Phase::Requested => Event::Expired(0),
             Phase::Addressing => Event::AddressResolved,
             Phase::Routing => Event::RouteResolved,
             Phase::Connecting | Phase::Accepting => Event::Established,
             Phase::Draining | Phase::Closed => Event::Drained,
             Phase::Open => Event::Traffic,
-        };
-        self.handle(event, false);
+        }
+    }
+
+    fn advance(&mut self, fails: bool) {
+        self.handle(self.next_event(), fails);
         self.receive();
     }
 
@@ -176,7 +179,7 @@ impl Connection<'_> {
                 (3, _) => self.steps.end.answer(input),
                 (4 | 5, Phase::Open | Phase::Draining) => self.steps.end.complete(),
                 (6, Phase::Open) => self.tick(input.pick(&[1, 1, KEEPALIVE])),
-                _ => self.advance(),
+                _ => self.advance(false),
             }
         }
         // LNet's threads post without waiting for the task, and the task not after each completion.
@@ -194,6 +197,7 @@ impl Connection<'_> {
             (0..=5, Phase::Connecting | Phase::Accepting | Phase::Open | Phase::Draining) => {
                 self.hear(peer::improper(&self.steps.end.ops, input));
             }
+            (0, _) => self.advance(true),
             (6, _) => {
                 self.steps.drained = self.steps.end.ops.inner.qp.is_idle();
                 self.tick(input.within(0..=TIMEOUT));
