@@ -314,16 +314,16 @@ impl<P> RwCtx<P> {
         qp: &QueuePair<T>,
         cache: &mut MrCache,
     ) -> Result<Retired<P>, Self> {
-        let unused = |inner: &mut Inner<P>| {
+        let unused = self.0.as_ref().is_some_and(|inner| {
             (inner.serial == qp.serial && cache.belongs_to(qp))
                 && (qp.quiet || qp.sq.has_completed(inner.busy_until))
-        };
+        });
         let Some(Inner {
             mapping,
             registration,
             busy_until,
             ..
-        }) = self.0.take_if(unused)
+        }) = unused.then(|| self.0.take()).flatten()
         else {
             return Err(self);
         };

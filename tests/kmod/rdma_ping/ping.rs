@@ -122,9 +122,9 @@ impl Conn {
 impl Work for Conn {
     fn run(&mut self) -> Next {
         let next = self.advance().unwrap_or(Next::Done);
-        if let Some(mut qp) = self.qp.take_if(|_| matches!(next, Next::Done)) {
+        if let (Next::Done, Some(qp)) = (&next, &mut self.qp) {
             qp.stop(true);
-            qp.dismantle();
+            qp.quiesce();
         }
         next
     }

@@ -109,7 +109,8 @@ pub(crate) unsafe fn ib_modify_qp(qp: *mut ib_qp, attr: *mut ib_qp_attr, mask: c
 
 impl Queue {
     fn forged(&mut self) -> Option<Entry> {
-        if let Some((entry, _)) = self.due.take_if(|(_, wait)| *wait == 0) {
+        if let Some((entry, 0)) = self.due {
+            self.due = None;
             return Some(entry);
         }
         let refused = self.refused.take()?;
