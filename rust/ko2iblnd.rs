@@ -2,7 +2,7 @@
 
 //! LNet's RDMA network driver.
 //!
-//! `Documentation/architecture.md` describes the layers.
+//! `Documentation/dev/architecture.md` describes the layers.
 
 // A panic would take the node down.
 #![deny(

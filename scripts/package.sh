@@ -38,8 +38,7 @@ begin() {
 	root=$work/$name
 	depends='' recommends='' conflicts='' installed='' removing='' removed='' watched=()
 	install -D -m 644 -t "$root/usr/share/doc/$name" "$source"/{README.md,COPYING,scripts/package/copyright}
-	install -D -m 644 -t "$root/usr/share/doc/$name/Documentation" \
-		"$source"/Documentation/{changelog,installing,parameters,switching,troubleshooting}.md
+	install -D -m 644 -t "$root/usr/share/doc/$name/Documentation" "$source"/Documentation/*.md
 	install -D -m 644 /dev/stdin "$root/lib/depmod.d/$2.conf" <<<"override ko2iblnd * $PACKAGE"
 }
 

@@ -343,11 +343,9 @@ void lnh_msg_finalize(struct lnh_msg *handle, int status, u32 health)
 int lnh_gpu_map(struct device *device, struct scatterlist *list, int entries,
 		enum dma_data_direction direction)
 {
-#ifndef KO2IBLND_TEST_HOOKS
 	/* LNet would pass it on to the GPU's provider. */
 	if (!device)
 		return 0;
-#endif
 	return lnet_rdma_map_sg_attrs(device, list, entries, direction);
 }
 

@@ -202,8 +202,8 @@ pub(crate) fn ended(
     static GONE: RateLimit = RateLimit::new();
 
     let limit = match cause {
-        // The NI's own line speaks for all of its connections.
-        Cause::Requested | Cause::Outage(_) => None,
+        // One line about the NI, or about the path MTU, speaks for all of the connections.
+        Cause::Requested | Cause::Outage(_) | Cause::BlackHole => None,
         Cause::NoAddress(_) | Cause::NoRoute(_) => Some(&UNRESOLVED),
         Cause::Unreachable(_) | Cause::NoAnswer(_) => Some(&UNANSWERED),
         Cause::Refused(Refusal::NoListener) => Some(&UNHEARD),

@@ -63,6 +63,8 @@ pub enum Cause {
         /// The greatest that fits now.
         limit: u32,
     },
+    /// Other connections to the peer have lost their large packets, and this one's are as large.
+    BlackHole,
     /// The driver has met a state that cannot be.
     Broken,
     /// The device gave no queue pair, however small, and its last answer was this errno.
@@ -125,7 +127,7 @@ impl Cause {
     /// Whether this is part of normal operation, and so neither logged nor held against the peer.
     pub fn is_routine(&self) -> bool {
         match self {
-            Self::Requested | Self::Disconnected => true,
+            Self::Requested | Self::Disconnected | Self::BlackHole => true,
             Self::Handshake(error) => error.is_negotiation(),
             _ => false,
         }
@@ -183,9 +185,11 @@ impl Cause {
             | Self::Event { local: true, .. }
             | Self::Mtu { .. }
             | Self::Broken => (errno::ECONNABORTED, Health::LocalDropped),
-            Self::Disconnected | Self::Restarted | Self::Completion { .. } | Self::Event { .. } => {
-                (errno::ECONNABORTED, Health::RemoteDropped)
-            }
+            Self::Disconnected
+            | Self::Restarted
+            | Self::BlackHole
+            | Self::Completion { .. }
+            | Self::Event { .. } => (errno::ECONNABORTED, Health::RemoteDropped),
             Self::Handshake(HandshakeError::NoResources(errno)) => (errno, Health::LocalDropped),
             Self::Handshake(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteDropped),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
@@ -249,6 +253,7 @@ impl fmt::Display for Cause {
                 f,
                 "its path MTU is {path}, and the interface now takes {limit}; check the MTU in `ip link`"
             ),
+            Self::BlackHole => write!(f, "the path MTU to the peer has been lowered"),
             Self::Broken => write!(f, "one of the driver's invariants was broken; report this bug"),
             Self::PortBusy => write!(f, "every source port that it tried is still in use; check use_privileged_port"),
             Self::NoQueuePair(errno) => write!(

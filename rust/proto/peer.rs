@@ -222,7 +222,7 @@ impl Peer {
         let lowered = self.black_hole.record(payloads, opened, now);
         for conn in conns {
             if lowered && conn.is_open() && conn.conn.mtu() >= mtu {
-                conn.close(Cause::Requested);
+                conn.close(Cause::BlackHole);
             }
         }
         lowered

@@ -56,7 +56,7 @@ impl Device {
 unsafe impl DmaDevice for Device {
     fn dma_device(&self) -> *mut bindings::device {
         // SAFETY: The device is registered.
-        unsafe { bindings::helper_ib_dma_device(self.as_raw()) }
+        unsafe { verbs::ib_dma_device(self.as_raw()) }
     }
 }
 

@@ -169,8 +169,9 @@ impl Mr {
         self.destroy().inspect_err(|_| self.pd.fail())
     }
 
-    /// Leaves it to a device on which a request may still use it.
+    /// Leaves it, and with it its protection domain, to a device on which a request may still use it.
     pub(super) fn leak(mut self) {
+        self.pd.note_kept_region();
         self.raw = core::ptr::null_mut();
     }
 

@@ -69,10 +69,10 @@ impl LocalAddress {
 ///
 /// # Invariants
 ///
-/// `raw` is registered, and its context points to `_bell`.
+/// `raw` is registered, and its context points to `_notifier`.
 pub(crate) struct Watch {
     raw: Pin<KBox<Opaque<bindings::helper_netdev_watch>>>,
-    _bell: Arc<Notifier>,
+    _notifier: Arc<Notifier>,
 }
 
 // SAFETY: Any thread may unregister a notifier.
@@ -86,18 +86,20 @@ impl Watch {
         let context = Arc::as_ptr(&notifier).cast_mut().cast();
         // SAFETY: The call initializes the structure, which stays where it is. The context is what
         // the function expects. After a failure nothing is registered.
-        to_result(unsafe { bindings::helper_netdev_watch(raw.get(), Some(Self::ring), context) })?;
+        to_result(unsafe {
+            bindings::helper_netdev_watch(raw.get(), Some(Self::changed), context)
+        })?;
         // INVARIANT: It has just been registered.
         Ok(Self {
             raw,
-            _bell: notifier,
+            _notifier: notifier,
         })
     }
 
     /// # Safety
     ///
     /// `notifier` must point to a valid [`Notifier`].
-    unsafe extern "C" fn ring(notifier: *mut c_void) {
+    unsafe extern "C" fn changed(notifier: *mut c_void) {
         // SAFETY: The caller guarantees it.
         unsafe { &*notifier.cast::<Notifier>() }.notify();
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Imports point one way, as `architecture.md` says: between the layers, and between `lnd`'s files.
+//! Imports point one way, as `dev/architecture.md` says: between the layers, and between `lnd`'s files.
 
 use super::{messages::files, read, top};
 use std::collections::{BTreeMap, BTreeSet};

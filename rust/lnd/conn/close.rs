@@ -67,8 +67,10 @@ impl Control {
             return;
         };
         let (mut payloads, busy) = (queues.payloads, link.longest_wait(None).is_some());
-        for (len, inbound) in link.buffers().filter_map(|payload| payload.extent()) {
-            payloads.ended(len, inbound, false);
+        for (payload, moved) in link.buffers() {
+            if let Some((len, inbound)) = payload.extent() {
+                payloads.ended(len, inbound, moved);
+            }
         }
         drop(state);
         if cause == Cause::Disconnected && busy {

@@ -78,6 +78,30 @@ pub fn table_size(depth: u16) -> u16 {
     depth.saturating_mul(4)
 }
 
+/// How a transfer ends if nothing more completes or arrives.
+fn aborted_outcome<B>(transfer: &Transfer<B>, blame: Blame) -> Outcome {
+    let aborted = |progress| Err(Failure::aborted(progress, blame));
+    match transfer.stage {
+        Stage::Finished(outcome) | Stage::Invalidate(outcome) | Stage::Refuse(outcome @ Err(_)) => {
+            outcome
+        }
+        // What the peer reported stands, whether or not this end's send completed.
+        Stage::Concluded(outcome)
+            if transfer.is_sink() || outcome.is_err() || transfer.invalidating =>
+        {
+            outcome
+        }
+        Stage::Concluded(Ok(0)) if transfer.role == Role::PutSource => Ok(0),
+        _ if transfer.posted > 0 => aborted(Progress::Posted),
+        Stage::Offered => aborted(Progress::Offered),
+        Stage::Exposed => aborted(Progress::Exposed),
+        Stage::Concluded(outcome) => outcome,
+        Stage::Free | Stage::Held(_) | Stage::Expose | Stage::Write(..) | Stage::Refuse(_) => {
+            aborted(Progress::Queued)
+        }
+    }
+}
+
 /// The protocol state of an open connection. `S` stores its [`Transfer`]s.
 pub struct Link<S> {
     local: Endpoint,
@@ -225,9 +249,14 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         ])
     }
 
-    /// The buffers of all of its entries.
-    pub fn buffers(&self) -> impl Iterator<Item = &B> {
-        self.table.iter().map(|transfer| &transfer.buffer)
+    /// The buffers of its transfers, each with whether its data is known to have moved.
+    pub fn buffers(&self) -> impl Iterator<Item = (&B, bool)> {
+        let moved = |transfer: &Transfer<B>| aborted_outcome(transfer, Blame::Nobody).is_ok();
+        let entries = self
+            .table
+            .iter()
+            .filter(|entry| !matches!(entry.stage, Stage::Free));
+        entries.map(move |transfer| (&transfer.buffer, moved(transfer)))
     }
 
     /// Posts nothing until the peer has sent something, or until [`Link::send_first`].
@@ -260,23 +289,14 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             let Some(transfer) = self.table.get_mut(id) else {
                 continue;
             };
-            let aborted = |progress| Err(Failure::aborted(progress, blame));
-            let sink = matches!(transfer.role, Role::GetSink | Role::PutSink);
-            let outcome = match transfer.stage {
-                _ if sink != sinks => continue,
-                Stage::Free | Stage::Held(_) | Stage::Finished(_) => continue,
-                Stage::Invalidate(outcome) | Stage::Refuse(outcome @ Err(_)) => outcome,
-                // What the peer reported stands, whether or not this end's send completed.
-                Stage::Concluded(outcome) if sink || outcome.is_err() || transfer.invalidating => {
-                    outcome
-                }
-                Stage::Concluded(Ok(0)) if transfer.role == Role::PutSource => Ok(0),
-                _ if transfer.posted > 0 => aborted(Progress::Posted),
-                Stage::Offered => aborted(Progress::Offered),
-                Stage::Exposed => aborted(Progress::Exposed),
-                Stage::Concluded(outcome) => outcome,
-                Stage::Expose | Stage::Write(..) | Stage::Refuse(_) => aborted(Progress::Queued),
-            };
+            let idle = matches!(
+                transfer.stage,
+                Stage::Free | Stage::Held(_) | Stage::Finished(_)
+            );
+            if idle || transfer.is_sink() != sinks {
+                continue;
+            }
+            let outcome = aborted_outcome(transfer, blame);
             transfer.stage = Stage::Finished(outcome);
             self.table.push(&mut self.finished, id);
         }

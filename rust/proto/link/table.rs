@@ -77,6 +77,12 @@ pub struct Transfer<B> {
     next: Option<Id>,
 }
 
+impl<B> Transfer<B> {
+    pub(super) fn is_sink(&self) -> bool {
+        matches!(self.role, Role::GetSink | Role::PutSink)
+    }
+}
+
 /// A first-in, first-out list of entries. An entry is in one at most.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Queue {

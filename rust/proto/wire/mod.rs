@@ -2,7 +2,7 @@
 
 //! The messages of protocol version 2, and their encoding.
 //!
-//! `Documentation/wire-protocol.md` has the layouts.
+//! `Documentation/dev/wire-protocol.md` has the layouts.
 
 mod checksum;
 mod decode;

@@ -124,7 +124,8 @@ impl DrainedQp {
 /// [`QueuePair::post`]. Those that use other memory than its buffers are made by an [`RwCtx`].
 ///
 /// Dropping it sleeps, and leaks what was posted: call [`QueuePair::stop`], poll for a while until
-/// [`QueuePair::is_drained`], and end with [`QueuePair::dismantle`].
+/// [`QueuePair::is_drained`], and call [`QueuePair::quiesce`]. Then [retire](RwCtx::retire) its
+/// transfers, [empty](MrCache::end_invalidations) its cache, and end with [`QueuePair::dismantle`].
 ///
 /// # Examples
 ///

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * For tests only: stands in for the GPU provider of Lustre's LNet, and moves
- * one verified buffer at a time. Documentation/fakegpu.md has the commands.
+ * one verified buffer at a time. See Documentation/dev/test-modules.md.
  */
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 #define DEBUG_SUBSYSTEM S_LNET
@@ -67,6 +67,12 @@ static u8 *real_page(struct page *page)
 	return page ? xa_load(&frames, page_to_pfn(page)) : NULL;
 }
 
+/* Under test_dma_device, a software device stands in for its own DMA device. */
+static bool is_software(const struct device *device)
+{
+	return device->class && !strcmp(device->class->name, "infiniband");
+}
+
 static int provider_map(struct device *device, struct scatterlist *list,
 			int entries, enum dma_data_direction direction,
 			unsigned long attributes)
@@ -76,7 +82,7 @@ static int provider_map(struct device *device, struct scatterlist *list,
 	int i;
 
 	/* Only a software device takes kernel addresses for DMA addresses. */
-	if (device)
+	if (!is_software(device))
 		return NVFS_IO_ERR;
 
 	guard(spinlock_irqsave)(&mapping_lock);
@@ -104,7 +110,8 @@ static int provider_unmap(struct device *device, struct scatterlist *list,
 			  int entries, enum dma_data_direction direction)
 {
 	guard(spinlock_irqsave)(&mapping_lock);
-	if (WARN(device || list != mapping.list || entries != mapping.entries ||
+	if (WARN(!is_software(device) || list != mapping.list ||
+		 entries != mapping.entries ||
 		 direction != mapping.direction, "no such GPU mapping to undo"))
 		return 0;
 	mapping.list = NULL;

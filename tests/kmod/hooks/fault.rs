@@ -44,7 +44,7 @@ points! {
     LateEstablished = c"late_established",
     /// An open connection gets the CM event that the value numbers.
     OpenEvent = c"open_event",
-    /// The same, just after the disconnect.
+    /// The same, as its queue pair enters the error state.
     DrainEvent = c"drain_event",
     /// The same, in a pause before the queue pair is destroyed.
     DestroyEvent = c"destroy_event",

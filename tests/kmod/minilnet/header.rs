@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Message headers and their wire form, which `Documentation/minilnet.md` tabulates.
+//! Message headers and their wire form.
 
 use crate::{
     bindings::LNH_HEADER_SIZE,

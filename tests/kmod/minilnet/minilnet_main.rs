@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A small, strict stand-in for LNet. See `Documentation/minilnet.md`.
+//! A small, strict stand-in for LNet. See `Documentation/dev/test-modules.md`.
 //!
 //! Commands come in through [`control`] and the driver's calls through [`host`]. No lock is held
 //! across the driver's `send` or `recv`.

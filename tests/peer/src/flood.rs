@@ -40,14 +40,14 @@ pub struct Flood {
 impl Flood {
     /// Sends these requests at once, and returns the connections that were granted.
     fn wave(&self, setting: &Setting, numbers: Range<u32>) -> Result<Vec<Session>> {
-        let dial = |number: u32| {
+        let connect = |number: u32| {
             let mut stage = Stage::new(setting, setting.address(number % self.hosts));
             stage.nid = lnet::nid(FIRST_NID) + u64::from(number % self.nids);
             let receives = (!self.unfinished).then_some(RECEIVES);
-            anyhow::Ok((stage.dial(&stage.request(), receives)?, stage))
+            anyhow::Ok((stage.start_connect(&stage.request(), receives)?, stage))
         };
         let mut granted = Vec::new();
-        for (endpoint, stage) in numbers.map(dial).collect::<Result<Vec<_>>>()? {
+        for (endpoint, stage) in numbers.map(connect).collect::<Result<Vec<_>>>()? {
             match stage.conclude(endpoint, &stage.request())? {
                 Ok(session) => granted.push(session),
                 // siw can lose a reject's data.

@@ -33,7 +33,7 @@ pub const REPLY: u64 = 3;
 pub const LOOPBACK: u64 = 9 << 48;
 const PID: u64 = 12345;
 
-/// The fields of `Documentation/minilnet.md`.
+/// The fields of `tests/kmod/minilnet/header.rs`.
 pub mod mini {
     use super::{little, Field};
 

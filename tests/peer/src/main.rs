@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A peer for the driver that follows scripts, most of which break the protocol. The rig runs it in
-//! guest b. See `Documentation/scripted-peer.md`.
+//! guest b. See `Documentation/dev/testing.md`.
 
 mod cases;
 mod crowd;

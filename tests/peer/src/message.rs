@@ -2,7 +2,7 @@
 
 //! Messages as bytes, in which any field can take any value.
 //!
-//! It follows `Documentation/wire-protocol.md`, and shares no code with the driver's codec.
+//! It follows `Documentation/dev/wire-protocol.md`, and shares no code with the driver's codec.
 
 use crate::verbs::Window;
 

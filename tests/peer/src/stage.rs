@@ -98,7 +98,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Sends a request. Without `receives` there is no queue pair, and the handshake cannot end.
-    pub fn dial(&self, request: &Message, receives: Option<usize>) -> Result<Endpoint> {
+    pub fn start_connect(&self, request: &Message, receives: Option<usize>) -> Result<Endpoint> {
         let driver = SocketAddrV4::new(self.setting.driver, SERVICE);
         let mut endpoint = Endpoint::towards(self.address, driver, self.limit())?;
         if let Some(receives) = receives {
@@ -136,7 +136,7 @@ impl<'a> Stage<'a> {
     pub fn provoke(&self, request: &Message) -> Result<Message> {
         let deadline = Instant::now() + self.limit();
         loop {
-            match self.conclude(self.dial(request, Some(0))?, request)? {
+            match self.conclude(self.start_connect(request, Some(0))?, request)? {
                 Ok(_) => bail!("it was granted"),
                 // siw loses the data if TCP merges it with the end of the stream.
                 Err(reject) if reject.bytes.is_empty() && Instant::now() < deadline => {}
@@ -146,7 +146,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn connect_with(&self, request: &Message, receives: Option<usize>) -> Result<Session> {
-        match self.conclude(self.dial(request, receives)?, request)? {
+        match self.conclude(self.start_connect(request, receives)?, request)? {
             Ok(session) => Ok(session),
             Err(reject) => bail!("rejected with reason {}", reject.get(reject::REASON)),
         }
@@ -162,14 +162,14 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// Waits for the driver to dial.
+    /// Waits for the driver to connect.
     pub fn incoming(&self) -> Result<(Endpoint, Message)> {
         let listener = self.listener.as_ref().context("the case has no cue")?;
         loop {
             if let Some((endpoint, data)) = listener.next_request()? {
                 return Ok((endpoint, Message::received(data)));
             }
-            ensure!(!self.setting.is_over(), "the driver did not dial");
+            ensure!(!self.setting.is_over(), "the driver did not connect");
             listener.wait()?;
         }
     }
@@ -190,7 +190,7 @@ impl<'a> Stage<'a> {
         self.admit(self.incoming()?, |ack| ack)
     }
 
-    /// Accepts if the driver has been told to dial, and connects otherwise.
+    /// Accepts if the driver has been told to connect, and connects otherwise.
     pub fn open(&self) -> Result<Session> {
         match self.listener {
             Some(_) => self.accept(),

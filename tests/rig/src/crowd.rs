@@ -89,7 +89,7 @@ impl<'n> Crowd<'n> {
     }
 
     /// Has a drop every connection at once. Each must be granted again at the first request, and a
-    /// must dial nobody. Gives the number of lines that a logged.
+    /// must connect to nobody. Gives the number of lines that a logged.
     pub fn drop_and_return(&self) -> Result<usize> {
         let Self { a, size, .. } = *self;
         let sent = || anyhow::Ok([a.guest.cm_sent("req")?, a.guest.cm_sent("rej")?]);

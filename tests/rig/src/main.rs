@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Boots pairs of QEMU guests and runs the driver in them. See `Documentation/testing.md`.
+//! Boots pairs of QEMU guests and runs the driver in them. See `Documentation/dev/testing.md`.
 
 mod bed;
 mod bench;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Runs the scripted peer in guest b, against the driver in guest a. See
-//! `Documentation/scripted-peer.md`.
+//! `Documentation/dev/testing.md`.
 
 use crate::guest::{host_file, Guest, Watched};
 use crate::node::Node;

@@ -2,7 +2,7 @@
 
 //! The DMA calls, which go to the [`Checker`] under `test_dma`.
 
-use super::{super::Direction, error_pointer, real, shadow::Checker, state};
+use super::{super::Direction, error_pointer, param, real, shadow::Checker, state};
 use crate::support::{
     bindings::{self, ib_device, ib_pd},
     prelude::*,
@@ -28,10 +28,21 @@ pub(crate) unsafe fn ib_alloc_pd(device: *mut ib_device) -> *mut ib_pd {
     // SAFETY: The device is the caller's.
     unsafe {
         // Only a software provider can follow the checker's addresses.
-        if checker().is_some() && !bindings::helper_ib_dma_device(device).is_null() {
+        if checker().is_some() && !real::ib_dma_device(device).is_null() {
             return error_pointer(EINVAL);
         }
         real::ib_alloc_pd(device)
+    }
+}
+
+pub(crate) unsafe fn ib_dma_device(device: *mut ib_device) -> *mut bindings::device {
+    let stands_in = param!(dma_device) != 0;
+    // SAFETY: The device is the caller's.
+    unsafe {
+        match real::ib_dma_device(device) {
+            none if none.is_null() && stands_in => bindings::ko2iblnd_test_class_device(device),
+            real => real,
+        }
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) use self::{
     cm::{rdma_accept, rdma_connect, rdma_reject, rdma_resolve_addr},
     cq::{ib_modify_qp, ib_poll_cq, rdma_create_qp, rdma_destroy_qp},
     dma::{
-        ib_alloc_pd, ib_dma_map_sg, ib_dma_map_single, ib_dma_mapping_error,
+        ib_alloc_pd, ib_dma_device, ib_dma_map_sg, ib_dma_map_single, ib_dma_mapping_error,
         ib_dma_sync_single_for_cpu, ib_dma_sync_single_for_device, ib_dma_unmap_sg,
         ib_dma_unmap_single,
     },

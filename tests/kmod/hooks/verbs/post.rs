@@ -67,7 +67,7 @@ unsafe fn inspect(qp: *mut ib_qp, wr: *mut ib_send_wr) {
 /// `qp` must be valid.
 unsafe fn is_plain(qp: *mut ib_qp) -> bool {
     // SAFETY: The caller guarantees it.
-    dma::checker().is_none() && unsafe { bindings::helper_ib_dma_device((*qp).device) }.is_null()
+    dma::checker().is_none() && unsafe { real::ib_dma_device((*qp).device) }.is_null()
 }
 
 /// Unlike the real one, this may change the chain. The driver builds each afresh.
@@ -87,7 +87,10 @@ pub(crate) unsafe fn ib_post_send(
         };
         if let Some(last) = chain().find(|&wr| (*wr).next == cut) {
             (*last).next = core::ptr::null_mut();
-            real::ib_post_send(qp, first, refused);
+            let status = real::ib_post_send(qp, first, refused);
+            if status != 0 {
+                return status;
+            }
         }
         *refused = cut;
         cq::note_refused((*qp).send_cq, (*cut).__bindgen_anon_1.wr_id);

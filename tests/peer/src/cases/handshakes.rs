@@ -12,7 +12,7 @@ const OTHER_NET: i64 = 7 << 32;
 
 /// What neither half of a handshake may have.
 #[rustfmt::skip]
-const OBJECTIONABLE: [(&str, Change, &str); 8] = [
+const UNACCEPTABLE: [(&str, Change, &str); 8] = [
     ("of type NOOP", |m| m.with(TYPE, Kind::Noop as u64), "no part of a handshake"),
     ("from another net", |m| m.plus(FROM, OTHER_NET), "it came from the unexpected NID"),
     ("to another net", |m| m.plus(TO, OTHER_NET), "it is meant for"),
@@ -35,7 +35,7 @@ fn faults(iwarp: bool) -> impl Iterator<Item = (&'static str, Change, &'static s
     // RoCE pads private data with zeros.
     let words = if iwarp { TRUNCATED } else { "magic 0x0" };
     let empty: (_, Change, _) = ("of no bytes", |m| m.cut(0), words);
-    MALFORMED.into_iter().chain(OBJECTIONABLE).chain([empty])
+    MALFORMED.into_iter().chain(UNACCEPTABLE).chain([empty])
 }
 
 /// The driver must reject such a request for `reason`, and say `words` if there are any.

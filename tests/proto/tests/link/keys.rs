@@ -11,7 +11,7 @@ use proto::plan::Route;
 type Steps = fn(&mut Bench);
 
 #[test]
-fn a_sink_is_revoked_under_either_policy_and_a_source_under_one() {
+fn a_sink_is_invalidated_under_either_policy_and_a_source_under_one() {
     let get_sink: Steps = |bench| {
         let done = completion(GET_DONE, bench.request(Route::Get, LEN), LEN as i32);
         bench.receive(done).unwrap();
@@ -44,4 +44,19 @@ fn a_sink_is_revoked_under_either_policy_and_a_source_under_one() {
             assert_eq!(bench.drain(), [Ok(LEN)]);
         }
     }
+}
+
+#[test]
+fn a_sink_has_moved_before_its_key_is_invalidated() {
+    let mut bench = Bench::new();
+    let cookie = bench.expose();
+    let moved = |bench: &Bench| Vec::from_iter(bench.link.buffers().map(|((), moved)| moved));
+    assert_eq!(moved(&bench), [false]);
+    bench
+        .receive(completion(PUT_DONE, cookie, LEN as i32))
+        .unwrap();
+    assert_eq!(
+        (moved(&bench), bench.link.has_finished()),
+        (vec![true], false)
+    );
 }

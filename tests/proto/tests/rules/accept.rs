@@ -63,7 +63,7 @@ fn terms_within_the_limits_are_echoed() {
 }
 
 #[test]
-fn each_fault_of_a_request_has_its_objection_and_reason() {
+fn each_fault_of_a_request_has_its_error_and_reason() {
     use HandshakeError::*;
 
     let elsewhere = Nid(LOCAL.nid.0 + 7);

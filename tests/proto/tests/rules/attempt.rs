@@ -64,7 +64,7 @@ fn a_connack_may_lower_the_terms() {
 }
 
 #[test]
-fn each_fault_of_a_connack_has_its_objection() {
+fn each_fault_of_a_connack_has_its_error() {
     let connack = |depth, fragments, size| handshake(CONNACK, depth, fragments, size);
     let with = |offset, bytes: &[u8]| patched(connack(8, 256, 4096), offset, bytes);
     let depth = |asked| HandshakeError::Depth { asked, limit: 32 };

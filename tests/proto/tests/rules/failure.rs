@@ -108,6 +108,7 @@ fn each_cause_has_its_failure_verdict_and_words() {
         (Requested, ECONNABORTED, LOCAL_ERROR, nobody, Routine, "administrator"),
         (Disconnected, ECONNABORTED, REMOTE_DROPPED, peer, Routine, "disconnected"),
         (Restarted, ECONNABORTED, REMOTE_DROPPED, peer, Logged, "restarted"),
+        (BlackHole, ECONNABORTED, REMOTE_DROPPED, peer, Routine, "path MTU"),
         (outage, ENETDOWN, LOCAL_DROPPED, here, Logged, "removed"),
         (NoAddress(-19), EHOSTUNREACH, NETWORK_TIMEOUT, peer, PeerDown, "-19"),
         (NoRoute(-22), EHOSTUNREACH, NETWORK_TIMEOUT, peer, PeerDown, "-22"),

@@ -247,5 +247,6 @@ fn a_lowered_mtu_holds_for_every_connection_from_then_on() {
     assert!(peer.note_payloads(&mut conns.all, &lost, (4096, 10), 20));
     peer.connect_back(&mut conns, SETTINGS, 20).unwrap();
     assert_eq!(conns.states(), [Closing, Open(7), Connecting]);
+    assert_eq!(conns.all[0].conn.aborted.get(), Some(Cause::BlackHole));
     assert_eq!(conns.all[2].conn.mtu_limit, Some(1024));
 }

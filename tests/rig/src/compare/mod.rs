@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The same faults with each driver, side by side. See `Documentation/comparison.md`.
+//! The same faults with each driver, side by side. See `Documentation/performance.md`.
 
 mod faults;
 mod load;

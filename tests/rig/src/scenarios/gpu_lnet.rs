@@ -7,7 +7,7 @@ use super::{Need, Scenario, Scope};
 use crate::guest::run_together;
 use crate::host::{Op, MIB};
 use crate::node::Node;
-use crate::pairing::Pairing;
+use crate::pairing::{Driver, Pairing};
 use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[Scenario::new(
@@ -85,7 +85,14 @@ fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         node.guest
             .insmod(&node.guest.spec.modules.join(module), "")?;
     }
-    a.connect(b, "")?;
+    for node in [a, b] {
+        node.up(if node.driver == Driver::Rust {
+            "test_dma_device=1"
+        } else {
+            ""
+        })?;
+    }
+    a.ping(b)?;
     let end = |node, gpu, offset| End { node, gpu, offset };
     let (gpu, ordinary) = (end(a, true, 4093), end(b, false, 0));
 

@@ -253,7 +253,7 @@ fn of_the_path(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 /// Has a connect to b afresh, and returns what a sent.
-fn redial(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Message>> {
+fn connect_again(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Message>> {
     a.disconnect(b)?;
     b.wait_for_connections(a, 0)?;
     let mut seen = a.guest.record(|| a.ping(b))?;
@@ -271,7 +271,7 @@ fn live(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.set_parameter("retry_count", retries.into())?;
         a.set_parameter("rnr_retry_count", rnr_retries.into())?;
         a.set_parameter("use_privileged_port", privileged)?;
-        let sent = redial(a, b)?;
+        let sent = connect_again(a, b)?;
         let port = sent.iter().find_map(|message| message.source_port);
         let transport = a.guest.recorded_transport()?;
         ensure!(

@@ -3,14 +3,24 @@
 //! The `rdma` layer on its own, in the module `tests/kmod/rdma_ping`.
 
 use super::{Scenario, Scope};
+use crate::guest::host_file;
 use crate::node::Node;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] =
     &[Scenario::new("rdma-ping", Scope::Minilnet, ping).with_hooks()];
 
+/// It runs beside the driver, and needs nothing of LNet.
 fn ping(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let module = a.module.with_file_name("rdma_ping/rdma_ping.ko");
+    let depends = a
+        .guest
+        .run(&format!("/sbin/modinfo -F depends {}", host_file(&module)))?;
+    ensure!(
+        depends.contains("rdma_cm") && !depends.contains("lnet"),
+        "it depends on {depends}"
+    );
+    a.connect(b, "")?;
     let (own, other) = (a.guest.address, b.guest.address);
     b.guest.pin_neighbour(a.guest, true)?;
     a.guest.pin_neighbour(b.guest, true)?;
@@ -21,10 +31,8 @@ fn ping(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest
         .wait_until(&line, || Ok(a.guest.run("dmesg")?.contains(&line)))?;
     for (node, peer) in [(a, b), (b, a)] {
-        let users = node.guest.run("ls /sys/module/minilnet/holders")?;
-        ensure!(users.trim().is_empty(), "minilnet is used by {users}");
         node.guest.run("/sbin/rmmod rdma_ping")?;
         node.guest.pin_neighbour(peer.guest, false)?;
     }
-    Ok(())
+    a.ping(b)
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Seeded random faults under verified two-way load. See `Documentation/soak.md`.
+//! Seeded random faults under verified two-way load. See `Documentation/dev/testing.md`.
 
 mod load;
 mod schedule;

@@ -57,7 +57,7 @@ fn while_open(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.verify(b)
 }
 
-/// Each event comes just after the disconnect, and again in a pause before the queue pair goes.
+/// Each event comes as the queue pair is stopped, and again in a pause before the queue pair goes.
 /// Both the end that closes and the one that is told get it.
 fn during_close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
