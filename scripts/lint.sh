@@ -35,6 +35,12 @@ panics() {
 		finds_nothing -P 'rust/(ko2iblnd|(lnd|lnet|proto|rdma|support)/(?!strays\.rs).*)\.rs$' <<<"$names"
 }
 
+# An upcall, LNet's frames, one nested upcall, the deepest call and a provider's frames must fit 16 KiB.
+stack() {
+	"llvm-objdump-$LLVM_VERSION" -dr --no-show-raw-insn "build/lint/${1##*/}/$2/rust/ko2iblnd.o" |
+		awk -v upcall=2560 -v total=6656 -f scripts/stack-depth.awk
+}
+
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
 check lint/shellcheck shellcheck -x scripts/*.sh scripts/package/{dkms.conf,*.sh} .ci/run
@@ -45,4 +51,6 @@ check lint/rustdoc scripts/describe.sh doc
 check lint/panics panics
 check lint/clippy-kernel-runtime-with-hooks clippy_modules kernel "$with_rust" hooks TEST_HOOKS=1 YARDSTICK=1
 check lint/clippy-private-runtime clippy_modules private "$stock" hooks TEST_HOOKS=1 YARDSTICK=1
+check lint/stack-kernel-runtime stack "$with_rust" normal
+check lint/stack-private-runtime stack "$stock" hooks
 totals "$passed" "$failed" 0

@@ -8,6 +8,9 @@
 //! Locks nest in this order: the device list, a CM id's handler, a listener's nets, a partition's
 //! peers or its loopback, a connection's state, a partition's pools, an NI's service, an event queue
 //! or a quota. None is held while LNet parses or finalizes.
+//!
+//! LNet calls the driver again from there, on the same stack of 16 KiB. So functions with large
+//! frames are `#[inline(never)]`, and return before an upcall. `make lint` checks the depths.
 
 #![forbid(unsafe_code)]
 

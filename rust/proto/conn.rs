@@ -187,16 +187,22 @@ impl Machine {
     }
 
     /// Takes the step that `event` calls for.
-    pub fn handle(&mut self, ops: &mut impl ConnOps, event: Event) {
+    pub fn handle(&mut self, ops: &mut impl ConnOps, mut event: Event) {
+        while let Err(cause) = self.try_handle(ops, event) {
+            event = Event::Abort(cause);
+        }
+    }
+
+    fn try_handle(&mut self, ops: &mut impl ConnOps, event: Event) -> Result<(), Cause> {
         let (from, since) = (self.phase, self.timers.since);
         if event == Event::Established && self.timers.rtu != Rtu::NotAwaited {
             self.timers.rtu = Rtu::NotAwaited;
-            return;
+            return Ok(());
         }
         if (from, event) == (Phase::Addressing, Event::AddressError(ETIMEDOUT)) {
             let time = handshake::next_query_time(ops.now().saturating_sub(since));
             if time.is_some_and(|time| ops.resolve_address(time).is_ok()) {
-                return;
+                return Ok(());
             }
         }
 
@@ -236,11 +242,8 @@ impl Machine {
             }
             Ok(())
         };
-        if let Err(cause) = step() {
-            // The phase was never reached.
-            self.phase = from;
-            self.handle(ops, Event::Abort(cause));
-        }
+        // After a failure the phase was never reached.
+        step().inspect_err(|_| self.phase = from)
     }
 
     /// Does what is due after a turn at the completions, of which more may be left if it is `busy`.

@@ -30,6 +30,7 @@ use crate::{
 
 impl Control {
     /// What lies behind the `cause` with which it leaves the phase `from`.
+    #[inline(never)]
     fn explain(&self, from: Phase, cause: Cause) -> Cause {
         let (conn, pd) = (&self.conn, &self.pools.pd);
         let denied = |queues: &Queues| queues.qp.cq().error() == Some(QueueError::AccessDenied);
@@ -57,6 +58,7 @@ impl Control {
 
     /// Draws conclusions about the path MTU from an open connection's end. This must come before it
     /// leaves its peer, as the next message then makes a new connection.
+    #[inline(never)]
     fn check_path_mtu(&self, cause: Cause, opened: Millis) {
         let conn = &self.conn;
         if !(self.pools.pd.is_roce() && conn.path_mtu() > mtu::SAFE && cause.may_be_black_hole()) {
@@ -82,6 +84,7 @@ impl Control {
     }
 
     /// Leaves the peer, fails the messages that wait, and has the device flush.
+    #[inline(never)]
     pub(super) fn stop(&self, from: Phase, cause: Cause, since: Millis) -> Closed {
         let (conn, cause) = (&self.conn, self.explain(from, cause));
         conn.trace.close(format_args!("{cause}"));
@@ -144,10 +147,7 @@ impl Control {
 
     /// Ends every message that is left, and hands the rest to the teardown.
     pub(super) fn hand_over(&mut self, closed: Closed) {
-        let (conn, pools) = (&self.conn, &self.pools);
-        let Some(teardown) = self.teardown.take() else {
-            return conn.fail_broken(broken!());
-        };
+        let conn = &self.conn;
         let mut state = conn.state.lock();
         if (state.queues.as_mut()).is_some_and(|queues| !queues.qp.quiesce()) {
             log::undrained(conn.name);
@@ -156,8 +156,16 @@ impl Control {
             link.abort(closed.cause.blame());
         }
         drop(state);
-        Conn::serve(conn, pools, 0);
+        Conn::serve(conn, &self.pools, 0);
+        self.start_teardown(closed);
+    }
 
+    #[inline(never)]
+    fn start_teardown(&mut self, closed: Closed) {
+        let (conn, pools) = (&self.conn, &self.pools);
+        let Some(teardown) = self.teardown.take() else {
+            return conn.fail_broken(broken!());
+        };
         let mut state = conn.state.lock();
         if let Some((module, line)) = state.link.take().and_then(|mut link| link.take_broken()) {
             invariant::report(module, line);

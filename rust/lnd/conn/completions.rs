@@ -5,7 +5,7 @@
 use super::{
     payload::Finished,
     queues::Queues,
-    state::{Conn, Rx, RxToken, State},
+    state::{Conn, Link, Rx, RxToken, State},
 };
 use crate::{
     lnd::{log, pool::Pools},
@@ -23,14 +23,25 @@ use crate::{
 use kernel::sync::Arc;
 
 /// What must be done without the connection's lock.
-#[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]
 enum Step {
     Parse(LnetHeader, Delivery, KBox<RxToken>),
-    Finish(Finished),
+    /// A transfer has ended.
+    Finish,
     /// Nothing is left, and the next completion will wake the task.
     Idle,
     /// The budget is used up.
     Yield,
+}
+
+#[inline(never)]
+fn take_finished(conn: &Conn, link: &mut Link, queues: &mut Queues, to: &mut Option<Finished>) {
+    if let Some((_, outcome, payload)) = link.next_finished() {
+        match outcome {
+            Ok(len) => conn.trace.transfer(len as i32, 0),
+            Err(failure) => conn.trace.transfer(failure.errno, failure.health as u32),
+        }
+        *to = Some(queues.finish(&conn.holder, outcome, payload));
+    }
 }
 
 impl State {
@@ -79,7 +90,8 @@ impl State {
     }
 
     /// Goes on until an upcall is due. `batches` is how many more may be polled.
-    fn advance(&mut self, conn: &Conn, batches: &mut u32) -> Step {
+    #[inline(never)]
+    fn advance(&mut self, conn: &Conn, batches: &mut u32, finished: &mut Option<Finished>) -> Step {
         let now = clock::now();
         self.polling = true;
         loop {
@@ -87,14 +99,9 @@ impl State {
                 self.polling = false;
                 return Step::Idle;
             };
-            if let Some((_, outcome, payload)) =
-                self.link.as_mut().and_then(|link| link.next_finished())
-            {
-                match outcome {
-                    Ok(len) => conn.trace.transfer(len as i32, 0),
-                    Err(failure) => conn.trace.transfer(failure.errno, failure.health as u32),
-                }
-                return Step::Finish(queues.finish(&conn.holder, outcome, payload));
+            if let Some(link) = self.link.as_mut().filter(|link| link.has_finished()) {
+                take_finished(conn, link, queues, finished);
+                return Step::Finish;
             }
             if let Some(completion) = queues.qp.next() {
                 let Some((header, delivery)) = self.complete(conn, completion, now) else {
@@ -127,15 +134,19 @@ impl State {
 impl Conn {
     /// Handles up to `batches` of completions, and says whether there may be more.
     pub(super) fn serve(this: &Arc<Self>, pools: &Pools, mut batches: u32) -> bool {
+        let mut finished = None;
         loop {
-            let step = this.state.lock().advance(this, &mut batches);
+            let step = this.state.lock().advance(this, &mut batches, &mut finished);
             match step {
                 Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
-                Step::Finish(finished) => {
-                    if let Some(exposed) = finished.finalize(&this.ni, &this.name, pools) {
-                        this.keep_exposed(exposed);
-                    }
-                }
+                Step::Finish => match finished
+                    .as_mut()
+                    .map(|it| it.unmap(&this.ni, &this.name, pools))
+                {
+                    Some(Ok(Some((msg, status)))) => msg.finalize(status),
+                    Some(Err(_)) => this.keep_exposed(&mut finished),
+                    _ => {}
+                },
                 Step::Idle => return false,
                 Step::Yield => return true,
             }
@@ -144,7 +155,11 @@ impl Conn {
 
     /// Keeps a transfer whose key may still be valid, until no queue pair is left to use it.
     #[cold]
-    fn keep_exposed(&self, finished: Finished) {
+    #[inline(never)]
+    fn keep_exposed(&self, finished: &mut Option<Finished>) {
+        let Some(finished) = finished.take() else {
+            return;
+        };
         self.fail(Cause::Outage(Outage::DeviceFatal));
         // Its message could not be finalized otherwise.
         while gfp()

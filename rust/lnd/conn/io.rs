@@ -3,16 +3,17 @@
 //! What LNet's threads do on a connection: send a message, and answer a header.
 
 use super::{
+    ops::Locked,
     payload::Payload,
-    state::{Conn, Rx, RxToken, State},
+    state::{Conn, Link, Rx, RxToken, State},
 };
 use crate::{
     lnd::{gpu, log, msg},
     lnet::{Msg, MsgQueue, Outgoing},
     proto::{
         failure::{Blame, Failure, Progress},
-        link::Delivery,
-        wire,
+        link::{Delivery, Outcome},
+        wire, Millis,
     },
     support::{clock, errno::ENETDOWN, invariant::broken, pages::Pages, prelude::*},
 };
@@ -26,6 +27,21 @@ impl State {
         };
         wire::payload(received.ok_or_else(|| broken!())?, len).ok_or(EFAULT)
     }
+}
+
+/// Gives `msg` to the transfer of a request, unless the link has closed.
+#[inline(never)]
+fn accept(
+    link: &mut Link,
+    ops: &mut Locked<'_>,
+    delivery: Delivery,
+    msg: &mut Option<Msg>,
+    len: u32,
+    now: Millis,
+) {
+    let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
+    link.accept(ops, delivery, &mut payload, len, now);
+    *msg = payload.take_msg();
 }
 
 impl Conn {
@@ -54,6 +70,7 @@ impl Conn {
     }
 
     /// Has the device copy an IMMEDIATE's payload to a sink in GPU memory.
+    #[inline(never)]
     fn copy_to_gpu(&self, delivery: &Delivery, msg: &mut Option<Msg>) -> Result {
         let len = msg.as_ref().map_or(0, Msg::len);
         let own = (self.state.lock().queues.as_ref()).map(|queues| queues.pools.clone());
@@ -72,51 +89,57 @@ impl Conn {
         let Some(Rx { conn, delivery }) = token.take() else {
             return;
         };
-        let defect = (msg.as_ref()).and_then(|msg| msg::defect(conn.name.local, conn.peer(), msg));
+        let outcome = conn.take_answer(token, delivery, &mut msg);
+        if let Some(msg) = msg {
+            msg.finalize(msg::status(outcome));
+        }
+    }
+
+    /// Leaves `msg` to be finalized with the result, unless a transfer takes it.
+    #[inline(never)]
+    fn take_answer(
+        &self,
+        token: KBox<RxToken>,
+        delivery: Delivery,
+        msg: &mut Option<Msg>,
+    ) -> Outcome {
+        let defect = (msg.as_ref()).and_then(|msg| msg::defect(self.name.local, self.peer(), msg));
         let immediate = delivery.transfer().is_none();
         let for_gpu =
             immediate && defect.is_none() && msg.as_ref().and_then(Msg::foreign).is_some();
-        let copied = for_gpu.then(|| conn.copy_to_gpu(&delivery, &mut msg));
+        let copied = for_gpu.then(|| self.copy_to_gpu(&delivery, msg));
 
         let now = clock::now();
-        let mut state = conn.state.lock();
+        let mut state = self.state.lock();
         // It came from there, so there is room.
         if state.tokens.push_within_capacity(token).is_err() {
-            conn.fail_broken(broken!());
+            self.fail_broken(broken!());
         }
-        let outcome = match (&mut msg, defect) {
+        let outcome = match (&mut *msg, defect) {
             (_, Some(failure)) => Err(failure),
             (Some(msg), _) if immediate => copied
                 .unwrap_or_else(|| msg.write(0, state.payload(&delivery, msg.len())?))
                 .map(|()| 0)
                 .map_err(|error| {
-                    log::unusable_buffer(conn.name, error);
+                    log::unusable_buffer(self.name, error);
                     Failure::local(error.to_errno())
                 }),
             // This stands only if the link does not take the message.
             _ => Err(Failure::aborted(Progress::Offered, Blame::Remote)),
         };
-        if let Some((link, mut ops)) = state.open(&conn) {
+        if let Some((link, mut ops)) = state.open(self) {
             match msg
                 .as_ref()
                 .filter(|_| !immediate && defect.is_none())
                 .map(Msg::len)
             {
-                Some(len) => {
-                    let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
-                    link.accept(&mut ops, delivery, &mut payload, len, now);
-                    msg = payload.take_msg();
-                }
+                Some(len) => accept(link, &mut ops, delivery, msg, len, now),
                 None => link.consume(&mut ops, delivery, now),
             }
         }
         if !state.polling {
-            state.post(&conn, now);
+            state.post(self, now);
         }
-        drop(state);
-
-        if let Some(msg) = msg {
-            msg.finalize(msg::status(outcome));
-        }
+        outcome
     }
 }

@@ -89,6 +89,7 @@ impl Locked<'_> {
 
     /// Maps the first `len` bytes of a transfer's message, and gives the number of DMA segments.
     /// What is not used stays in `spare`.
+    #[inline(never)]
     fn map(
         &mut self,
         payload: &mut Payload,
@@ -126,6 +127,7 @@ impl Locked<'_> {
     }
 
     /// Undoes [`Self::map`], for a transfer that has no region.
+    #[inline(never)]
     fn unmap(&mut self, payload: &mut Payload, spare: &mut Resources) -> Result {
         let Payload::Mapped(ctx) = core::mem::take(payload) else {
             return Err(broken!());

@@ -10,7 +10,7 @@ use crate::{
         ni::Ni,
         pool::{Pools, Resources},
     },
-    lnet::Msg,
+    lnet::{Msg, Status},
     proto::{failure::Failure, link::Outcome, wire::MAX_IMMEDIATE},
     rdma::{Direction, MrState, Retired, RwCtx},
     support::{
@@ -93,53 +93,66 @@ fn copy_to_sink<T>(
     }
 }
 
+/// A message and its status.
+pub(super) type Unmapped = Option<(Msg, Status)>;
+
 impl Finished {
-    /// Unmaps the pages, returns what came from `pools`, and finalizes the message. It is given back
-    /// while a peer can still reach those pages.
-    #[must_use]
-    pub(super) fn finalize<T>(self, ni: &Ni<T>, conn: &ConnName, pools: &Pools) -> Option<Self> {
-        let Self {
-            mut outcome,
-            mut msg,
-            mapped,
-        } = self;
-        let unreachable = match mapped.map(Retired::into_mapping).transpose() {
-            Ok(unreachable) => unreachable,
-            Err(retired) => {
-                let mapped = Some(retired);
-                return Some(Self {
-                    outcome,
-                    msg,
-                    mapped,
-                });
-            }
+    /// Unmaps the pages, and gives what came from the pools. This fails while a peer can still reach
+    /// those pages.
+    #[inline(never)]
+    fn unmap_pages(&mut self, pools: &Pools) -> Result<Option<Resources>> {
+        let Some(retired) = self.mapped.take() else {
+            return Ok(None);
         };
-        if let Some((mapping, state)) = unreachable {
-            let (staged, list) = mapping.unmap();
-            let (unmapped, mut bounce) = staged.into_parts();
-            msg = Some(unmapped);
-            if let (Some(bounce), Ok(len)) = (&mut bounce, outcome) {
-                if let Err(error) = copy_to_sink(ni, pools, bounce, &mut msg, len) {
-                    log::unusable_buffer(*conn, error);
-                    outcome = Err(Failure::local(error.to_errno()));
-                }
-            }
-            let mut resources = Resources {
-                list: Some(list),
-                mr: None,
-                bounce,
-            };
-            match state {
-                MrState::Invalidated(mr) => resources.mr = Some(mr),
-                MrState::Destroyed => pools.regions_lost(1),
-                MrState::Unregistered | MrState::Dirty => {}
-            }
-            pools.put(resources);
+        let (mapping, state) = retired.into_mapping().map_err(|retired| {
+            self.mapped = Some(retired);
+            EBUSY
+        })?;
+        let (staged, list) = mapping.unmap();
+        let (msg, bounce) = staged.into_parts();
+        self.msg = Some(msg);
+        let mut resources = Resources {
+            list: Some(list),
+            mr: None,
+            bounce,
+        };
+        match state {
+            MrState::Invalidated(mr) => resources.mr = Some(mr),
+            MrState::Destroyed => pools.regions_lost(1),
+            MrState::Unregistered | MrState::Dirty => {}
         }
-        if let Some(msg) = msg {
-            let outcome = outcome.map_err(|failure| msg::settled(failure, msg.has_reply()));
-            msg.finalize(msg::status(outcome));
+        Ok(Some(resources))
+    }
+
+    /// Does all that must come before its message is finalized, and takes that. After an error, a
+    /// peer can still reach the pages, and it must be tried again.
+    pub(super) fn unmap<T>(
+        &mut self,
+        ni: &Ni<T>,
+        conn: &ConnName,
+        pools: &Pools,
+    ) -> Result<Unmapped> {
+        if self.mapped.is_some() {
+            self.release(ni, conn, pools)?;
         }
-        None
+        Ok(self.msg.take().map(|msg| {
+            let outcome = (self.outcome).map_err(|failure| msg::settled(failure, msg.has_reply()));
+            (msg, msg::status(outcome))
+        }))
+    }
+
+    #[inline(never)]
+    fn release<T>(&mut self, ni: &Ni<T>, conn: &ConnName, pools: &Pools) -> Result {
+        let Some(mut resources) = self.unmap_pages(pools)? else {
+            return Ok(());
+        };
+        if let (Some(bounce), Ok(len)) = (&mut resources.bounce, self.outcome) {
+            if let Err(error) = copy_to_sink(ni, pools, bounce, &mut self.msg, len) {
+                log::unusable_buffer(*conn, error);
+                self.outcome = Err(Failure::local(error.to_errno()));
+            }
+        }
+        pools.put(resources);
+        Ok(())
     }
 }

@@ -120,6 +120,7 @@ impl Control {
         self.id.as_mut().ok_or_else(|| impossible(broken!()))
     }
 
+    #[inline(never)]
     pub(super) fn bind_id(&mut self) -> Result<(), Cause> {
         let ni = &self.conn.ni;
         let id = cm::Id::new(ni.lnet.namespace(), self.conn.events.clone());
@@ -153,6 +154,7 @@ impl Control {
             .map_err(|error| Cause::NoRoute(error.to_errno()).or_shortage())
     }
 
+    #[inline(never)]
     fn try_queue_pair(&self, id: cm::Id, shape: &QueueSizes) -> Result<Qp, CreateError> {
         let config = QpConfig {
             send_slots: shape.send_slots(),
@@ -237,6 +239,7 @@ impl Control {
         sent
     }
 
+    #[inline(never)]
     pub(super) fn send_request(&mut self) -> Result<(), Cause> {
         let Role::Active(mut attempt) = self.role else {
             return Err(impossible(broken!()));
@@ -278,6 +281,7 @@ impl Control {
         })
     }
 
+    #[inline(never)]
     pub(super) fn send_answer(&mut self) -> Result<(), Cause> {
         let (Role::Passive(request), host) = (self.role, self.conn.ni.host()) else {
             return Err(impossible(broken!()));
@@ -301,6 +305,7 @@ impl Control {
     }
 
     /// Starts carrying messages.
+    #[inline(never)]
     pub(super) fn open_link(&mut self, muted: bool) -> Result<(), Cause> {
         let conn = &self.conn;
         let local = conn.ni.endpoint;

@@ -113,11 +113,13 @@ impl PreparedTeardown {
 impl Zombie {
     /// Finalizes what no peer can reach any more, and says whether anything is left to wait for.
     fn finish_exposed(&mut self) -> bool {
-        while let Some(finished) = self.exposed.pop() {
-            if let Some(finished) = finished.finalize(&self.conn.ni, &self.conn.name, &self.pools) {
-                // It came from there, so there is room.
-                let _ = self.exposed.push_within_capacity(finished);
+        while let Some(finished) = self.exposed.last_mut() {
+            let Ok(unmapped) = finished.unmap(&self.conn.ni, &self.conn.name, &self.pools) else {
                 break;
+            };
+            self.exposed.truncate(self.exposed.len().saturating_sub(1));
+            if let Some((msg, status)) = unmapped {
+                msg.finalize(status);
             }
         }
         if self.pools.pd.has_leaked() && !self.exposed.is_empty() {
@@ -129,7 +131,18 @@ impl Zombie {
 }
 
 impl Teardown {
+    #[inline(never)]
+    fn destroy_queue_pair(&mut self) {
+        // The regions go after the queue pair.
+        if let Some((queue_pair, _regions)) =
+            (self.zombie.as_mut()).and_then(|zombie| zombie.queue_pair.take())
+        {
+            self.id = Some(queue_pair.into_id());
+        }
+    }
+
     /// Disconnects or destroys the id if it is time for that, and gives the path that it has.
+    #[inline(never)]
     fn advance_id(&mut self, now: Millis) -> Path {
         let namespace = (self.zombie.as_ref()).map_or(Namespace::initial(), |zombie| {
             zombie.conn.ni.lnet.namespace()
@@ -164,6 +177,7 @@ impl Teardown {
 
     /// Lets the NI shut down. An id that outlasted it in another namespace than the first would keep
     /// that from being deleted, so there it stays only while the NI has its device.
+    #[inline(never)]
     fn release_ni(&mut self) {
         let Some(ni) = self.zombie.as_ref().map(|zombie| &zombie.conn.ni) else {
             return;
@@ -180,12 +194,7 @@ impl Teardown {
 
 impl Work for Teardown {
     fn run(&mut self) -> Next {
-        // The regions go after the queue pair.
-        if let Some((queue_pair, _regions)) =
-            (self.zombie.as_mut()).and_then(|zombie| zombie.queue_pair.take())
-        {
-            self.id = Some(queue_pair.into_id());
-        }
+        self.destroy_queue_pair();
         let now = clock::now();
         let path = self.advance_id(now);
         let exposed = (self.zombie.as_mut()).is_some_and(Zombie::finish_exposed);
