@@ -3,7 +3,6 @@
 //! The `rdma` layer on its own, in the module `tests/kmod/rdma_ping`.
 
 use super::{Scenario, Scope};
-use crate::guest::host_file;
 use crate::node::Node;
 use anyhow::{ensure, Result};
 
@@ -13,12 +12,15 @@ pub const SCENARIOS: &[Scenario] =
 /// It runs beside the driver, and needs nothing of LNet.
 fn ping(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let module = a.module.with_file_name("rdma_ping/rdma_ping.ko");
-    let depends = a
-        .guest
-        .run(&format!("/sbin/modinfo -F depends {}", host_file(&module)))?;
+    let bytes = std::fs::read(&module)?;
+    let names = |symbol: &str| {
+        bytes
+            .windows(symbol.len())
+            .any(|text| text == symbol.as_bytes())
+    };
     ensure!(
-        depends.contains("rdma_cm") && !depends.contains("lnet"),
-        "it depends on {depends}"
+        names("rdma_listen") && !names("lnh_"),
+        "it has the wrong imports"
     );
     a.connect(b, "")?;
     let (own, other) = (a.guest.address, b.guest.address);
