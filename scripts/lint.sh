@@ -50,7 +50,8 @@ check lint/clippy-kernel-runtime clippy_modules kernel "$with_rust" normal
 check lint/rustdoc scripts/describe.sh doc
 check lint/panics panics
 check lint/clippy-kernel-runtime-with-hooks clippy_modules kernel "$with_rust" hooks TEST_HOOKS=1 YARDSTICK=1
-check lint/clippy-private-runtime clippy_modules private "$stock" hooks TEST_HOOKS=1 YARDSTICK=1
+check lint/clippy-private-runtime clippy_modules private "$stock" normal
+check lint/clippy-private-runtime-with-hooks clippy_modules private "$stock" hooks TEST_HOOKS=1 YARDSTICK=1
 check lint/stack-kernel-runtime stack "$with_rust" normal
-check lint/stack-private-runtime stack "$stock" hooks
+check lint/stack-private-runtime stack "$stock" normal
 totals "$passed" "$failed" 0

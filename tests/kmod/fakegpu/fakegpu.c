@@ -70,7 +70,8 @@ static u8 *real_page(struct page *page)
 /* Under test_dma_device, a software device stands in for its own DMA device. */
 static bool is_software(const struct device *device)
 {
-	return device->class && !strcmp(device->class->name, "infiniband");
+	return !device ||
+	       (device->class && !strcmp(device->class->name, "infiniband"));
 }
 
 static int provider_map(struct device *device, struct scatterlist *list,

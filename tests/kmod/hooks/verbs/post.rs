@@ -49,7 +49,8 @@ unsafe fn inspect(qp: *mut ib_qp, wr: *mut ib_send_wr) {
                 }
             }
             (bindings::IB_WR_SEND, [sge]) if wire::is_on() && is_plain(qp) => {
-                let message = core::slice::from_raw_parts(sge.addr as _, sge.length as usize);
+                let message =
+                    core::slice::from_raw_parts(sge.addr as *const u8, sge.length as usize);
                 if let Some(copy) = state().buffers.lock().rewritten(message) {
                     (sge.addr, sge.length) = (copy.as_ptr() as u64, copy.len() as u32);
                     (*wr).send_flags &= !INLINE;
