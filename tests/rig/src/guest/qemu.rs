@@ -23,8 +23,10 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
     until [ -e /dev/vport*p1 ]; do /bin/busybox usleep 10000; done; set -- /dev/vport*p1; \
     exec <>$1 >&0 2>&0; echo ready; exec /bin/busybox sh\"";
 
+/// QEMU translates a program again for each address that it runs at. Without `norandmaps`, reusing
+/// such a page after thousands of runs takes it so long that the guest reports a soft lockup.
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
-    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 sysrq_always_enabled";
+    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 sysrq_always_enabled norandmaps";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {
