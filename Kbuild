@@ -24,13 +24,13 @@ include $(src)/scripts/Makefile.rust
 
 obj-m := ko2iblnd.o
 
-helpers := $(addprefix rust/helpers/,build.o debugfs.o kernel.o netdev.o params.o rdma.o threads.o trace.o)
+helpers := $(addprefix rust/helpers/,build.o debugfs.o kept_pds.o kernel.o netdev.o params.o rdma.o threads.o trace.o)
 ko2iblnd-y := $(rust-object) $(runtime-objects) $(helpers)
 
 ccflags-y := -I$(src)/include -I$(obj)/generated
 
 $(obj)/rust/helpers/kernel.o $(obj)/rust/helpers/threads.o: $(obj)/generated/has_kernel.h
-$(obj)/rust/helpers/rdma.o: $(obj)/generated/has_rdma.h
+$(obj)/rust/helpers/kept_pds.o $(obj)/rust/helpers/rdma.o: $(obj)/generated/has_rdma.h
 
 built-for := -DKO2IBLND_VERSION=\"$(shell cat $(src)/VERSION)\" -DKO2IBLND_COMMIT=\"$(COMMIT)\" \
 	-DKO2IBLND_RUNTIME=\"$(if $(CRATES),private,kernel)\"
@@ -46,8 +46,8 @@ yardstick-y := $(addprefix tests/kmod/yardstick/,counts.o floor.o main.o sampler
 $(obj)/tests/kmod/yardstick/sampler.o: $(obj)/generated/has_kernel.h
 endif
 
-$(eval $(call uses_rdma,rust/helpers/rdma.o rust/bindings_generated.rs tests/kmod/hooks/params.o \
-	$(yardstick-y)))
+$(eval $(call uses_rdma,rust/helpers/kept_pds.o rust/helpers/rdma.o rust/bindings_generated.rs \
+	tests/kmod/hooks/params.o $(yardstick-y)))
 
 ifneq ($(O2IB),)
 built-for += -DKO2IBLND_OFED=\"$(O2IB)\" -DKO2IBLND_IB_CORE_SRCVERSION=\"$(IB_CORE_SRCVERSION)\"

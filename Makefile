@@ -16,6 +16,7 @@ make deb, make rpm          Make a DKMS package, and with KDIR and LUSTRE a bina
 make demo                   Move verified data between two guests
 make test                   Run lint, host tests and guest scenarios
 make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
+make test-adapters          Run the scenarios and a soak on imitations of five adapters
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make test-kernels           Build for each stock and each Rust kernel, and move data on it
 make test-package           Install from source and from each package, and move data with each
@@ -43,6 +44,7 @@ INSTALL_MOD_PATH=DIR  The root to install in
 ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
 KERNEL=debian-6.1  Boot guests with Debian's 5.10, 6.1 or 7, not its 6.12
 KERNEL=rust   Boot guests with a Linux 7.0 that is built with Rust; LINUX=6.12 for another series
+KERNEL=strict Boot guests with the kernel of test-adapters, which checks the use of DMA
 KERNEL=debug  Boot guests with the kernel of test-debug; KERNEL=DIR with your own
 C_LUSTRE=DIR  Another Lustre for the guests that run the C driver
 C_KERNEL=DIR  And another kernel, named as in KERNEL
@@ -51,10 +53,12 @@ BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 SEED=N        Repeat the faults of an earlier soak
 MINUTES=N     How long to soak (default: 30)
+FAULTS=N      Soak until so many faults have struck
 TIMES=N       How often bench repeats each trial (default: 3); ONLY names trials
               How often test repeats each scenario, or compare each fault (default: 1)
 PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe
+ADAPTER=NAME  Run them on a strict adapter, such as mlx5-ib
 JOBS=N        Pairs of guests to run at once
 CPUS=N        CPUs in each guest
 ACCEL=tcg     Emulate, without trying KVM
@@ -63,7 +67,7 @@ endef
 export HELP
 
 .PHONY: modules install uninstall dist deb rpm demo shell soak bench compare capture
-.PHONY: test test-debug test-64k test-kernels test-package fuzz lint
+.PHONY: test test-adapters test-debug test-64k test-kernels test-package fuzz lint
 .PHONY: doc rust-analyzer scenarios kernel clean help
 .NOTPARALLEL:
 
@@ -87,7 +91,7 @@ soak bench compare capture:
 test:
 	@scripts/test.sh
 
-test-debug test-64k test-kernels test-package:
+test-adapters test-debug test-64k test-kernels test-package:
 	@scripts/test.sh $(@:test-%=%)
 
 fuzz:

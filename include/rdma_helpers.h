@@ -17,14 +17,12 @@ enum { HELPER_IB_NAME_SIZE = IB_DEVICE_NAME_MAX };
 struct helper_ib_port {
 	bool iwarp;
 	bool roce;
-	bool rxe;
-	bool siw;
-	bool mlx5;
 	bool fast_registration;
 	bool gap_registration;
 	/* Mappings may go through swiotlb, which moves their page offsets. */
 	bool bounces;
 	int node;
+	u32 driver_id;
 	u32 mad_size;
 	u32 max_fast_reg_page_list_len;
 	u32 max_qp_wr;
@@ -48,6 +46,10 @@ struct device *helper_ib_dma_device(struct ib_device *device);
 u32 helper_ib_event_port(const struct ib_event *event);
 struct ib_pd *helper_ib_alloc_pd(struct ib_device *device);
 void helper_ib_dealloc_pd(struct ib_pd *pd);
+/* Frees a PD when its device is removed, or at helper_kept_pds_exit(). */
+void helper_keep_pd(struct ib_pd *pd);
+int helper_kept_pds_init(void);
+void helper_kept_pds_exit(void);
 struct ib_mr *helper_ib_alloc_mr(struct ib_pd *pd, enum ib_mr_type type,
 				 u32 entries);
 int helper_ib_dereg_mr(struct ib_mr *mr);

@@ -36,6 +36,7 @@ struct Ko2iblnd {
     // Dropped in this order.
     _status: Option<lnd::Status>,
     _registration: lnet::Registration<lnd::Driver>,
+    _kept_pds: rdma::KeptPds,
     _faults: support::fault::Controls,
 }
 
@@ -43,6 +44,8 @@ impl kernel::Module for Ko2iblnd {
     fn init(module: &'static ThisModule) -> Result<Self> {
         // SAFETY: This is the only call and the first, and its result is dropped last.
         let _faults = unsafe { support::fault::Controls::new() }?;
+        // SAFETY: This is the only call, and its result is dropped after the driver.
+        let _kept_pds = unsafe { rdma::KeptPds::new() }?;
         let host = lnd::open_host()?;
         let driver = lnd::Driver::new(&host)?;
         // SAFETY: This is the only call, and the module's state is dropped when it is unloaded.
@@ -52,6 +55,7 @@ impl kernel::Module for Ko2iblnd {
         Ok(Self {
             _status,
             _registration,
+            _kept_pds,
             _faults,
         })
     }

@@ -3,7 +3,7 @@
 #
 # Builds the rig and the modules that one of its commands needs, then runs it.
 #
-# usage: rig.sh test|test-64k|demo|shell|soak|bench|compare|capture|list [OPTION...]
+# usage: rig.sh test|test-64k|test-adapters|demo|shell|soak|bench|compare|capture|list [OPTION...]
 #
 # "make help" describes the variables that it reads.
 set -euo pipefail
@@ -22,7 +22,7 @@ modules_for() {
 	echo "$TOP/build/guest/${1##*/}${RUNTIME:+-$RUNTIME}"
 }
 
-# usage: build_variant VARIANT KERNEL   (minilnet or lustre, and either with -hooks)
+# usage: build_variant VARIANT KERNEL   (strict, or minilnet or lustre and either with -hooks)
 build_variant() {
 	local host='' arguments=()
 
@@ -30,6 +30,10 @@ build_variant() {
 	[[ $1 != *-hooks ]] || arguments=(TEST_HOOKS=1)
 	[ "$action" != bench ] || arguments+=(YARDSTICK=1)
 	say "Building the modules ($1, ${2##*/})"
+	if [ "$1" = strict ]; then
+		scripts/strict-adapter.sh "$2" "$(modules_for "$2")/$1"
+		return
+	fi
 	LUSTRE=$host O=$(modules_for "$2")/$1 build_for "$2" -s "${arguments[@]}" >&2
 }
 
@@ -44,7 +48,12 @@ fi
 [ "${KERNEL:-}" != 64k ] || die "KERNEL=64k boots only beside an x86-64 guest: run 'make test-64k'."
 kernel=$(scripts/guest-kernel.sh)
 kernels=("$kernel")
-[[ $action != test && ${PROVIDER:-} != siw ]] || scripts/stock-siw.sh "$kernel"
+[[ $action != test && ${PROVIDER:-} != siw ]] || scripts/stock-providers.sh "$kernel"
+if [[ $(chosen_kernel) == @(debian-6.12|strict) && -z ${C_KERNEL:-} && ${O2IB:-no} == no ]]; then
+	options+=(--strict)
+elif [[ $action == test-adapters || -n ${ADAPTER:-} ]]; then
+	die "the strict adapter cannot be built for this kernel: use KERNEL=strict or KERNEL=debian-6.12."
+fi
 options+=(--kernel "$kernel" --modules "$(modules_for "$kernel")" --output "$TOP/build")
 if [ "$action" = test-64k ]; then
 	kernel=$(KERNEL=64k scripts/guest-kernel.sh)
@@ -60,7 +69,7 @@ if [ -n "${C_KERNEL:-}${C_LUSTRE:-}" ]; then
 fi
 options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:+--minutes "$MINUTES"})
-options+=(${TIMES:+--times "$TIMES"})
+options+=(${TIMES:+--times "$TIMES"} ${ADAPTER:+--adapter "$ADAPTER"} ${FAULTS:+--faults "$FAULTS"})
 [ "${PROFILE:-0}" = 0 ] || options+=(--profile)
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [ "${KERNEL:-}" = debug ]; then
@@ -69,7 +78,7 @@ if [ "${KERNEL:-}" = debug ]; then
 fi
 options+=(${CPUS:+--cpus "$CPUS"})
 
-[[ $action != @(test|bench) ]] || cargo build --quiet --locked --package peer
+[[ $action != @(test|test-adapters|bench) ]] || cargo build --quiet --locked --package peer
 variants=$(rig "$@" "${options[@]}" --print-builds)
 for variant in $variants; do
 	for kernel in "${kernels[@]}"; do

@@ -23,7 +23,7 @@ AT_BOOT=(
 	rdma_ucm sch_netem veth bonding dummy
 )
 # The rig loads these by their paths.
-ON_DEMAND=(udp_tunnel ip6_udp_tunnel rdma_rxe libcrc32c sunrpc overlay)
+ON_DEMAND=(udp_tunnel ip6_udp_tunnel rdma_rxe ib_ipoib libcrc32c sunrpc overlay)
 
 series=$1
 case $series in

@@ -4,7 +4,7 @@
 # Runs every stage of the tests, or only the scenarios that ONLY selects, and
 # ends with the sum of their counts.
 #
-# usage: test.sh [64k|debug|kernels|package]   (in place of the usual stages)
+# usage: test.sh [64k|adapters|debug|kernels|package]   (in place of the usual stages)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -15,6 +15,8 @@ TRANSFERS=(
 	{minilnet,minilnet-siw}/{put-sizes,get-sizes,two-way-load,odd-,gaps,truncated,indirect-get,source-reused,unmatched}
 	minilnet/{build-,data-in-namespace}
 )
+
+ADAPTERS=(mlx5 mlx5-ib mlx5-swiotlb mlx4-ib hfi1-ib irdma bnxt_re)
 
 skipped=0
 log=$(mktemp)
@@ -95,7 +97,29 @@ test_kernels() {
 	done
 }
 
+test_adapters() {
+	local adapter
+
+	stage "Guest scenarios" scripts/rig.sh test-adapters
+	[ -z "${ONLY:-}" ] || return 0
+	stage "Mutants" scripts/mutants.sh
+	# Together they make 10,000.
+	[ "${LONG:-0}" = 0 ] || FAULTS=${FAULTS:-1430}
+	for adapter in "${ADAPTERS[@]}"; do
+		ADAPTER=$adapter LUSTRE='' FAULTS=${FAULTS:-200} stage "Soak on $adapter" soak
+	done
+}
+
+soak() {
+	scripts/rig.sh soak && totals 1 0 0
+}
+
 case ${1:-} in
+adapters)
+	export KERNEL=${KERNEL:-strict}
+	stage "Set-up" prepare
+	[ $failed != 0 ] || test_adapters
+	;;
 64k)
 	stage "Set-up" prepare_64k
 	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test-64k

@@ -51,11 +51,7 @@ void helper_ib_describe(struct ib_device *device, u32 port,
 	*description = (struct helper_ib_port) {
 		.iwarp = rdma_protocol_iwarp(device, port),
 		.roce = rdma_protocol_roce(device, port),
-		.rxe = driver == RDMA_DRIVER_RXE,
-#ifdef HAS_RDMA_DRIVER_SIW
-		.siw = driver == RDMA_DRIVER_SIW,
-#endif
-		.mlx5 = driver == RDMA_DRIVER_MLX5,
+		.driver_id = driver,
 		.fast_registration = attr->device_cap_flags &
 				     IB_DEVICE_MEM_MGT_EXTENSIONS,
 #ifdef HAS_IB_KERNEL_CAP_FLAGS

@@ -10,6 +10,7 @@ use crate::{
 pub(crate) fn regions(device: &Capabilities) -> MrLimits {
     MrLimits {
         fast: device.fast_registration,
+        sound_keys: device.provider.has_sound_keys(),
         gaps: device.gap_registration,
         keeps_offsets: device.keeps_offsets,
         page_sizes: device.page_sizes,

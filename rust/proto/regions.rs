@@ -20,6 +20,8 @@ const MAX_TRIGGER: usize = 1024;
 pub struct MrLimits {
     /// It has fast registration.
     pub fast: bool,
+    /// Its keys grant just what was asked, and can be invalidated.
+    pub sound_keys: bool,
     /// It has regions that take fragments of any alignment.
     pub gaps: bool,
     /// A DMA mapping keeps each fragment's offset in its page.
@@ -35,6 +37,8 @@ pub struct MrLimits {
 pub enum Unfit {
     /// It has no fast registration.
     NoRegistration,
+    /// Its driver cannot take a peer's access away again.
+    UnsoundKeys,
     /// All of its page sizes are above the host's.
     NoPageSize,
     /// A region cannot hold the largest payload.
@@ -50,6 +54,7 @@ impl fmt::Display for Unfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoRegistration => write!(f, "it cannot register memory"),
+            Self::UnsoundKeys => write!(f, "its driver cannot revoke a peer's access to memory"),
             Self::NoPageSize => write!(f, "it cannot register pages as small as this host's"),
             Self::ShortPageList { has, needs } => {
                 write!(
@@ -80,6 +85,9 @@ impl MrShape {
     pub fn choose(device: &MrLimits, host_shift: u32, want_gaps: bool) -> Result<Self, Unfit> {
         if !device.fast {
             return Err(Unfit::NoRegistration);
+        }
+        if !device.sound_keys {
+            return Err(Unfit::UnsoundKeys);
         }
         let page_shift =
             plan::region_page_shift(host_shift, device.page_sizes).ok_or(Unfit::NoPageSize)?;

@@ -2,6 +2,7 @@
 
 //! What a port of a device can do. This uses nothing of the kernel's, and is tested on the host.
 
+use super::Provider;
 use core::fmt;
 
 /// The size of Omni-Path's management datagrams. Everyone else's have 256 bytes.
@@ -58,6 +59,7 @@ impl fmt::Display for Transport {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Capabilities {
+    pub(crate) provider: Provider,
     pub(crate) transport: Transport,
     /// The size of its management datagrams, or 0 if it has none.
     pub(crate) mad_size: u32,
@@ -67,11 +69,6 @@ pub(crate) struct Capabilities {
     pub(crate) gap_registration: bool,
     /// Whether a mapping keeps each fragment's offset in its page. swiotlb does not.
     pub(crate) keeps_offsets: bool,
-    /// Whether a retransmission runs the registrations that were queued behind it again.
-    pub(crate) replays_registrations: bool,
-    /// Whether its driver is known to send inline for the kernel. bnxt_re grants that, and then
-    /// sends none of the bytes.
-    pub(crate) inline_sends: bool,
     /// A bit for each page size that a region may have.
     pub(crate) page_sizes: u64,
     /// Pages in one region.

@@ -86,6 +86,8 @@ pub(crate) struct CompletionQueue {
     pending: core::ops::Range<usize>,
     /// The last poll emptied the queue.
     emptied: bool,
+    /// Requests may be flushed. Arming does not see that on mlx5 after a fatal error, nor on bnxt_re.
+    flushing: bool,
     failed_call: Option<Error>,
     vector: u32,
     context: Arc<Context>,
@@ -132,6 +134,7 @@ impl CompletionQueue {
             batch,
             pending: 0..0,
             emptied: false,
+            flushing: false,
             failed_call: None,
             vector: attr.comp_vector,
             context,
@@ -231,7 +234,14 @@ impl CompletionQueue {
     /// Takes the next entry of the current batch.
     pub(super) fn take(&mut self) -> Option<Entry> {
         let index = self.pending.next()?;
-        self.entry(index)
+        let entry = self.entry(index)?;
+        self.flushing |= entry.status != bindings::IB_WC_SUCCESS;
+        Some(entry)
+    }
+
+    /// Notes that the queue pair has been told to enter the error state.
+    pub(super) fn expect_flush(&mut self) {
+        self.flushing = true;
     }
 
     /// Gets another batch if the current one is used up. If there is none, the task will be woken
@@ -239,7 +249,8 @@ impl CompletionQueue {
     pub(super) fn refill(&mut self) -> bool {
         while self.pending.is_empty() {
             // A short batch emptied the queue, which saves the poll that would find nothing.
-            if core::mem::take(&mut self.emptied) && !self.arm() {
+            let settled = core::mem::take(&mut self.emptied) && !self.arm();
+            if settled && !self.flushing {
                 return false;
             }
             let batch = self.batch.as_mut_ptr();
@@ -248,6 +259,9 @@ impl CompletionQueue {
             let Some(polled) = self.check(polled) else {
                 return false;
             };
+            if settled && polled == 0 {
+                return false;
+            }
             self.pending = 0..polled;
             self.emptied = polled < BATCH;
         }

@@ -20,6 +20,7 @@ mod loopback;
 mod mapping;
 mod mr;
 mod pd;
+mod provider;
 mod qp;
 #[cfg_attr(test_hooks, path = "../../tests/kmod/hooks/verbs/mod.rs")]
 pub(crate) mod verbs;
@@ -32,7 +33,8 @@ pub(crate) use event::EventHandler;
 pub(crate) use loopback::Loopback;
 pub(crate) use mapping::{Mapping, ScatterList};
 pub(crate) use mr::{Mr, MrConfig};
-pub(crate) use pd::Pd;
+pub(crate) use pd::{KeptPds, Pd};
+pub(crate) use provider::Provider;
 #[allow(unused_imports, reason = "a user need not name the two queues")]
 pub(crate) use qp::{
     Completion, CreateError, DrainedQp, Messages, MrCache, MrState, QpConfig, QueuePair, RecvQueue,

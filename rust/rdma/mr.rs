@@ -115,11 +115,11 @@ impl Mr {
         if covered != segments || len != u64::from(mapping.len()) {
             return Err(ERANGE);
         }
-        if mapping.direction() == Some(Direction::FromDevice) {
+        let provider = self.pd.capabilities().provider;
+        if mapping.direction() == Some(Direction::FromDevice) && provider.takes_any_iova() {
             // Every peer of the domain could use the key, which is easy to guess. The top bit stays
             // clear so that the range does not wrap.
-            // SAFETY: The owner may choose any address with the same offset in its page, and NFS
-            // replaces the same half on every adapter.
+            // SAFETY: The region is ours, and this provider lets its owner choose the address.
             unsafe {
                 let secret = u64::from(bindings::helper_get_random_u32() >> 1);
                 (*raw).iova = secret << 32 | (*raw).iova & u64::from(u32::MAX);

@@ -11,7 +11,10 @@ use crate::support::{
     prelude::*,
 };
 use core::ptr::NonNull;
-use kernel::{error::from_err_ptr, sync::Arc};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    sync::Arc,
+};
 
 /// The bit in [`Pd::remote_qps`] for a domain in which a key could not be invalidated.
 const FAILED: u32 = 1 << 31;
@@ -144,10 +147,48 @@ impl Pd {
 
 impl Drop for Pd {
     fn drop(&mut self) {
-        // A later domain could get this one's number, and with it the keys that the device has kept.
-        if !self.has_leaked() && !self.kept_region.load(Relaxed) {
-            // SAFETY: The domain is ours, and everything made in it held a reference to this value.
-            unsafe { verbs::ib_dealloc_pd(self.as_raw()) };
+        if self.has_leaked() {
+            return;
         }
+        // SAFETY: The domain is ours, and everything made in it held a reference to this value. By
+        // the contract of `KeptPds::new`, that exists.
+        unsafe {
+            if self.kept_region.load(Relaxed) {
+                bindings::helper_keep_pd(self.as_raw());
+            } else {
+                verbs::ib_dealloc_pd(self.as_raw());
+            }
+        }
+    }
+}
+
+/// Holds each domain in which the device has kept a region, until that device is removed. A later
+/// domain could otherwise get its number, and with it the region's key. Dropping this frees the rest.
+///
+/// # Examples
+///
+/// ```
+/// struct Module {
+///     // Dropped in this order.
+///     pd: Arc<Pd>,
+///     kept: KeptPds,
+/// }
+/// ```
+pub(crate) struct KeptPds(());
+
+impl KeptPds {
+    /// # Safety
+    ///
+    /// A module must call this once before it makes a [`Pd`], and drop the result after the last.
+    pub(crate) unsafe fn new() -> Result<Self> {
+        // SAFETY: This is the only call.
+        to_result(unsafe { bindings::helper_kept_pds_init() }).map(Self)
+    }
+}
+
+impl Drop for KeptPds {
+    fn drop(&mut self) {
+        // SAFETY: `new` has succeeded, and no domain is left to be kept.
+        unsafe { bindings::helper_kept_pds_exit() };
     }
 }

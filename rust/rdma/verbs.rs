@@ -4,7 +4,7 @@
 //!
 //! The rest of this layer reaches a device only through these.
 
-use super::{Capabilities, Transport};
+use super::{Capabilities, Provider, Transport};
 use crate::support::bindings;
 
 pub(crate) use bindings::{
@@ -38,8 +38,7 @@ pub(crate) unsafe fn query_port(device: *mut bindings::ib_device, number: u32) -
     Capabilities {
         transport: Transport::of(port.iwarp, port.roce, port.mad_size),
         mad_size: port.mad_size,
-        replays_registrations: port.rxe,
-        inline_sends: port.mlx5 || port.rxe || port.siw,
+        provider: Provider(port.driver_id),
         keeps_offsets: !port.bounces,
         node: port.node,
         gap_registration: port.gap_registration,

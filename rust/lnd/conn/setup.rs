@@ -177,7 +177,7 @@ impl Control {
         let limits = limits::queues(self.pools.pd.capabilities());
         let mut shape =
             QueueSizes::fit(self.depth, config::sges(), &limits).ok_or(refused(EINVAL))?;
-        if self.pools.pd.capabilities().inline_sends {
+        if self.pools.pd.capabilities().provider.sends_inline() {
             shape = shape.with_inline(self.pools.pd.is_iwarp());
         }
         let mut refusal = None;

@@ -2,6 +2,7 @@
 
 //! Send requests that wait to be posted as one chain.
 
+use super::SEND_ID;
 use crate::rdma::verbs;
 use crate::support::{
     bindings::{self, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge},
@@ -98,7 +99,7 @@ impl Batch {
             },
             ..Default::default()
         };
-        wr.__bindgen_anon_1.wr_id = id;
+        wr.__bindgen_anon_1.wr_id = id | SEND_ID;
         let raw = match request {
             Request::Send { inline } => {
                 if inline {

@@ -32,6 +32,8 @@ use kernel::{error::to_result, sync::Arc};
 /// Set in the id of a receive, whose low 16 bits are its buffer's number. The other bits of
 /// that id count up, as does a send's id.
 const RECEIVE_ID: u64 = 1 << 63;
+/// Set in the id of a send. bnxt_re keeps the completion of one id below 2^32 to itself.
+const SEND_ID: u64 = 1 << 62;
 
 /// What to make a queue pair with.
 ///
@@ -269,7 +271,7 @@ impl<T> QueuePair<T> {
             let known = if receive {
                 self.rq.complete(entry.id, ok.then_some(entry.len))
             } else {
-                self.sq.complete(entry.id, ok)
+                self.sq.complete(entry.id ^ SEND_ID, ok)
             };
             let flushed = entry.status == bindings::IB_WC_WR_FLUSH_ERR;
             // After a fatal error mlx5 flushes in software, and repeats the ids of old requests.
@@ -307,8 +309,10 @@ impl<T> QueuePair<T> {
         }
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
-        self.stopped |= self.enter_error_state().is_ok() && !refused;
-        if let Ok(qp) = self.raw.qp() {
+        let failed = self.enter_error_state();
+        self.raw.cq.expect_flush();
+        self.stopped |= failed.is_ok() && !refused;
+        if let Ok(qp) = failed.and_then(|()| self.raw.qp()) {
             // SAFETY: The queue was made for this queue pair, which has halted.
             unsafe { self.sq.post_drain_marker(qp) };
         }

@@ -216,7 +216,8 @@ impl<P> RwCtx<P> {
                 Some(Direction::FromDevice) => {
                     bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
                 }
-                _ => 0,
+                // No user in the kernel registers without any right, so not every firmware may.
+                _ => bindings::IB_ACCESS_LOCAL_WRITE,
             };
             if fenced {
                 qp.sq

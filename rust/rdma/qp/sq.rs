@@ -78,7 +78,7 @@ impl<T> SendQueue<T> {
             large: buffers(config.large_buffers.into(), config.message_size)?,
             small_size: config.small_size.get() as usize,
             inline: granted.max_inline_data as usize,
-            fences: pd.capabilities().replays_registrations,
+            fences: pd.capabilities().provider.replays_registrations(),
             retired: 0,
             succeeded: 0,
             completed: 0,

@@ -7,7 +7,6 @@
 
 struct device;
 struct ib_device;
-struct ib_pd;
 
 enum { KO2IBLND_FAULT_POINTS = 32 };
 
@@ -22,21 +21,14 @@ struct ko2iblnd_test_params {
 	int swap_bytes;
 	int stale_key;
 	unsigned int fmr_fragments;
-	char *profile;
-	int dma;
 	int dma_device;
 	unsigned int qp_limit;
 	int region_limit;
-	unsigned int checked_mappings;
-	unsigned int merged_fragments;
 };
 
 extern struct ko2iblnd_test_params ko2iblnd_test_params;
 
 /* The device in the class "infiniband". */
 struct device *ko2iblnd_test_class_device(struct ib_device *device);
-
-/* Names the PD that a write to test_free_kept_pd frees. */
-void ko2iblnd_test_keep_pd(struct ib_pd *pd);
 
 #endif /* _KO2IBLND_HOOKS_H */

@@ -3,6 +3,7 @@
 
 #include <linux/module.h>
 
+#include "kept_pds.c"
 #include "kernel.c"
 #include "netdev.c"
 #include "rdma.c"

@@ -76,6 +76,7 @@ struct RdmaPing {
     // Dropped in this order.
     _listener: rdma::cm::Listener,
     _workers: Workers,
+    _kept_pds: rdma::KeptPds,
 }
 
 // SAFETY: A shared reference allows nothing.
@@ -87,6 +88,8 @@ impl kernel::Module for RdmaPing {
         let [local, peer] =
             unsafe { [rdma_ping_local, rdma_ping_peer].map(|at| CStr::from_ptr(at.cast())) };
         let address = |text: &CStr| text.to_str().ok()?.parse().ok();
+        // SAFETY: This is the only call, and its result is dropped last.
+        let _kept_pds = unsafe { rdma::KeptPds::new() }?;
         let workers = Workers::plain()?;
         let listener = ping::start(
             workers.spawner(),
@@ -96,6 +99,7 @@ impl kernel::Module for RdmaPing {
         Ok(Self {
             _listener: listener,
             _workers: workers,
+            _kept_pds,
         })
     }
 }

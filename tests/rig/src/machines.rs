@@ -2,7 +2,7 @@
 
 //! The kernels and Lustre trees that guests can be made of.
 
-use crate::guest::{Arch, Spec, Topology};
+use crate::guest::{Adapter, Arch, Spec, Topology};
 use crate::pairing::Driver;
 use crate::setup::Setup;
 use anyhow::{Context, Result};
@@ -30,11 +30,15 @@ impl Machines {
             let machine = machine.with_context(|| format!("no kernel was given for {pairing}"))?;
             Ok(Spec {
                 provider: pairing.provider,
+                adapter: pairing.adapter,
                 topology,
                 ..machine.clone()
             })
         };
         let mut specs = guests.map(spec).collect::<Result<Vec<_>>>()?;
+        if setup.scripted {
+            specs[1].adapter = pairing.adapter.map(Adapter::for_programs);
+        }
         if topology == Topology::Partitions {
             specs[0].cpus = 4;
             specs[1].topology = Topology::OneRail;

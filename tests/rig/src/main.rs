@@ -28,9 +28,9 @@ mod wire;
 
 use anyhow::{bail, Context, Result};
 use clap::{Parser, ValueEnum};
-use guest::{Arch, Provider, Spec, Topology};
+use guest::{Adapter, Arch, Provider, Spec, Topology};
 use machines::Machines;
-use pairing::Pairing;
+use pairing::{Lnet, Pairing};
 use setup::Setup;
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -45,6 +45,8 @@ enum Action {
     /// Run the transfer scenarios between 64 KiB and 4 KiB pages
     #[value(name = "test-64k")]
     Test64k,
+    /// Run scenarios on each strict adapter
+    TestAdapters,
     /// Print the scenarios' names
     List,
     /// Move verified data and show the driver's log
@@ -94,6 +96,9 @@ struct Options {
     /// How long to soak
     #[arg(long, default_value = "30")]
     minutes: NonZeroU32,
+    /// Soak until so many faults have struck, whatever the time
+    #[arg(long)]
+    faults: Option<u64>,
     /// How often to repeat each scenario, fault or trial [default: 1, and 3 for the benchmark]
     #[arg(long)]
     times: Option<NonZeroU32>,
@@ -116,12 +121,18 @@ struct Options {
     /// That kernel has KASAN, lockdep and kmemleak
     #[arg(long)]
     debug: bool,
+    /// The strict adapter can be built for it
+    #[arg(long)]
+    strict: bool,
     /// The directory that holds the module builds
     #[arg(long)]
     modules: Option<PathBuf>,
     /// For demo, shell and soak; a scenario's is that of its pairing
     #[arg(long, default_value = "rxe")]
     provider: Provider,
+    /// Likewise
+    #[arg(long, value_parser = Adapter::named, requires = "strict", conflicts_with = "provider")]
+    adapter: Option<Adapter>,
     #[arg(long, default_value = "auto")]
     accel: Accel,
     /// CPUs for each guest [default: 2 with KVM, else 1]
@@ -174,6 +185,7 @@ impl Options {
             firmware: Vec::new(),
             root: PathBuf::from("/"),
             provider: self.provider,
+            adapter: None,
             topology: Topology::OneRail,
             modules: self.modules.clone().context("--modules is required")?,
             cpus: 1,
@@ -225,15 +237,24 @@ impl Options {
     fn pairings(&self) -> Vec<Pairing> {
         let mut pairings = match self.action {
             Action::Test64k => Pairing::MIXED_PAGES.to_vec(),
-            Action::List => [&Pairing::ALL[..], &Pairing::MIXED_PAGES].concat(),
+            Action::TestAdapters => Pairing::strict().collect(),
             _ => Pairing::ALL.to_vec(),
         };
-        pairings.retain(|&pairing| self.baseline || pairing != Pairing::BASELINE);
+        match self.action {
+            Action::List => pairings.extend(Pairing::strict().chain(Pairing::MIXED_PAGES)),
+            Action::Test => pairings.extend(Pairing::strict().filter(|it| it.lnet == Lnet::Mini)),
+            _ => {}
+        }
+        pairings.retain(|&pairing| self.baseline || !pairing.is_baseline());
         pairings
     }
 
     fn list(&self) -> Result<()> {
-        for case in suite::select(&self.only, &self.pairings(), &Default::default())? {
+        let supplies = suite::Supplies {
+            all_on_adapters: true,
+            ..Default::default()
+        };
+        for case in suite::select(&self.only, &self.pairings(), &supplies)? {
             if writeln!(std::io::stdout(), "{}", case.name).is_err() {
                 // The reader has seen enough.
                 break;
@@ -248,6 +269,8 @@ impl Options {
             lustre: self.lustre.as_deref(),
             c_lustre: self.c_lustre.as_deref(),
             long: self.long,
+            strict: self.strict,
+            all_on_adapters: self.action == Action::TestAdapters,
         };
         let cases = suite::select(&self.only, &self.pairings(), &supplies)?;
         if self.print_builds {
@@ -274,7 +297,11 @@ impl Options {
             return self.once("soak", |_, _| Ok(()));
         }
         println!("Seed {seed}");
-        self.once("soak", |a, b| soak::run(a, b, seed, self.minutes.get()))
+        let length = match self.faults {
+            Some(faults) => soak::Length { minutes: 0, faults },
+            None => soak::Length::of(self.minutes.get(), self.patience),
+        };
+        self.once("soak", |a, b| soak::run(a, b, seed, length))
             .with_context(|| format!("SEED={seed}"))?;
         println!("The soak passed");
         Ok(())
@@ -320,15 +347,17 @@ impl Options {
             _ => Pairing::RUST_C,
         };
         let setup = Setup {
-            pairing: pairing.on(self.provider),
+            pairing: pairing.on(self.provider).with(self.adapter),
             hooks: false,
+            scripted: false,
             router: None,
         };
         if self.print_builds {
             print_builds([setup].into_iter());
             return Ok(());
         }
-        let logs = self.output.join("logs").join(title);
+        let suffix = self.adapter.map_or(String::new(), |it| format!("-{it}"));
+        let logs = self.output.join("logs").join(format!("{title}{suffix}"));
         let run = |mut specs: Vec<Spec>| {
             specs[0].install = self.install.clone();
             specs[0].firmware = self.firmware.clone();
@@ -346,7 +375,10 @@ impl Options {
 
 fn print_builds(setups: impl Iterator<Item = Setup>) {
     let builds: BTreeSet<_> = setups
-        .filter_map(|setup| setup.pairing.build(setup.hooks))
+        .flat_map(|Setup { pairing, hooks, .. }| {
+            [pairing.build(hooks), pairing.adapter.map(|_| "strict")]
+        })
+        .flatten()
         .collect();
     for build in builds {
         println!("{build}");
@@ -358,7 +390,7 @@ fn main() -> ExitCode {
     let captures = options.output.join("captures");
     let done = |()| ExitCode::SUCCESS;
     let result = match options.action {
-        Action::Test | Action::Test64k => options.test(),
+        Action::Test | Action::Test64k | Action::TestAdapters => options.test(),
         Action::List => options.list().map(done),
         Action::Demo => options.once("demo", demo::run).map(done),
         Action::Soak => options.soak().map(done),

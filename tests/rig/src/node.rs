@@ -81,11 +81,6 @@ impl<'a> Node<'a> {
         self.guest.run(&command).map(drop)
     }
 
-    pub fn parameter(&self, name: &str) -> Result<u64> {
-        self.guest
-            .read_number(&format!("/sys/module/ko2iblnd/parameters/{name}"))
-    }
-
     pub fn load_driver(&self, parameters: &str) -> Result<()> {
         let parameters = format!("{} {parameters}", self.preset.borrow());
         match self.guest.spec.install {
@@ -235,6 +230,9 @@ impl<'a> Node<'a> {
             left == resources,
             "{name}: RDMA resources went from {resources:?} to {left:?}"
         );
+        if self.guest.spec.adapter.is_some() {
+            self.guest.check_dma_mappings()?;
+        }
         ensure!(
             self.rust_log()?.is_empty() == (self.driver == Driver::C),
             "{name}: the kernel log is not that of the {:?} driver",

@@ -2,7 +2,7 @@
 
 //! Which LNet, drivers, RDMA provider and architectures the two guests run.
 
-use crate::guest::{Arch, Provider};
+use crate::guest::{Adapter, Arch, Dma, Provider};
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +23,7 @@ pub struct Pairing {
     /// Guest a's, then guest b's.
     pub drivers: [Driver; 2],
     pub provider: Provider,
+    pub adapter: Option<Adapter>,
     pub arches: [Arch; 2],
 }
 
@@ -60,12 +61,35 @@ impl Pairing {
             lnet,
             drivers: [a, b],
             provider: Provider::Rxe,
+            adapter: None,
             arches: [Arch::X86_64; 2],
         }
     }
 
     pub const fn on(self, provider: Provider) -> Self {
         Self { provider, ..self }
+    }
+
+    pub const fn with(self, adapter: Option<Adapter>) -> Self {
+        Self { adapter, ..self }
+    }
+
+    /// Those on the strict adapter. The C driver never syncs a buffer, so it cannot work behind swiotlb.
+    pub fn strict() -> impl Iterator<Item = Self> {
+        let on_rxe = || {
+            Self::ALL
+                .into_iter()
+                .filter(|it| it.provider == Provider::Rxe)
+        };
+        Adapter::ALL.into_iter().flat_map(move |adapter| {
+            on_rxe()
+                .filter(move |it| adapter.dma != Dma::Swiotlb || !it.drivers.contains(&Driver::C))
+                .map(move |it| it.with(Some(adapter)))
+        })
+    }
+
+    pub fn is_baseline(self) -> bool {
+        self.drivers == Self::BASELINE.drivers
     }
 
     pub fn mixes_pages(self) -> bool {
@@ -101,6 +125,7 @@ impl fmt::Display for Pairing {
         if self.provider == Provider::Siw {
             write!(f, "-siw")?;
         }
-        Ok(())
+        self.adapter
+            .map_or(Ok(()), |adapter| write!(f, "-{adapter}"))
     }
 }

@@ -17,6 +17,8 @@ pub struct Setup {
     pub pairing: Pairing,
     /// Use the Rust driver's build with test hooks.
     pub hooks: bool,
+    /// Guest b runs the scripted peer.
+    pub scripted: bool,
     /// The driver of guest c, if there is one.
     pub router: Option<Driver>,
 }

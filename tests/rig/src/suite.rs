@@ -36,6 +36,10 @@ pub struct Supplies<'a> {
     pub c_lustre: Option<&'a Path>,
     /// The lengthy scenarios are wanted.
     pub long: bool,
+    /// The strict adapter can be built for the kernel.
+    pub strict: bool,
+    /// It is to run every scenario, and not just its own.
+    pub all_on_adapters: bool,
 }
 
 impl Supplies<'_> {
@@ -48,13 +52,16 @@ impl Supplies<'_> {
         if pairing.lnet == Lnet::Real && self.lustre.is_none() {
             return Some("needs Lustre's LNet, and LUSTRE is not set");
         }
+        if pairing.adapter.is_some() && !self.strict {
+            return Some("needs the strict adapter, which takes Debian's 6.12 or KERNEL=strict");
+        }
         let has_c = pairing.drivers.contains(&Driver::C);
         let differ = self.c_lustre.is_some() && has_c;
         match scenario.need? {
             // Against itself it runs, to show that.
             Need::LaterCDriver(reason)
                 if has_c
-                    && pairing != Pairing::BASELINE
+                    && !pairing.is_baseline()
                     && Lustre::release(self.c_lustre.or(self.lustre)?)? < Lustre::V2_16 =>
             {
                 Some(reason)
@@ -77,12 +84,13 @@ impl Supplies<'_> {
 pub fn select(only: &[String], pairings: &[Pairing], supplies: &Supplies<'_>) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for &pairing in pairings {
-        for scenario in scenarios::of(pairing) {
+        for scenario in scenarios::of(pairing, supplies.all_on_adapters) {
             cases.push(Case {
                 name: format!("{pairing}/{}", scenario.name),
                 setup: Setup {
                     pairing,
                     hooks: scenario.hooks,
+                    scripted: scenario.is_scripted(),
                     router: scenario.router,
                 },
                 scenario,

@@ -2,7 +2,7 @@
 
 //! Completions and events that a sound device never gives.
 
-use super::{cm::forge_event, limits, real, state};
+use super::{cm::forge_event, param, real, state};
 use crate::support::{
     bindings::{self, ib_cq, ib_pd, ib_qp, ib_qp_attr, ib_qp_init_attr, ib_wc, rdma_cm_id},
     clock,
@@ -57,10 +57,11 @@ pub(crate) unsafe fn rdma_create_qp(
 ) -> c_int {
     // SAFETY: The caller lends the attributes.
     let attr = unsafe { &mut *attr };
-    let (key, inline) = match limits::admit(&attr.cap) {
-        Ok(inline) => (attr.send_cq as usize, inline),
-        Err(error) => return error.to_errno(),
-    };
+    let requests = attr.cap.max_send_wr.saturating_add(attr.cap.max_recv_wr);
+    if (1..requests).contains(&param!(qp_limit)) {
+        return ENOMEM.to_errno();
+    }
+    let key = attr.send_cq as usize;
     Point::SlowQueuePair.delay();
     let queue = Queue {
         id: id as usize,
@@ -69,10 +70,8 @@ pub(crate) unsafe fn rdma_create_qp(
     if let Err(error) = (state().queues.lock()).try_create_and_insert(key, queue, GFP_KERNEL) {
         return error.to_errno();
     }
-    attr.cap.max_inline_data = inline;
     // SAFETY: The arguments are the caller's.
     let status = unsafe { real::rdma_create_qp(id, pd, attr) };
-    attr.cap.max_inline_data = attr.cap.max_inline_data.min(inline);
     if status != 0 {
         state().queues.lock().remove(&key);
     }
@@ -127,7 +126,7 @@ impl Queue {
             _ => Point::RepeatedReceive,
         };
         let unknown = || match working.then(|| Point::UnknownCompletion.strikes())?? {
-            0 => Some((success(RECEIVE_ID >> 1), 0)),
+            0 => Some((success(RECEIVE_ID - 1), 0)),
             _ => Some((success(RECEIVE_ID | RECEIVE_ID >> 1), 0)),
         };
         self.due = match self.due {

@@ -10,33 +10,24 @@
 
 mod cm;
 mod cq;
-mod dma;
-mod limits;
 mod mr;
 mod post;
-mod profile;
 #[path = "../../../../rust/rdma/verbs.rs"]
 mod real;
-mod shadow;
 mod wire;
 
 pub(super) use self::{
     cm::{rdma_accept, rdma_connect, rdma_reject, rdma_resolve_addr},
     cq::{ib_modify_qp, ib_poll_cq, rdma_create_qp, rdma_destroy_qp},
-    dma::{
-        ib_alloc_pd, ib_dma_device, ib_dma_map_sg, ib_dma_map_single, ib_dma_mapping_error,
-        ib_dma_sync_single_for_cpu, ib_dma_sync_single_for_device, ib_dma_unmap_sg,
-        ib_dma_unmap_single,
-    },
-    limits::query_port,
     mr::{ib_alloc_mr, ib_dereg_mr, ib_map_mr_sg},
     post::ib_post_send,
     real::*,
 };
 
-use super::{Capabilities, Transport};
+use super::{Capabilities, Provider, Transport};
 use crate::support::{
     atomic::{Atomic, Relaxed},
+    bindings,
     prelude::*,
 };
 use kernel::sync::{new_mutex, Mutex};
@@ -57,8 +48,6 @@ struct State {
     queues: Mutex<cq::Queues>,
     #[pin]
     buffers: Mutex<wire::Buffers>,
-    checker: Option<Pin<KBox<shadow::Checker>>>,
-    profile: Option<&'static profile::Profile>,
 }
 
 /// The address of the [`State`] that [`Hooks`] owns.
@@ -79,17 +68,25 @@ impl Hooks {
     ///
     /// A module may call this once, and may call verbs only while the result exists.
     pub(crate) unsafe fn new() -> Result<Self> {
-        let (buffers, checker) = (wire::Buffers::new()?, shadow::Checker::new()?);
-        let profile = limits::chosen_profile()?;
+        let buffers = wire::Buffers::new()?;
         let state = pin_init!(State {
             queues <- new_mutex!(cq::Queues::default()),
             buffers <- new_mutex!(buffers),
-            checker,
-            profile,
         });
         let state = KBox::pin_init(state, GFP_KERNEL)?;
         STATE.store(core::ptr::from_ref::<State>(&state) as usize, Relaxed);
         Ok(Self { _state: state })
+    }
+}
+
+pub(crate) unsafe fn ib_dma_device(device: *mut bindings::ib_device) -> *mut bindings::device {
+    let stands_in = param!(dma_device) != 0;
+    // SAFETY: The device is the caller's.
+    unsafe {
+        match real::ib_dma_device(device) {
+            none if none.is_null() && stands_in => bindings::ko2iblnd_test_class_device(device),
+            real => real,
+        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 //! Memory regions that run out, map too little or are not destroyed.
 
-use super::{error_pointer, param, real, state};
+use super::{error_pointer, param, real};
 use crate::support::{
     atomic::{Atomic, Relaxed},
-    bindings::{self, ib_mr, ib_mr_type, ib_pd},
+    bindings::{ib_mr, ib_mr_type, ib_pd},
     fault::Point,
     prelude::*,
 };
@@ -14,9 +14,6 @@ use kernel::{bindings::scatterlist, error::from_err_ptr};
 static COUNT: Atomic<i32> = Atomic::new(0);
 
 pub(crate) unsafe fn ib_alloc_mr(pd: *mut ib_pd, kind: ib_mr_type, entries: u32) -> *mut ib_mr {
-    if (state().profile).is_some_and(|profile| entries > profile.capabilities.region_pages) {
-        return error_pointer(EINVAL);
-    }
     let mr = if (1..=COUNT.fetch_add(1, Relaxed)).contains(&param!(region_limit)) {
         error_pointer(ENOMEM)
     } else {
@@ -31,16 +28,11 @@ pub(crate) unsafe fn ib_alloc_mr(pd: *mut ib_pd, kind: ib_mr_type, entries: u32)
 
 pub(crate) unsafe fn ib_dereg_mr(mr: *mut ib_mr) -> c_int {
     COUNT.add(-1, Relaxed);
-    // SAFETY: The region is the caller's. Its PD is only remembered.
-    unsafe {
-        let pd = (*mr).pd;
-        let status = real::ib_dereg_mr(mr);
-        if Point::Deregister.strikes().is_none() {
-            return status;
-        }
-        bindings::ko2iblnd_test_keep_pd(pd);
-    }
-    EIO.to_errno()
+    // SAFETY: The region is the caller's.
+    let status = unsafe { real::ib_dereg_mr(mr) };
+    Point::Deregister
+        .strikes()
+        .map_or(status, |_| EIO.to_errno())
 }
 
 pub(crate) unsafe fn ib_map_mr_sg(

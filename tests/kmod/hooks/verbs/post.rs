@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Send requests that are checked, changed or refused on their way to the device.
+//! Send requests that are changed or refused on their way to the device.
 
-use super::{cq, dma, param, real, state, wire};
+use super::{cq, param, real, state, wire};
 use crate::support::{
     atomic::{Atomic, Relaxed},
     bindings::{self, ib_qp, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge},
@@ -31,20 +31,15 @@ fn redirect(write: &mut ib_rdma_wr) {
 unsafe fn inspect(qp: *mut ib_qp, wr: *mut ib_send_wr) {
     // SAFETY: The caller guarantees the request, whose opcode tells its type. A region that is being
     // registered may have any address with the same offset in its page. Messages are rewritten only
-    // on a software provider without the checker, where a DMA address is a pointer.
+    // on a software provider, where a DMA address is a pointer.
     unsafe {
         let sges: &mut [ib_sge] =
             core::slice::from_raw_parts_mut((*wr).sg_list, (*wr).num_sge as usize);
-        if let Some(checker) = dma::checker().filter(|_| (*wr).send_flags & INLINE == 0) {
-            let local_dma_lkey = (*(*qp).pd).local_dma_lkey;
-            let unregistered = sges.iter().filter(|sge| sge.lkey == local_dma_lkey);
-            unregistered.for_each(|sge| checker.check_source(sge));
-        }
         match ((*wr).opcode, sges) {
             (bindings::IB_WR_RDMA_WRITE, [_, ..]) => redirect(&mut *wr.cast()),
             (bindings::IB_WR_REG_MR, _) => {
                 let ib_reg_wr { mr, access, .. } = *wr.cast();
-                if access != 0 {
+                if access & bindings::IB_ACCESS_REMOTE_WRITE as c_int != 0 {
                     (*mr).iova = wire::sink_address((*mr).iova);
                 }
             }
@@ -68,7 +63,7 @@ unsafe fn inspect(qp: *mut ib_qp, wr: *mut ib_send_wr) {
 /// `qp` must be valid.
 unsafe fn is_plain(qp: *mut ib_qp) -> bool {
     // SAFETY: The caller guarantees it.
-    dma::checker().is_none() && unsafe { real::ib_dma_device((*qp).device) }.is_null()
+    unsafe { real::ib_dma_device((*qp).device) }.is_null()
 }
 
 /// Unlike the real one, this may change the chain. The driver builds each afresh.

@@ -2,16 +2,15 @@
 
 //! Sizing against other adapters' limits, including those that are larger than a guest can have.
 
-/// The file of the module's `rdma` layer that uses nothing of the kernel's, and the profiles.
+/// The files of the module's `rdma` layer that use nothing of the kernel's.
 #[path = "../../../../rust/rdma"]
 mod rdma {
     pub mod capabilities;
-    pub(crate) use capabilities::Capabilities;
-    #[path = "../../tests/kmod/hooks/verbs"]
-    pub mod check {
-        pub mod profile;
-    }
+    mod provider;
+    pub(crate) use {capabilities::Capabilities, provider::Provider};
 }
+
+mod profile;
 
 #[path = "../../../../rust/lnd/limits.rs"]
 mod limits;
@@ -21,9 +20,10 @@ use ::proto::{
     regions::{MrShape, Unfit},
     sizing::QueueSizes,
 };
+use profile::{Profile, Queues, Refusal};
 use rdma::{
     capabilities::{Capabilities, Transport},
-    check::profile::{Profile, Queues, Refusal},
+    Provider,
 };
 use std::iter::successors;
 
@@ -35,8 +35,7 @@ const RXE: Capabilities = Capabilities {
     fast_registration: true,
     gap_registration: false,
     keeps_offsets: true,
-    replays_registrations: false,
-    inline_sends: true,
+    provider: Provider(14),
     page_sizes: 0xffff_f000,
     region_pages: 512,
     requests: 1 << 20,
@@ -156,29 +155,26 @@ fn every_adapter_has_regions_for_every_page_size() {
 }
 
 #[test]
-fn a_profile_only_lowers_a_devices_limits() {
-    for (name, region_pages, requests, sges, inline_sends) in [
-        ("mlx4", 511, 16_351, 32, false),
-        ("mlx5", 512, 8192, 30, true),
-        ("hfi1", 512, 16_383, 32, false),
-    ] {
-        let lowered = profile(name).lower(RXE);
-        let expected = Capabilities {
-            region_pages,
-            requests,
-            sges,
-            inline_sends,
-            page_sizes: lowered.page_sizes & RXE.page_sizes,
-            ..RXE
-        };
-        assert_eq!(lowered, expected);
+fn a_provider_gets_only_the_features_that_it_is_known_to_have() {
+    let having =
+        |feature: fn(Provider) -> bool| Vec::from_iter((0..32).filter(|&id| feature(Provider(id))));
+    // mlx5, rxe and siw.
+    assert_eq!(having(Provider::sends_inline), [1, 14, 18]);
+    assert_eq!(having(Provider::replays_registrations), [14]);
+    // Neither an unknown one, nor ocrdma, vmw_pvrdma or one that is yet to come.
+    for id in [0, 7, 10, 31] {
+        assert!(!having(Provider::takes_any_iova).contains(&id));
     }
-    let plain = Capabilities {
-        inline_sends: false,
-        ..RXE
-    };
-    assert!(!profile("mlx5").lower(plain).inline_sends);
-    let crippled = profile("no-registration").lower(RXE);
-    assert_eq!(regions(&crippled, 12), Err(Unfit::NoRegistration));
-    assert!(Profile::named("mlx6").is_none());
+}
+
+#[test]
+fn hns_and_ocrdma_are_refused() {
+    let refused = (0..32).filter_map(|id| {
+        let provider = Provider(id);
+        Some((id, regions(&Capabilities { provider, ..RXE }, 12).err()?))
+    });
+    assert_eq!(
+        Vec::from_iter(refused),
+        [7, 12].map(|id| (id, Unfit::UnsoundKeys))
+    );
 }

@@ -6,6 +6,7 @@ use proto::regions::{margin, reserve, MrLimits, MrShape, Policy, Unfit};
 
 const RXE: MrLimits = MrLimits {
     fast: true,
+    sound_keys: true,
     gaps: false,
     keeps_offsets: true,
     page_sizes: 0xffff_f000,

@@ -123,6 +123,7 @@ impl<'a> Plan<'a> {
                 let setup = Setup {
                     pairing: contender.pairing(self.lustre.is_some())?,
                     hooks: trial.hooks,
+                    scripted: false,
                     router: None,
                 };
                 Some((trial, contender, setup))

@@ -33,6 +33,7 @@ const fn setup(pairing: Pairing) -> Setup {
     Setup {
         pairing,
         hooks: false,
+        scripted: false,
         router: None,
     }
 }

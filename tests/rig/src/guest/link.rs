@@ -50,12 +50,15 @@ impl Provider {
 impl Guest {
     /// Configures each card and puts an RDMA device on it.
     pub fn start_rdma(&self) -> Result<()> {
+        const RXE: [&str; 3] = [
+            "net/ipv4/udp_tunnel.ko",
+            "net/ipv6/ip6_udp_tunnel.ko",
+            "drivers/infiniband/sw/rxe/rdma_rxe.ko",
+        ];
+
         let modules: &[_] = match self.spec.provider {
-            Provider::Rxe => &[
-                "net/ipv4/udp_tunnel.ko",
-                "net/ipv6/ip6_udp_tunnel.ko",
-                "drivers/infiniband/sw/rxe/rdma_rxe.ko",
-            ],
+            Provider::Rxe if self.spec.adapter.is_some() => &RXE[..2],
+            Provider::Rxe => &RXE,
             Provider::Siw => &["drivers/infiniband/sw/siw/siw.ko"],
         };
         // siw needs it on the kernels that have it.
@@ -66,6 +69,9 @@ impl Guest {
         for module in modules {
             self.insmod(&self.spec.kernel.join(module), "")?;
         }
+        if let Some(adapter) = self.spec.adapter {
+            self.load_adapter(adapter)?;
+        }
         self.run("ip link set lo up")?;
         self.configure_cards()
     }
@@ -73,9 +79,11 @@ impl Guest {
     /// Gives each card, which must be bare, its address and RDMA device.
     pub fn configure_cards(&self) -> Result<()> {
         for (index, Card { address, .. }) in self.cards.iter().enumerate() {
-            self.run(&format!(
-                "ip link set eth{index} mtu 9000 up; ip address add {address}/24 dev eth{index}"
-            ))?;
+            if !self.has_infiniband() {
+                self.run(&format!(
+                    "ip link set eth{index} mtu 9000 up; ip address add {address}/24 dev eth{index}"
+                ))?;
+            }
             self.add_device(index, &format!("eth{index}"))?;
         }
         Ok(())
@@ -91,6 +99,9 @@ impl Guest {
     }
 
     pub fn add_device(&self, index: usize, interface: &str) -> Result<()> {
+        if self.has_infiniband() {
+            return self.add_infiniband_device(index);
+        }
         let (device, kind) = (self.device(index), self.spec.provider.name());
         self.run(&format!(
             "rdma link add {device} type {kind} netdev {interface}"
@@ -103,10 +114,20 @@ impl Guest {
             .map(drop)
     }
 
+    /// Removes the first device and adds it again, as an adapter's driver does to reset it.
+    pub fn replace_device(&self) -> Result<()> {
+        self.remove_device(0)?;
+        self.add_device(0, "eth0")
+    }
+
     /// Pulls a card's cable, or plugs it in again. The far end keeps its carrier, as behind a switch.
     pub fn set_link(&self, card: usize, up: bool) -> Result<()> {
         self.qemu.borrow_mut().set_link(card, up)?;
-        let carrier = format!("/sys/class/net/eth{card}/carrier");
+        self.wait_for_carrier(&self.wire(card), up)
+    }
+
+    pub(super) fn wait_for_carrier(&self, interface: &str, up: bool) -> Result<()> {
+        let carrier = format!("/sys/class/net/{interface}/carrier");
         self.wait_until("the carrier followed the cable", || {
             Ok(self.read_number(&carrier)? == u64::from(up))
         })
@@ -139,27 +160,29 @@ impl Guest {
         self.run("ip link set eth0 down; ip link set eth0 up; sleep 1")?;
         let lost = self.spec.provider == Provider::Rxe && self.has_lost_gsi()?;
         if lost {
-            self.remove_device(0)?;
-            self.add_device(0, "eth0")?;
+            self.replace_device()?;
         }
         Ok(lost)
     }
 
+    fn qdisc(&self, verb: &str, rest: &str) -> Result<String> {
+        self.run(&format!("{TC} -s qdisc {verb} dev {} {rest}", self.wire(0)))
+    }
+
     /// Applies netem options, such as `delay 100ms`, to what this guest sends.
     pub fn impair(&self, netem: &str) -> Result<()> {
-        self.run(&format!("{TC} qdisc add dev eth0 root netem {netem}"))
-            .map(drop)
+        self.qdisc("add", &format!("root netem {netem}")).map(drop)
     }
 
     /// Replaces the options of [`Guest::impair`].
     pub fn change_impairment(&self, netem: &str) -> Result<()> {
-        self.run(&format!("{TC} qdisc change dev eth0 root netem {netem}"))
+        self.qdisc("change", &format!("root netem {netem}"))
             .map(drop)
     }
 
     /// The packets that [`Guest::impair`] has dropped.
     pub fn dropped(&self) -> Result<u64> {
-        let queue = self.run(&format!("{TC} -s qdisc show dev eth0"))?;
+        let queue = self.qdisc("show", "")?;
         let count = queue
             .split_once("(dropped ")
             .and_then(|(_, rest)| rest.split_once(','));
@@ -171,7 +194,7 @@ impl Guest {
 
     /// Undoes [`Guest::impair`].
     pub fn repair(&self) -> Result<()> {
-        self.run(&format!("{TC} qdisc del dev eth0 root")).map(drop)
+        self.qdisc("del", "root").map(drop)
     }
 
     /// How many connection manager messages of a kind (`req`, `rej`, `dreq`) this guest has sent.
@@ -244,8 +267,12 @@ impl Guest {
     }
 
     pub fn wait_for_traffic_on(&self, card: usize) -> Result<()> {
-        let bytes =
-            |way| self.read_number(&format!("/sys/class/net/eth{card}/statistics/{way}_bytes"));
+        let bytes = |way| {
+            self.read_number(&format!(
+                "/sys/class/net/{}/statistics/{way}_bytes",
+                self.wire(card)
+            ))
+        };
         let total = || anyhow::Ok(bytes("rx")? + bytes("tx")?);
         let goal = total()? + (1 << 20);
         self.wait_until("data flowed", || Ok(total()? >= goal))

@@ -2,6 +2,7 @@
 
 //! A virtual machine that runs shell commands.
 
+mod adapter;
 mod checkers;
 mod console;
 mod link;
@@ -11,6 +12,7 @@ mod repeat;
 mod trace;
 mod watched;
 
+pub use adapter::{Adapter, Dma};
 use anyhow::{bail, ensure, Context, Result};
 pub use checkers::audit;
 use clap::ValueEnum;
@@ -102,6 +104,8 @@ pub struct Spec {
     /// The root file system, with BusyBox and iproute2.
     pub root: PathBuf,
     pub provider: Provider,
+    /// It makes the strict adapter of rxe.
+    pub adapter: Option<Adapter>,
     pub topology: Topology,
     /// The directory with this project's module builds.
     pub modules: PathBuf,

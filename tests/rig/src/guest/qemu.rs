@@ -5,7 +5,7 @@
 //! Every connection to it is an inherited socket pair, so nothing listens on the host and nothing
 //! is left to clean up.
 
-use super::{Arch, Card, Spec, POLL};
+use super::{Arch, Card, Dma, Spec, POLL};
 use anyhow::{bail, Context, Result};
 use rustix::io::{fcntl_setfd, Errno, FdFlags};
 use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};
@@ -218,7 +218,7 @@ fn clock_option() -> String {
     String::new()
 }
 
-/// The command for a machine with no devices but its serial console.
+/// The command for a machine with no devices but its serial console and those for DMA.
 fn machine(spec: &Spec) -> Command {
     let (program, board, emulated_cpu, image, options) = match spec.arch {
         Arch::X86_64 => (
@@ -243,6 +243,13 @@ fn machine(spec: &Spec) -> Command {
             "arm64/boot/Image",
             "console=ttyAMA0",
         ),
+    };
+    let dma = spec.adapter.map(|adapter| adapter.dma);
+    let (board, dma_options) = match dma {
+        Some(Dma::Iommu) => ("q35", "intel_iommu=on iommu.strict=1"),
+        // 128 MiB.
+        Some(Dma::Swiotlb) => (board, "swiotlb=65536,force"),
+        _ => (board, ""),
     };
     let cpus = spec.cpus;
     let (accelerator, cpu, smp) = if spec.kvm {
@@ -283,10 +290,17 @@ fn machine(spec: &Spec) -> Command {
         .args(["-smp", &smp, "-m", &spec.memory.to_string()])
         .args([
             "-append",
-            &format!("{options} {KERNEL_OPTIONS} {hardening} {clock} nr_cpus={cpus} {INIT}"),
+            &format!("{options} {KERNEL_OPTIONS} {hardening} {dma_options} {clock} nr_cpus={cpus} {INIT}"),
         ])
         .arg("-kernel")
         .arg(spec.kernel.join("arch").join(image));
+    if dma == Some(Dma::Iommu) {
+        command.args(["-device", "intel-iommu,intremap=off,aw-bits=48"]);
+    }
+    // Each of the strict adapter's devices takes one for its DMA.
+    if dma.is_some_and(|dma| dma != Dma::Virtual) {
+        command.args([["-device", "pci-testdev"]; 4].as_flattened());
+    }
     // A distribution's kernel has the guest's devices in modules.
     let initrd = spec.kernel.join("initrd.cpio");
     if initrd.exists() {

@@ -118,11 +118,12 @@ impl<'a> Selftest<'a> {
                 from.name, to.name
             ))?;
         }
+        let wire = self.guests[0].wire(0);
         self.lst(&format!(
             "[ -p /run/never ] || mkfifo /run/never
             lst run {batch}; silent=0
             until [ $silent -ge 4 ] && lst query {batch} | grep -q 'is stopped'; do
-                read -t 0.1 _ <>/run/never || read now </sys/class/net/eth0/statistics/rx_packets
+                read -t 0.1 _ <>/run/never || read now </sys/class/net/{wire}/statistics/rx_packets
                 silent=$((now == last ? silent + 1 : 0)); last=$now
             done"
         ))?;

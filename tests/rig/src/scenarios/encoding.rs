@@ -11,7 +11,9 @@ use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("checksums", Scope::Rust, checksums),
-    Scenario::new("other-byte-order", Scope::Rust, other_byte_order).with_hooks(),
+    Scenario::new("other-byte-order", Scope::Rust, other_byte_order)
+        .with_virtual_dma()
+        .with_hooks(),
 ];
 
 /// Has a connect to b, and both send every message of an ordinary transfer.

@@ -14,10 +14,15 @@ use std::collections::BTreeSet;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("failover-bond", EACH_LNET, bond)
+        .on_ethernet()
         .with_two_rails()
         .with_hooks(),
-    Scenario::new("failover-address-moves", EACH_LNET, address_moves).with_two_rails(),
-    Scenario::new("failover-off", EACH_LNET, off).with_two_rails(),
+    Scenario::new("failover-address-moves", EACH_LNET, address_moves)
+        .on_ethernet()
+        .with_two_rails(),
+    Scenario::new("failover-off", EACH_LNET, off)
+        .on_ethernet()
+        .with_two_rails(),
 ];
 
 const MOVED: &str = "moved from ";

@@ -10,7 +10,9 @@ use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("gap-regions-absent", Scope::Minilnet, gap_regions_absent),
-    Scenario::new("fmr-era-peer", Scope::Minilnet, fmr_era_peer).with_hooks(),
+    Scenario::new("fmr-era-peer", Scope::Minilnet, fmr_era_peer)
+        .with_virtual_dma()
+        .with_hooks(),
 ];
 
 /// `use_fastreg_gaps` on a device without such regions.

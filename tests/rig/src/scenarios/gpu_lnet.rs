@@ -15,6 +15,7 @@ pub const SCENARIOS: &[Scenario] = &[Scenario::new(
     Scope::Only(&[Pairing::RUST_RUST, Pairing::RUST_C]),
     provider,
 )
+.with_virtual_dma()
 .needing(Need::LaterCDriver(
     "the C driver of Lustre 2.15 has the GPU's provider map all memory, which fakegpu refuses",
 ))

@@ -10,9 +10,11 @@ use crate::status::Status;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("interface-unfit", BESIDE_C, unfit),
-    Scenario::new("interface-in-namespace", BESIDE_C, in_namespace),
-    Scenario::new("data-in-namespace", ONCE, data_in_namespace).needing(Need::RxeInNamespaces),
+    Scenario::new("interface-unfit", BESIDE_C, unfit).on_ethernet(),
+    Scenario::new("interface-in-namespace", BESIDE_C, in_namespace).on_ethernet(),
+    Scenario::new("data-in-namespace", ONCE, data_in_namespace)
+        .on_ethernet()
+        .needing(Need::RxeInNamespaces),
 ];
 
 /// BusyBox's knows neither namespaces nor the peer of a veth.

@@ -17,6 +17,7 @@ mod fragments;
 mod gpu;
 mod gpu_lnet;
 mod health;
+mod infiniband;
 mod injected;
 mod interfaces;
 mod lifecycle;
@@ -31,6 +32,7 @@ mod paused;
 mod pools;
 mod queues;
 mod rails;
+mod resets;
 mod routers;
 mod sample;
 mod scripted;
@@ -39,7 +41,7 @@ mod steps;
 mod storm;
 mod transfer;
 
-use crate::guest::{Provider, Topology};
+use crate::guest::{Adapter, Dma, Provider, Topology};
 use crate::node::Node;
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::Result;
@@ -77,6 +79,15 @@ const EACH_LNET: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST]);
 const RUST_ON_A: Scope = Scope::Only(&[Pairing::MINILNET, Pairing::RUST_RUST, Pairing::RUST_C]);
 const REAL_LNET: Scope = Scope::Only(&[Pairing::RUST_RUST]);
 
+/// The devices that a scenario runs on.
+#[derive(Clone, Copy)]
+enum Devices {
+    /// rxe and siw, and those strict adapters.
+    SoftAnd(fn(Adapter) -> bool),
+    /// It uses the controls of those strict adapters.
+    Strict(fn(Adapter) -> bool),
+}
+
 /// What a scenario is skipped without.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
@@ -112,6 +123,7 @@ pub struct Scenario {
     pub router: Option<Driver>,
     scope: Scope,
     rxe_only: bool,
+    devices: Devices,
 }
 
 impl Scenario {
@@ -126,6 +138,7 @@ impl Scenario {
             router: None,
             scope,
             rxe_only: false,
+            devices: Devices::SoftAnd(|_| true),
         }
     }
 
@@ -195,7 +208,45 @@ impl Scenario {
         }
     }
 
+    /// Has it run on these strict adapters alone.
+    const fn strict(self, which: fn(Adapter) -> bool) -> Self {
+        Self {
+            devices: Devices::Strict(which),
+            ..self
+        }
+    }
+
+    /// Leaves it out on the other strict adapters.
+    const fn only_where(self, which: fn(Adapter) -> bool) -> Self {
+        Self {
+            devices: Devices::SoftAnd(which),
+            ..self
+        }
+    }
+
+    /// It is about what RoCE and iWARP need of their interface.
+    const fn on_ethernet(self) -> Self {
+        self.only_where(|adapter| !adapter.infiniband)
+    }
+
+    /// The stand-ins for a GPU, and the hooks that rewrite messages, take DMA addresses for pointers.
+    const fn with_virtual_dma(self) -> Self {
+        self.only_where(|adapter| adapter.dma == Dma::Virtual)
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        self.name.starts_with("scripted-") || self.name.starts_with("crowd-")
+    }
+
     fn suits(&self, pairing: Pairing) -> bool {
+        let has_device = match self.devices {
+            Devices::SoftAnd(which) => pairing.adapter.is_none_or(which),
+            Devices::Strict(which) => pairing.adapter.is_some_and(which),
+        };
+        if !has_device {
+            return false;
+        }
+        let pairing = pairing.with(None);
         if self.rxe_only && pairing.provider != Provider::Rxe {
             return false;
         }
@@ -215,7 +266,7 @@ impl Scenario {
 }
 
 /// The scenarios that a pairing runs. Those of one topology come together, as another takes new guests.
-pub fn of(pairing: Pairing) -> impl Iterator<Item = &'static Scenario> {
+pub fn of(pairing: Pairing, all_on_adapters: bool) -> impl Iterator<Item = &'static Scenario> {
     let mut chosen: Vec<_> = if pairing.mixes_pages() {
         [transfer::SCENARIOS, page_size::SCENARIOS]
             .into_iter()
@@ -224,7 +275,10 @@ pub fn of(pairing: Pairing) -> impl Iterator<Item = &'static Scenario> {
     } else {
         all().collect()
     };
-    chosen.sort_by_key(|scenario| scenario.topology);
+    if pairing.adapter.is_some() && !all_on_adapters {
+        chosen.retain(|scenario| matches!(scenario.devices, Devices::Strict(_)));
+    }
+    chosen.sort_by_key(|scenario| (scenario.topology, scenario.is_scripted()));
     chosen
         .into_iter()
         .filter(move |scenario| scenario.suits(pairing))
@@ -256,6 +310,8 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         build::SCENARIOS,
         sample::SCENARIOS,
         adapters::SCENARIOS,
+        resets::SCENARIOS,
+        infiniband::SCENARIOS,
         pools::SCENARIOS,
         fragments::SCENARIOS,
         gpu::SCENARIOS,

@@ -13,15 +13,19 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("mtu-lowered-at-sender", Scope::Rust, |a, b| {
         lowered(a, b, a)
     })
+    .on_ethernet()
     .closing_under_load()
     .rxe_only(),
     Scenario::new("mtu-lowered-at-target", Scope::Rust, |a, b| {
         lowered(a, b, b)
     })
+    .on_ethernet()
     .closing_under_load()
     .rxe_only(),
-    Scenario::new("mtu-smaller-at-target", ONCE, smaller_at_target),
-    Scenario::new("mtu-smaller-at-c-target", AGAINST_C, smaller_at_c_target).closing_under_load(),
+    Scenario::new("mtu-smaller-at-target", ONCE, smaller_at_target).on_ethernet(),
+    Scenario::new("mtu-smaller-at-c-target", AGAINST_C, smaller_at_c_target)
+        .on_ethernet()
+        .closing_under_load(),
 ];
 
 fn set_mtu(node: &Node<'_>, mtu: u32) -> Result<()> {

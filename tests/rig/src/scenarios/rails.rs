@@ -16,7 +16,9 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("rails-apart", ONCE, apart).with_two_rails(),
     Scenario::new("rails-cut-under-load", REAL_LNET, cut_under_load).with_two_rails(),
     Scenario::new("rails-second-is-dead", AGAINST_C, second_is_dead).with_two_rails(),
-    Scenario::new("rails-on-one-subnet", EACH_LNET, one_subnet).with_two_rails(),
+    Scenario::new("rails-on-one-subnet", EACH_LNET, one_subnet)
+        .on_ethernet()
+        .with_two_rails(),
 ];
 
 fn second_nid(node: &Node<'_>) -> Nid {

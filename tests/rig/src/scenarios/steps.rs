@@ -3,7 +3,7 @@
 //! Steps that scenarios of several files take.
 
 use crate::guest::Provider;
-use crate::host::HEALTH;
+use crate::host::{Op, Transfer, HEALTH};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
@@ -104,6 +104,16 @@ pub fn staying_connected(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -
     Ok(())
 }
 
+/// Has b hold four of a's GETs, whose keys so stay valid.
+pub fn hold_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    b.host.hold(b.guest)?;
+    let gets = Transfer::new(Op::Get, 65536).repeat(4, 1);
+    a.host.start_load(&[a.flow(b, &gets)])?;
+    b.guest
+        .wait_until("it held every GET", || Ok(b.host.held(b.guest)? == 4))
+}
+
+pub const LEAKED: &str = "did not give back";
 pub const OUT: &str = "out of service: ";
 pub const BACK: &str = "back in service on ";
 

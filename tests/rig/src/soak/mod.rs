@@ -46,7 +46,10 @@ impl Tally {
     /// unless the interface's going down is enough for that.
     fn allowed_revivals(&self, interface_deafens: bool) -> u64 {
         let count = |kind| self.faults.get(&kind).copied().unwrap_or(0);
-        let cuts: u64 = Kind::all().filter(|kind| kind.cuts_link()).map(count).sum();
+        let cuts: u64 = Kind::all(false)
+            .filter(|kind| kind.cuts_link())
+            .map(count)
+            .sum();
         let certain = count(Kind::Interface) * u64::from(interface_deafens);
         certain + 2 + (cuts - certain) / CUTS_PER_REVIVAL
     }
@@ -63,10 +66,25 @@ struct Soak<'a> {
     booted: Instant,
 }
 
-pub fn run(a: &Node<'_>, b: &Node<'_>, seed: u64, minutes: u32) -> Result<()> {
-    let mut soak = Soak::new(a, b)?;
+/// The soak goes on until it has had both.
+#[derive(Clone, Copy)]
+pub struct Length {
+    pub minutes: u64,
+    pub faults: u64,
+}
+
+impl Length {
+    pub fn of(minutes: u32, patience: u32) -> Self {
+        let minutes = u64::from(minutes);
+        let faults = (FAULTS_IN_30_MINUTES * minutes).div_ceil(30 * u64::from(patience));
+        Self { minutes, faults }
+    }
+}
+
+pub fn run(a: &Node<'_>, b: &Node<'_>, seed: u64, length: Length) -> Result<()> {
+    let (mut soak, strict) = (Soak::new(a, b)?, a.guest.spec.adapter.is_some());
     soak.start()?;
-    for burst in Schedule::warm_up() {
+    for burst in Schedule::warm_up(strict) {
         soak.burst(&burst).context("in the warm-up")?;
     }
     soak.stop()?;
@@ -75,7 +93,7 @@ pub fn run(a: &Node<'_>, b: &Node<'_>, seed: u64, minutes: u32) -> Result<()> {
 
     soak.tally = Tally::default();
     let start = Instant::now();
-    let result = soak.endure(Schedule::new(seed), minutes);
+    let result = soak.endure(Schedule::new(seed, strict), length);
     soak.print_faults(seed, start.elapsed());
     result?;
     soak.print_traffic()?;
@@ -130,12 +148,10 @@ impl<'a> Soak<'a> {
         self.victims.iter_mut().try_for_each(Victim::stop)
     }
 
-    fn endure(&mut self, mut schedule: Schedule, minutes: u32) -> Result<()> {
-        let patience = self.victims[0].node.guest.spec.patience;
-        let due = (FAULTS_IN_30_MINUTES * u64::from(minutes)).div_ceil(30 * u64::from(patience));
+    fn endure(&mut self, mut schedule: Schedule, length: Length) -> Result<()> {
         self.start()?;
         let (start, mut minute) = (Instant::now(), 0);
-        while minute < minutes.into() || self.tally.total() < due {
+        while minute < length.minutes || self.tally.total() < length.faults {
             self.burst(&schedule.burst())?;
             if self.tally.bursts.is_multiple_of(BURSTS_PER_CHECKPOINT) {
                 self.checkpoint()?;
@@ -248,7 +264,7 @@ impl<'a> Soak<'a> {
             time.as_secs(),
             tally.amid_traffic
         );
-        for kind in Kind::all() {
+        for kind in Kind::all(a.node.guest.spec.adapter.is_some()) {
             let count = tally.faults.get(&kind).unwrap_or(&0);
             println!("{count:7} {}", kind.name());
         }

@@ -20,6 +20,12 @@ pub enum Kind {
     Net,
     Device,
     Reset,
+    QpFatal,
+    Overflow,
+    CmLoss,
+    SlowCommands,
+    FailedCommands,
+    DeviceFatal,
 }
 
 /// How often each kind is drawn. A reset takes as long as twenty of the others.
@@ -35,9 +41,24 @@ const WEIGHTS: [(Kind, u32); 9] = [
     (Kind::Reset, 1),
 ];
 
+/// The same for those that only the strict adapter has.
+const STRICT_WEIGHTS: [(Kind, u32); 6] = [
+    (Kind::QpFatal, 30),
+    (Kind::Overflow, 20),
+    (Kind::CmLoss, 4),
+    (Kind::SlowCommands, 20),
+    (Kind::FailedCommands, 20),
+    (Kind::DeviceFatal, 14),
+];
+
+fn weights(strict: bool) -> impl Iterator<Item = (Kind, u32)> {
+    let more = STRICT_WEIGHTS.into_iter().filter(move |_| strict);
+    WEIGHTS.into_iter().chain(more)
+}
+
 impl Kind {
-    pub fn all() -> impl Iterator<Item = Self> {
-        WEIGHTS.into_iter().map(|(kind, _)| kind)
+    pub fn all(strict: bool) -> impl Iterator<Item = Self> {
+        weights(strict).map(|(kind, _)| kind)
     }
 
     pub fn name(self) -> &'static str {
@@ -51,6 +72,12 @@ impl Kind {
             Self::Net => "net deleted",
             Self::Device => "device removed",
             Self::Reset => "reset",
+            Self::QpFatal => "queue pairs failed",
+            Self::Overflow => "CQ overflow",
+            Self::CmLoss => "CM packet lost",
+            Self::SlowCommands => "slow commands",
+            Self::FailedCommands => "failing commands",
+            Self::DeviceFatal => "fatal error",
         }
     }
 
@@ -65,14 +92,20 @@ impl Kind {
 
     /// Whether it stays until it is mended.
     fn lasts(self) -> bool {
-        !matches!(self, Self::Disconnect | Self::Reset)
+        !matches!(
+            self,
+            Self::Disconnect | Self::Reset | Self::QpFatal | Self::Overflow | Self::CmLoss
+        )
     }
 
     /// Whether a guest must be rid of `other` before this can strike it.
-    fn excludes(self, other: Self) -> bool {
+    ///
+    /// On the `strict` adapter the interface may be IPoIB's, which goes and comes with its device.
+    fn excludes(self, other: Self, strict: bool) -> bool {
         match self {
             Self::Reset => true,
-            Self::Disconnect => matches!(other, Self::Net | Self::Device),
+            Self::Disconnect => matches!(other, Self::Net | Self::Device | Self::DeviceFatal),
+            _ if strict && self.bars_net() => other.bars_net(),
             _ if self.is_netem() => other.is_netem(),
             _ if self.cuts_link() => other.cuts_link(),
             _ => other == self,
@@ -81,7 +114,11 @@ impl Kind {
 
     /// Whether a net cannot be added meanwhile.
     fn bars_net(self) -> bool {
-        self.cuts_link() || self == Self::Device
+        self.cuts_link()
+            || matches!(
+                self,
+                Self::Device | Self::DeviceFatal | Self::FailedCommands
+            )
     }
 }
 
@@ -90,7 +127,7 @@ pub struct Fault {
     pub kind: Kind,
     /// 0 is guest a.
     pub guest: usize,
-    /// The percentage of a loss, or the milliseconds of a delay.
+    /// The percentage of a loss, the milliseconds of a delay or a command, or which command fails.
     pub amount: u32,
 }
 
@@ -116,13 +153,22 @@ pub enum Step {
 /// Faults that do not wait for the load to recover. All are mended at its end.
 #[derive(Default)]
 struct Burst {
+    strict: bool,
     steps: Vec<Step>,
     active: Vec<Fault>,
 }
 
 impl Burst {
+    fn new(strict: bool) -> Self {
+        Self {
+            strict,
+            ..Self::default()
+        }
+    }
+
     fn strike(&mut self, fault: Fault) {
-        self.mend(|old| old.guest == fault.guest && fault.kind.excludes(old.kind));
+        let strict = self.strict;
+        self.mend(|old| old.guest == fault.guest && fault.kind.excludes(old.kind, strict));
         self.steps.push(Step::Strike(fault));
         self.active.extend(fault.kind.lasts().then_some(fault));
     }
@@ -145,56 +191,64 @@ impl Burst {
 }
 
 /// Bursts without end.
-pub struct Schedule(Rng);
+pub struct Schedule {
+    rng: Rng,
+    /// It is for the strict adapter.
+    strict: bool,
+}
 
 impl Schedule {
-    pub fn new(seed: u64) -> Self {
-        Self(Rng::with_seed(seed))
+    pub fn new(seed: u64, strict: bool) -> Self {
+        let rng = Rng::with_seed(seed);
+        Self { rng, strict }
     }
 
     /// A burst for each kind but a reset, on both guests, after which the kernel's caches exist.
-    pub fn warm_up() -> impl Iterator<Item = Vec<Step>> {
-        Kind::all().filter(|&kind| kind != Kind::Reset).map(|kind| {
-            let mut burst = Burst::default();
-            for guest in 0..2 {
-                burst.strike(Fault {
-                    kind,
-                    guest,
-                    amount: 10,
-                });
-            }
-            burst.end()
-        })
+    pub fn warm_up(strict: bool) -> impl Iterator<Item = Vec<Step>> {
+        Kind::all(strict)
+            .filter(|&kind| kind != Kind::Reset)
+            .map(move |kind| {
+                let mut burst = Burst::new(strict);
+                for guest in 0..2 {
+                    burst.strike(Fault {
+                        kind,
+                        guest,
+                        amount: 10,
+                    });
+                }
+                burst.end()
+            })
     }
 
     fn fault(&mut self) -> Fault {
-        let lots = WEIGHTS.iter();
-        let lots: Vec<_> = lots
-            .flat_map(|&(kind, weight)| (0..weight).map(move |_| kind))
+        let lots: Vec<_> = weights(self.strict)
+            .flat_map(|(kind, weight)| (0..weight).map(move |_| kind))
             .collect();
-        let kind = lots[self.0.u32(..lots.len() as u32) as usize];
+        let kind = lots[self.rng.u32(..lots.len() as u32) as usize];
         Fault {
             kind,
             guest: match kind {
                 Kind::Reset => RESET_GUEST,
-                _ => self.0.bool().into(),
+                _ => self.rng.bool().into(),
             },
             amount: match kind {
-                Kind::Loss if self.0.u32(..8) == 0 => 100,
-                Kind::Loss => self.0.u32(1..=20),
-                Kind::Delay => self.0.u32(1..=100),
+                Kind::Loss if self.rng.u32(..8) == 0 => 100,
+                Kind::Loss => self.rng.u32(1..=20),
+                Kind::Delay => self.rng.u32(1..=100),
+                Kind::SlowCommands => self.rng.u32(1..=5),
+                Kind::FailedCommands => self.rng.u32(..4),
                 _ => 0,
             },
         }
     }
 
     pub fn burst(&mut self) -> Vec<Step> {
-        let mut burst = Burst::default();
-        for _ in 0..self.0.u32(1..=9) {
+        let mut burst = Burst::new(self.strict);
+        for _ in 0..self.rng.u32(1..=9) {
             burst.strike(self.fault());
-            let pause = Duration::from_millis(self.0.u64(..300));
+            let pause = Duration::from_millis(self.rng.u64(..300));
             burst.steps.push(Step::Pause(pause));
-            burst.mend(|_| self.0.u32(..3) > 0);
+            burst.mend(|_| self.rng.u32(..3) > 0);
         }
         burst.end()
     }
@@ -206,7 +260,11 @@ mod tests {
 
     /// About as many as half an hour holds.
     fn bursts(seed: u64) -> Vec<Vec<Step>> {
-        let mut schedule = Schedule::new(seed);
+        bursts_on(seed, false)
+    }
+
+    fn bursts_on(seed: u64, strict: bool) -> Vec<Vec<Step>> {
+        let mut schedule = Schedule::new(seed, strict);
         (0..250).map(|_| schedule.burst()).collect()
     }
 
@@ -253,7 +311,7 @@ mod tests {
                 let faults = strikes.iter().map(|(fault, _)| (fault.kind, fault.guest));
                 faults.filter(|&fault| fault == (kind, guest)).count()
             };
-            for kind in Kind::all().filter(|&kind| kind != Kind::Reset) {
+            for kind in Kind::all(false).filter(|&kind| kind != Kind::Reset) {
                 assert!(count(kind, 0) > 0 && count(kind, 1) > 0, "{kind:?}");
             }
             assert!((1..strikes.len() / 50).contains(&count(Kind::Reset, RESET_GUEST)));
@@ -264,7 +322,7 @@ mod tests {
     #[test]
     fn nets_are_deleted_during_every_other_lasting_fault() {
         let strikes: Vec<_> = (0..4).flat_map(strikes).collect();
-        for kind in Kind::all().filter(|kind| kind.lasts()) {
+        for kind in Kind::all(false).filter(|kind| kind.lasts()) {
             let overlaps = |(fault, active): &(Fault, Vec<Fault>)| {
                 fault.kind == Kind::Net && active.iter().any(|other| other.kind == kind)
             };
@@ -274,10 +332,15 @@ mod tests {
 
     #[test]
     fn every_step_is_possible_when_it_comes() {
-        let all = (0..20).flat_map(bursts).chain(Schedule::warm_up());
+        [false, true].into_iter().for_each(check_steps);
+    }
+
+    fn check_steps(strict: bool) {
+        let all = (0..20).flat_map(|seed| bursts_on(seed, strict));
+        let all = all.chain(Schedule::warm_up(strict));
         for (step, active) in replay(all.collect()) {
             let possible = |old: &Fault| match step {
-                Step::Strike(new) => old.guest != new.guest || !new.kind.excludes(old.kind),
+                Step::Strike(new) => old.guest != new.guest || !new.kind.excludes(old.kind, strict),
                 Step::Mend(net) if net.kind == Kind::Net => {
                     old.guest != net.guest || !old.kind.bars_net()
                 }

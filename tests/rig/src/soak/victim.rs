@@ -14,6 +14,12 @@ use std::time::{Duration, Instant};
 const REMOVAL_SECONDS: u32 = 10;
 /// The driver's `timeout`: too long to be what ends a deletion in time.
 const TIMEOUT_SECONDS: u32 = 20;
+const FAILING: [&str; 4] = [
+    "alloc_mr/fail",
+    "create_cq/fail",
+    "create_qp/fail",
+    "modify_qp/fail",
+];
 
 pub struct Victim<'a> {
     pub node: &'a Node<'a>,
@@ -99,6 +105,14 @@ impl<'a> Victim<'a> {
             Kind::Net => self.delete_net()?,
             Kind::Device => self.remove_device()?,
             Kind::Reset => self.reset()?,
+            Kind::QpFatal => guest.set_control("qp_fatal", 1)?,
+            Kind::Overflow => guest.set_control("overflows", 1)?,
+            Kind::CmLoss => guest.set_control("lose_cm", 1)?,
+            Kind::SlowCommands => guest.set_control("command_us", amount * 1000)?,
+            Kind::FailedCommands => {
+                guest.set_control(FAILING[amount as usize % FAILING.len()], 1_000_000)?;
+            }
+            Kind::DeviceFatal => guest.kill_adapter().map(drop)?,
         }
         Ok(true)
     }
@@ -113,7 +127,14 @@ impl<'a> Victim<'a> {
             Kind::Address => self.ip(&format!("address add {}/24 dev eth0", guest.address)),
             Kind::Net => self.node.net_add(0),
             Kind::Device => guest.add_device(0, "eth0"),
-            Kind::Disconnect | Kind::Reset => Ok(()),
+            Kind::SlowCommands => guest.set_control("command_us", 0),
+            Kind::FailedCommands => FAILING
+                .iter()
+                .try_for_each(|name| guest.set_control(name, 0)),
+            Kind::DeviceFatal => self.remove_device().and_then(|()| self.mend(Kind::Device)),
+            Kind::Disconnect | Kind::Reset | Kind::QpFatal | Kind::Overflow | Kind::CmLoss => {
+                Ok(())
+            }
         }
     }
 
@@ -123,7 +144,8 @@ impl<'a> Victim<'a> {
     /// brings the connection manager's back. No other reason for that state is excused.
     pub fn revive_rxe(&mut self) -> Result<bool> {
         let guest = self.node.guest;
-        if guest.spec.provider != Provider::Rxe || !self.was_cut_off {
+        if guest.spec.provider != Provider::Rxe || guest.spec.adapter.is_some() || !self.was_cut_off
+        {
             return Ok(false);
         }
         if !guest.has_lost_gsi()? {

@@ -2,11 +2,13 @@
 
 //! Devices that fail their queues, lose completions or refuse commands, as during a reset.
 
-use super::super::steps::{recover, resume, staying_connected, wait_for_fatal, BACK, OUT};
+use super::super::steps::{
+    hold_gets, recover, resume, staying_connected, wait_for_fatal, BACK, LEAKED, OUT,
+};
 use super::super::{rust_first, Scenario, Scope, ONCE};
 use super::{start_gets, wait_for_resources};
 use crate::fault::Fault;
-use crate::host::{Minilnet, Nid, Op, Transfer};
+use crate::host::{Minilnet, Nid};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -26,8 +28,6 @@ pub const SCENARIOS: &[Scenario] = &[
 const CQ_ERR: u32 = 0;
 const QP_FATAL: u32 = 1;
 const QP_REQ_ERR: u32 = 2;
-
-const LEAKED: &str = "did not give back";
 
 /// Has `point` strike on a new connection, which must close with a line that has `words`.
 fn expect_close(node: &Node<'_>, peer: &Node<'_>, point: (&str, u32), words: &str) -> Result<()> {
@@ -78,8 +78,7 @@ fn invariant(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// Removing the device waits for every reference to it.
 fn replace_device(node: &Node<'_>) -> Result<()> {
-    node.guest.remove_device(0)?;
-    node.guest.add_device(0, "eth0")?;
+    node.guest.replace_device()?;
     wait_for_fatal(node, 0, false)
 }
 
@@ -106,11 +105,7 @@ fn keeps_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let (idle, pds) = (a.guest.rdma_resources()?, a.guest.rdma_count("pd")?);
     a.ping(b)?;
     a.ping(a)?;
-    b.host.hold(b.guest)?;
-    let gets = Transfer::new(Op::Get, 65536).repeat(4, 1);
-    a.host.start_load(&[a.flow(b, &gets)])?;
-    b.guest
-        .wait_until("it held every GET", || Ok(b.host.held(b.guest)? == 4))?;
+    hold_gets(a, b)?;
 
     let fault = Fault::new(a, "deregister");
     fault.arm(0, 1, -1)?;
@@ -121,11 +116,9 @@ fn keeps_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.wait_for_log(&format!("{OUT}its RDMA device had a fatal error"))?;
     fault.disarm()?;
     a.wait_for_log(BACK)?;
-    // The device says that it has kept regions, idle ones too, so their PD must stay.
+    // The device says that it has kept regions, idle ones too, so their PD stays until its removal.
     let kept = idle.replace(&format!("pd {pds} "), &format!("pd {} ", pds + 1));
     wait_for_resources(a, &kept)?;
-    a.set_parameter("test_free_kept_pd", 1)?;
-    wait_for_resources(a, &idle)?;
     b.host.release(b.guest)?;
     resume(a, b)?;
     replace_device(a)?;

@@ -62,15 +62,15 @@ fn spoil_and_reuse(a: &Node<'_>, b: &Node<'_>, point: &str) -> Result<()> {
 }
 
 /// Pools that cannot grow, so that no sound region takes a spoiled one's place.
-fn connect_with_fixed_pools(a: &Node<'_>, b: &Node<'_>, more: &str) -> Result<()> {
+fn connect_with_fixed_pools(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let limit = 2 * RESERVE;
-    a.preset(&format!("{SMALL_POOLS} test_region_limit={limit} {more}"));
+    a.preset(&format!("{SMALL_POOLS} test_region_limit={limit}"));
     a.connect(b, "")
 }
 
-/// A count that stays short fails the transfer, but one that merged segments have lowered does not.
+/// A count that stays short fails the transfer.
 fn short(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect_with_fixed_pools(a, b, "test_dma=2")?;
+    connect_with_fixed_pools(a, b)?;
     staying_connected(a, || {
         (0..3).try_for_each(|_| spoil_and_reuse(a, b, "short_map"))?;
         a.wait_for_log("its buffer cannot be mapped (error -34)")?;
@@ -78,18 +78,13 @@ fn short(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         Fault::new(a, "short_map").arm(0, 1, 1)?;
         a.transfer(b, &[Transfer::new(Op::Get, 65536)])?;
         ensure!(bounced_sinks(a)? == bounced + 1, "the sink did not bounce");
-
-        let merged = || a.parameter("test_merged_fragments");
-        let before = merged()?;
-        a.transfer(b, &[Transfer::new(Op::Get, 1 << 20)])?;
-        ensure!(merged()? > before, "no fragments were merged");
         Ok(())
     })
 }
 
 /// The regions are new the first time, and used the second. A source can do without its region.
 fn aborted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    connect_with_fixed_pools(a, b, "")?;
+    connect_with_fixed_pools(a, b)?;
     ensure!(
         Status::pools(a)?.sum("registrations")? == 0,
         "a region is not new"

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Other adapters' limits, from their drivers in Linux 7.0. This uses nothing of the kernel's, and
-//! is tested on the host.
+//! Other adapters' limits, from their drivers in Linux 7.0.
 //!
 //! A figure marked "assumed" is one that the driver reads from firmware.
 
-use super::super::capabilities::{Capabilities, Transport, OPA_MAD_SIZE};
+use crate::rdma::{
+    capabilities::{Capabilities, Transport, OPA_MAD_SIZE},
+    Provider,
+};
 
 /// The queues that are asked of an adapter.
 pub(crate) struct Queues {
@@ -45,8 +47,7 @@ const MLX4: Capabilities = Capabilities {
     fast_registration: true,
     gap_registration: false,
     keeps_offsets: true,
-    replays_registrations: false,
-    inline_sends: false,
+    provider: Provider(2),
     // Assumed.
     page_sizes: 0xffff_fe00,
     // `MLX4_MAX_FAST_REG_PAGES`.
@@ -60,7 +61,7 @@ const MLX4: Capabilities = Capabilities {
     node: -1,
 };
 
-const PROFILES: [Profile; 4] = [
+const PROFILES: [Profile; 3] = [
     Profile {
         name: "mlx4",
         capabilities: MLX4,
@@ -76,7 +77,7 @@ const PROFILES: [Profile; 4] = [
         name: "mlx5",
         capabilities: Capabilities {
             gap_registration: true,
-            inline_sends: true,
+            provider: Provider(1),
             // Assumed, as is the page list.
             page_sizes: !0xfff,
             region_pages: 65_536,
@@ -98,6 +99,7 @@ const PROFILES: [Profile; 4] = [
         name: "hfi1",
         // The defaults of its module parameters.
         capabilities: Capabilities {
+            provider: Provider(15),
             transport: Transport::OmniPath,
             mad_size: OPA_MAD_SIZE,
             // The host's page size, whichever that is.
@@ -110,37 +112,11 @@ const PROFILES: [Profile; 4] = [
         },
         slots: None,
     },
-    // No real adapter.
-    Profile {
-        name: "no-registration",
-        capabilities: Capabilities {
-            fast_registration: false,
-            ..MLX4
-        },
-        slots: None,
-    },
 ];
 
 impl Profile {
     pub(crate) fn named(name: &str) -> Option<&'static Self> {
         PROFILES.iter().find(|profile| profile.name == name)
-    }
-
-    /// What both `device` and this adapter can do, on the device's own fabric.
-    pub(crate) fn lower(&self, device: Capabilities) -> Capabilities {
-        let own = &self.capabilities;
-        Capabilities {
-            fast_registration: device.fast_registration && own.fast_registration,
-            gap_registration: device.gap_registration && own.gap_registration,
-            inline_sends: device.inline_sends && own.inline_sends,
-            page_sizes: device.page_sizes & own.page_sizes,
-            region_pages: device.region_pages.min(own.region_pages),
-            requests: device.requests.min(own.requests),
-            sges: device.sges.min(own.sges),
-            completions: device.completions.min(own.completions),
-            completion_vectors: device.completion_vectors.min(own.completion_vectors),
-            ..device
-        }
     }
 
     /// Judges a queue pair as the adapter's driver does, and gives the inline bytes granted.
@@ -165,6 +141,10 @@ impl Profile {
                 return Err(Refusal::NoMemory);
             }
         }
-        Ok(if own.inline_sends { queues.inline } else { 0 })
+        Ok(if own.provider.sends_inline() {
+            queues.inline
+        } else {
+            0
+        })
     }
 }

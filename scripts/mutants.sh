@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Proves the strict adapter: each of these mutants of the driver must fail a
+# scenario there, and for the reason that is given.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+copy=$TOP/build/mutants
+
+# usage: mutant ADAPTER REASON FILE SED-SCRIPT
+mutant() {
+	local file=rust/$3 said=$copy/said status=0
+
+	sed -E "$4" "$TOP/$file" >"$copy/$file"
+	! cmp -s "$TOP/$file" "$copy/$file" || die "the mutation no longer applies to $file."
+	CARGO_TARGET_DIR=$copy/target LUSTRE='' ONLY=minilnet-$1/adapter-transfers TIMES=1 \
+		"$copy/scripts/rig.sh" test >"$said" 2>&1 || status=$?
+	cp "$TOP/$file" "$copy/$file"
+	cat "$said"
+	[ $status != 0 ] && grep -q '^FAILED' "$said" && grep -qE "$2" "$said"
+}
+
+mkdir -p "$copy"
+tar -C "$TOP" --exclude=./{build,target,.git} -c . | tar -C "$copy" -x --touch
+
+check mutant/no-sync-for-cpu mutant mlx5-swiotlb 'magic' \
+	rdma/buffer.rs '/self.pd.sync_for_cpu/d'
+check mutant/no-sync-for-device mutant mlx5-swiotlb 'magic' \
+	rdma/buffer.rs '/self.pd.sync_for_device/d'
+check mutant/no-fence mutant mlx5 'a source was changed or invalidated|a (send|request) failed' \
+	rdma/qp/rw.rs 'FENCE'
+check mutant/no-invalidation mutant mlx5 'registered again without an invalidation' \
+	rdma/qp/rw.rs 's/push\(Request::Invalidate \{ key \}, Some/push(Request::Write { address: 0, key }, Some/'
+check mutant/no-cq-slot mutant mlx5 'cannot take a flush' \
+	rdma/qp/raw.rs 's/::new\(pd, entries,/::new(pd, entries - 1,/'
+totals "$passed" "$failed" 0

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A strict adapter that dies, or whose commands fail or take long.
+
+use super::adapters::is_mlx5;
+use super::steps::{hold_gets, resume, staying_connected, wait_for_fatal, LEAKED};
+use super::{Scenario, Scope};
+use crate::guest::{Adapter, Guest};
+use crate::host::{Minilnet, Op, Transfer};
+use crate::node::Node;
+use crate::status::Status;
+use anyhow::{ensure, Result};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario::new("adapter-reset", Scope::Rust, reset).strict(|it| it != Adapter::SWIOTLB),
+    Scenario::new("adapter-reset-idle", Scope::Minilnet, reset_idle)
+        .strict(|it| it == Adapter::IRDMA),
+    Scenario::new("adapter-dies-in-flush", Scope::Minilnet, dies_in_flush).strict(is_mlx5),
+    Scenario::new("adapter-hides-flushes", Scope::Minilnet, hides_flushes)
+        .strict(|it| it == Adapter::BNXT_RE),
+    Scenario::new("adapter-overflow", Scope::Minilnet, overflow).strict(is_mlx5),
+    Scenario::new("adapter-slow-dereg", Scope::Minilnet, slow_dereg)
+        .strict(|it| it == Adapter::HFI1),
+    Scenario::new(
+        "adapter-loses-cm-packets",
+        Scope::Minilnet,
+        loses_cm_packets,
+    )
+    .strict(is_mlx5),
+    Scenario::new("adapter-commands-fail", Scope::Minilnet, commands_fail).strict(is_mlx5),
+    Scenario::new("adapter-keeps-queues", Scope::Minilnet, keeps_queues).strict(is_mlx5),
+];
+
+/// Goes on as the adapter's driver would, which waits for every reference to the device.
+fn finish_reset(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.guest.replace_device()?;
+    wait_for_fatal(a, 0, false)?;
+    resume(a, b)?;
+    a.expect_log(LEAKED, 0)
+}
+
+/// Both ways, keys are valid and requests outstanding when it dies.
+fn reset(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let (a, b) = super::rust_first(a, b);
+    a.connect(b, "")?;
+    a.start_bulk_load(b)?;
+    if a.guest.kill_adapter()? {
+        finish_reset(a, b)
+    } else {
+        a.wait_for_log("closed a connection")?;
+        resume(a, b)
+    }
+}
+
+/// The device refuses to destroy even the regions that nothing has used.
+fn reset_idle(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    a.guest.set_control("dereg_mr/failed", 0)?;
+    a.guest.kill_adapter()?;
+    finish_reset(a, b)?;
+    ensure!(
+        a.guest.control("dereg_mr/failed")? > 0,
+        "no region was kept"
+    );
+    Ok(())
+}
+
+/// The flush that is then made up names the first requests again, and never the last.
+fn dies_in_flush(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "retry_count=7")?;
+    a.guest.set_control("software_flushes", 0)?;
+    a.guest.set_control("fatal_in_flush", 1)?;
+    a.guest.impair("loss 100%")?;
+    let puts = Transfer::new(Op::Put, 1024).repeat(6, 1);
+    a.host.start_load(&[a.flow(b, &puts)])?;
+    a.guest
+        .wait_until("it had sent them", || Ok(a.guest.dropped()? >= 12))?;
+    a.disconnect(b)?;
+    a.guest
+        .wait_for_control("software_flushes", |count| count > 0)?;
+    a.guest.repair()?;
+    finish_reset(a, b)
+}
+
+/// A close polls every flushed receive, although arming shows none, and so need not destroy the
+/// queue pair to get its buffers back.
+fn hides_flushes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    let receives = 2 * Status::peer(a, b)?.sum("depth")? + 2;
+    a.guest.set_control("software_flushes", 0)?;
+    a.guest.kill_adapter()?;
+    a.wait_for_connections(b, 0)?;
+    a.guest
+        .wait_for_control("software_flushes", |count| count >= receives)?;
+    finish_reset(a, b)
+}
+
+fn overflow(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    a.start_load(b)?;
+    a.guest.set_control("overflows", 1)?;
+    a.wait_for_log("the device reported \"CQ error\"")?;
+    resume(a, b)?;
+    a.expect_log(LEAKED, 0)
+}
+
+/// Runs `body` while a command does not return.
+fn holding(guest: &Guest, command: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    guest.set_control(&format!("{command}/hold"), 1)?;
+    let result = body();
+    guest.set_control(&format!("{command}/hold"), 0).and(result)
+}
+
+/// While a closed connection destroys the regions of its transfers, another takes its place.
+fn slow_dereg(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    hold_gets(a, b)?;
+    holding(a.guest, "dereg_mr", || {
+        a.disconnect(b)?;
+        a.guest
+            .wait_for_control("dereg_mr/pending", |count| count > 0)?;
+        Status::peers(a)?;
+        b.host.release(b.guest)?;
+        b.reconnect(a)?;
+        b.transfer(a, &[Transfer::new(Op::Put, 65536)])
+    })?;
+    resume(a, b)
+}
+
+/// The kernel repeats each, and the peer hears of the disconnect without sending anything.
+fn loses_cm_packets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const REQ: u32 = 0x10;
+    const REP: u32 = 0x13;
+    const RTU: u32 = 0x14;
+    const DREQ: u32 = 0x15;
+
+    a.up("")?;
+    b.up("")?;
+    for (node, attribute) in [(a, REQ), (b, REP), (a, RTU), (a, DREQ)] {
+        node.guest.set_control("lose_cm_attribute", attribute)?;
+        node.guest.set_control("lose_cm", 1)?;
+        a.ping(b)?;
+        a.disconnect(b)?;
+        b.wait_for_connections(a, 0)?;
+        ensure!(
+            node.guest.control("lose_cm")? == 0,
+            "no packet {attribute:#x} was lost"
+        );
+        node.guest.set_control("lose_cm_attribute", 0)?;
+    }
+    b.expect_log("closed a connection", 0)
+}
+
+/// Each costs one attempt, at either end.
+fn commands_fail(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    for command in ["create_cq", "create_qp", "modify_qp", "fail_qp"] {
+        for (from, to) in [(a, b), (b, a)] {
+            let control = format!("{command}/fail");
+            a.guest.set_control(&control, 1)?;
+            a.disconnect(b)?;
+            b.wait_for_connections(a, 0)?;
+            from.reconnect(to)?;
+            ensure!(a.guest.control(&control)? == 0, "{command} did not fail");
+        }
+    }
+    staying_connected(a, || a.verify(b))?;
+    a.expect_log(LEAKED, 0)
+}
+
+/// What a device will not destroy stays with it, and the NI goes on in a new domain. The kernel
+/// cannot remove such a device cleanly, so the guest restarts at the end.
+fn keeps_queues(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    for command in ["destroy_cq", "destroy_qp"] {
+        let control = format!("{command}/fail");
+        a.guest.set_control(&control, 1)?;
+        a.start_load(b)?;
+        a.disconnect(b)?;
+        a.guest.wait_for_control(&control, |left| left == 0)?;
+        if command == "destroy_qp" {
+            a.wait_for_log(super::steps::BACK)?;
+        }
+        resume(a, b)?;
+    }
+    Minilnet::wait_until_all_finalized(a.guest)?;
+    a.net_del(0)?;
+    ensure!(
+        !a.guest.try_run("rmmod ko2iblnd")?.success,
+        "the kept CQ has lost its handlers"
+    );
+    a.crash()
+}
