@@ -29,8 +29,10 @@ check mutant/no-sync-for-cpu mutant mlx5-swiotlb 'magic' \
 	rdma/buffer.rs '/self.pd.sync_for_cpu/d'
 check mutant/no-sync-for-device mutant mlx5-swiotlb 'magic' \
 	rdma/buffer.rs '/self.pd.sync_for_device/d'
-check mutant/no-fence mutant mlx5 'a source was changed or invalidated|a (send|request) failed' \
-	rdma/qp/rw.rs 'FENCE'
+# A source's invalidation does not wait for its last WRITE.
+check mutant/no-fence mutant mlx5-swiotlb 'a source was changed or invalidated|failed with "local' \
+	rdma/qp/rw.rs 's/^ +Ok\(len\)$/if let (Some(it), true) = (\&inner.registration, inner.written == inner.mapping.len()) {\
+		qp.make_room(1)?; qp.sq.push(Request::Invalidate { key: it.mr.address_and_keys().2 }, None, false)?; } &/'
 check mutant/no-invalidation mutant mlx5 'registered again without an invalidation' \
 	rdma/qp/rw.rs 's/push\(Request::Invalidate \{ key \}, Some/push(Request::Write { address: 0, key }, Some/'
 check mutant/no-cq-slot mutant mlx5 'cannot take a flush' \

@@ -37,7 +37,7 @@ build_variant() {
 	LUSTRE=$host O=$(modules_for "$2")/$1 build_for "$2" -s "${arguments[@]}" >&2
 }
 
-options=(${ONLY:+--only "$ONLY"} ${lustre:+--lustre "$lustre"})
+options=(${ONLY:+--only="$ONLY"} ${lustre:+--lustre "$lustre"})
 [ "${LONG:-0}" = 0 ] || options+=(--long)
 [ "${BASELINE:-0}" = 0 ] || options+=(--baseline)
 if [ "$action" = list ]; then

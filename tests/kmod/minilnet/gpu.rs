@@ -42,7 +42,7 @@ struct Frame {
 /// The arguments that a mapping is made with, and must be undone with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Request {
-    hardware: bool,
+    device: usize,
     entries: c_int,
     direction: dma_data_direction,
 }
@@ -50,7 +50,7 @@ pub(crate) struct Request {
 impl Request {
     pub(crate) fn new(device: *mut device, entries: c_int, direction: dma_data_direction) -> Self {
         Self {
-            hardware: !device.is_null(),
+            device: device as usize,
             entries,
             direction,
         }
@@ -168,10 +168,6 @@ impl Provider {
 pub(crate) fn map(mut list: ScatterList, request: Request) -> Result<c_int> {
     if !is_present() {
         return Ok(0);
-    }
-    if request.hardware {
-        pr_err!("only a software RDMA device can reach minilnet's GPU memory\n");
-        return Err(EIO);
     }
 
     with_provider(|provider| {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Wrappers for the macros and inline functions that Rust cannot call. */
 
+#include <linux/dma-mapping.h>
 #include <linux/inetdevice.h>
 #include <linux/mm.h>
 #include <linux/module.h>
@@ -156,4 +157,29 @@ void minilnet_sg_set_dma(struct scatterlist *entry, u64 address)
 {
 	sg_dma_address(entry) = address;
 	sg_dma_len(entry) = entry->length;
+}
+
+int minilnet_sg_map(struct device *device, struct scatterlist *list, int entries, int direction)
+{
+	struct scatterlist *entry;
+	int i;
+
+	for_each_sg(list, entry, entries, i) {
+		sg_dma_address(entry) = dma_map_single(device, (void *)sg_dma_address(entry),
+						       entry->length, direction);
+		if (dma_mapping_error(device, sg_dma_address(entry))) {
+			minilnet_sg_unmap(device, list, i, direction);
+			return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+void minilnet_sg_unmap(struct device *device, struct scatterlist *list, int entries, int direction)
+{
+	struct scatterlist *entry;
+	int i;
+
+	for_each_sg(list, entry, entries, i)
+		dma_unmap_single(device, sg_dma_address(entry), entry->length, direction);
 }

@@ -44,5 +44,8 @@ u64 minilnet_page_dma_address(struct page *page);
 struct scatterlist *minilnet_sg_next(struct scatterlist *entry);
 struct page *minilnet_sg_page(struct scatterlist *entry);
 void minilnet_sg_set_dma(struct scatterlist *entry, u64 address);
+/* Turns the kernel addresses that the entries have for DMA into the device's. */
+int minilnet_sg_map(struct device *device, struct scatterlist *list, int entries, int direction);
+void minilnet_sg_unmap(struct device *device, struct scatterlist *list, int entries, int direction);
 
 #endif /* _MINILNET_HELPERS_H */

@@ -347,8 +347,20 @@ unsafe extern "C" fn lnh_gpu_map(
     direction: dma_data_direction,
 ) -> c_int {
     // SAFETY: By the safety requirements. `map` does not keep the list.
-    let list = unsafe { ScatterList::new(list, entries) };
-    from_result(|| gpu::map(list, gpu::Request::new(device, entries, direction)))
+    let lent = || unsafe { ScatterList::new(list, entries) };
+    let request = gpu::Request::new(device, entries, direction);
+    let segments = from_result(|| gpu::map(lent(), request));
+    if segments <= 0 || device.is_null() {
+        return segments;
+    }
+    // SAFETY: By the safety requirements, and `map` has given each entry a kernel address.
+    match unsafe { crate::bindings::minilnet_sg_map(device, list, entries, direction as c_int) } {
+        0 => segments,
+        error => {
+            gpu::unmap(lent(), request);
+            error
+        }
+    }
 }
 
 /// # Safety
@@ -361,6 +373,10 @@ unsafe extern "C" fn lnh_gpu_unmap(
     entries: c_int,
     direction: dma_data_direction,
 ) {
+    if !device.is_null() {
+        // SAFETY: By the safety requirements, `lnh_gpu_map` has mapped these.
+        unsafe { crate::bindings::minilnet_sg_unmap(device, list, entries, direction as c_int) };
+    }
     // SAFETY: By the safety requirements. `unmap` does not keep the list.
     let list = unsafe { ScatterList::new(list, entries) };
     gpu::unmap(list, gpu::Request::new(device, entries, direction));

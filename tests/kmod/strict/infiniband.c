@@ -53,6 +53,13 @@ static int get_port_immutable(struct ib_device *device, u32 port,
 	return 0;
 }
 
+static int query_ah(struct ib_ah *ah, struct rdma_ah_attr *attr)
+{
+	*attr = (struct rdma_ah_attr) { .type = RDMA_AH_ATTR_TYPE_IB, .port_num = 1 };
+	rdma_ah_set_dlid(attr, to_rah(ah)->av.grh.flow_label);
+	return 0;
+}
+
 /* IPoIB's queue pair is the only one that joins, and it gets the packets of every group. */
 static int attach_mcast(struct ib_qp *qp, union ib_gid *gid, u16 lid)
 {
@@ -80,6 +87,7 @@ int strict_infiniband_init(struct rxe_dev *rxe)
 	rxe->port.attr.ip_gids = false;
 	device->node_guid = cpu_to_be64(GUID_PREFIX | own_lid(device));
 	device->ops.query_port = query_port;
+	device->ops.query_ah = query_ah;
 	device->ops.query_gid = query_gid;
 	device->ops.get_link_layer = get_link_layer;
 	device->ops.get_port_immutable = get_port_immutable;
@@ -103,7 +111,7 @@ int rxe_ah_chk_attr(struct rxe_ah *ah, struct rdma_ah_attr *attr)
 	return strict_infiniband ? check_lid(attr) : soft_rxe_ah_chk_attr(ah, attr);
 }
 
-/* The device is not known here, so the addresses follow in strict_infiniband_route(). */
+/* The flow label holds the LID. The addresses follow when the device is known, for each packet. */
 void rxe_init_av(struct rdma_ah_attr *attr, struct rxe_av *av)
 {
 	if (!strict_infiniband)
@@ -126,6 +134,13 @@ void strict_infiniband_route(struct rxe_dev *rxe, struct rxe_av *av, struct net_
 	/* That is how rxe tells a packet to itself. */
 	if (peer == own)
 		ether_addr_copy(av->dmac, wire->dev_addr);
+}
+
+int check_addr(struct rxe_dev *rxe, struct rxe_pkt_info *pkt, struct rxe_qp *qp)
+{
+	if (strict_infiniband && qp_type(qp) == IB_QPT_RC)
+		strict_infiniband_route(rxe, &qp->pri_av, PKT_TO_SKB(pkt)->dev);
+	return soft_check_addr(rxe, pkt, qp);
 }
 
 int rxe_chk_dgid(struct rxe_dev *rxe, struct sk_buff *skb)

@@ -9,6 +9,7 @@
 #include "rxe_queue.h"
 
 /* Functions that are static in rxe. */
+int check_addr(struct rxe_dev *rxe, struct rxe_pkt_info *pkt, struct rxe_qp *qp);
 enum resp_states check_rkey(struct rxe_qp *qp, struct rxe_pkt_info *pkt);
 void req_retry(struct rxe_qp *qp);
 int rxe_chk_dgid(struct rxe_dev *rxe, struct sk_buff *skb);
@@ -18,6 +19,7 @@ int rxe_wqe_is_fenced(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 /* The build renames rxe's definition of each, so that rxe calls the one in this directory. */
 #define REPLACED(name) extern typeof(name) soft_##name
 
+REPLACED(check_addr);
 REPLACED(check_rkey);
 REPLACED(mr_check_range);
 REPLACED(req_retry);

@@ -223,16 +223,13 @@ impl<'a> Node<'a> {
     }
 
     /// Checks what the driver left behind, and which driver it was that ran.
-    pub fn finish(&self, resources: &str) -> Result<()> {
+    pub fn finish(&self, resources: &[String; 2]) -> Result<()> {
         self.host.finish(self.guest)?;
-        let (name, left) = (self.guest.name, self.guest.rdma_resources()?);
+        let (name, left) = (self.guest.name, self.guest.holdings()?);
         ensure!(
-            left == resources,
-            "{name}: RDMA resources went from {resources:?} to {left:?}"
+            left == *resources,
+            "{name}: RDMA resources and DMA mappings went from {resources:?} to {left:?}"
         );
-        if self.guest.spec.adapter.is_some() {
-            self.guest.check_dma_mappings()?;
-        }
         ensure!(
             self.rust_log()?.is_empty() == (self.driver == Driver::C),
             "{name}: the kernel log is not that of the {:?} driver",

@@ -34,7 +34,7 @@ impl Setup {
         body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
     ) -> Result<T> {
         let result = self.run_without_teardown(bed, title, |a, b| {
-            let resources = bed.guests().map(Guest::rdma_resources);
+            let resources = bed.guests().map(Guest::holdings);
             let resources = resources.collect::<Result<Vec<_>>>()?;
             let value = body(a, b)?;
             a.down_with(b)?;

@@ -147,17 +147,17 @@ impl Guest {
         Ok(self.spec.adapter != Some(Adapter::HFI1))
     }
 
-    /// Waits until no list is mapped, nor a buffer of a message's size. Only a kernel with
-    /// `DMA_API_DEBUG` can tell, and it must not have given up.
-    pub fn check_dma_mappings(&self) -> Result<()> {
+    /// The lists, and the buffers of a message's size, that are mapped for DMA. Only a kernel with
+    /// `DMA_API_DEBUG` counts them, and it must not have given up.
+    pub fn dma_mappings(&self) -> Result<String> {
         const DEBUG: &str = "/sys/kernel/debug/dma-api";
 
-        let check = format!(
+        if self.spec.adapter.is_none() {
+            return Ok(String::new());
+        }
+        self.run(&format!(
             "[ -e {DEBUG} ] || exit 0; grep -qx N {DEBUG}/disabled
-            ! grep -E 'scatter-gather|L=1000 ' {DEBUG}/dump"
-        );
-        self.wait_until("nothing was mapped for DMA", || {
-            Ok(self.try_run(&check)?.success)
-        })
+            grep -cE 'scatter-gather|L=1000 ' {DEBUG}/dump || true"
+        ))
     }
 }

@@ -251,6 +251,11 @@ impl Guest {
         Ok(devices.trim().to_owned())
     }
 
+    /// What a driver must leave as it found it.
+    pub fn holdings(&self) -> Result<[String; 2]> {
+        Ok([self.rdma_resources()?, self.dma_mappings()?])
+    }
+
     /// The first device's count of one of those kinds, such as `qp`.
     pub fn rdma_count(&self, kind: &str) -> Result<u64> {
         let resources = self.rdma_resources()?;

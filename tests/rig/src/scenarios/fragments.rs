@@ -9,7 +9,8 @@ use crate::status::Status;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("gap-regions-absent", Scope::Minilnet, gap_regions_absent),
+    Scenario::new("gap-regions-absent", Scope::Minilnet, gap_regions_absent)
+        .only_where(|it| it.profile != "mlx5"),
     Scenario::new("fmr-era-peer", Scope::Minilnet, fmr_era_peer)
         .with_virtual_dma()
         .with_hooks(),

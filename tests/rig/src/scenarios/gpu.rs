@@ -10,9 +10,9 @@ use crate::status::Status;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("gpu-transfers", Scope::Minilnet, transfers).with_virtual_dma(),
-    Scenario::new("gpu-refusals", ONCE, refusals).with_virtual_dma(),
-    Scenario::new("gpu-disconnect", ONCE, disconnect).with_virtual_dma(),
+    Scenario::new("gpu-transfers", Scope::Minilnet, transfers),
+    Scenario::new("gpu-refusals", ONCE, refusals),
+    Scenario::new("gpu-disconnect", ONCE, disconnect),
     Scenario::new("gpu-priority", ONCE, priority),
 ];
 

@@ -229,9 +229,14 @@ impl Scenario {
         self.only_where(|adapter| !adapter.infiniband)
     }
 
-    /// The stand-ins for a GPU, and the hooks that rewrite messages, take DMA addresses for pointers.
+    /// fakegpu, and the hooks that rewrite messages, take DMA addresses for pointers.
     const fn with_virtual_dma(self) -> Self {
         self.only_where(|adapter| adapter.dma == Dma::Virtual)
+    }
+
+    /// Behind an IOMMU a source of whole pages is one segment, and needs no region.
+    const fn registering_sources(self) -> Self {
+        self.only_where(|adapter| adapter.dma != Dma::Iommu)
     }
 
     pub fn is_scripted(&self) -> bool {

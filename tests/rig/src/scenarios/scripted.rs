@@ -158,7 +158,11 @@ impl Play<'_> {
         let peer = Peer::new(a, b);
         let iwarp = a.guest.spec.provider == Provider::Siw;
         let script = format!("{} {}", self.script, if iwarp { "--iwarp" } else { "" });
-        let plan = peer.ask(&format!("plan {script}"))?;
+        let mut plan = peer.ask(&format!("plan {script}"))?;
+        // Unlike rxe, an adapter reports a WRITE that it has refused.
+        if a.guest.spec.adapter.is_some() && self.script.starts_with("transfers") {
+            plan = plan.replace("a receive failed", "a WRITE outside the buffers");
+        }
         let cases = plan.lines().map(Case::parse).collect::<Result<Vec<_>>>()?;
         ensure!(!cases.is_empty(), "{script} has no cases");
 

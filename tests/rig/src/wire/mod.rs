@@ -146,7 +146,8 @@ fn ip_packet(frame: &[u8]) -> Option<Packet<'_>> {
     }
     let length = usize::from(u16::from_be_bytes([header[2], header[3]]));
     Some(Packet {
-        ends: [12, 16].map(|at| Ipv4Addr::new(ip[at], ip[at + 1], ip[at + 2], ip[at + 3])),
+        // The wire of an InfiniBand port has another prefix than its guest.
+        ends: [14, 18].map(|at| Ipv4Addr::new(10, 0, ip[at], ip[at + 1])),
         protocol: header[9],
         tos: header[1],
         payload: ip.get(20..length)?,

@@ -13,7 +13,9 @@ use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("registration-short", ONCE, short).with_hooks(),
-    Scenario::new("registration-aborted", Scope::Minilnet, aborted).with_hooks(),
+    Scenario::new("registration-aborted", Scope::Minilnet, aborted)
+        .registering_sources()
+        .with_hooks(),
     Scenario::new("registration-fails", Scope::Lustre, under_lustre).with_hooks(),
 ];
 
