@@ -46,7 +46,9 @@ struct device *helper_ib_dma_device(struct ib_device *device);
 u32 helper_ib_event_port(const struct ib_event *event);
 struct ib_pd *helper_ib_alloc_pd(struct ib_device *device);
 void helper_ib_dealloc_pd(struct ib_pd *pd);
-/* Frees a PD when its device is removed, or at helper_kept_pds_exit(). */
+/* Not once the removal of the device has begun. */
+bool helper_can_keep_pd(struct ib_device *device);
+/* Frees a PD when its device is removed. The module stays until then. */
 void helper_keep_pd(struct ib_pd *pd);
 int helper_kept_pds_init(void);
 void helper_kept_pds_exit(void);

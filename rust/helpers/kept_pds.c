@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Protection domains that wait for their device's removal, without holding it up. */
 
+#include <linux/module.h>
+
 #include "has_rdma.h"
 #include "rdma_helpers.h"
 
 struct kept_pd {
 	struct list_head link;
 	struct ib_pd *pd;
+	bool pins;
 };
 
 static DEFINE_MUTEX(kept_lock);
@@ -36,6 +39,8 @@ static void kept_remove_device(struct ib_device *device, void *data)
 	list_for_each_entry_safe(kept, next, &kept_pds, link) {
 		if (kept->pd->device == device) {
 			ib_dealloc_pd(kept->pd);
+			if (kept->pins)
+				module_put(THIS_MODULE);
 			list_del(&kept->link);
 			kfree(kept);
 		}
@@ -49,13 +54,20 @@ static struct ib_client kept_client = {
 	.remove = kept_remove_device,
 };
 
+bool helper_can_keep_pd(struct ib_device *device)
+{
+	return ib_get_client_data(device, &kept_client);
+}
+
 void helper_keep_pd(struct ib_pd *pd)
 {
 	struct kept_pd *kept = kmalloc(sizeof(*kept), GFP_NOIO | __GFP_NOFAIL);
 
 	kept->pd = pd;
 	mutex_lock(&kept_lock);
-	if (ib_get_client_data(pd->device, &kept_client)) {
+	if (helper_can_keep_pd(pd->device)) {
+		/* Unloading waits for the callback that gives this back. */
+		kept->pins = try_module_get(THIS_MODULE);
 		list_add(&kept->link, &kept_pds);
 	} else {
 		ib_dealloc_pd(pd);

@@ -130,8 +130,9 @@ impl Net {
             return;
         };
         trace::ni(self.nid().0, format_args!("{outage:?}"));
-        // When a link returns, its port follows a moment later.
-        if (before, outage) != (Some(Outage::LinkDown), Outage::PortDown) {
+        // A link and its port follow each other by a moment, in either order.
+        let of_link = |outage| matches!(outage, Outage::LinkDown | Outage::PortDown);
+        if !(before.is_some_and(of_link) && of_link(outage)) {
             log::out_of_service(self.nid(), outage);
         }
         if outage.ends_connections() {

@@ -37,7 +37,7 @@ impl fmt::Display for Outage {
             Self::DeviceChanged => "its address is on another RDMA device; check `dev_failover`",
             Self::DeviceFatal => "its RDMA device had a fatal error; check that driver's log",
             Self::LinkDown => "its interface has no link; check `ip link` and the cable",
-            Self::PortDown => "its RDMA port is not active; check the subnet manager",
+            Self::PortDown => "its RDMA port is not active; check its link and the subnet manager",
             Self::Unserved => "no RDMA device has its address; check `rdma link`",
         })
     }
@@ -67,8 +67,9 @@ impl Outage {
     /// `carrier` is that of the interface with its address, if there is one.
     pub fn of(carrier: Option<bool>, device: Option<DeviceState>) -> Option<Self> {
         match (carrier, device) {
-            (None, _) => Some(Self::AddressGone),
+            // IPoIB's interface goes with its device.
             (_, None) => Some(Self::DeviceRemoved),
+            (None, _) => Some(Self::AddressGone),
             (_, Some(device)) if device.superseded => Some(Self::DeviceChanged),
             (_, Some(device)) if device.fatal => Some(Self::DeviceFatal),
             (Some(false), _) => Some(Self::LinkDown),

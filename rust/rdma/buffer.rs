@@ -52,8 +52,11 @@ impl Buffer {
     /// No request that uses the buffer may be outstanding.
     pub(super) unsafe fn take_from_device(&mut self, len: usize) {
         let len = len.min(self.size());
-        // SAFETY: The range starts the mapping, and the caller guarantees that it is not in use.
-        unsafe { self.pd.sync_for_cpu(self.address, len, self.direction) };
+        // A peer can send an empty message, and `DMA_API_DEBUG` warns of an empty range.
+        if len > 0 {
+            // SAFETY: The range starts the mapping, and the caller guarantees that it is not in use.
+            unsafe { self.pd.sync_for_cpu(self.address, len, self.direction) };
+        }
     }
 
     /// Makes it the device's turn with the first `len` bytes, and describes them for a request.

@@ -166,7 +166,10 @@ impl Mr {
     /// Destroys the region, which ends its key whatever state it is in. If that fails, the key
     /// may still be valid, and the domain has failed.
     pub(super) fn deregister(mut self) -> Result {
-        self.destroy().inspect_err(|_| self.pd.fail())
+        self.destroy().inspect_err(|_| {
+            self.pd.note_kept_region();
+            self.pd.fail();
+        })
     }
 
     /// Leaves it, and with it its protection domain, to a device on which a request may still use it.
@@ -182,12 +185,13 @@ impl Mr {
         }
         // SAFETY: The region is ours, and is not used again. An `RwCtx` or an `MrCache` keeps or leaks
         // one that a request uses.
-        to_result(unsafe { verbs::ib_dereg_mr(raw) }).inspect_err(|_| self.pd.note_kept_region())
+        to_result(unsafe { verbs::ib_dereg_mr(raw) })
     }
 }
 
 impl Drop for Mr {
     fn drop(&mut self) {
+        // If the device keeps it, its key opens nothing to a peer.
         let _ = self.destroy();
     }
 }

@@ -40,7 +40,7 @@ pub(crate) struct Pd {
     remote_qps: Atomic<u32>,
     /// The device has kept one of its queue pairs.
     leaked: Atomic<bool>,
-    /// The device has kept one of its regions.
+    /// The device has kept a region that a peer may be able to write.
     kept_region: Atomic<bool>,
 }
 
@@ -64,6 +64,11 @@ impl Pd {
             kept_region: Atomic::new(false),
             port,
         };
+        // Kept domains have been freed by then, so this one may have the number of one of them.
+        // SAFETY: The device is registered.
+        if !unsafe { bindings::helper_can_keep_pd(pd.port.device().as_raw()) } {
+            return Err(ENODEV);
+        }
         Ok(Arc::new(pd, gfp()?)?)
     }
 
@@ -162,8 +167,8 @@ impl Drop for Pd {
     }
 }
 
-/// Holds each domain in which the device has kept a region, until that device is removed. A later
-/// domain could otherwise get its number, and with it the region's key. Dropping this frees the rest.
+/// Holds each domain in which the device has kept a valid key, and the module with it, until that
+/// device is removed. A later domain could otherwise get its number, and with it the key.
 ///
 /// # Examples
 ///

@@ -209,10 +209,8 @@ impl<T> SendQueue<T> {
             let Record { tag, buffer, given } = self.records.pop().ok_or_else(|| broken!())?;
             self.retired = self.retired.wrapping_add(1);
             if let Some(mut buffer) = buffer {
-                if given > 0 {
-                    // SAFETY: Its request has completed.
-                    unsafe { buffer.take_from_device(given) };
-                }
+                // SAFETY: Its request has completed.
+                unsafe { buffer.take_from_device(given) };
                 // It came from this list, so there is room.
                 let free_list = self.free_list(buffer.size());
                 free_list

@@ -178,7 +178,10 @@ static int post_one_recv(struct rxe_qp *qp, const struct ib_recv_wr *wr)
 
 static int post_error(struct rxe_qp *qp)
 {
-	return READ_ONCE(qp->strict.cut_off) ? strict_profile->dead.post_error : 0;
+	bool dead = READ_ONCE(qp->strict.cut_off) ||
+		    (qp_type(qp) == IB_QPT_GSI && READ_ONCE(to_rdev(qp->ibqp.device)->strict.dead));
+
+	return dead ? strict_profile->dead.post_error : 0;
 }
 
 static int post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
@@ -187,8 +190,10 @@ static int post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 	struct rxe_qp *qp = to_rqp(ibqp);
 	int err = 0;
 
-	if (!strict_owns(qp))
-		return strict_soft.post_send(ibqp, wr, bad);
+	if (!strict_owns(qp)) {
+		*bad = wr;
+		return post_error(qp) ?: strict_soft.post_send(ibqp, wr, bad);
+	}
 	guard(spinlock_irqsave)(&qp->strict.lock);
 	for (; wr && !err; wr = wr->next) {
 		err = post_error(qp) ?: post_one_send(qp, wr);

@@ -47,9 +47,9 @@ enum Action {
 struct Script {
     #[arg(required = true)]
     groups: Vec<Group>,
-    /// The device is an iWARP one
-    #[arg(long)]
-    iwarp: bool,
+    /// What the driver runs on
+    #[arg(long, default_value = "rxe")]
+    device: cases::Device,
     /// Milliseconds to pause after each case that has no cue
     #[arg(long, default_value_t = 0)]
     pause: u64,
@@ -58,7 +58,10 @@ struct Script {
 impl Script {
     /// Each case is a node of its own, so that the driver's account of it can be told from the rest.
     fn cases(&self, setting: &Setting) -> Vec<(Ipv4Addr, Case)> {
-        let cases = self.groups.iter().flat_map(|group| group.cases(self.iwarp));
+        let cases = self
+            .groups
+            .iter()
+            .flat_map(|group| group.cases(self.device));
         let cases = cases.filter(|case| !case.needs_minilnet || setting.lnet == lnet::Lnet::Mini);
         (0..)
             .map(|index| setting.address(index))

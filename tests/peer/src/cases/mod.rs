@@ -46,8 +46,17 @@ pub enum Group {
     FullQueues,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Device {
+    Rxe,
+    Siw,
+    /// The strict adapter.
+    Adapter,
+}
+
 impl Group {
-    pub fn cases(self, iwarp: bool) -> Vec<Case> {
+    pub fn cases(self, device: Device) -> Vec<Case> {
+        let iwarp = device == Device::Siw;
         match self {
             Self::Handshakes => [
                 handshakes::requests(iwarp),
@@ -63,7 +72,7 @@ impl Group {
             Self::RequestEnvelopes => envelopes::all(&[Immediate, PutReq, GetReq]),
             Self::AnswerEnvelopes => envelopes::all(&[PutAck, PutNak, PutDone, GetDone]),
             Self::Headers => headers::cases(),
-            Self::Transfers => transfers::cases(iwarp),
+            Self::Transfers => transfers::cases(device),
             Self::Sequences => sequences::cases(),
             Self::Silence => silence::cases(iwarp),
             Self::FragmentLimits => bulk::fragment_limits(),

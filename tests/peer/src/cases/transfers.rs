@@ -3,7 +3,7 @@
 //! The cookies, descriptors and statuses of transfers, and WRITEs that miss their sink.
 
 use super::steps::{at, fatal, harmless, Step, GET_CUE, SIZE};
-use super::{closes, survives, Case, TRUNCATED};
+use super::{closes, survives, Case, Device, TRUNCATED};
 use crate::lnet::{GET, PUT};
 use crate::message::{Kind::*, *};
 use crate::traffic::Traffic;
@@ -112,12 +112,12 @@ fn statuses(kind: Kind) -> [Case; 4] {
 }
 
 /// minilnet finds any byte that changes outside a sink, or in one that it has been given back.
-fn stray_writes(kind: Kind, iwarp: bool) -> [Case; 4] {
+fn stray_writes(kind: Kind, device: Device) -> [Case; 4] {
     // rxe reports no refused WRITE to its target, and siw none with a wrong key.
-    let words = |key_change| match (iwarp, key_change) {
-        (false, _) => "a receive failed",
-        (true, 0) => "a WRITE outside the buffers",
-        (true, _) => HUNG_UP,
+    let words = |key_change| match (device, key_change) {
+        (Device::Rxe, _) => "a receive failed",
+        (Device::Adapter, _) | (Device::Siw, 0) => "a WRITE outside the buffers",
+        (Device::Siw, _) => HUNG_UP,
     };
     let stray = |name, shift: i64, extra: usize, key_change: u32| {
         let words = words(key_change);
@@ -171,17 +171,17 @@ fn other_byte_order() -> [Case; 2] {
     [sound.cued("put size=5000&get size=5000", true), faulty]
 }
 
-pub fn cases(iwarp: bool) -> Vec<Case> {
+pub fn cases(device: Device) -> Vec<Case> {
     let mut cases = Vec::from(sink_lengths());
     for kind in [PutAck, GetReq] {
-        cases.extend(descriptors(kind, iwarp));
+        cases.extend(descriptors(kind, device == Device::Siw));
     }
     for kind in [PutAck, PutNak, PutDone, GetDone] {
         cases.extend(cookies(kind));
     }
     for kind in [PutDone, GetDone] {
         cases.extend(statuses(kind));
-        cases.extend(stray_writes(kind, iwarp));
+        cases.extend(stray_writes(kind, device));
     }
     #[rustfmt::skip]
     cases.extend([

@@ -20,7 +20,7 @@ fn the_deepest_fault_is_the_one_named() {
     });
     #[rustfmt::skip]
     let table = [
-        (None, None, Some(Outage::AddressGone)),
+        (None, None, Some(Outage::DeviceRemoved)),
         (None, device(false, false, true), Some(Outage::AddressGone)),
         (Some(false), None, Some(Outage::DeviceRemoved)),
         (Some(false), device(true, true, false), Some(Outage::DeviceChanged)),

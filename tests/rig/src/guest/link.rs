@@ -266,6 +266,12 @@ impl Guest {
         count.with_context(|| format!("no {kind} in {resources}"))
     }
 
+    /// The queue pairs of connections.
+    pub fn rc_queue_pairs(&self) -> Result<u64> {
+        let all = self.run("rdma resource show qp")?;
+        Ok(all.matches(" type RC ").count() as u64)
+    }
+
     /// Waits until another MiB has crossed the link.
     pub fn wait_for_traffic(&self) -> Result<()> {
         self.wait_for_traffic_on(0)

@@ -277,13 +277,12 @@ fn after_arp_flush(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// The peer must hear of the close from a repetition, and not by losing a message.
 fn disconnect_lost(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    let idle = a.guest.rdma_count("qp")?;
     a.connect(b, "keepalive=0")?;
     a.without_errors(b, || {
         a.guest.impair("loss 100%")?;
         a.disconnect(b)?;
         a.guest.wait_until("it had sent the disconnect", || {
-            Ok(a.guest.rdma_count("qp")? == idle && a.guest.dropped()? > 0)
+            Ok(a.guest.rc_queue_pairs()? == 0 && a.guest.dropped()? > 0)
         })?;
         a.guest.repair()?;
         b.wait_for_connections(a, 0)?;

@@ -101,7 +101,9 @@ fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.wait_for_log("out of service")?;
     a.guest.set_link(0, true)?;
     a.wait_for_log("back in service")?;
-    a.expect_log("its RDMA port is not active", 0)?;
+    if !a.guest.has_infiniband() {
+        a.expect_log("its RDMA port is not active", 0)?;
+    }
     let trace = a.guest.finish_trace()?;
 
     // Events spell out net 0.

@@ -109,7 +109,7 @@ fn restart_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // A queue pair is destroyed only after its last flushed request, which an overflow would lose.
     a.guest.wait_until("the old queue pairs were gone", || {
         let open = a.host.connections(a.guest)?.len() as u64;
-        Ok(a.guest.rdma_count("qp")? == open + 1)
+        Ok(a.guest.rc_queue_pairs()? == open)
     })?;
     a.expect_log("did not give back", 0)
 }

@@ -24,7 +24,7 @@ pub const SCENARIOS: &[Scenario] = &[
         net_del_without_interface,
     ),
     Scenario::new("outage-interface-unconfigure", AGAINST_C, unconfigure),
-    Scenario::new("outage-failed-pings", ONCE, failed_pings),
+    Scenario::new("outage-failed-pings", ONCE, failed_pings).on_ethernet(),
     Scenario::new(
         "outage-device-under-load",
         Scope::BothRust,
@@ -179,6 +179,11 @@ fn remove_device(node: &Node<'_>) -> Result<()> {
             && connections.is_empty(),
         "the driver kept {devices:?}, {pools:?} and {connections:?}"
     );
+    node.wait_for_log(&format!("{OUT}its RDMA device was removed"))?;
+    // IPoIB's link and interface go first.
+    if node.guest.has_infiniband() {
+        return Ok(());
+    }
     node.expect_log(OUT, 1)
 }
 

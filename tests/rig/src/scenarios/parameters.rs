@@ -18,7 +18,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("parameters-from-the-field", BESIDE_C, from_the_field),
     Scenario::new("parameters-clamped", BESIDE_C, clamped),
     Scenario::new("parameters-impossible", ONCE, impossible),
-    Scenario::new("parameters-of-the-path", BESIDE_C, of_the_path),
+    Scenario::new("parameters-of-the-path", BESIDE_C, of_the_path).on_ethernet(),
     Scenario::new("parameters-live", BESIDE_C, live),
 ];
 

@@ -3,7 +3,7 @@
 //! A strict adapter that dies, or whose commands fail or take long.
 
 use super::adapters::is_mlx5;
-use super::steps::{hold_gets, resume, staying_connected, wait_for_fatal, LEAKED};
+use super::steps::{hold_gets, resume, staying_connected, wait_for_fatal, BACK, LEAKED};
 use super::{Scenario, Scope};
 use crate::guest::{Adapter, Guest};
 use crate::host::{Minilnet, Op, Transfer};
@@ -28,6 +28,7 @@ pub const SCENARIOS: &[Scenario] = &[
     )
     .strict(is_mlx5),
     Scenario::new("adapter-commands-fail", Scope::Minilnet, commands_fail).strict(is_mlx5),
+    Scenario::new("adapter-keeps-key", Scope::Minilnet, keeps_key).strict(is_mlx5),
     Scenario::new("adapter-keeps-queues", Scope::Minilnet, keeps_queues).strict(is_mlx5),
 ];
 
@@ -45,6 +46,10 @@ fn reset(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
     a.start_bulk_load(b)?;
     if a.guest.kill_adapter()? {
+        // The others raise no event of the device's.
+        if (a.guest.spec.adapter).is_some_and(|it| it.profile.starts_with("mlx")) {
+            wait_for_fatal(a, 0, true)?;
+        }
         finish_reset(a, b)
     } else {
         a.wait_for_log("closed a connection")?;
@@ -168,6 +173,29 @@ fn commands_fail(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.expect_log(LEAKED, 0)
 }
 
+/// The domain of a key that may be valid outlasts its net, so that nobody else gets its number.
+fn keeps_key(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let idle = a.guest.rdma_count("pd")?;
+    a.connect(b, "")?;
+    hold_gets(a, b)?;
+    a.guest.set_control("dereg_mr/fail", 1)?;
+    a.disconnect(b)?;
+    a.wait_for_log(BACK)?;
+    b.host.release(b.guest)?;
+    a.host.stop_traffic()?;
+    a.net_del(0)?;
+    let pds = a.guest.rdma_count("pd")?;
+    ensure!(
+        pds == idle + 1,
+        "{pds} domains are left, of {idle} at first"
+    );
+    ensure!(
+        !a.guest.try_run("rmmod ko2iblnd")?.success,
+        "the module has left its domain"
+    );
+    a.guest.replace_device()
+}
+
 /// What a device will not destroy stays with it, and the NI goes on in a new domain. The kernel
 /// cannot remove such a device cleanly, so the guest restarts at the end.
 fn keeps_queues(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -179,7 +207,7 @@ fn keeps_queues(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.disconnect(b)?;
         a.guest.wait_for_control(&control, |left| left == 0)?;
         if command == "destroy_qp" {
-            a.wait_for_log(super::steps::BACK)?;
+            a.wait_for_log(BACK)?;
         }
         resume(a, b)?;
     }

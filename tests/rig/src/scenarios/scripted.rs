@@ -156,13 +156,13 @@ impl Play<'_> {
     /// Returns the outcome of each case whose line the rate limit has hidden.
     fn run(&self, a: &Node<'_>, b: &Node<'_>) -> Result<Vec<String>> {
         let peer = Peer::new(a, b);
-        let iwarp = a.guest.spec.provider == Provider::Siw;
-        let script = format!("{} {}", self.script, if iwarp { "--iwarp" } else { "" });
-        let mut plan = peer.ask(&format!("plan {script}"))?;
-        // Unlike rxe, an adapter reports a WRITE that it has refused.
-        if a.guest.spec.adapter.is_some() && self.script.starts_with("transfers") {
-            plan = plan.replace("a receive failed", "a WRITE outside the buffers");
-        }
+        let device = match (a.guest.spec.provider, a.guest.spec.adapter) {
+            (Provider::Siw, _) => "siw",
+            (Provider::Rxe, None) => "rxe",
+            (Provider::Rxe, Some(_)) => "adapter",
+        };
+        let script = format!("{} --device {device}", self.script);
+        let plan = peer.ask(&format!("plan {script}"))?;
         let cases = plan.lines().map(Case::parse).collect::<Result<Vec<_>>>()?;
         ensure!(!cases.is_empty(), "{script} has no cases");
 

@@ -116,7 +116,7 @@ fn keeps_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.wait_for_log(&format!("{OUT}its RDMA device had a fatal error"))?;
     fault.disarm()?;
     a.wait_for_log(BACK)?;
-    // The device says that it has kept regions, idle ones too, so their PD stays until its removal.
+    // The device says that it has kept valid keys, so their PD stays until its removal.
     let kept = idle.replace(&format!("pd {pds} "), &format!("pd {} ", pds + 1));
     wait_for_resources(a, &kept)?;
     b.host.release(b.guest)?;

@@ -12,8 +12,11 @@ use anyhow::{ensure, Result};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("event-on-open-connection", Scope::Rust, while_open).with_hooks(),
     Scenario::new("event-during-close", Scope::Rust, during_close).with_hooks(),
-    Scenario::new("event-device-fatal", Scope::BothRust, device_fatal).with_hooks(),
+    Scenario::new("event-device-fatal", Scope::BothRust, device_fatal)
+        .on_ethernet()
+        .with_hooks(),
     Scenario::new("event-rail-fatal", REAL_LNET, rail_fatal)
+        .on_ethernet()
         .with_hooks()
         .with_two_rails(),
 ];
