@@ -34,10 +34,30 @@ static void run_local(struct rxe_qp *qp, struct strict_request *request)
 	request->done = true;
 }
 
+static void check_source(struct rxe_qp *qp, const struct strict_request *request)
+{
+	u32 hash;
+
+	WARN(request->sample.length &&
+	     (strict_mr_hash(qp, &request->sample, &hash) ||
+	      (hash != request->hash && !request->done)),
+	     "strict: a source was changed or invalidated before its request completed");
+}
+
+/* rxe asks this before each packet. */
 int rxe_wqe_is_fenced(struct rxe_qp *qp, struct rxe_send_wqe *wqe)
 {
-	if (strict_owns(qp) && wqe->wr.opcode == IB_WR_LOCAL_INV &&
-	    !strict_request(qp, wqe->wr.wr_id & ~SEND_ID)->waits)
+	struct strict_request *request;
+
+	if (!strict_owns(qp))
+		return soft_rxe_wqe_is_fenced(qp, wqe);
+	request = strict_request(qp, wqe->wr.wr_id & ~SEND_ID);
+	/* The C driver writes over a message as soon as the peer has answered it. */
+	if (request->opcode == IB_WR_SEND && !request->done) {
+		check_source(qp, request);
+		request->done = true;
+	}
+	if (request->opcode == IB_WR_LOCAL_INV && !request->waits)
 		return 0;
 	return soft_rxe_wqe_is_fenced(qp, wqe);
 }
@@ -141,7 +161,7 @@ static int post_one_send(struct rxe_qp *qp, const struct ib_send_wr *wr)
 		return err;
 
 	/* bnxt_re keeps the completion of one such id to itself: qplib_fp.h:132. */
-	if (wr->wr_id <= U32_MAX)
+	if (wr->wr_id <= U32_MAX && wr->send_flags & IB_SEND_SIGNALED)
 		atomic_inc(&strict_controls.small_ids);
 	*request = (struct strict_request) { .id = wr->wr_id, .opcode = wr->opcode };
 	if (is_local(wr->opcode))
@@ -218,15 +238,6 @@ static int post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 			*bad = wr;
 	}
 	return err;
-}
-
-static void check_source(struct rxe_qp *qp, const struct strict_request *request)
-{
-	u32 hash;
-
-	WARN(request->sample.length &&
-	     (strict_mr_hash(qp, &request->sample, &hash) || hash != request->hash),
-	     "strict: a source was changed or invalidated before its request completed");
 }
 
 /* Gives a completion its user's id, and frees the slots that it covers. */

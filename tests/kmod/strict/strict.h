@@ -107,8 +107,9 @@ struct strict_profile {
 struct strict_request {
 	u64 id;
 	enum ib_wr_opcode opcode;
-	/* For a registration or an invalidation. */
-	bool done, waits;
+	/* A registration or an invalidation has run, or a message has left. */
+	bool done;
+	bool waits;
 	int error;
 	u32 key, access, page_size;
 	u64 iova, length;
