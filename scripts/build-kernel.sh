@@ -69,6 +69,13 @@ configure() {
 	done < <(grep -h '^CONFIG_' "${fragments[@]}")
 }
 
+# DMA_API_DEBUG forgets a mapping only after its address is free. If another thread is given that
+# address in between, its next sync is reported.
+mend_dma_debug() {
+	perl -0pi -e 's/(\nvoid dma_unmap_phys\(.*?\n\n)(\tBUG_ON.*?\n)(\tdebug_dma_unmap_phys.*?\n)\}/$1$3$2}/s' \
+		"$source/kernel/dma/mapping.c"
+}
+
 # Turns Kbuild's output into a line every 200 objects.
 show_progress() {
 	local line count=0
@@ -119,6 +126,7 @@ if [ ! -f "$build/.complete" ] && [ ! -f "$build/$stamp" ]; then
 	elif [ ! -d "$source" ]; then
 		fetch_source
 	fi
+	[[ -n ${LINUX_SRC:-} || " $* " != *" strict "* ]] || mend_dma_debug
 	say "Building Linux $version once, in $build ($effort)"
 	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
 	missing=()
