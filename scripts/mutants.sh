@@ -15,11 +15,11 @@ mutant() {
 
 	sed -E "$4" "$TOP/$file" >"$copy/$file"
 	! cmp -s "$TOP/$file" "$copy/$file" || die "the mutation no longer applies to $file."
-	CARGO_TARGET_DIR=$copy/target LUSTRE='' ONLY=minilnet-$1/adapter-transfers TIMES=1 \
+	LUSTRE='' ONLY=minilnet-$1/adapter-transfers TIMES=1 \
 		"$copy/scripts/rig.sh" test >"$said" 2>&1 || status=$?
 	cp "$TOP/$file" "$copy/$file"
 	cat "$said"
-	[ $status != 0 ] && grep -q '^FAILED' "$said" && grep -qE "$2" "$said"
+	[ $status != 0 ] && grep -q '^FAILED' "$said" && grep -rqE "$2" "$copy/build/logs/minilnet-$1/adapter-transfers"
 }
 
 mkdir -p "$copy"

@@ -296,7 +296,7 @@ impl Guest {
     pub fn describe(&self) -> String {
         const LINES: usize = 15;
         const QUERY: &str = "rdma resource show qp | head -8; grep eth /proc/net/dev; ip neigh; \
-            head -60 /sys/kernel/debug/ko2iblnd/peers | xargs";
+            head -60 /sys/kernel/debug/ko2iblnd/peers | tr -s '[:space:]' ' '";
 
         let console = self.console.borrow().lines().to_vec();
         let before_tasks = (console.iter()).take_while(|line| !line.contains("sysrq: "));

@@ -2,10 +2,8 @@
 
 //! Many peers at once.
 
-use super::adapters::is_mlx5;
-use super::{Scenario, EACH_LNET, ONCE};
+use super::{Scenario, EACH_LNET};
 use crate::crowd::Crowd;
-use crate::host::{Minilnet, Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -15,10 +13,6 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("crowd-returns", EACH_LNET, |a, b| returns(a, b, 200)),
     Scenario::new("crowd-of-2000", EACH_LNET, |a, b| returns(a, b, 2000)).lengthy(),
     Scenario::new("crowd-stalled-upcall", EACH_LNET, stalled_upcall).with_hooks(),
-    Scenario::new("crowd-storm", ONCE, |a, b| storm(a, b, 200)).strict(is_mlx5),
-    Scenario::new("crowd-storm-of-2000", ONCE, |a, b| storm(a, b, 2000))
-        .strict(is_mlx5)
-        .lengthy(),
 ];
 
 fn returns(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<()> {
@@ -37,38 +31,6 @@ fn returns(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<()> {
             a.rust_log()?
         );
         Ok(())
-    })
-}
-
-/// The connects wait for slow commands, in a bounded number of threads. An open connection waits for
-/// none of that: it loses no message, and stays.
-fn storm(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<()> {
-    /// Set-ups, and the pools' task.
-    const AT_ONCE: u64 = 32 + 1;
-
-    a.connect(b, "")?;
-    let own = Status::peer(a, b)?;
-    a.guest.set_control("command_us", 20_000)?;
-    a.guest.set_control("most_pending", 0)?;
-    let pings = Transfer::new(Op::Get, 64).repeat(1, 1000);
-    let done = || Minilnet::stat(a.guest, "transfers_done");
-    a.without_errors(b, || {
-        a.host.start_load(&[a.flow(b, &pings)])?;
-        let before = done()?;
-        Crowd::with(a, b, size, |crowd| {
-            let (pings, most) = (done()? - before, a.guest.control("most_pending")?);
-            ensure!(
-                pings > size.into(),
-                "{pings} pings passed beside {size} connects"
-            );
-            ensure!(
-                (2..=AT_ONCE).contains(&most),
-                "{most} commands were pending at once"
-            );
-            a.guest.set_control("command_us", 0)?;
-            crowd.ping(size)?;
-            Status::peer(a, b)?.expect("number", &own.values("number"))
-        })
     })
 }
 

@@ -4,6 +4,7 @@
 
 mod adapters;
 mod build;
+mod commands;
 mod connect;
 mod credits;
 mod crowds;
@@ -316,6 +317,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         sample::SCENARIOS,
         adapters::SCENARIOS,
         resets::SCENARIOS,
+        commands::SCENARIOS,
         infiniband::SCENARIOS,
         pools::SCENARIOS,
         fragments::SCENARIOS,

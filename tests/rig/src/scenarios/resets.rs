@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A strict adapter that dies, or whose commands fail or take long.
+//! A strict adapter that dies, or keeps what it should destroy.
 
 use super::adapters::is_mlx5;
-use super::steps::{hold_gets, resume, staying_connected, wait_for_fatal, BACK, LEAKED};
+use super::steps::{hold_gets, resume, wait_for_fatal, BACK, LEAKED};
 use super::{Scenario, Scope};
-use crate::guest::{Adapter, Guest};
+use crate::guest::Adapter;
 use crate::host::{Minilnet, Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
@@ -19,15 +19,12 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("adapter-hides-flushes", Scope::Minilnet, hides_flushes)
         .strict(|it| it == Adapter::BNXT_RE),
     Scenario::new("adapter-overflow", Scope::Minilnet, overflow).strict(is_mlx5),
-    Scenario::new("adapter-slow-dereg", Scope::Minilnet, slow_dereg)
-        .strict(|it| it == Adapter::HFI1),
     Scenario::new(
         "adapter-loses-cm-packets",
         Scope::Minilnet,
         loses_cm_packets,
     )
     .strict(is_mlx5),
-    Scenario::new("adapter-commands-fail", Scope::Minilnet, commands_fail).strict(is_mlx5),
     Scenario::new("adapter-keeps-key", Scope::Minilnet, keeps_key).strict(is_mlx5),
     Scenario::new("adapter-keeps-queues", Scope::Minilnet, keeps_queues).strict(is_mlx5),
 ];
@@ -109,29 +106,6 @@ fn overflow(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.expect_log(LEAKED, 0)
 }
 
-/// Runs `body` while a command does not return.
-fn holding(guest: &Guest, command: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
-    guest.set_control(&format!("{command}/hold"), 1)?;
-    let result = body();
-    guest.set_control(&format!("{command}/hold"), 0).and(result)
-}
-
-/// While a closed connection destroys the regions of its transfers, another takes its place.
-fn slow_dereg(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.connect(b, "")?;
-    hold_gets(a, b)?;
-    holding(a.guest, "dereg_mr", || {
-        a.disconnect(b)?;
-        a.guest
-            .wait_for_control("dereg_mr/pending", |count| count > 0)?;
-        Status::peers(a)?;
-        b.host.release(b.guest)?;
-        b.reconnect(a)?;
-        b.transfer(a, &[Transfer::new(Op::Put, 65536)])
-    })?;
-    resume(a, b)
-}
-
 /// The kernel repeats each, and the peer hears of the disconnect without sending anything.
 fn loses_cm_packets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const REQ: u32 = 0x10;
@@ -154,23 +128,6 @@ fn loses_cm_packets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         node.guest.set_control("lose_cm_attribute", 0)?;
     }
     b.expect_log("closed a connection", 0)
-}
-
-/// Each costs one attempt, at either end.
-fn commands_fail(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.connect(b, "")?;
-    for command in ["create_cq", "create_qp", "modify_qp", "fail_qp"] {
-        for (from, to) in [(a, b), (b, a)] {
-            let control = format!("{command}/fail");
-            a.guest.set_control(&control, 1)?;
-            a.disconnect(b)?;
-            b.wait_for_connections(a, 0)?;
-            from.reconnect(to)?;
-            ensure!(a.guest.control(&control)? == 0, "{command} did not fail");
-        }
-    }
-    staying_connected(a, || a.verify(b))?;
-    a.expect_log(LEAKED, 0)
 }
 
 /// The domain of a key that may be valid outlasts its net, so that nobody else gets its number.
