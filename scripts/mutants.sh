@@ -30,7 +30,7 @@ check mutant/no-sync-for-cpu mutant mlx5-swiotlb 'magic' \
 check mutant/no-sync-for-device mutant mlx5-swiotlb 'magic' \
 	rdma/buffer.rs '/self.pd.sync_for_device/d'
 # A source's invalidation does not wait for its last WRITE.
-check mutant/no-fence mutant mlx5-swiotlb 'a source was changed or invalidated|failed with "local' \
+check mutant/no-fence mutant mlx5-swiotlb 'a source was changed or invalidated|"local QP operation error"' \
 	rdma/qp/rw.rs 's/^ +Ok\(len\)$/if let (Some(it), true) = (\&inner.registration, inner.written == inner.mapping.len()) {\
 		qp.make_room(1)?; qp.sq.push(Request::Invalidate { key: it.mr.address_and_keys().2 }, None, false)?; } &/'
 check mutant/no-invalidation mutant mlx5 'registered again without an invalidation' \

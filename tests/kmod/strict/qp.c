@@ -83,6 +83,18 @@ int rxe_do_local_ops(struct rxe_qp *qp, struct rxe_send_wqe *wqe)
 	return 0;
 }
 
+/* rxe reports a request that has failed at this end as flushed. */
+int flush_send_wqe(struct rxe_qp *qp, struct rxe_send_wqe *wqe)
+{
+	struct rxe_cqe cqe = {
+		.ibwc = { .wr_id = wqe->wr.wr_id, .status = wqe->status, .qp = &qp->ibqp },
+	};
+
+	if (!strict_owns(qp) || wqe->state != wqe_state_error)
+		return soft_flush_send_wqe(qp, wqe);
+	return rxe_cq_post(qp->scq, &cqe, 0);
+}
+
 enum resp_states check_rkey(struct rxe_qp *qp, struct rxe_pkt_info *pkt)
 {
 	enum resp_states next = soft_check_rkey(qp, pkt);

@@ -11,6 +11,7 @@
 /* Functions that are static in rxe. */
 int check_addr(struct rxe_dev *rxe, struct rxe_pkt_info *pkt, struct rxe_qp *qp);
 enum resp_states check_rkey(struct rxe_qp *qp, struct rxe_pkt_info *pkt);
+int flush_send_wqe(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 void req_retry(struct rxe_qp *qp);
 int rxe_chk_dgid(struct rxe_dev *rxe, struct sk_buff *skb);
 int rxe_do_local_ops(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
@@ -21,6 +22,7 @@ int rxe_wqe_is_fenced(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 
 REPLACED(check_addr);
 REPLACED(check_rkey);
+REPLACED(flush_send_wqe);
 REPLACED(mr_check_range);
 REPLACED(req_retry);
 REPLACED(rxe_ah_chk_attr);
