@@ -29,7 +29,7 @@ while read -r name; do
 		's/^(?:static )?(\w[^\n(;]*[ *])$ENV{NAME}(\([^;{]*\))\n\{/
 $1$ENV{NAME}$2;\n$1soft_$ENV{NAME}$2;\n$1soft_$ENV{NAME}$2\n{/m' "${objects[@]}"
 	grep -q "soft_$name(" "${objects[@]}" || die "the rxe of Linux $(kernel_release "$headers") has no $name()."
-done < <(sed -n 's/^REPLACED(\(.*\));$/\1/p' "$own/strict.h")
+done < <(sed -n 's/^typeof(.*) soft_\(.*\);$/\1/p' "$own/strict.h")
 for kind in dev cq qp mr; do
 	sed -i "/^struct rxe_$kind {/,/^};/s/^};/\tstruct strict_$kind strict;\n&/" rxe_verbs.h
 done

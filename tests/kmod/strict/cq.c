@@ -131,7 +131,7 @@ static int poll_cq(struct ib_cq *ibcq, int room, struct ib_wc *wcs)
 	int count = 0;
 
 	if (!strict->ring)
-		return strict_soft.poll_cq(ibcq, room, wcs);
+		return strict_soft->poll_cq(ibcq, room, wcs);
 	guard(spinlock_irqsave)(&cq->cq_lock);
 	while (count < room && strict->tail < strict->head) {
 		struct ib_wc *wc = entry(cq, strict->tail++);
@@ -169,7 +169,7 @@ static int req_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
 	bool missed;
 
 	if (!cq->strict.ring)
-		return strict_soft.req_notify_cq(ibcq, flags);
+		return strict_soft->req_notify_cq(ibcq, flags);
 	guard(spinlock_irqsave)(&cq->cq_lock);
 	missed = shows_entry(cq);
 	cq->strict.armed = !missed || strict_profile->reports_missed;
@@ -211,7 +211,7 @@ static int create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	int err;
 
 	if (user)
-		return strict_soft.create_cq(ibcq, attr, user);
+		return strict_soft->create_cq(ibcq, attr, user);
 	if (!attr->cqe || attr->cqe > strict_profile->completions ||
 	    attr->comp_vector >= ibcq->device->num_comp_vectors)
 		return -EINVAL;
@@ -223,7 +223,7 @@ static int create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		return -ENOMEM;
 	strict->vector = attr->comp_vector;
 	INIT_LIST_HEAD(&strict->qps);
-	err = strict_soft.create_cq(ibcq, &unused, NULL);
+	err = strict_soft->create_cq(ibcq, &unused, NULL);
 	if (err)
 		kvfree(strict->ring);
 	ibcq->cqe = attr->cqe;
@@ -235,7 +235,7 @@ static int destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata)
 	struct strict_cq *strict = &to_rcq(ibcq)->strict;
 	int err = strict->ring ? strict_command(ibcq->device, STRICT_DESTROY_CQ) : 0;
 
-	err = err ?: strict_soft.destroy_cq(ibcq, udata);
+	err = err ?: strict_soft->destroy_cq(ibcq, udata);
 	if (err)
 		return err;
 	while (atomic_read_acquire(&strict->handlers))
@@ -244,10 +244,10 @@ static int destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata)
 	return 0;
 }
 
-void strict_cq_ops(struct ib_device_ops *ops)
+void strict_cq_ops(struct ib_device *device)
 {
-	ops->create_cq = create_cq;
-	ops->destroy_cq = destroy_cq;
-	ops->poll_cq = poll_cq;
-	ops->req_notify_cq = req_notify_cq;
+	device->ops.create_cq = create_cq;
+	device->ops.destroy_cq = destroy_cq;
+	device->ops.poll_cq = poll_cq;
+	device->ops.req_notify_cq = req_notify_cq;
 }

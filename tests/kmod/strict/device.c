@@ -21,7 +21,7 @@ MODULE_PARM_DESC(registration, "New devices offer fast registration");
 
 const struct strict_profile *strict_profile;
 struct strict_controls strict_controls;
-struct ib_device_ops strict_soft;
+const struct ib_device_ops *strict_soft;
 DEFINE_MUTEX(strict_mutex);
 LIST_HEAD(strict_devices);
 LIST_HEAD(strict_qps);
@@ -35,13 +35,16 @@ enum rdma_driver_id strict_driver_id(void)
 #define COUNT(name) debugfs_create_atomic_t(#name, 0600, directory, &strict_controls.name)
 
 /* rxe has the module's init function. Nothing undoes this one, so the module stays. */
-static int start(void)
+static int start(struct ib_device *first)
 {
 	struct dentry *directory;
 
 	guard(mutex)(&strict_mutex);
 	if (strict_profile)
 		return 0;
+	strict_soft = strict_soft ?: kmemdup(&first->ops, sizeof(first->ops), GFP_KERNEL);
+	if (!strict_soft)
+		return -ENOMEM;
 	strict_profile = strict_find_profile(profile);
 	if (!strict_profile) {
 		pr_err("profile=%s is unknown\n", profile);
@@ -104,7 +107,7 @@ static void dealloc_driver(struct ib_device *device)
 		put_device(strict->dma);
 		ida_free(&slots, strict->slot);
 	}
-	strict_soft.dealloc_driver(device);
+	strict_soft->dealloc_driver(device);
 }
 
 static void set_limits(struct rxe_dev *rxe)
@@ -128,21 +131,18 @@ static void set_limits(struct rxe_dev *rxe)
 int strict_register(struct ib_device *device, const char *name)
 {
 	struct rxe_dev *rxe = to_rdev(device);
-	int err = start();
+	int err = start(device);
 
 	if (err)
 		return err;
 	INIT_LIST_HEAD(&rxe->strict.kept);
-	scoped_guard(mutex, &strict_mutex) {
-		if (!strict_soft.owner)
-			strict_soft = device->ops;
+	scoped_guard(mutex, &strict_mutex)
 		list_add(&rxe->strict.link, &strict_devices);
-	}
 	device->ops.dealloc_driver = dealloc_driver;
 	device->ops.driver_id = strict_profile->driver;
-	strict_cq_ops(&device->ops);
-	strict_mr_ops(&device->ops);
-	strict_qp_ops(&device->ops);
+	strict_cq_ops(device);
+	strict_mr_ops(device);
+	strict_qp_ops(device);
 	set_limits(rxe);
 
 	if (strict_profile->segment)

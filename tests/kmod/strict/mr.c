@@ -119,7 +119,13 @@ int strict_mr_hash(struct rxe_qp *qp, const struct ib_sge *sge, u32 *hash)
 	return err;
 }
 
-DEFINE_FREE(mr, struct rxe_mr *, if (_T) rxe_put(_T))
+static void put(struct rxe_mr *mr)
+{
+	if (mr)
+		rxe_put(mr);
+}
+
+DEFINE_FREE(mr, struct rxe_mr *, put(_T))
 
 static struct rxe_mr *find(struct rxe_qp *qp, u32 key)
 {
@@ -236,7 +242,7 @@ static struct ib_mr *alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 entrie
 	segments = kvcalloc(entries, 2 * sizeof(*segments), GFP_KERNEL);
 	if (!segments)
 		return ERR_PTR(-ENOMEM);
-	ibmr = strict_soft.alloc_mr(pd, gaps ? IB_MR_TYPE_MEM_REG : type, 1);
+	ibmr = strict_soft->alloc_mr(pd, gaps ? IB_MR_TYPE_MEM_REG : type, 1);
 	if (IS_ERR(ibmr)) {
 		kvfree(segments);
 		return ibmr;
@@ -253,7 +259,7 @@ static struct ib_mr *alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 entrie
 static int destroy(struct rxe_mr *mr, struct ib_udata *udata)
 {
 	struct strict_segment *segments = mr->strict.staged;
-	int err = strict_soft.dereg_mr(&mr->ibmr, udata);
+	int err = strict_soft->dereg_mr(&mr->ibmr, udata);
 
 	if (!err)
 		kvfree(segments);
@@ -276,7 +282,7 @@ static int dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 
 static int alloc_pd(struct ib_pd *pd, struct ib_udata *udata)
 {
-	return strict_command(pd->device, STRICT_ALLOC_PD) ?: strict_soft.alloc_pd(pd, udata);
+	return strict_command(pd->device, STRICT_ALLOC_PD) ?: strict_soft->alloc_pd(pd, udata);
 }
 
 /* A real adapter would leak the regions that it has kept. rxe would wait for them. */
@@ -291,14 +297,14 @@ static int dealloc_pd(struct ib_pd *pd, struct ib_udata *udata)
 			destroy(mr, NULL);
 		}
 	}
-	return strict_soft.dealloc_pd(pd, udata);
+	return strict_soft->dealloc_pd(pd, udata);
 }
 
-void strict_mr_ops(struct ib_device_ops *ops)
+void strict_mr_ops(struct ib_device *device)
 {
-	ops->alloc_pd = alloc_pd;
-	ops->dealloc_pd = dealloc_pd;
-	ops->alloc_mr = alloc_mr;
-	ops->dereg_mr = dereg_mr;
-	ops->map_mr_sg = map_mr_sg;
+	device->ops.alloc_pd = alloc_pd;
+	device->ops.dealloc_pd = dealloc_pd;
+	device->ops.alloc_mr = alloc_mr;
+	device->ops.dereg_mr = dereg_mr;
+	device->ops.map_mr_sg = map_mr_sg;
 }

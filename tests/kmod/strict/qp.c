@@ -182,7 +182,7 @@ static int post_one_send(struct rxe_qp *qp, const struct ib_send_wr *wr)
 		 wr->opcode != IB_WR_RDMA_READ && qp_state(qp) == IB_QPS_RTS &&
 		 !strict_mr_hash(qp, wr->sg_list, &request->hash))
 		request->sample = *wr->sg_list;
-	err = strict_soft.post_send(&qp->ibqp, &copy.wr, &bad);
+	err = strict_soft->post_send(&qp->ibqp, &copy.wr, &bad);
 	/* Pairs with a flush in software. */
 	smp_store_release(&strict->send_head, strict->send_head + !err);
 	return err;
@@ -202,7 +202,7 @@ static int post_one_recv(struct rxe_qp *qp, const struct ib_recv_wr *wr)
 	strict->receives[head % strict->cap.max_recv_wr] = wr->wr_id;
 	copy.next = NULL;
 	copy.wr_id = head;
-	err = strict_soft.post_recv(&qp->ibqp, &copy, &bad);
+	err = strict_soft->post_recv(&qp->ibqp, &copy, &bad);
 	/* Pairs with a flush in software. */
 	smp_store_release(&strict->receive_head, head + !err);
 	return err;
@@ -224,7 +224,7 @@ static int post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 
 	if (!strict_owns(qp)) {
 		*bad = wr;
-		return post_error(qp) ?: strict_soft.post_send(ibqp, wr, bad);
+		return post_error(qp) ?: strict_soft->post_send(ibqp, wr, bad);
 	}
 	guard(spinlock_irqsave)(&qp->strict.lock);
 	for (; wr && !err; wr = wr->next) {
@@ -242,7 +242,7 @@ static int post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 	int err = 0;
 
 	if (!strict_owns(qp))
-		return strict_soft.post_recv(ibqp, wr, bad);
+		return strict_soft->post_recv(ibqp, wr, bad);
 	guard(spinlock_irqsave)(&qp->strict.lock);
 	for (; wr && !err; wr = wr->next) {
 		err = post_error(qp) ?: post_one_recv(qp, wr);
@@ -315,7 +315,7 @@ static int create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib
 
 	if (udata || attr->qp_type != IB_QPT_RC || attr->srq || attr->send_cq != attr->recv_cq ||
 	    !attr->cap.max_send_wr || !attr->cap.max_recv_wr)
-		return strict_soft.create_qp(ibqp, attr, udata);
+		return strict_soft->create_qp(ibqp, attr, udata);
 	err = admit(&soft.cap) ?: rxe_qp_chk_init(to_rdev(ibqp->device), &soft);
 	err = err ?: strict_command(ibqp->device, STRICT_CREATE_QP);
 	if (err)
@@ -324,7 +324,8 @@ static int create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib
 	spin_lock_init(&strict->lock);
 	strict->sends = kvcalloc(soft.cap.max_send_wr, sizeof(*strict->sends), GFP_KERNEL);
 	strict->receives = kvcalloc(soft.cap.max_recv_wr, sizeof(u64), GFP_KERNEL);
-	err = strict->sends && strict->receives ? strict_soft.create_qp(ibqp, &soft, NULL) : -ENOMEM;
+	err = strict->sends && strict->receives ? 0 : -ENOMEM;
+	err = err ?: strict_soft->create_qp(ibqp, &soft, NULL);
 	if (err) {
 		free_rings(strict);
 		return err;
@@ -343,14 +344,14 @@ static int modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask, stru
 	int err;
 
 	if (!strict_owns(qp))
-		return strict_soft.modify_qp(ibqp, attr, mask, udata);
+		return strict_soft->modify_qp(ibqp, attr, mask, udata);
 	err = strict_command(ibqp->device, fails ? STRICT_FAIL_QP : STRICT_MODIFY_QP);
 	if (fails && READ_ONCE(qp->strict.cut_off) &&
 	    strict_profile->dead.flush == STRICT_FLUSH_ON_REQUEST) {
 		strict_reset_wait();
 		WRITE_ONCE(qp->strict.flushing, true);
 	}
-	return err ?: strict_soft.modify_qp(ibqp, attr, mask, udata);
+	return err ?: strict_soft->modify_qp(ibqp, attr, mask, udata);
 }
 
 static int destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
@@ -364,7 +365,7 @@ static int destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 		guard(mutex)(&strict_mutex);
 		list_del(&qp->strict.link);
 	}
-	err = strict_soft.destroy_qp(ibqp, udata);
+	err = strict_soft->destroy_qp(ibqp, udata);
 	if (err)
 		return err;
 	strict_cq_detach(to_rcq(ibqp->send_cq), qp);
@@ -373,11 +374,11 @@ static int destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	return 0;
 }
 
-void strict_qp_ops(struct ib_device_ops *ops)
+void strict_qp_ops(struct ib_device *device)
 {
-	ops->create_qp = create_qp;
-	ops->modify_qp = modify_qp;
-	ops->destroy_qp = destroy_qp;
-	ops->post_send = post_send;
-	ops->post_recv = post_recv;
+	device->ops.create_qp = create_qp;
+	device->ops.modify_qp = modify_qp;
+	device->ops.destroy_qp = destroy_qp;
+	device->ops.post_send = post_send;
+	device->ops.post_recv = post_recv;
 }

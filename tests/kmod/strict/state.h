@@ -70,8 +70,8 @@ struct strict_mr {
 enum rdma_driver_id strict_driver_id(void);
 int strict_register(struct ib_device *device, const char *name);
 
-#define ib_device_get_by_netdev(netdev, id) ib_device_get_by_netdev(netdev, strict_driver_id())
-#define ib_unregister_driver(id) ib_unregister_driver(strict_driver_id())
-#define ib_register_device(device, name, dma) strict_register(device, name)
+#define ib_device_get_by_netdev(netdev, ...) ib_device_get_by_netdev(netdev, strict_driver_id())
+#define ib_unregister_driver(...) ib_unregister_driver(strict_driver_id())
+#define ib_register_device(device, name, ...) strict_register(device, name)
 
 #endif /* _STRICT_STATE_H */

@@ -17,29 +17,27 @@ int rxe_chk_dgid(struct rxe_dev *rxe, struct sk_buff *skb);
 int rxe_do_local_ops(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 int rxe_wqe_is_fenced(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 
-/* The build renames rxe's definition of each, so that rxe calls the one in this directory. */
-#define REPLACED(name) extern typeof(name) soft_##name
-
-REPLACED(check_addr);
-REPLACED(check_rkey);
-REPLACED(flush_send_wqe);
-REPLACED(mr_check_range);
-REPLACED(req_retry);
-REPLACED(rxe_ah_chk_attr);
-REPLACED(rxe_av_chk_attr);
-REPLACED(rxe_chk_dgid);
-REPLACED(rxe_cq_post);
-REPLACED(rxe_do_local_ops);
-REPLACED(rxe_icrc_check);
-REPLACED(rxe_icrc_generate);
-REPLACED(rxe_init_av);
-REPLACED(rxe_init_packet);
-REPLACED(rxe_invalidate_mr);
-REPLACED(rxe_mr_copy);
-REPLACED(rxe_prepare);
-REPLACED(rxe_rcv);
-REPLACED(rxe_wqe_is_fenced);
-REPLACED(rxe_xmit_packet);
+/* The build renames rxe's definition of each of these, so that rxe calls the one here. */
+typeof(check_addr) soft_check_addr;
+typeof(check_rkey) soft_check_rkey;
+typeof(flush_send_wqe) soft_flush_send_wqe;
+typeof(mr_check_range) soft_mr_check_range;
+typeof(req_retry) soft_req_retry;
+typeof(rxe_ah_chk_attr) soft_rxe_ah_chk_attr;
+typeof(rxe_av_chk_attr) soft_rxe_av_chk_attr;
+typeof(rxe_chk_dgid) soft_rxe_chk_dgid;
+typeof(rxe_cq_post) soft_rxe_cq_post;
+typeof(rxe_do_local_ops) soft_rxe_do_local_ops;
+typeof(rxe_icrc_check) soft_rxe_icrc_check;
+typeof(rxe_icrc_generate) soft_rxe_icrc_generate;
+typeof(rxe_init_av) soft_rxe_init_av;
+typeof(rxe_init_packet) soft_rxe_init_packet;
+typeof(rxe_invalidate_mr) soft_rxe_invalidate_mr;
+typeof(rxe_mr_copy) soft_rxe_mr_copy;
+typeof(rxe_prepare) soft_rxe_prepare;
+typeof(rxe_rcv) soft_rxe_rcv;
+typeof(rxe_wqe_is_fenced) soft_rxe_wqe_is_fenced;
+typeof(rxe_xmit_packet) soft_rxe_xmit_packet;
 
 /* The verbs that are commands to an adapter's firmware. */
 enum strict_command {
@@ -134,7 +132,7 @@ extern const struct strict_profile *strict_profile;
 extern bool strict_infiniband;
 extern struct strict_controls strict_controls;
 /* rxe's own verbs. */
-extern struct ib_device_ops strict_soft;
+extern const struct ib_device_ops *strict_soft;
 /* Guards the lists of devices, queue pairs and kept regions. */
 extern struct mutex strict_mutex;
 extern struct list_head strict_devices, strict_qps;
@@ -161,16 +159,16 @@ void strict_commands_init(struct dentry *directory);
 int strict_command(struct ib_device *device, enum strict_command command);
 
 void strict_cq_init(void);
-void strict_cq_ops(struct ib_device_ops *ops);
+void strict_cq_ops(struct ib_device *device);
 void strict_cq_interrupt(struct rxe_cq *cq);
 void strict_cq_attach(struct rxe_qp *qp);
 void strict_cq_detach(struct rxe_cq *cq, struct rxe_qp *qp);
 
-void strict_mr_ops(struct ib_device_ops *ops);
+void strict_mr_ops(struct ib_device *device);
 int strict_mr_register(struct rxe_qp *qp, const struct strict_request *request);
 int strict_mr_hash(struct rxe_qp *qp, const struct ib_sge *sge, u32 *hash);
 
-void strict_qp_ops(struct ib_device_ops *ops);
+void strict_qp_ops(struct ib_device *device);
 void strict_qp_event(struct rxe_qp *qp, enum ib_event_type type);
 void strict_qp_polled(struct rxe_qp *qp, struct ib_wc *wc);
 
