@@ -32,9 +32,28 @@ static int glue_startup(struct lnet_ni *ni)
 				 &ni->ni_data);
 }
 
+static bool is_referenced(struct lnet_ni *ni)
+{
+	bool referenced = false;
+	int *refs;
+	int cpt;
+
+	lnet_net_lock(LNET_LOCK_EX);
+	cfs_percpt_for_each(refs, cpt, ni->ni_refs)
+		referenced |= *refs != 0;
+	lnet_net_unlock(LNET_LOCK_EX);
+	return referenced;
+}
+
+/*
+ * LNet calls this after it has once seen no reference to the NI, and then frees
+ * it. An lnet_parse() that was under way may have given a message a new one.
+ */
 static void glue_shutdown(struct lnet_ni *ni)
 {
 	glue_ops->shutdown(ni->ni_data);
+	while (is_referenced(ni))
+		msleep(20);
 	ni->ni_data = NULL;
 }
 
@@ -197,8 +216,10 @@ void lnh_ni_peer_down(struct lnh_ni *ni, u64 nid, s64 last_alive)
 #endif
 }
 
-/* LNet makes the first NI of a net active a moment before it lists the net. */
-/* Whether LNet can find it. The caller holds the net lock. */
+/*
+ * Whether LNet can find it: the first NI of a net is active a moment before the
+ * net is listed. The caller holds the net lock.
+ */
 static bool is_listed(struct lnet_ni *ni)
 {
 	struct lnet_ni *other;
@@ -245,34 +266,18 @@ void lnh_ni_announce(struct lnh_ni *ni)
 #endif
 }
 
-/*
- * LNet frees an NI that it is deleting after it has once seen no reference to
- * it, and lnet_parse() would take a new one at any time.
- */
-int lnh_parse(struct lnh_ni *handle, const u8 header[LNH_HEADER_SIZE], u64 from,
+int lnh_parse(struct lnh_ni *ni, const u8 header[LNH_HEADER_SIZE], u64 from,
 	      void *token, bool rdma)
 {
-	struct lnet_ni *ni = to_ni(handle);
-	int cpt = lnet_net_lock_current();
 	struct lnet_nid hop;
 	struct lnet_hdr hdr;
-	int err;
 
-	if (ni->ni_state == LNET_NI_STATE_DELETING) {
-		lnet_net_unlock(cpt);
+	/* New messages would hold up the deletion for as long as they come. */
+	if (lnh_ni_is_deleting(ni))
 		return -ESHUTDOWN;
-	}
-	lnet_ni_addref_locked(ni, cpt);
-	lnet_net_unlock(cpt);
-
 	lnet_nid4_to_nid(from, &hop);
 	lnet_hdr_from_nid4(&hdr, (const void *)header);
-	err = lnet_parse(ni, &hdr, &hop, token, rdma);
-
-	lnet_net_lock(cpt);
-	lnet_ni_decref_locked(ni, cpt);
-	lnet_net_unlock(cpt);
-	return err;
+	return lnet_parse(to_ni(ni), &hdr, &hop, token, rdma);
 }
 
 void lnh_msg_describe(struct lnh_msg *handle, struct lnh_send *send)

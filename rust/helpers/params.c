@@ -33,6 +33,7 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.mr_policy = "fastreg",
 	.max_conns_per_host = 256,
 	.max_handshakes = 8192,
+	.extensions = true,
 };
 
 #define PARAM(name, type, mode, text)					\
@@ -69,5 +70,6 @@ PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
 PARAM(mr_policy, charp, 0444, "Revoke keys at once (fastreg) or later (fmr)");
 PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
 PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
+PARAM(extensions, bool, 0644, "Use faster messages with peers that have them");
 
 const bool ko2iblnd_char_is_signed = (char)-1 < 0;

@@ -8,9 +8,10 @@ use crate::{
     proto::{
         handshake::Limits,
         tunables::{self, Clamp, Given, Impossible, Tunables},
+        wire::Extensions,
         Millis,
     },
-    rdma::cm::Handshake,
+    rdma::{cm::Handshake, Provider},
     support::{
         atomic::{Atomic, Relaxed},
         params,
@@ -194,6 +195,17 @@ pub(crate) fn keepalive() -> Option<Millis> {
 
 pub(crate) fn sges() -> u32 {
     params::wrq_sge().max(SGES)
+}
+
+/// The extensions to offer and to grant on a device of `provider`'s.
+pub(crate) fn extensions(provider: Provider) -> Extensions {
+    if !params::extensions() {
+        return Extensions::NONE;
+    }
+    Extensions {
+        remote_invalidation: provider.invalidates_remotely(),
+        ..Extensions::ALL
+    }
 }
 
 pub(crate) fn limits() -> Limits {

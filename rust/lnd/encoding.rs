@@ -3,7 +3,7 @@
 //! Encoding messages as the module parameters ask.
 
 use crate::{
-    proto::wire::{self, Body, Envelope, Order, RemoteBuffer, Signedness},
+    proto::wire::{self, Body, Envelope, Extensions, Order, RemoteBuffer, Signedness},
     support::{params, prelude::*},
 };
 
@@ -21,6 +21,24 @@ pub(crate) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<RemoteB
         wire::seal(buffer, order, signedness).ok_or(EINVAL)?;
     }
     Ok(())
+}
+
+/// The most private data in a handshake.
+pub(crate) const HANDSHAKE_ROOM: usize = wire::HANDSHAKE_SIZE + Extensions::TRAILER_SIZE;
+
+/// Makes the private data for a CONNREQ, or for a CONNACK that grants `extensions`.
+pub(crate) fn encode_handshake<'a>(
+    buffer: &'a mut [u8; HANDSHAKE_ROOM],
+    envelope: &Envelope,
+    body: &Body<RemoteBuffer>,
+    extensions: Extensions,
+) -> Result<&'a [u8]> {
+    encode(buffer.get_mut(..body.size()).ok_or(EINVAL)?, envelope, body)?;
+    let (Body::ConnAck(_), Some(trailer)) = (body, extensions.trailer()) else {
+        return buffer.get(..body.size()).ok_or(EINVAL);
+    };
+    *buffer.last_chunk_mut().ok_or(EINVAL)? = trailer;
+    Ok(buffer)
 }
 
 pub(crate) fn encode_reject(reject: &wire::Reject) -> [u8; wire::Reject::SIZE] {

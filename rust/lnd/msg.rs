@@ -52,10 +52,16 @@ pub(crate) fn unsent<T>(ni: &Ni<T>, msg: Outgoing, failure: Failure) {
 pub(crate) fn fail<T>(ni: &Ni<T>, msg: Outgoing, status: Status) {
     // The sender of a large GET waits for its reply to end too.
     let msg = match route(&msg) {
-        Route::Get => msg.expect_reply(&ni.lnet),
+        Route::Get | Route::ShortGet => msg.expect_reply(&ni.lnet),
         Route::Immediate | Route::Put => msg.into_msg(),
     };
     msg.finalize(status);
+}
+
+/// Fails a message that no request has used.
+pub(crate) fn abandon(msg: Msg, failure: Failure) {
+    let failure = settled(failure, msg.has_reply());
+    msg.finalize(status(Err(failure)));
 }
 
 pub(crate) fn all_unsent<T>(ni: &Ni<T>, mut queue: MsgQueue, failure: Failure) {

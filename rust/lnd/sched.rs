@@ -38,6 +38,11 @@ pub(crate) struct Sched {
 }
 
 impl Sched {
+    /// How many of its tasks run at once.
+    pub(crate) fn width(&self) -> usize {
+        self.cpus.len()
+    }
+
     /// The CPU whose completion vector a new connection takes, unless the partition has none.
     pub(crate) fn next_cpu(&self) -> Option<u32> {
         let turn = self.next_cpu.fetch_add(1, Relaxed);

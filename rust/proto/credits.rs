@@ -50,6 +50,16 @@ impl Credits {
         self.send > 0 && (self.reserved > 0 || !request)
     }
 
+    /// Whether so many `messages` that need no answer may go out.
+    pub fn can_send_all(&self, messages: usize) -> bool {
+        usize::from(self.send) >= messages
+    }
+
+    /// Whether the peer can send no credited message.
+    pub fn is_peer_blocked(&self) -> bool {
+        self.granted == 0
+    }
+
     /// Spends what [`Credits::can_send`] found.
     pub fn spend(&mut self, request: bool) {
         self.send = self.send.saturating_sub(1);

@@ -6,8 +6,8 @@ use super::{
     nid::Nid,
     sizing::{MAX_DEPTH, MIN_DEPTH},
     wire::{
-        self, Body, ConnParams, Endpoint, Envelope, Malformed, Reason, Reject, RemoteBuffer,
-        MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
+        self, Body, ConnParams, Endpoint, Envelope, Extensions, Malformed, Reason, Reject,
+        RemoteBuffer, MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
     },
     Millis,
 };
@@ -185,6 +185,8 @@ pub struct Agreement {
     pub peer: Endpoint,
     /// The queue depth.
     pub depth: u16,
+    /// The extensions.
+    pub extensions: Extensions,
 }
 
 /// A CONNREQ that parsed.
@@ -196,6 +198,8 @@ pub struct Request {
     pub to: Endpoint,
     /// What is asked for.
     pub params: ConnParams,
+    /// What is offered beyond that.
+    pub extensions: Extensions,
 }
 
 impl Request {
@@ -208,8 +212,13 @@ impl Request {
         let Body::ConnReq(params) = message.body else {
             return Err(HandshakeError::WrongKind);
         };
-        let Envelope { from, to, .. } = message.envelope;
-        Ok(Self { from, to, params })
+        let Envelope { from, to, credits } = message.envelope;
+        Ok(Self {
+            from,
+            to,
+            params,
+            extensions: Extensions::from_offer(credits),
+        })
     }
 
     /// Decides whether `host` should create a queue pair for this request.
@@ -279,6 +288,8 @@ pub struct Attempt {
     pub depth: u16,
     /// How long to wait before starting.
     pub pause: Millis,
+    /// The extensions to offer.
+    pub extensions: Extensions,
     fragments: u16,
     give_up: Millis,
 }
@@ -289,6 +300,7 @@ impl Attempt {
         Self {
             depth,
             pause: 0,
+            extensions: Extensions::NONE,
             fragments: FRAGMENTS,
             give_up,
         }
@@ -305,7 +317,7 @@ impl Attempt {
         let envelope = Envelope {
             from,
             to,
-            credits: 0,
+            credits: self.extensions.offer(),
         };
         (envelope, Body::ConnReq(params(self.depth, self.fragments)))
     }
@@ -335,6 +347,7 @@ impl Attempt {
         Ok(Agreement {
             peer: from,
             depth: granted.depth,
+            extensions: self.extensions.common(Extensions::from_answer(data)),
         })
     }
 

@@ -25,6 +25,7 @@ pub mod fault;
 pub mod handshake;
 pub mod history;
 pub mod link;
+pub mod moderation;
 pub mod mtu;
 pub mod nid;
 pub mod outage;

@@ -65,17 +65,19 @@ pub fn worth_registering(segments: u32, sges: u32) -> bool {
 /// The exchange that carries an LNet message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// One IMMEDIATE.
+    /// One IMMEDIATE; or an IMMEDIATE_FIRST and what follows it.
     Immediate,
     /// PUT_REQ, PUT_ACK, WRITEs and PUT_DONE.
     Put,
     /// GET_REQ, WRITEs and GET_DONE.
     Get,
+    /// SHORT_GET and GET_DATA.
+    ShortGet,
 }
 
 impl Route {
     /// Chooses for a message whose payload, or whose sink if it is a direct GET, is `len` bytes.
-    /// `copyable` says that the CPU may touch that buffer.
+    /// `copyable` says that the CPU may touch that buffer. A link with extensions may know better.
     pub fn choose(direct_get: bool, len: u32, copyable: bool) -> Self {
         let inline = if copyable { MAX_IMMEDIATE } else { 0 };
         match (len <= inline, direct_get) {

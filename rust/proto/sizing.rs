@@ -112,8 +112,8 @@ impl QueueSizes {
         receives(self.depth)
     }
 
-    /// The size of the completion queue. A flush completes unsignalled requests too.
+    /// The size of the larger completion queue. A flush completes unsignalled requests too.
     pub fn completions(&self) -> u32 {
-        self.send_slots().saturating_add(self.receives().into())
+        self.send_slots().max(self.receives().into())
     }
 }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues that wake a task, which polls them in batches.
+//! Completion queues that wake tasks, which poll them in batches.
 
 use super::{core_name, Pd};
 use crate::rdma::verbs;
 use crate::support::{
-    atomic::{Atomic, Relaxed},
+    atomic::{Atomic, Full, Relaxed},
     bindings,
     fault::Point,
     memory::{filled, gfp},
@@ -20,30 +20,26 @@ use kernel::{
 
 const BATCH: usize = 16;
 
-/// The fields of a work completion that are valid even if it failed, and a receive's length.
+/// The fields of a work completion that are valid even if it failed, and what a receive brought.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub(super) id: u64,
     pub(super) status: bindings::ib_wc_status,
     pub(super) len: u32,
+    /// The key that it has invalidated.
+    pub(super) invalidated: Option<u32>,
 }
 
 /// What the events of a completion queue, and of its queue pair, reach.
 struct Context {
-    task: Option<Task>,
+    tasks: KVec<Task>,
+    /// An event has been asked for, and has not come.
+    armed: Atomic<bool>,
     /// The first event that has ended one of them, or [`NO_EVENT`].
     failure: Atomic<u32>,
 }
 
 const NO_EVENT: u32 = u32::MAX;
-
-impl Context {
-    fn wake(&self) {
-        if let Some(task) = &self.task {
-            task.wake();
-        }
-    }
-}
 
 /// Why a queue pair or its completion queue has failed, if no completion says so.
 ///
@@ -51,7 +47,7 @@ impl Context {
 ///
 /// ```
 /// fn peer_overstepped(qp: &QueuePair<()>) -> bool {
-///     qp.cq().error() == Some(QueueError::AccessDenied)
+///     qp.error() == Some(QueueError::AccessDenied)
 /// }
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +62,7 @@ pub(crate) enum QueueError {
     Call(Error),
 }
 
-/// The completion queue of one queue pair, `struct ib_cq`.
+/// A completion queue of one queue pair, `struct ib_cq`.
 ///
 /// # Invariants
 ///
@@ -75,8 +71,8 @@ pub(crate) enum QueueError {
 /// # Examples
 ///
 /// ```
-/// fn is_sound(cq: &CompletionQueue) -> bool {
-///     cq.error().is_none()
+/// fn same_vector(one: &CompletionQueue, other: &CompletionQueue) -> bool {
+///     one.vector() == other.vector()
 /// }
 /// ```
 pub(crate) struct CompletionQueue {
@@ -98,15 +94,14 @@ pub(crate) struct CompletionQueue {
 unsafe impl Send for CompletionQueue {}
 
 impl CompletionQueue {
-    /// Makes a queue of at least `entries`. It wakes `task` once [`Self::refill`] has found it empty.
-    pub(super) fn new(
-        pd: &Arc<Pd>,
-        entries: u32,
-        vector: u32,
-        task: Option<&Task>,
-    ) -> Result<Self> {
+    /// Makes a queue of at least `entries`. An event wakes the first of `tasks`, and while those are
+    /// busy the next.
+    pub(super) fn new(pd: &Arc<Pd>, entries: u32, vector: u32, tasks: &[Task]) -> Result<Self> {
+        let mut own = KVec::new();
+        own.extend_from_slice(tasks, gfp()?)?;
         let context = Context {
-            task: task.cloned(),
+            tasks: own,
+            armed: Atomic::new(false),
             failure: Atomic::new(NO_EVENT),
         };
         let context = Arc::new(context, gfp()?)?;
@@ -147,7 +142,9 @@ impl CompletionQueue {
     /// Only the RDMA core may call this, for a queue made by [`Self::new`].
     unsafe extern "C" fn completion(_: *mut bindings::ib_cq, context: *mut c_void) {
         // SAFETY: The context is a `Context` that outlives the queue and its events.
-        unsafe { &*context.cast::<Context>() }.wake();
+        let context = unsafe { &*context.cast::<Context>() };
+        context.armed.store(false, Relaxed);
+        Task::wake_one(&context.tasks);
     }
 
     /// # Safety
@@ -164,7 +161,7 @@ impl CompletionQueue {
             | bindings::IB_EVENT_QP_ACCESS_ERR
             | bindings::IB_EVENT_DEVICE_FATAL => {
                 let _ = context.failure.cmpxchg(NO_EVENT, event.event, Relaxed);
-                context.wake();
+                Task::wake_one(&context.tasks);
             }
             // The completion of the first receive says the same as `IB_EVENT_COMM_EST`. The others
             // are for alternate paths, shared receive queues and the drained state, none of which
@@ -173,19 +170,19 @@ impl CompletionQueue {
         }
     }
 
-    /// The attributes of a queue pair that completes here.
-    pub(super) fn qp_attr(&self) -> bindings::ib_qp_init_attr {
+    /// The attributes of a queue pair whose receives complete here.
+    pub(super) fn qp_attr(&self, sends: &Self) -> bindings::ib_qp_init_attr {
         bindings::ib_qp_init_attr {
             event_handler: Some(Self::event),
             qp_context: Arc::as_ptr(&self.context).cast_mut().cast(),
-            send_cq: self.as_raw(),
+            send_cq: sends.as_raw(),
             recv_cq: self.as_raw(),
             ..Default::default()
         }
     }
 
-    /// The failure that the device has reported apart from completions, if any. It wakes the task.
-    pub(crate) fn error(&self) -> Option<QueueError> {
+    /// The failure that the device has reported apart from completions, if any. It wakes a task.
+    pub(super) fn error(&self) -> Option<QueueError> {
         // SAFETY: The core has a static name for any number.
         let name = |event| unsafe { core_name(bindings::ib_event_msg(event)) };
         match self.context.failure.load(Relaxed) {
@@ -228,24 +225,42 @@ impl CompletionQueue {
             id: unsafe { wc.__bindgen_anon_1.wr_id },
             status: wc.status,
             len: wc.byte_len,
+            invalidated: (wc.wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0)
+                // SAFETY: As above.
+                .then_some(unsafe { wc.ex.invalidate_rkey }),
         })
     }
 
     /// Takes the next entry of the current batch.
     pub(super) fn take(&mut self) -> Option<Entry> {
         let index = self.pending.next()?;
-        let entry = self.entry(index)?;
-        self.flushing |= entry.status != bindings::IB_WC_SUCCESS;
-        Some(entry)
+        self.entry(index)
     }
 
-    /// Notes that the queue pair has been told to enter the error state.
+    /// Notes that the queue pair has failed, or has been told to enter the error state.
     pub(super) fn expect_flush(&mut self) {
         self.flushing = true;
     }
 
-    /// Gets another batch if the current one is used up. If there is none, the task will be woken
-    /// by the next completion, unless there is an [`error`](Self::error).
+    /// The entries that are left of the current batch.
+    pub(crate) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Gets another batch if the current one is used up, and says whether there is one.
+    pub(super) fn poll(&mut self) -> bool {
+        if self.pending.is_empty() {
+            let batch = self.batch.as_mut_ptr();
+            // SAFETY: The queue is valid, and `batch` has room for `BATCH` entries.
+            let polled = unsafe { verbs::ib_poll_cq(self.as_raw(), BATCH as c_int, batch) };
+            self.pending = 0..self.check(polled).unwrap_or(0);
+            self.emptied = self.pending.len() < BATCH;
+        }
+        !self.pending.is_empty()
+    }
+
+    /// The same. If there is none, a task will be woken by the next completion, unless there is an
+    /// [`error`](Self::error).
     pub(super) fn refill(&mut self) -> bool {
         while self.pending.is_empty() {
             // A short batch emptied the queue, which saves the poll that would find nothing.
@@ -253,27 +268,29 @@ impl CompletionQueue {
             if settled && !self.flushing {
                 return false;
             }
-            let batch = self.batch.as_mut_ptr();
-            // SAFETY: The queue is valid, and `batch` has room for `BATCH` entries.
-            let polled = unsafe { verbs::ib_poll_cq(self.as_raw(), BATCH as c_int, batch) };
-            let Some(polled) = self.check(polled) else {
-                return false;
-            };
-            if settled && polled == 0 {
+            if !self.poll() && (settled || self.failed_call.is_some()) {
                 return false;
             }
-            self.pending = 0..polled;
-            self.emptied = polled < BATCH;
         }
         true
     }
 
-    /// Asks for an event, and says whether the queue must be polled before waiting for it.
-    fn arm(&mut self) -> bool {
+    /// Asks for an event, unless that has been done. Says whether the queue must be polled before
+    /// waiting for it.
+    pub(super) fn arm(&mut self) -> bool {
+        if self.context.armed.xchg(true, Full) {
+            return false;
+        }
         let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is valid.
         let missed = unsafe { verbs::ib_req_notify_cq(self.as_raw(), flags) };
-        self.check(missed).is_some_and(|missed| missed > 0)
+        let missed = self.check(missed).is_some_and(|missed| missed > 0);
+        // Not every provider arms a queue that has entries.
+        if missed {
+            self.context.armed.store(false, Relaxed);
+            self.emptied = false;
+        }
+        missed
     }
 
     fn check(&mut self, result: c_int) -> Option<usize> {

@@ -220,8 +220,8 @@ impl Loopback {
                 &mut core::ptr::null(),
             ))?;
         }
-        for cq in [&mut self.sender.cq, &mut self.receiver.cq] {
-            let entry = (self.progress).wait(|| cq.refill().then(|| cq.take()).flatten())?;
+        for cq in [&mut self.sender.cqs.sends, &mut self.receiver.cqs.receives] {
+            let entry = (self.progress).wait(|| cq.poll().then(|| cq.take()).flatten())?;
             if entry.status != bindings::IB_WC_SUCCESS {
                 return Err(EIO);
             }

@@ -38,7 +38,7 @@ pub(crate) use provider::Provider;
 #[allow(unused_imports, reason = "a user need not name the two queues")]
 pub(crate) use qp::{
     Completion, CreateError, DrainedQp, Messages, MrCache, MrState, QpConfig, QueuePair, RecvQueue,
-    RemoteRange, Retired, RwCtx, SendQueue,
+    RemoteRange, Retired, RwCtx, SendFlags, SendQueue,
 };
 
 use crate::support::prelude::*;

@@ -30,7 +30,7 @@ pub(crate) struct MrConfig {
     pub(crate) memory: usize,
 }
 
-/// A memory region, `struct ib_mr`. Outside this module its key opens nothing.
+/// A memory region, `struct ib_mr`. Outside this module its key opens nothing to a peer.
 ///
 /// Dropping it sleeps.
 ///
@@ -52,6 +52,8 @@ pub(crate) struct Mr {
     /// The address of the first byte, and the local and remote keys. A provider may store to the
     /// fields of `raw` while it runs a registration, so only these copies are read then.
     name: (u64, u32, u32),
+    /// It was a source, and its key has not been invalidated since.
+    pub(super) valid: bool,
     direction: Option<Direction>,
     /// It never grows.
     segments: KVec<(u64, u32)>,
@@ -83,6 +85,7 @@ impl Mr {
             // SAFETY: It is valid, and no request knows it.
             name: unsafe { (0, (*raw).lkey, (*raw).rkey) },
             page_size,
+            valid: false,
             direction: None,
             segments,
             pd: pd.clone(),
@@ -102,7 +105,7 @@ impl Mr {
         let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
         self.direction = None;
         Point::Verbs.check()?;
-        // SAFETY: The region is ours and not registered, and the list has that many mapped
+        // SAFETY: The region is ours and no request uses it, and the list has that many mapped
         // segments. Only the address and length are read, which that call sets.
         let (covered, len) = unsafe {
             let first = mapping.first_segment();
@@ -142,12 +145,13 @@ impl Mr {
         let (raw, (_, lkey, rkey)) = (self.as_raw(), self.name);
         let variant = rkey.wrapping_add(1) & 0xff;
         let (lkey, rkey) = (lkey & !0xff | variant, rkey & !0xff | variant);
-        // SAFETY: The region is ours and not registered, and the low byte of the keys belongs to
+        // SAFETY: The region is ours and no request uses it, and the low byte of the keys belongs to
         // its owner.
         unsafe {
             ((*raw).lkey, (*raw).rkey) = (lkey, rkey);
             self.name = ((*raw).iova, lkey, rkey);
         }
+        self.valid = false;
         rkey
     }
 

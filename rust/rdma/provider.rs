@@ -49,6 +49,12 @@ impl Provider {
         self == Self::RXE
     }
 
+    /// Whether it sends with an invalidation, and reports the key of one that it receives. qib does
+    /// neither.
+    pub(crate) fn invalidates_remotely(self) -> bool {
+        self.takes_any_iova() && self != Self::QIB
+    }
+
     /// Whether a region may have any address with the right offset in its page.
     pub(crate) fn takes_any_iova(self) -> bool {
         matches!(

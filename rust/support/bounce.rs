@@ -45,7 +45,7 @@ impl Bounce {
 
     /// Fills `to` from byte `at` on.
     pub(crate) fn read(&self, at: u32, to: &mut [u8]) -> Result {
-        View(Vector::new(&self.entries, at, to.len().try_into()?)).read(to)
+        View(Vector::new(&self.entries, at, to.len().try_into()?)).read(0, to)
     }
 
     /// Copies the first `len` bytes to `buffer`.

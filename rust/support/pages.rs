@@ -52,6 +52,15 @@ impl<'a> Vector<'a> {
         }
     }
 
+    /// What follows the first `at` bytes.
+    fn suffix(self, at: u32) -> Result<Self> {
+        Ok(Self {
+            skip: self.skip.checked_add(at).ok_or(EFAULT)?,
+            len: self.len.checked_sub(at).ok_or(EFAULT)?,
+            ..self
+        })
+    }
+
     pub(crate) fn len(&self) -> u32 {
         self.len
     }
@@ -132,9 +141,10 @@ pub(crate) unsafe trait Pages {
         }
     }
 
-    /// Fills `to` from the start of the buffer.
-    fn read(&self, mut to: &mut [u8]) -> Result {
-        for fragment in self.copyable()?.prefix(to.len().try_into()?).fragments() {
+    /// Fills `to` from byte `at` of the buffer on.
+    fn read(&self, at: u32, mut to: &mut [u8]) -> Result {
+        let range = self.copyable()?.suffix(at)?;
+        for fragment in range.prefix(to.len().try_into()?).fragments() {
             let (part, rest) = to.split_at_mut(to.len().min(fragment.len as usize));
             let (page, offset) = fragment.start_of(part.len())?;
             // SAFETY: By the trait's contract the page is valid, and is shared only as raw memory,
@@ -153,11 +163,7 @@ pub(crate) unsafe trait Pages {
         if !self.is_writable() && !from.is_empty() {
             return Err(EACCES);
         }
-        let range = Vector {
-            skip: whole.skip.checked_add(at).ok_or(EFAULT)?,
-            len: whole.len.checked_sub(at).ok_or(EFAULT)?,
-            ..whole
-        };
+        let range = whole.suffix(at)?;
         for fragment in range.prefix(from.len().try_into()?).fragments() {
             let (part, rest) = from.split_at(from.len().min(fragment.len as usize));
             let (page, offset) = fragment.start_of(part.len())?;

@@ -3,6 +3,7 @@
 //! The steps that take a connection down.
 
 use super::{
+    completions::Turn,
     queues::Queues,
     setup::{Control, Role},
     state::Conn,
@@ -25,6 +26,7 @@ use crate::{
     support::{
         clock,
         invariant::{self, broken},
+        task::Task,
     },
 };
 
@@ -33,7 +35,7 @@ impl Control {
     #[inline(never)]
     fn explain(&self, from: Phase, cause: Cause) -> Cause {
         let (conn, pd) = (&self.conn, &self.pools.pd);
-        let denied = |queues: &Queues| queues.qp.cq().error() == Some(QueueError::AccessDenied);
+        let denied = |queues: &Queues| queues.qp.error() == Some(QueueError::AccessDenied);
         // On iWARP that looks like any disconnect, and elsewhere like any flush.
         if matches!(cause, Cause::Disconnected | Cause::Completion { .. })
             && conn.state.lock().queues.as_ref().is_some_and(denied)
@@ -105,14 +107,16 @@ impl Control {
             .owner
             .closed(conn, attempt, ConnEnd { cause, stage, time });
 
+        let failure = Failure::aborted(Progress::Queued, cause.blame());
         let mut state = conn.state.lock();
-        state.closing = true;
+        state.closing = Some(failure);
         if let Some(link) = &mut state.link {
             link.close();
         }
         let last_alive = state.last_alive;
         let backlog = (state.queues.as_mut()).map(|queues| core::mem::take(&mut queues.backlog));
         drop(state);
+        conn.tasks.iter().skip(1).for_each(Task::wake);
 
         if detached.verdict.failed {
             log::ended(
@@ -128,7 +132,7 @@ impl Control {
             conn.ni.lnet.peer_down(conn.peer().0, last_alive / 1000);
         }
         msg::all_unsent(&conn.ni, detached.unsent, cause.unconnected());
-        let failure = Failure::aborted(Progress::Queued, cause.blame());
+        conn.abandon_jobs(&self.pools, failure);
         msg::all_unsent(&conn.ni, backlog.unwrap_or_default(), failure);
 
         let iwarp = self.pools.pd.is_iwarp();
@@ -156,7 +160,7 @@ impl Control {
             link.abort(closed.cause.blame());
         }
         drop(state);
-        Conn::serve(conn, &self.pools, 0);
+        Conn::serve(conn, &self.pools, Turn::new(0));
         self.start_teardown(closed);
     }
 

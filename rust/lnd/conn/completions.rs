@@ -18,19 +18,62 @@ use crate::{
         Millis,
     },
     rdma::Completion,
-    support::{clock, errno::ESHUTDOWN, fault::Point, invariant::broken, memory::gfp, prelude::*},
+    support::{
+        clock,
+        errno::ESHUTDOWN,
+        fault::Point,
+        invariant::broken,
+        memory::gfp,
+        prelude::*,
+        task::{Next, Task},
+    },
 };
 use kernel::sync::Arc;
+
+/// Batches of completions before the other connections on the CPU get a turn.
+pub(super) const BUDGET: u32 = 4;
+/// Enough batches for all that the deepest connection can have outstanding.
+pub(super) const WHOLE_QUEUE: u32 = 256;
+
+/// One task's turn at the completions.
+pub(super) struct Turn {
+    /// How many more may be polled.
+    batches: u32,
+    /// It is a poller's, which leaves a closing connection alone.
+    poller: bool,
+    begun: bool,
+    /// The latest completion was a receive's.
+    received: bool,
+}
+
+impl Turn {
+    /// For the connection's own task.
+    pub(super) fn new(batches: u32) -> Self {
+        Self {
+            batches,
+            poller: false,
+            begun: false,
+            received: false,
+        }
+    }
+
+    pub(super) fn of_poller(batches: u32) -> Self {
+        Self {
+            poller: true,
+            ..Self::new(batches)
+        }
+    }
+}
 
 /// What must be done without the connection's lock.
 enum Step {
     Parse(LnetHeader, Delivery, KBox<RxToken>),
     /// A transfer has ended.
     Finish,
-    /// Nothing is left, and the next completion will wake the task.
-    Idle,
-    /// The budget is used up.
-    Yield,
+    /// A message waits to be mapped.
+    Map,
+    /// The turn is over.
+    End(Next),
 }
 
 #[inline(never)]
@@ -83,33 +126,64 @@ impl State {
                     status,
                 };
                 fault.request_failed(failed, pools.pd.is_iwarp());
+                // The peer takes the messages that arrived before that for delivered.
+                if !receive {
+                    link.halt();
+                    return None;
+                }
             }
         }
         link.close();
         None
     }
 
-    /// Goes on until an upcall is due. `batches` is how many more may be polled.
+    /// Lets another task go on while this one is in an upcall: at once if a further message has
+    /// arrived, and otherwise with the next completion.
+    fn share(&mut self, conn: &Conn, turn: &Turn) {
+        let Some(Queues { qp, .. }) = self.queues.as_mut().filter(|_| conn.tasks.len() > 1) else {
+            return;
+        };
+        // One receive behind a send is the usual answer to it, and not worth a wake-up.
+        if qp.recv_cq().pending() > usize::from(!turn.received) || qp.arm_receives() {
+            Task::wake_one(&conn.tasks);
+        }
+    }
+
+    /// Goes on until something must be done without the lock.
     #[inline(never)]
-    fn advance(&mut self, conn: &Conn, batches: &mut u32, finished: &mut Option<Finished>) -> Step {
+    fn advance(&mut self, conn: &Conn, turn: &mut Turn, finished: &mut Option<Finished>) -> Step {
+        if turn.poller && self.closing.is_some() {
+            return Step::End(Next::Done);
+        }
         let now = clock::now();
         self.polling = true;
         loop {
             let Some(queues) = &mut self.queues else {
                 self.polling = false;
-                return Step::Idle;
+                return Step::End(Next::Idle);
             };
+            if !core::mem::replace(&mut turn.begun, true) {
+                queues.mapper.retry();
+            }
             if let Some(link) = self.link.as_mut().filter(|link| link.has_finished()) {
                 take_finished(conn, link, queues, finished);
+                self.share(conn, turn);
                 return Step::Finish;
             }
             if let Some(completion) = queues.qp.next() {
+                turn.received = matches!(completion, Completion::Received(_));
+                if let Completion::Failed { receive: false, .. } = completion {
+                    turn.batches = WHOLE_QUEUE;
+                }
                 let Some((header, delivery)) = self.complete(conn, completion, now) else {
                     continue;
                 };
                 let token = self.tokens.pop();
                 match token.filter(|_| Point::Invariant.strikes().is_none()) {
-                    Some(token) => return Step::Parse(header, delivery, token),
+                    Some(token) => {
+                        self.share(conn, turn);
+                        return Step::Parse(header, delivery, token);
+                    }
                     // The link has charged a credit, and there is one for each.
                     None => conn.fail_broken(broken!()),
                 }
@@ -117,38 +191,58 @@ impl State {
             }
 
             // The batch is through. If no other follows, nothing else will carry the credits.
-            let spent = *batches == 0;
-            *batches = batches.saturating_sub(1);
+            let spent = turn.batches == 0;
             self.polling = !spent && queues.qp.poll();
-            self.post(conn, now);
+            turn.batches = turn.batches.saturating_sub(self.polling.into());
+            if self.post(conn, now) {
+                return Step::Map;
+            }
             if !self.polling {
-                if let Some(fault) = self.queues.as_mut().and_then(Queues::take_fault) {
-                    conn.fail(fault);
-                }
-                return if spent { Step::Yield } else { Step::Idle };
+                return Step::End(self.rest(conn, spent));
             }
         }
+    }
+
+    /// Ends a turn whose budget is `spent`, or that has left no completion.
+    fn rest(&mut self, conn: &Conn, spent: bool) -> Next {
+        let Some(queues) = &mut self.queues else {
+            return Next::Idle;
+        };
+        if let Some(fault) = queues.take_fault() {
+            conn.fail(fault);
+        }
+        if spent || (self.closing.is_some() && queues.qp.arm_sends()) {
+            return Next::Again;
+        }
+        let deadlines = [
+            queues.fmr.deadline(),
+            self.link.as_ref().and_then(Link::deadline),
+        ];
+        let deadline = deadlines.into_iter().flatten().min();
+        (deadline.filter(|_| self.closing.is_none())).map_or(Next::Idle, Next::Until)
     }
 }
 
 impl Conn {
-    /// Handles up to `batches` of completions, and says whether there may be more.
-    pub(super) fn serve(this: &Arc<Self>, pools: &Pools, mut batches: u32) -> bool {
+    /// Handles completions, and says when to come back if none wakes the task.
+    pub(super) fn serve(this: &Arc<Self>, pools: &Pools, mut turn: Turn) -> Next {
         let mut finished = None;
         loop {
-            let step = this.state.lock().advance(this, &mut batches, &mut finished);
+            let step = this.state.lock().advance(this, &mut turn, &mut finished);
             match step {
                 Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
-                Step::Finish => match finished
-                    .as_mut()
-                    .map(|it| it.unmap(&this.ni, &this.name, pools))
-                {
-                    Some(Ok(Some((msg, status)))) => msg.finalize(status),
-                    Some(Err(_)) => this.keep_exposed(&mut finished),
-                    _ => {}
-                },
-                Step::Idle => return false,
-                Step::Yield => return true,
+                Step::Finish => {
+                    match finished
+                        .as_mut()
+                        .map(|it| it.unmap(&this.ni, &this.name, pools))
+                    {
+                        Some(Ok(Some((msg, status)))) => msg.finalize(status),
+                        Some(Err(_)) => this.keep_exposed(&mut finished),
+                        _ => {}
+                    }
+                }
+                Step::Map => this.map(),
+                Step::End(next) => return next,
             }
         }
     }

@@ -46,6 +46,11 @@ impl Fmr {
         self.deadline.filter(|_| !self.running)
     }
 
+    /// Whether it waits for the send queue.
+    pub(super) fn is_flushing(&self) -> bool {
+        self.running || self.cache.flushing() > 0
+    }
+
     fn return_clean<T>(&mut self, qp: &QueuePair<T>, pools: &Pools) {
         while let Some(mr) = self.cache.take_clean(qp) {
             pools.put(Resources {

@@ -12,20 +12,32 @@ use crate::{
     lnet::{Msg, MsgQueue, Outgoing},
     proto::{
         failure::{Blame, Failure, Progress},
-        link::{Delivery, Outcome},
-        wire, Millis,
+        link::{Delivery, Offer, Outcome},
+        Millis,
     },
     support::{clock, errno::ENETDOWN, invariant::broken, pages::Pages, prelude::*},
 };
 
 impl State {
-    /// The first `len` bytes of an IMMEDIATE's payload.
-    fn payload(&self, delivery: &Delivery, len: u32) -> Result<&[u8]> {
-        let received = match &self.queues {
-            Some(queues) => queues.qp.rq().get(delivery.rx()),
-            None => self.received.get(delivery.rx()),
-        };
-        wire::payload(received.ok_or_else(|| broken!())?, len).ok_or(EFAULT)
+    /// Calls `visit` with the position and the bytes of each part, among the first `len` bytes of a
+    /// payload that came with its header.
+    fn each_part(
+        &self,
+        delivery: &Delivery,
+        len: u32,
+        mut visit: impl FnMut(u32, &[u8]) -> Result,
+    ) -> Result {
+        let mut left = len;
+        for (rx, part) in delivery.parts(len) {
+            let received = match &self.queues {
+                Some(queues) => queues.qp.rq().get(rx),
+                None => self.received.get(rx),
+            };
+            let bytes = received.ok_or_else(|| broken!())?.get(part.range());
+            visit(part.at, bytes.ok_or(EFAULT)?)?;
+            left = left.saturating_sub(part.len);
+        }
+        (left == 0).then_some(()).ok_or(EFAULT)
     }
 }
 
@@ -36,11 +48,14 @@ fn accept(
     ops: &mut Locked<'_>,
     delivery: Delivery,
     msg: &mut Option<Msg>,
-    len: u32,
     now: Millis,
 ) {
+    let offer = Offer {
+        len: msg.as_ref().map_or(0, Msg::len),
+        copyable: msg.as_ref().and_then(Msg::foreign).is_none(),
+    };
     let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
-    link.accept(ops, delivery, &mut payload, len, now);
+    link.accept(ops, delivery, &mut payload, offer, now);
     *msg = payload.take_msg();
 }
 
@@ -52,12 +67,15 @@ impl Conn {
         match &mut *state {
             State {
                 queues: Some(queues),
-                closing: false,
+                closing: None,
                 ..
             } => queues.backlog.push(msg, now),
             _ => return Err(msg),
         }
-        state.post(self, now);
+        if state.post(self, now) {
+            drop(state);
+            self.map();
+        }
         Ok(())
     }
 
@@ -76,11 +94,12 @@ impl Conn {
         let own = (self.state.lock().queues.as_ref()).map(|queues| queues.pools.clone());
         let pools = own.or_else(|| self.owner.pools()).ok_or(ENETDOWN)?;
         gpu::write(&self.ni, &pools, msg, len, |at, to| {
-            let state = self.state.lock();
-            let rest = state.payload(delivery, len)?.get(at as usize..);
-            let from = rest.and_then(|rest| rest.get(..to.len())).ok_or(EFAULT)?;
-            to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
-            Ok(())
+            self.state.lock().each_part(delivery, len, |start, bytes| {
+                let from = bytes.iter().skip(at.saturating_sub(start) as usize);
+                let to = to.iter_mut().skip(start.saturating_sub(at) as usize);
+                to.zip(from).for_each(|(to, from)| *to = *from);
+                Ok(())
+            })
         })
     }
 
@@ -89,20 +108,24 @@ impl Conn {
         let Some(Rx { conn, delivery }) = token.take() else {
             return;
         };
-        let outcome = conn.take_answer(token, delivery, &mut msg);
+        let (outcome, unmapped) = conn.take_answer(token, delivery, &mut msg);
+        if unmapped {
+            conn.map();
+        }
         if let Some(msg) = msg {
             msg.finalize(msg::status(outcome));
         }
     }
 
-    /// Leaves `msg` to be finalized with the result, unless a transfer takes it.
+    /// Leaves `msg` to be finalized with the result, unless a transfer takes it. Also says whether
+    /// [`Conn::map`] must follow.
     #[inline(never)]
     fn take_answer(
         &self,
         token: KBox<RxToken>,
         delivery: Delivery,
         msg: &mut Option<Msg>,
-    ) -> Outcome {
+    ) -> (Outcome, bool) {
         let defect = (msg.as_ref()).and_then(|msg| msg::defect(self.name.local, self.peer(), msg));
         let immediate = delivery.transfer().is_none();
         let for_gpu =
@@ -118,7 +141,9 @@ impl Conn {
         let outcome = match (&mut *msg, defect) {
             (_, Some(failure)) => Err(failure),
             (Some(msg), _) if immediate => copied
-                .unwrap_or_else(|| msg.write(0, state.payload(&delivery, msg.len())?))
+                .unwrap_or_else(|| {
+                    state.each_part(&delivery, msg.len(), |at, bytes| msg.write(at, bytes))
+                })
                 .map(|()| 0)
                 .map_err(|error| {
                     log::unusable_buffer(self.name, error);
@@ -128,18 +153,12 @@ impl Conn {
             _ => Err(Failure::aborted(Progress::Offered, Blame::Remote)),
         };
         if let Some((link, mut ops)) = state.open(self) {
-            match msg
-                .as_ref()
-                .filter(|_| !immediate && defect.is_none())
-                .map(Msg::len)
-            {
-                Some(len) => accept(link, &mut ops, delivery, msg, len, now),
-                None => link.consume(&mut ops, delivery, now),
+            if msg.is_some() && !immediate && defect.is_none() {
+                accept(link, &mut ops, delivery, msg, now);
+            } else {
+                link.consume(&mut ops, delivery, now);
             }
         }
-        if !state.polling {
-            state.post(self, now);
-        }
-        outcome
+        (outcome, !state.polling && state.post(self, now))
     }
 }

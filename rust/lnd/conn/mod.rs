@@ -2,17 +2,19 @@
 
 //! A connection.
 //!
-//! Each has a task of its own, which takes it through its phases, polls its completions and makes
-//! all of its upcalls; a slow one holds up no other connection. LNet's threads post directly, under
-//! the connection's lock.
+//! Each has a task of its own, which takes it through its phases, polls its completions and makes its
+//! upcalls; a slow one holds up no other connection. Pollers help with the last two on other CPUs.
+//! LNet's threads post directly, under the connection's lock.
 
 mod close;
 mod completions;
 mod events;
 mod fmr;
 mod io;
+mod mapper;
 mod ops;
 mod payload;
+mod poller;
 mod queues;
 mod quota;
 mod setup;

@@ -3,34 +3,39 @@
 //! Carries out a link's decisions on a connection's queues.
 
 use super::{
+    mapper::{Job, Kind, Mapped},
     payload::Payload,
     queues::Queues,
     state::{Conn, Link, State},
 };
 use crate::{
     lnd::{
-        encoding, log, msg,
+        encoding, log,
         pool::{Count, Resources},
     },
-    lnet::{self, Msg},
     proto::{
-        failure::Failure,
-        link::{FirstMsg, Id, LinkOps, Rx, Source, Waiting},
-        plan::{self, Route},
-        regions::Want,
-        wire::{self, Body, Envelope, LnetHeader, Message, RemoteBuffer},
+        failure::{errno, Failure, Health},
+        link::{FirstMsg, Id, LinkOps, Rx, Waiting},
+        plan::Route,
+        wire::{Body, Envelope, LnetHeader, Message, Part, RemoteBuffer},
         Millis,
     },
-    rdma::{Direction, Mapping, RemoteRange, RwCtx},
+    rdma::{RemoteRange, SendFlags},
     support::{
-        bounce::Staged,
         errno::ENOTRECOVERABLE,
         invariant::{self, broken},
         pages::Pages,
         prelude::*,
+        task::Task,
     },
 };
-use core::task::Poll;
+use core::task::{ready, Poll};
+
+/// The end of a GET for which LNet could make no reply.
+const NO_REPLY: Failure = Failure {
+    errno: errno::EIO,
+    health: Health::LocalError,
+};
 
 /// A connection whose lock is held.
 pub(super) struct Locked<'a> {
@@ -44,39 +49,41 @@ impl State {
         Some((self.link.as_mut()?, Locked { queues, conn }))
     }
 
-    /// Posts what can be posted.
-    pub(super) fn post(&mut self, conn: &Conn, now: Millis) {
-        let (closing, polling) = (self.closing, self.polling);
+    /// Posts what can be posted, and says whether [`Conn::map`] must follow.
+    pub(super) fn post(&mut self, conn: &Conn, now: Millis) -> bool {
+        let (closing, polling) = (self.closing.is_some(), self.polling);
         let Some((link, mut ops)) = self.open(conn).filter(|_| !closing) else {
-            return;
+            return false;
         };
         let Queues { qp, fmr, pools, .. } = ops.queues;
         let flushed = fmr.flush(qp, pools, now);
         ops.queues.check(flushed);
         link.post(&mut ops, now);
-        if !polling {
+        // A message will follow the job, and can carry the credits.
+        let mapping = ops.queues.mapper.is_due();
+        if !polling && !mapping {
             link.post_noop(&mut ops, now);
         }
-        let posted = ops.queues.qp.post();
-        ops.queues.check(posted);
+        let queues = ops.queues;
+        let posted = queues.qp.post();
+        queues.check(posted);
         if let Some((module, line)) = link.take_broken() {
-            ops.queues.check(Err(invariant::report(module, line)));
+            queues.check(Err(invariant::report(module, line)));
         }
-        if !polling && (ops.queues.fault.is_pending() || link.has_finished()) {
-            conn.events.task.wake();
+
+        // On iWARP only a connection that is seen to be idle closes gracefully.
+        let awaited = link.awaits_completion(queues.unsent() > 0)
+            || queues.fmr.is_flushing()
+            || queues.pools.pd.is_iwarp();
+        let missed = awaited && !mapping && queues.qp.arm_sends();
+        if missed || (!polling && (queues.fault.is_pending() || link.has_finished())) {
+            Task::wake_one(&conn.tasks);
         }
+        mapping
     }
 }
 
 impl Locked<'_> {
-    fn take(&self, want: Want) -> Option<Resources> {
-        self.queues.pools.take(want, &self.conn.waiter)
-    }
-
-    fn needs_bounce(&self, msg: &Msg) -> bool {
-        !self.queues.pools.config.fits(msg.vector())
-    }
-
     fn unusable(&mut self, error: Error) -> Failure {
         // That, or a queue pair that refuses requests, is the connection's failure and not this buffer's.
         if error == ENOTRECOVERABLE {
@@ -87,148 +94,73 @@ impl Locked<'_> {
         Failure::local(error.to_errno())
     }
 
-    /// Maps the first `len` bytes of a transfer's message, and gives the number of DMA segments.
-    /// What is not used stays in `spare`.
-    #[inline(never)]
-    fn map(
-        &mut self,
-        payload: &mut Payload,
-        spare: &mut Resources,
-        len: u32,
-        direction: Direction,
-    ) -> Result<u32> {
-        let msg = payload.take_msg().ok_or_else(|| broken!())?;
-        let Some(list) = spare.list.take() else {
-            *payload = Payload::Msg(msg);
-            return Err(broken!());
-        };
-        let bounced = spare.bounce.is_some();
-        let staged = Staged::new(msg, spare.bounce.take());
-        let len = if bounced { staged.vector().len() } else { len };
-        let (error, staged, list) = match Mapping::map_sg(list, staged, len, direction) {
-            Ok(mapping) => {
-                let segments = mapping.segments();
-                match RwCtx::new(&self.queues.qp, mapping) {
-                    Ok(ctx) => {
-                        *payload = Payload::Mapped(ctx);
-                        return Ok(segments);
-                    }
-                    Err(mapping) => {
-                        let (staged, list) = mapping.unmap();
-                        (broken!(), staged, list)
-                    }
-                }
-            }
-            Err(unmapped) => unmapped,
-        };
-        let (msg, bounce) = staged.into_parts();
-        (*payload, spare.list, spare.bounce) = (Payload::Msg(msg), Some(list), bounce);
-        Err(error)
-    }
-
-    /// Undoes [`Self::map`], for a transfer that has no region.
-    #[inline(never)]
-    fn unmap(&mut self, payload: &mut Payload, spare: &mut Resources) -> Result {
-        let Payload::Mapped(ctx) = core::mem::take(payload) else {
-            return Err(broken!());
-        };
-        let retired = ctx.retire(&self.queues.qp, &mut self.queues.fmr.cache).ok();
-        let unused = retired.and_then(|retired| retired.into_mapping().ok());
-        let (staged, list) = unused.ok_or_else(|| broken!())?.0.unmap();
-        let (msg, bounce) = staged.into_parts();
-        (*payload, spare.list, spare.bounce) = (Payload::Msg(msg), Some(list), bounce);
-        Ok(())
-    }
-
-    /// Registers a mapped transfer with the region in `spare`, where it stays if that fails.
-    fn register(&mut self, payload: &mut Payload, spare: &mut Resources) -> Result<RemoteRange> {
-        if lnet::simulates_short_map() {
-            return Err(EINVAL);
+    /// Registers a mapped transfer with the region that its job has given it.
+    fn register(&mut self, payload: &mut Payload) -> Result<RemoteRange> {
+        let (ctx, Queues { qp, pools, .. }) = (payload.mapped()?, &mut *self.queues);
+        let invalidates = ctx.has_valid_mr();
+        let range = ctx.reg_mr(qp)?;
+        pools.count(Count::Registrations);
+        if invalidates {
+            pools.count(Count::Invalidations);
         }
-        let ctx = payload.mapped()?;
-        match ctx.reg_mr(&mut self.queues.qp, spare.mr.take().ok_or(ENOENT)?) {
-            Ok(range) => {
-                self.queues.pools.count(Count::Registrations);
-                Ok(range)
-            }
-            Err((error, mr)) => {
-                spare.mr = Some(mr);
-                Err(error)
-            }
-        }
+        Ok(range)
     }
 
-    /// Gives a mapped transfer a dirty region that fits it, if there is one.
-    fn reuse(&mut self, payload: &mut Payload) -> Option<RemoteRange> {
-        let range = payload
-            .mapped()
-            .ok()?
-            .reuse_mr(&mut self.queues.fmr.cache)?;
-        self.queues.pools.count(Count::CacheHits);
-        self.queues.pools.regions_cleaned(1);
-        Some(range)
-    }
-
-    fn give_back(&self, spare: Resources) {
-        if spare.list.is_some() || spare.mr.is_some() || spare.bounce.is_some() {
-            self.queues.pools.put(spare);
+    /// The same, unless a dirty region fits it. Says whether it has a region now.
+    fn register_source(&mut self, payload: &mut Payload) -> Result<bool> {
+        let (Queues { qp, fmr, pools, .. }, mut spare) = (&mut *self.queues, Resources::default());
+        let reused = payload
+            .mapped()?
+            .reuse_mr(qp, &mut fmr.cache, &mut spare.mr);
+        if reused {
+            pools.count(Count::CacheHits);
+            pools.regions_cleaned(1);
         }
-    }
-
-    fn register_sink(
-        &mut self,
-        payload: &mut Payload,
-        spare: &mut Resources,
-        len: u32,
-    ) -> Result<RemoteRange> {
-        if spare.bounce.is_none() {
-            self.map(payload, spare, len, Direction::FromDevice)?;
-            match self.register(payload, spare) {
-                // An IOMMU whose pages are smaller than the host's can put gaps between them.
-                Err(error) if error == ERANGE => self.unmap(payload, spare)?,
-                registered => return registered,
-            }
-            spare.bounce = Some(self.queues.pools.urgent_bounce()?);
+        let registered = reused || self.register(payload).is_ok();
+        if !registered {
+            spare.mr = payload.mapped()?.unmap_mr();
         }
-        self.queues.pools.count(Count::BouncedSinks);
-        self.map(payload, spare, len, Direction::FromDevice)?;
-        self.register(payload, spare)
+        self.queues.pools.put_any(spare);
+        Ok(registered)
     }
 
     fn open_sink(
         &mut self,
         payload: &mut Payload,
-        mut spare: Resources,
-        len: u32,
+        mapped: Mapped,
     ) -> Result<RemoteBuffer, Failure> {
-        let range = self.register_sink(payload, &mut spare, len);
-        self.give_back(spare);
-        range
+        let len = mapped.len;
+        *payload = mapped.payload;
+        (mapped.result.and_then(|_| self.register(payload)))
             .map(|RemoteRange { key, address, .. }| RemoteBuffer { key, address, len })
             .map_err(|error| self.unusable(error))
     }
 
-    fn admit_get(
-        &mut self,
-        payload: &mut Payload,
-        header: LnetHeader,
-        bounce: bool,
-    ) -> Poll<Result<FirstMsg, Failure>> {
-        let Some(spare) = self.take(Want::GetSink { bounce }) else {
-            return Poll::Pending;
-        };
-        let mut sink = None;
-        if let Some(get) = self.queues.backlog.pop() {
-            let msg = get.expect_reply(&self.conn.ni.lnet);
-            sink = msg.has_reply().then_some(msg.len());
-            *payload = Payload::Msg(msg);
-        }
-        Poll::Ready(if let Some(len) = sink {
-            self.open_sink(payload, spare, len)
-                .map(|sink| FirstMsg::Get(header, sink))
-        } else {
-            self.queues.pools.put(spare);
-            Err(Failure::local(EIO.to_errno()))
+    #[inline(never)]
+    fn admit_get(&mut self, payload: &mut Payload) -> Poll<Result<FirstMsg, Failure>> {
+        let waiting = self.queues.waiting();
+        let (
+            Queues {
+                mapper, backlog, ..
+            },
+            mut left,
+        ) = (&mut *self.queues, None);
+        let mapped = mapper.poll(Kind::Get, || {
+            let (get, waiting) = backlog.pop().zip(waiting).ok_or_else(|| broken!())?;
+            left = Some((waiting, LnetHeader(get.header())));
+            Ok(Job::Get(get))
+        });
+        mapper.next_get = mapper.next_get.or(left);
+        let mapped = ready!(mapped);
+        let unanswerable = matches!(&mapped.payload, Payload::Msg(msg) if !msg.has_reply());
+        Poll::Ready(match mapper.next_get.take().filter(|_| !unanswerable) {
+            Some((_, header)) => {
+                (self.open_sink(payload, mapped)).map(|sink| FirstMsg::Get(header, sink))
+            }
+            None => {
+                *payload = mapped.payload;
+                Err(NO_REPLY)
+            }
         })
     }
 }
@@ -240,77 +172,66 @@ impl LinkOps for Locked<'_> {
         self.queues.qp.sq().free_slots()
     }
 
+    fn free_buffers(&self, size: usize) -> usize {
+        self.queues.qp.sq().free_buffers(size)
+    }
+
     fn waiting(&self) -> Option<Waiting> {
         self.queues.waiting()
     }
 
-    fn admit(&mut self, _: Id, payload: &mut Payload) -> Poll<Result<FirstMsg, Failure>> {
-        let Some((front, _)) = self.queues.backlog.front() else {
+    fn admit(
+        &mut self,
+        _: Id,
+        payload: &mut Payload,
+        route: Route,
+    ) -> Poll<Result<FirstMsg, Failure>> {
+        if route == Route::Get {
+            return self.admit_get(payload);
+        }
+        let Some(next) = self.queues.backlog.pop() else {
             return Poll::Pending;
         };
-        let header = LnetHeader(front.header());
-        let first = match msg::route(front) {
-            Route::Get => return self.admit_get(payload, header, self.needs_bounce(front.msg())),
-            Route::Put => FirstMsg::Put(header),
-            Route::Immediate
-                if self
-                    .queues
-                    .qp
-                    .sq()
-                    .has_buffer(Body::Immediate(header).size()) =>
-            {
-                FirstMsg::Immediate(header)
+        let header = LnetHeader(next.header());
+        let first;
+        (*payload, first) = match route {
+            Route::Immediate => (
+                Payload::Copied(next.into_msg()),
+                Ok(FirstMsg::Immediate(header)),
+            ),
+            Route::Put => (Payload::Msg(next.into_msg()), Ok(FirstMsg::Put(header))),
+            Route::Get | Route::ShortGet => {
+                let msg = next.expect_reply(&self.conn.ni.lnet);
+                let first = msg
+                    .has_reply()
+                    .then_some(FirstMsg::ShortGet(header, msg.len()));
+                (Payload::Copied(msg), first.ok_or(NO_REPLY))
             }
-            // A send completion will bring a buffer back.
-            Route::Immediate => return Poll::Pending,
         };
-        if let Some(msg) = self.queues.backlog.pop() {
-            *payload = Payload::Msg(msg.into_msg());
-        }
-        Poll::Ready(Ok(first))
+        Poll::Ready(first)
     }
 
+    #[inline(never)]
     fn expose(&mut self, _: Id, payload: &mut Payload) -> Poll<Result<RemoteBuffer, Failure>> {
-        let msg = match payload.msg() {
-            Ok(msg) => msg,
-            Err(error) => return Poll::Ready(Err(self.unusable(error))),
-        };
-        let (len, bounce) = (msg.len(), self.needs_bounce(msg));
-        match self.take(Want::PutSink { bounce }) {
-            Some(spare) => Poll::Ready(self.open_sink(payload, spare, len)),
-            None => Poll::Pending,
-        }
+        let job = || payload.take_msg().map(Job::Sink).ok_or_else(|| broken!());
+        let mapped = ready!(self.queues.mapper.poll(Kind::Sink, job));
+        Poll::Ready(self.open_sink(payload, mapped))
     }
 
-    fn prepare(&mut self, _: Id, payload: &mut Payload, len: u32) -> Poll<Result<Source, Failure>> {
-        let Some(mut spare) = self.take(Want::Source) else {
-            return Poll::Pending;
-        };
-        let config = self.queues.pools.config;
-        let gapless = payload
-            .msg()
-            .is_ok_and(|msg| config.fits(msg.vector().prefix(len)));
-
-        let mapped = self.map(payload, &mut spare, len, Direction::ToDevice);
-        let source = mapped.map(|segments| {
-            let registered = gapless
-                && plan::worth_registering(segments, self.queues.qp.sq().max_sge())
-                && (self.reuse(payload).is_some() || {
-                    spare.mr = self.queues.pools.spare_region();
-                    self.register(payload, &mut spare).is_ok()
-                });
-            if registered {
-                return Source::Registered;
-            }
+    #[inline(never)]
+    fn prepare(&mut self, _: Id, payload: &mut Payload, len: u32) -> Poll<Result<(), Failure>> {
+        let sges = self.queues.qp.sq().max_sge();
+        let mapped = ready!(self.queues.mapper.poll(Kind::Source, || {
+            let msg = payload.take_msg().ok_or_else(|| broken!())?;
+            Ok(Job::Source { msg, len, sges })
+        }));
+        *payload = mapped.payload;
+        let registered =
+            (mapped.result).and_then(|worth| Ok(worth && self.register_source(payload)?));
+        if registered == Ok(false) {
             self.queues.pools.count(Count::GatheredSources);
-            Source::Gathered
-        });
-        self.give_back(spare);
-        Poll::Ready(source.map_err(|error| self.unusable(error)))
-    }
-
-    fn must_invalidate_sources(&self) -> bool {
-        !self.conn.ni.fmr
+        }
+        Poll::Ready(registered.map(drop).map_err(|error| self.unusable(error)))
     }
 
     fn write(&mut self, _: Id, payload: &mut Payload, target: RemoteBuffer) -> u32 {
@@ -323,25 +244,47 @@ impl LinkOps for Locked<'_> {
 
     fn send(
         &mut self,
-        transfer: Option<(Id, &Payload)>,
+        transfer: Option<(Id, &mut Payload)>,
         envelope: &Envelope,
         body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
     ) {
         let (id, payload) = transfer.unzip();
         let Queues { qp, counters, .. } = &mut *self.queues;
         counters.sent = counters.sent.wrapping_add(1);
         self.conn.trace.send(body.name(), envelope.credits);
 
-        // A source's pages wait for its DONE, and must not wait for the next transfer's too.
-        let prompt = matches!(body, Body::PutDone(_) | Body::GetDone(_));
-        let result = qp.send(body.size(), id, prompt, |buffer| {
-            if let Body::Immediate(_) = body {
-                let msg = payload.ok_or_else(|| broken!())?.msg()?;
-                msg.read(wire::payload_mut(buffer).ok_or(EINVAL)?)?;
+        let flags = SendFlags {
+            // A source's pages wait for its DONE, and must not wait for the next transfer's too.
+            signalled: matches!(body, Body::PutDone(_) | Body::GetDone(_)),
+            invalidate,
+        };
+        let result = qp.send(body.size(), id, flags, |buffer| {
+            if let Some(part) = body.part() {
+                let msg = payload.ok_or_else(|| broken!())?.copied()?;
+                msg.read(part.at, buffer.get_mut(part.range()).ok_or(EINVAL)?)?;
             }
             encoding::encode(buffer, envelope, body)
         });
         self.queues.check(result);
+    }
+
+    fn fill(&mut self, _: Id, payload: &mut Payload, rx: Rx, part: Part) -> Result<(), Failure> {
+        let data = self.received(rx).get(part.range()).ok_or(EFAULT);
+        data.and_then(|data| payload.copied()?.write(0, data))
+            .map_err(|error| self.unusable(error))
+    }
+
+    fn was_invalidated(&mut self, _: Id, payload: &mut Payload, rx: Rx) -> bool {
+        let Queues { qp, pools, .. } = &mut *self.queues;
+        let invalidated = payload
+            .mapped()
+            .is_ok_and(|ctx| ctx.was_invalidated(qp, rx));
+        if invalidated {
+            pools.count(Count::Invalidations);
+            pools.count(Count::RemoteInvalidations);
+        }
+        invalidated
     }
 
     fn invalidate(&mut self, id: Id, payload: &mut Payload) {

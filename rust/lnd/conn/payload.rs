@@ -11,7 +11,7 @@ use crate::{
         pool::{Pools, Resources},
     },
     lnet::{Msg, Status},
-    proto::{failure::Failure, link::Outcome, wire::MAX_IMMEDIATE},
+    proto::{failure::Failure, link::Outcome},
     rdma::{Direction, MrState, Retired, RwCtx},
     support::{
         bounce::{Bounce, Staged},
@@ -28,6 +28,8 @@ pub(super) enum Payload {
     #[default]
     None,
     Msg(Msg),
+    /// Its bytes travel in messages.
+    Copied(Msg),
     Mapped(RwCtx<Staged<Msg>>),
 }
 
@@ -35,6 +37,17 @@ impl Payload {
     pub(super) fn msg(&self) -> Result<&Msg> {
         match self {
             Self::Msg(msg) => Ok(msg),
+            _ => Err(broken!()),
+        }
+    }
+
+    /// The message, whose bytes from now on travel in messages.
+    pub(super) fn copied(&mut self) -> Result<&mut Msg> {
+        if let Self::Msg(_) = self {
+            *self = self.take_msg().map_or(Self::None, Self::Copied);
+        }
+        match self {
+            Self::Copied(msg) => Ok(msg),
             _ => Err(broken!()),
         }
     }
@@ -49,7 +62,7 @@ impl Payload {
     /// Takes a message that is not mapped.
     pub(super) fn take_msg(&mut self) -> Option<Msg> {
         match core::mem::take(self) {
-            Self::Msg(msg) => Some(msg),
+            Self::Msg(msg) | Self::Copied(msg) => Some(msg),
             other => {
                 *self = other;
                 None
@@ -60,8 +73,9 @@ impl Payload {
     /// Its length and whether it is inbound, once the device has it.
     pub(super) fn extent(&self) -> Option<(u32, bool)> {
         match self {
-            Self::Msg(msg) if msg.len() <= MAX_IMMEDIATE && !msg.is_writable() => {
-                Some((msg.len(), false))
+            // The sink of a GET that is an IMMEDIATE is not that transfer's.
+            Self::Copied(msg) if msg.has_reply() || !msg.is_writable() => {
+                Some((msg.len(), msg.has_reply()))
             }
             Self::Mapped(ctx) => ctx
                 .extent()
@@ -117,7 +131,7 @@ impl Finished {
             bounce,
         };
         match state {
-            MrState::Invalidated(mr) => resources.mr = Some(mr),
+            MrState::Free(mr) => resources.mr = Some(mr),
             MrState::Destroyed => pools.regions_lost(1),
             MrState::Unregistered | MrState::Dirty => {}
         }

@@ -4,6 +4,7 @@
 
 use super::{
     fmr::Fmr,
+    mapper::Mapper,
     payload::{Finished, Payload},
 };
 use crate::{
@@ -17,9 +18,10 @@ use crate::{
         fault::Fault,
         link::{Id, Outcome, Violation, Waiting},
         mtu::LargePayloads,
+        plan::Route,
     },
     rdma::{MrCache, QueueError, QueuePair, Retired},
-    support::prelude::*,
+    support::{pages::Pages, prelude::*},
 };
 use kernel::sync::Arc;
 
@@ -40,6 +42,7 @@ pub(super) struct Queues {
     pub(super) qp: Qp,
     /// Messages that have no transfer yet.
     pub(super) backlog: MsgQueue,
+    pub(super) mapper: KBox<Mapper>,
     pub(super) fmr: Fmr,
     pub(super) fault: Fault,
     pub(super) counters: Counters,
@@ -48,10 +51,11 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn new(qp: Qp, cache: MrCache, pools: Arc<PoolSet>) -> Self {
+    pub(super) fn new(qp: Qp, cache: MrCache, mapper: KBox<Mapper>, pools: Arc<PoolSet>) -> Self {
         Self {
             qp,
             backlog: MsgQueue::default(),
+            mapper,
             fmr: Fmr::new(cache),
             fault: Fault::default(),
             counters: Counters::default(),
@@ -71,6 +75,7 @@ impl Queues {
         let counters = &mut self.counters;
         counters.transfers = counters.transfers.wrapping_add(1);
         match outcome {
+            Ok(_) if matches!(payload, Payload::Copied(_)) => {}
             Ok(len) => counters.rdma_bytes = counters.rdma_bytes.wrapping_add(len.into()),
             Err(_) => counters.failures = counters.failures.wrapping_add(1),
         }
@@ -79,7 +84,7 @@ impl Queues {
         }
         let (msg, mapped) = match payload {
             Payload::None => (None, None),
-            Payload::Msg(msg) => (Some(msg), None),
+            Payload::Msg(msg) | Payload::Copied(msg) => (Some(msg), None),
             Payload::Mapped(ctx) => (None, ctx.retire(&self.qp, &mut self.fmr.cache).ok()),
         };
         if mapped.as_ref().is_some_and(Retired::is_dirty) {
@@ -94,7 +99,7 @@ impl Queues {
 
     /// Takes the reason to end the connection, if there is a new one.
     pub(super) fn take_fault(&mut self) -> Option<Cause> {
-        let event = self.qp.cq().error().map(|error| match error {
+        let event = self.qp.error().map(|error| match error {
             QueueError::AccessDenied => Cause::Violation(Violation::StrayWrite),
             QueueError::Remote(name) => Cause::Event { name, local: false },
             // iWARP's providers also take the peer's reset for a failure of their own.
@@ -115,9 +120,23 @@ impl Queues {
     }
 
     pub(super) fn waiting(&self) -> Option<Waiting> {
+        if let Some((waiting, ..)) = self.mapper.next_get {
+            return Some(waiting);
+        }
         self.backlog.front().map(|(front, since)| Waiting {
             route: msg::route(front),
+            copyable: match front.msg() {
+                msg if msg.foreign().is_some() => None,
+                // Its sink does not travel with it.
+                _ if front.is_direct_get() && msg::route(front) == Route::Immediate => Some(0),
+                msg => Some(msg.len()),
+            },
             since,
         })
+    }
+
+    /// The messages that have no transfer yet.
+    pub(super) fn unsent(&self) -> usize {
+        (self.backlog.len()).saturating_add(self.mapper.next_get.is_some().into())
     }
 }

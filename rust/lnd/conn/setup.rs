@@ -3,6 +3,8 @@
 //! The steps that bring a connection up.
 
 use super::{
+    mapper::Mapper,
+    poller,
     queues::{Qp, Queues},
     state::{Conn, Link},
     teardown::PreparedTeardown,
@@ -16,7 +18,7 @@ use crate::{
         link::{self, Transfer},
         regions::Policy,
         sizing::QueueSizes,
-        wire::{self, Body, Envelope, RemoteBuffer},
+        wire::{self, Body, Envelope, Extensions, RemoteBuffer},
         Millis,
     },
     rdma::{cm, CreateError, MrCache, QpConfig},
@@ -27,6 +29,7 @@ use crate::{
         invariant::broken,
         memory::{filled, gfp},
         prelude::*,
+        task::Starter,
     },
 };
 use core::{net::SocketAddrV4, num::NonZeroU32, ops::Range};
@@ -90,7 +93,7 @@ fn new_table<B: Default>(depth: u16) -> Result<KVVec<Transfer<B>>> {
     Ok(table)
 }
 
-/// A buffer's size, which is a constant.
+/// A buffer's size, which is never 0.
 const fn size(bytes: usize) -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add((bytes as u32).saturating_sub(1))
 }
@@ -102,6 +105,16 @@ pub(crate) enum Role {
     Passive(Request),
 }
 
+impl Role {
+    /// The extensions that it offers, or grants.
+    fn extensions(&self) -> Extensions {
+        match self {
+            Self::Active(attempt) => attempt.extensions,
+            Self::Passive(request) => request.extensions,
+        }
+    }
+}
+
 /// What only a connection's task touches.
 pub(super) struct Control {
     pub(super) role: Role,
@@ -110,6 +123,8 @@ pub(super) struct Control {
     pub(super) pools: Arc<PoolSet>,
     /// The greatest depth that is worth trying, and later the one that the queue pair has.
     pub(super) depth: u16,
+    /// They start when it opens.
+    pub(super) pollers: KVec<Starter>,
     pub(super) teardown: Option<PreparedTeardown>,
     // Dropped last, because that may let the NI's shutdown return.
     pub(super) conn: Arc<Conn>,
@@ -161,11 +176,11 @@ impl Control {
             sges: shape.sges,
             inline: shape.inline,
             receives: shape.receives(),
-            message_size: size(wire::MESSAGE_SIZE),
+            message_size: size(self.role.extensions().message_size()),
             large_buffers: shape.depth,
             small_size: size(wire::CONTROL_SIZE.next_multiple_of(64)),
             vector: self.conn.cpu.unwrap_or(0),
-            task: &self.conn.events.task,
+            tasks: &self.conn.tasks,
         };
         Qp::new(id, &self.pools.pd, &config)
     }
@@ -214,8 +229,8 @@ impl Control {
                 trigger.saturating_add(link::table_size(shape.depth).into())
             }
         };
-        match MrCache::new(&qp, room) {
-            Ok(cache) => Ok(Queues::new(qp, cache, self.pools.clone())),
+        match MrCache::new(&qp, room).and_then(|cache| Ok((cache, Mapper::new()?))) {
+            Ok((cache, mapper)) => Ok(Queues::new(qp, cache, mapper, self.pools.clone())),
             Err(error) => {
                 self.id = Some(qp.dismantle().1.into_id());
                 Err(short(error))
@@ -232,9 +247,10 @@ impl Control {
         (envelope, body): (Envelope, Body<RemoteBuffer>),
         verb: impl FnOnce(&mut Qp, &cm::Handshake<'_>) -> Result,
     ) -> Result {
-        let mut data = [0; wire::HANDSHAKE_SIZE];
-        let sent = encoding::encode(&mut data, &envelope, &body)
-            .and_then(|()| verb(&mut queues.qp, &config::handshake(&data)));
+        let mut buffer = [0; encoding::HANDSHAKE_ROOM];
+        let sent =
+            encoding::encode_handshake(&mut buffer, &envelope, &body, self.role.extensions())
+                .and_then(|data| verb(&mut queues.qp, &config::handshake(data)));
         self.conn.state.lock().queues = Some(queues);
         sent
     }
@@ -244,6 +260,8 @@ impl Control {
         let Role::Active(mut attempt) = self.role else {
             return Err(impossible(broken!()));
         };
+        attempt.extensions = config::extensions(self.pools.pd.capabilities().provider);
+        self.role = Role::Active(attempt);
         let queues = self.create_queues()?;
         attempt.depth = self.depth;
         self.role = Role::Active(attempt);
@@ -283,9 +301,12 @@ impl Control {
 
     #[inline(never)]
     pub(super) fn send_answer(&mut self) -> Result<(), Cause> {
-        let (Role::Passive(request), host) = (self.role, self.conn.ni.host()) else {
+        let (Role::Passive(mut request), host) = (self.role, self.conn.ni.host()) else {
             return Err(impossible(broken!()));
         };
+        let own = config::extensions(self.pools.pd.capabilities().provider);
+        request.extensions = request.extensions.common(own);
+        self.role = Role::Passive(request);
         // If a reject fails, destroying the id sends one without data.
         let reject = |error: HandshakeError| encoding::encode_reject(&error.reject(Some(&host)));
         let mut queues = self.create_queues().inspect_err(|cause| {
@@ -309,15 +330,17 @@ impl Control {
     pub(super) fn open_link(&mut self, muted: bool) -> Result<(), Cause> {
         let conn = &self.conn;
         let local = conn.ni.endpoint;
-        let Agreement { peer, depth } = match self.role {
+        let agreement = match self.role {
             Role::Active(attempt) => attempt
                 .confirm(conn.events.answer().bytes(), local, conn.peer())
                 .map_err(Cause::Handshake)?,
             Role::Passive(request) => Agreement {
                 peer: request.from,
                 depth: self.depth,
+                extensions: request.extensions,
             },
         };
+        let Agreement { peer, depth, .. } = agreement;
 
         let no_memory = |error| failed("allocate a connection's tables", error);
         let table = new_table(depth);
@@ -325,7 +348,7 @@ impl Control {
         let tunables = &conn.ni.settings.tunables;
         let mark = credits::return_mark(depth, tunables.peer_credits, tunables.peer_credits_hiw);
         let now = clock::now();
-        let mut link = Link::new(local, peer, depth, mark, table.map_err(no_memory)?, now);
+        let mut link = Link::new(local, agreement, mark, table.map_err(no_memory)?, now);
         if muted {
             link.mute();
         }
@@ -340,6 +363,8 @@ impl Control {
         drop(state);
         conn.owner
             .opened(conn, peer.incarnation)
-            .map_err(impossible)
+            .map_err(impossible)?;
+        poller::start(core::mem::take(&mut self.pollers), conn, &self.pools);
+        Ok(())
     }
 }

@@ -18,6 +18,7 @@ use crate::{
     lnet::MsgQueue,
     proto::{
         cause::Cause,
+        failure::Failure,
         handshake::Attempt,
         history::ConnEnd,
         link::{self, Delivery, Transfer},
@@ -31,7 +32,7 @@ use crate::{
         atomic::{Atomic, Relaxed},
         memory::gfp,
         prelude::*,
-        task::Starter,
+        task::{Starter, Task},
         trace,
     },
 };
@@ -94,9 +95,9 @@ pub(super) struct State {
     pub(super) exposed: KVec<Finished>,
     /// An empty token for each credit that the peer has.
     pub(super) tokens: KVec<KBox<RxToken>>,
-    /// It has left its peer, and takes no more messages.
-    pub(super) closing: bool,
-    /// The task is between two completions, and will post when it is through.
+    /// It has left its peer, and takes no more messages. Those that were not posted end with this.
+    pub(super) closing: Option<Failure>,
+    /// A task is between two completions, and will post when it is through.
     pub(super) polling: bool,
     /// When a request last succeeded.
     pub(super) last_alive: Millis,
@@ -114,6 +115,8 @@ pub(crate) struct Conn {
     pub(super) cpu: Option<u32>,
     pub(super) trace: trace::Conn,
     pub(super) events: Arc<EventQueue>,
+    /// What polls its completions: its task, and then its pollers.
+    pub(super) tasks: KVec<Task>,
     /// Its places among those who wait for the pools, and those who hold dirty regions.
     pub(super) waiter: Arc<Waiter>,
     pub(super) holder: Arc<Waiter>,
@@ -122,20 +125,36 @@ pub(crate) struct Conn {
     pub(super) ni: Arc<Ni>,
 }
 
+/// The most tasks that make one connection's upcalls at once.
+const MAX_TASKS: usize = 8;
+
+/// The rights to start a new connection's tasks.
+pub(super) struct Starters {
+    pub(super) task: Starter,
+    pub(super) pollers: KVec<Starter>,
+    pub(super) teardown: Starter,
+}
+
 impl Conn {
-    /// Also gives the starters of its task and of its teardown.
     pub(super) fn new(
         ni: &Arc<Ni>,
         owner: Arc<dyn Owner>,
         sched: &Sched,
         (peer, device): (Nid, PortName),
         mtu: MtuChoice,
-    ) -> Result<(Arc<Self>, Starter, Starter)> {
+    ) -> Result<(Arc<Self>, Starters)> {
         static NUMBERS: Atomic<u32> = Atomic::new(1);
 
         let (local, cpu) = (ni.nid(), sched.next_cpu());
         let (task, starter) = sched.spawner.task()?;
         let (teardown, last_starter) = sched.reaper.spawner.task()?;
+        let (mut tasks, mut pollers) = (KVec::new(), KVec::new());
+        tasks.push(task.clone(), gfp()?)?;
+        while tasks.len() < sched.width().min(MAX_TASKS) {
+            let (poller, starter) = sched.spawner.task()?;
+            tasks.push(poller, gfp()?)?;
+            pollers.push(starter, gfp()?)?;
+        }
         let events = EventQueue::new(task, teardown, mtu)?;
         let trace = trace::Conn {
             local: local.0,
@@ -150,12 +169,18 @@ impl Conn {
             cpu,
             trace,
             events,
+            tasks,
             waiter,
             holder,
             owner,
             ni: ni.clone(),
         });
-        Ok((Arc::pin_init(conn, gfp()?)?, starter, last_starter))
+        let starters = Starters {
+            task: starter,
+            pollers,
+            teardown: last_starter,
+        };
+        Ok((Arc::pin_init(conn, gfp()?)?, starters))
     }
 
     pub(crate) fn peer(&self) -> Nid {

@@ -16,13 +16,13 @@ impl Conn {
         let Some((queues, link)) = state.queues.as_ref().zip(state.link.as_ref()) else {
             return Ok(());
         };
-        show("comp_vector", queues.qp.cq().vector().into())?;
+        show("comp_vector", queues.qp.recv_cq().vector().into())?;
         show("mtu", self.path_mtu().into())?;
         link.gauges()
             .try_for_each(|(name, value)| show(name, value.into()))?;
         let counters = &queues.counters;
         [
-            ("queued", queues.backlog.len() as u64),
+            ("queued", queues.unsent() as u64),
             ("free_slots", queues.qp.sq().free_slots().into()),
             ("messages_sent", counters.sent),
             ("messages_received", counters.received),

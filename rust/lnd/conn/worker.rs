@@ -3,6 +3,7 @@
 //! A connection's task, which feeds its [`Machine`] and takes the steps that it asks for.
 
 use super::{
+    completions::{Turn, BUDGET, WHOLE_QUEUE},
     events::MtuChoice,
     quota::Charge,
     setup::{Control, Role},
@@ -30,10 +31,6 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// Batches of completions before the other connections on the CPU get a turn.
-const BUDGET: u32 = 4;
-/// Enough batches for all that the deepest connection can have outstanding.
-const WHOLE_QUEUE: u32 = 256;
 /// How often a request looks whether LNet has published its NI.
 const STARTUP_POLL_TIME: Millis = 10;
 
@@ -75,7 +72,7 @@ impl NewConn {
             limit: [mtu_limit, ni.mtu_limit()].into_iter().flatten().min(),
         };
         let device = pools.pd.port().name();
-        let (conn, starter, last_starter) = Conn::new(ni, owner, sched, (peer, device), mtu)?;
+        let (conn, starters) = Conn::new(ni, owner, sched, (peer, device), mtu)?;
         let (iwarp, now) = (pools.pd.is_iwarp(), clock::now());
         let (machine, depth) = match role {
             Role::Active(attempt) => (Machine::active(attempt.pause, iwarp, now), attempt.depth),
@@ -89,12 +86,16 @@ impl NewConn {
             teardown: Some(PreparedTeardown::new(
                 &conn,
                 sched.reaper.clone(),
-                last_starter,
+                starters.teardown,
             )?),
+            pollers: starters.pollers,
             conn,
         };
         let worker = KBox::new(Worker { machine, control }, gfp()?)?;
-        Ok(Self { worker, starter })
+        Ok(Self {
+            worker,
+            starter: starters.task,
+        })
     }
 
     pub(crate) fn conn(&self) -> &Arc<Conn> {
@@ -180,7 +181,9 @@ impl ConnOps for Control {
             Ok(false) => {}
             Err(cause) => return conn.fail(cause),
         }
-        state.post(conn, now);
+        if state.post(conn, now) {
+            conn.events.task.wake();
+        }
     }
 
     fn close(&mut self, from: Phase, cause: Cause, since: Millis) -> Closed {
@@ -202,14 +205,7 @@ impl Control {
     fn has_traffic(&self) -> bool {
         let mut state = self.conn.state.lock();
         (state.queues.as_mut())
-            .is_some_and(|queues| queues.qp.poll() && queues.qp.cq().has_success())
-    }
-
-    fn flush_deadline(&self) -> Option<Millis> {
-        if !self.conn.ni.fmr {
-            return None;
-        }
-        self.conn.state.lock().queues.as_ref()?.fmr.deadline()
+            .is_some_and(|queues| queues.qp.poll() && queues.qp.recv_cq().has_success())
     }
 }
 
@@ -219,7 +215,11 @@ impl Work for Worker {
             if (self.machine.phase(), event) == (Phase::Open, Event::Disconnected) {
                 // The peer takes what it sent before it disconnected for delivered. And a request
                 // that failed meanwhile says more than the disconnect that it provoked.
-                Conn::serve(&self.control.conn, &self.control.pools, WHOLE_QUEUE);
+                Conn::serve(
+                    &self.control.conn,
+                    &self.control.pools,
+                    Turn::new(WHOLE_QUEUE),
+                );
                 event = self
                     .control
                     .conn
@@ -241,17 +241,17 @@ impl Work for Worker {
             machine.handle(control, Event::Traffic);
         }
 
-        let served = matches!(machine.phase(), Phase::Open | Phase::Draining);
-        let busy = served && Conn::serve(&control.conn, &control.pools, BUDGET);
-        match machine.tick(control, busy) {
-            None => Next::Done,
-            Some(0) => Next::Again,
-            Some(time) if machine.phase() == Phase::Open => Next::Until(
-                control
-                    .flush_deadline()
-                    .map_or(time, |flush| flush.min(time)),
-            ),
-            Some(time) => Next::Until(time),
+        let next = match machine.phase() {
+            Phase::Open | Phase::Draining => {
+                Conn::serve(&control.conn, &control.pools, Turn::new(BUDGET))
+            }
+            _ => Next::Idle,
+        };
+        match (machine.tick(control, matches!(next, Next::Again)), next) {
+            (None, _) => Next::Done,
+            (Some(0), _) => Next::Again,
+            (Some(time), Next::Until(sooner)) => Next::Until(time.min(sooner)),
+            (Some(time), _) => Next::Until(time),
         }
     }
 

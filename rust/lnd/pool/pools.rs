@@ -144,6 +144,8 @@ impl FreeLists {
 pub(crate) enum Count {
     Registrations,
     Invalidations,
+    /// Those of them that a peer's message has made.
+    RemoteInvalidations,
     CacheHits,
     /// Times that the flush trigger was reached. Connections watch this one.
     TriggeredFlushes,
@@ -153,9 +155,10 @@ pub(crate) enum Count {
     Waits,
 }
 
-const COUNT_NAMES: [&str; 8] = [
+const COUNT_NAMES: [&str; 9] = [
     "registrations",
     "invalidations",
+    "remote_invalidations",
     "cache_hits",
     "triggered_flushes",
     "timed_flushes",
@@ -276,6 +279,13 @@ impl Pools {
         free.regions.put(resources.mr);
         free.bounces.put(resources.bounce);
         free.waiters.wake_all();
+    }
+
+    /// The same, for what may be nothing.
+    pub(crate) fn put_any(&self, spare: Resources) {
+        if spare.list.is_some() || spare.mr.is_some() || spare.bounce.is_some() {
+            self.put(spare);
+        }
     }
 
     /// Notes that regions were destroyed.

@@ -17,25 +17,30 @@ macro_rules! holds {
     }};
 }
 
+mod delivery;
 mod ops;
 mod post;
 mod receive;
 mod table;
+mod violation;
 
-pub use ops::{FirstMsg, LinkOps, Source, Waiting};
-pub use receive::{Delivery, Violation};
+pub use delivery::{Delivery, Offer};
+pub use ops::{FirstMsg, LinkOps, Waiting};
 pub use table::{Id, Transfer};
+pub use violation::Violation;
 
 use super::{
     credits::Credits,
     failure::{errno, Blame, Failure, Progress},
+    handshake::Agreement,
+    moderation::Moderation,
     plan::Cursor,
     sizing,
-    wire::Endpoint,
+    wire::{Endpoint, Extensions, LnetHeader},
     Millis,
 };
 use core::{fmt, ops::DerefMut};
-use table::{Queue, Role, Stage, Table};
+use table::{Queue, Role, Stage, Table, Urgency};
 
 /// The number of a receive buffer.
 pub type Rx = u16;
@@ -86,19 +91,19 @@ fn aborted_outcome<B>(transfer: &Transfer<B>, blame: Blame) -> Outcome {
             outcome
         }
         // What the peer reported stands, whether or not this end's send completed.
-        Stage::Concluded(outcome)
-            if transfer.is_sink() || outcome.is_err() || transfer.invalidating =>
-        {
-            outcome
-        }
+        Stage::Concluded(outcome) if transfer.is_sink() || outcome.is_err() => outcome,
         Stage::Concluded(Ok(0)) if transfer.role == Role::PutSource => Ok(0),
         _ if transfer.posted > 0 => aborted(Progress::Posted),
         Stage::Offered => aborted(Progress::Offered),
-        Stage::Exposed => aborted(Progress::Exposed),
+        Stage::Asked | Stage::Exposed => aborted(Progress::Exposed),
         Stage::Concluded(outcome) => outcome,
-        Stage::Free | Stage::Held(_) | Stage::Expose | Stage::Write(..) | Stage::Refuse(_) => {
-            aborted(Progress::Queued)
-        }
+        Stage::Free
+        | Stage::Held(_)
+        | Stage::Copy
+        | Stage::AskForSink
+        | Stage::Expose
+        | Stage::Write(..)
+        | Stage::Refuse(_) => aborted(Progress::Queued),
     }
 }
 
@@ -106,19 +111,30 @@ fn aborted_outcome<B>(transfer: &Transfer<B>, blame: Blame) -> Outcome {
 pub struct Link<S> {
     local: Endpoint,
     peer: Endpoint,
+    extensions: Extensions,
+    /// No SHORT_GET has yet been answered with a SINK_REQ, which costs more than it saves.
+    short_gets: bool,
     credits: Credits,
+    moderation: Moderation,
+    /// The transfers of [`Urgency::Deferred`], and those of [`Urgency::Prompt`].
+    deferred: u16,
+    prompt: u16,
+    /// A message whose last part has not arrived.
+    partial: Option<(LnetHeader, Delivery)>,
     reserved_slots: u32,
     table: Table<S>,
     /// Entries left for this end's messages.
     own_room: u16,
     /// Entries left for the peer's requests.
     peer_room: u16,
-    /// Messages that LNet was given and has not answered.
+    /// Receives with messages that LNet was given and has not answered.
     held: u16,
     /// Bare answers and invalidations, which wait for nothing but a slot.
     urgent: Queue,
-    /// PUT sinks that wait for a region.
+    /// Sinks that wait for a region.
     sinks: Queue,
+    /// Sources that wait for a send buffer.
+    copies: Queue,
     /// Sources. Only the first is being written, as far as `cursor`.
     sources: Queue,
     cursor: Option<Cursor>,
@@ -127,9 +143,13 @@ pub struct Link<S> {
     noops: u8,
     noops_since: Millis,
     keepalive_due: bool,
+    /// A NOOP is under way that is to show whether the peer lives.
+    probing: bool,
     last_send: Millis,
     /// It posts nothing until it has received something.
     muted: bool,
+    /// It posts nothing more.
+    halted: bool,
     closed: bool,
 }
 
@@ -137,20 +157,24 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// A link between two endpoints, with `storage` of [`table_size`] entries.
     ///
     /// `mark` comes from [`return_mark`](super::credits::return_mark).
-    pub fn new(
-        local: Endpoint,
-        peer: Endpoint,
-        depth: u16,
-        mark: u16,
-        storage: S,
-        now: Millis,
-    ) -> Self {
+    pub fn new(local: Endpoint, agreement: Agreement, mark: u16, storage: S, now: Millis) -> Self {
+        let Agreement {
+            peer,
+            depth,
+            extensions,
+        } = agreement;
         let table = Table::new(storage);
         let half = table.len().min(table_size(depth)) / 2;
         Self {
             local,
             peer,
+            extensions,
+            short_gets: extensions.long_messages,
             credits: Credits::new(depth, mark),
+            moderation: Moderation::new(depth),
+            deferred: 0,
+            prompt: 0,
+            partial: None,
             reserved_slots: sizing::reserved_slots(depth),
             table,
             own_room: half,
@@ -158,24 +182,29 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             held: 0,
             urgent: Queue::default(),
             sinks: Queue::default(),
+            copies: Queue::default(),
             sources: Queue::default(),
             cursor: None,
             finished: Queue::default(),
             noops: 0,
             noops_since: now,
             keepalive_due: false,
+            probing: false,
             last_send: now,
             muted: false,
+            halted: false,
             closed: false,
         }
     }
 
     /// Notes the successful completion of a [`LinkOps::send`] or a [`LinkOps::invalidate`].
     pub fn completed(&mut self, id: Option<Id>, now: Millis) {
+        self.moderation.expire(now, self.deferred > 0);
         let Some(id) = id else {
             holds!(self, self.noops > 0);
             self.noops = self.noops.saturating_sub(1);
             self.noops_since = now;
+            self.probing &= self.noops > 0;
             return;
         };
         if let Some(transfer) = self.table.get_mut(id) {
@@ -188,11 +217,21 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     }
 
     /// Records a transfer's outcome. It finishes once the device has let go of it.
-    fn conclude(&mut self, id: Id, outcome: Outcome) {
+    fn conclude(&mut self, id: Id, outcome: Outcome, urgency: Urgency) {
         if let Some(transfer) = self.table.get_mut(id) {
-            transfer.stage = Stage::Concluded(outcome);
+            (transfer.stage, transfer.urgency) = (Stage::Concluded(outcome), urgency);
+            self.count(urgency, 1);
             self.settle(id);
         }
+    }
+
+    fn count(&mut self, urgency: Urgency, change: i16) {
+        let count = match urgency {
+            Urgency::None => return,
+            Urgency::Deferred => &mut self.deferred,
+            Urgency::Prompt => &mut self.prompt,
+        };
+        *count = count.saturating_add_signed(change);
     }
 
     fn settle(&mut self, id: Id) {
@@ -202,6 +241,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         let (Stage::Concluded(outcome), 0) = (transfer.stage, transfer.posted) else {
             return;
         };
+        let urgency = core::mem::take(&mut transfer.urgency);
         if transfer.registered {
             transfer.stage = Stage::Invalidate(outcome);
             self.table.push(&mut self.urgent, id);
@@ -209,6 +249,25 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             transfer.stage = Stage::Finished(outcome);
             self.table.push(&mut self.finished, id);
         }
+        self.count(urgency, -1);
+    }
+
+    /// Whether the next send completion is worth an event. If not, it must be looked for with each
+    /// receive, and at the [deadline](Link::deadline). `waiting` says that a message is unsent.
+    pub fn awaits_completion(&self, waiting: bool) -> bool {
+        let queues = [self.urgent, self.sinks, self.copies, self.sources];
+        self.prompt > 0
+            || (self.deferred > 0 && !self.moderation.expects_receives(self.deferred))
+            || waiting
+            || queues.iter().any(|queue| queue.head.is_some())
+            || self.noops >= post::MAX_NOOPS
+            || self.probing
+            || self.keepalive_due
+    }
+
+    /// When to [post](Link::post) again, if the link may be waiting for traffic that does not come.
+    pub fn deadline(&self) -> Option<Millis> {
+        self.moderation.deadline().filter(|_| !self.halted)
     }
 
     /// Whether [`Link::next_finished`] has anything.
@@ -246,6 +305,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             ("own_transfers", half.saturating_sub(self.own_room)),
             ("peer_transfers", half.saturating_sub(self.peer_room)),
             ("held_by_lnet", self.held),
+            ("long_messages", self.extensions.long_messages.into()),
+            (
+                "remote_invalidation",
+                self.extensions.remote_invalidation.into(),
+            ),
         ])
     }
 
@@ -269,16 +333,21 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         (self.muted, self.keepalive_due) = (false, true);
     }
 
+    /// Stops posting. What has arrived is still received.
+    pub fn halt(&mut self) {
+        self.halted = true;
+    }
+
     /// Stops receiving and posting. Completions still count.
     pub fn close(&mut self) {
-        self.closed = true;
+        (self.halted, self.closed) = (true, true);
     }
 
     /// Ends every transfer, once the device has stopped.
     ///
     /// Requests that LNet still holds are not among them: [`Link::accept`] refuses those.
     pub fn abort(&mut self, blame: Blame) {
-        self.closed = true;
+        self.close();
         // Those that LNet can send another way come first, since invalidating a sink's key may be slow.
         self.abort_some(blame, false);
         self.abort_some(blame, true);
@@ -309,7 +378,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                 Stage::Free | Stage::Held(_) | Stage::Finished(_) => return None,
                 _ if transfer.posted > 0 => Wait::Completion,
                 Stage::Offered => Wait::Answer,
-                Stage::Exposed => Wait::Data,
+                Stage::Asked | Stage::Exposed => Wait::Data,
                 _ => Wait::Resources,
             };
             Some((wait, transfer.since))

@@ -6,7 +6,7 @@ use super::{
     super::{
         failure::Failure,
         plan::Route,
-        wire::{Body, Envelope, LnetHeader, Message, RemoteBuffer},
+        wire::{Body, Envelope, LnetHeader, Message, Part, RemoteBuffer},
         Millis,
     },
     Id, Rx,
@@ -16,8 +16,10 @@ use core::task::Poll;
 /// The oldest message that waits to be sent.
 #[derive(Clone, Copy, Debug)]
 pub struct Waiting {
-    /// How it will travel.
+    /// How it travels without extensions.
     pub route: Route,
+    /// The length of its payload, or of a GET's sink, if the CPU may touch that.
+    pub copyable: Option<u32>,
     /// When it was queued.
     pub since: Millis,
 }
@@ -37,65 +39,71 @@ pub enum FirstMsg {
     Put(LnetHeader),
     /// The header of a GET, and its sink, whose registration is queued.
     Get(LnetHeader, RemoteBuffer),
-}
-
-/// How a source was made ready.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// WRITEs gather it with the local DMA key.
-    Gathered,
-    /// Its registration is queued.
-    Registered,
+    /// The header of a GET, and the length of its sink, which is not registered.
+    ShortGet(LnetHeader, u32),
 }
 
 /// The driver's side of a link.
 ///
 /// Requests reach the device in the order of the calls, except that a receive must never reach it
-/// later than a send that was asked for after it. A method that gives [`Poll::Pending`] has changed
-/// nothing, and the driver calls [`Link::post`](super::Link::post) when it is worth asking again. A
-/// request that cannot be posted ends the connection.
+/// later than a send that was asked for after it. A method that gives [`Poll::Pending`] has asked for
+/// no request, and the driver calls [`Link::post`](super::Link::post) when it is worth asking again.
+/// The link then asks for the same transfer. A request that cannot be posted ends the connection.
 pub trait LinkOps {
     /// What a transfer holds: its message, and what maps and registers its pages.
     type Buffer;
 
-    /// The send slots that are free. Each has a buffer for any message but an IMMEDIATE.
+    /// The send slots that are free. Each has a buffer for any message without a payload.
     fn free_slots(&self) -> u32;
+
+    /// The free buffers for sending a message of `size`.
+    fn free_buffers(&self, size: usize) -> usize;
 
     /// The oldest unsent message.
     fn waiting(&self) -> Option<Waiting>;
 
-    /// Makes that message transfer `id`, even if the result is a failure. A GET takes one slot.
-    fn admit(&mut self, id: Id, buffer: &mut Self::Buffer) -> Poll<Result<FirstMsg, Failure>>;
-
-    /// Registers the sink of an accepted PUT, which takes one slot.
-    fn expose(&mut self, id: Id, buffer: &mut Self::Buffer) -> Poll<Result<RemoteBuffer, Failure>>;
-
-    /// Makes the first `len` bytes of a source ready to be written, which may take one slot.
-    fn prepare(
+    /// Makes that message transfer `id`, even if the result is a failure. [`Route::Get`] takes one slot.
+    fn admit(
         &mut self,
         id: Id,
         buffer: &mut Self::Buffer,
-        len: u32,
-    ) -> Poll<Result<Source, Failure>>;
+        route: Route,
+    ) -> Poll<Result<FirstMsg, Failure>>;
 
-    /// Whether a source's region must be invalidated before its transfer ends, as a sink's always
-    /// is. If not, the driver does that later.
-    fn must_invalidate_sources(&self) -> bool {
-        true
-    }
+    /// Registers the sink of an accepted PUT or of a SHORT_GET, which takes one slot.
+    fn expose(&mut self, id: Id, buffer: &mut Self::Buffer) -> Poll<Result<RemoteBuffer, Failure>>;
+
+    /// Makes the first `len` bytes of a source ready to be written, which may take one slot.
+    /// Its region, if it gets one, is the driver's to invalidate.
+    fn prepare(&mut self, id: Id, buffer: &mut Self::Buffer, len: u32)
+        -> Poll<Result<(), Failure>>;
 
     /// Writes the source's next bytes to the start of `target` in one slot, and says how many.
     fn write(&mut self, id: Id, buffer: &mut Self::Buffer, target: RemoteBuffer) -> u32;
 
     /// Sends a message in one slot. [`Link::completed`](super::Link::completed) is due for its id.
+    /// Its arrival is to end the peer's key `invalidate`.
     fn send(
         &mut self,
-        transfer: Option<(Id, &Self::Buffer)>,
+        transfer: Option<(Id, &mut Self::Buffer)>,
         envelope: &Envelope,
         body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
     );
 
-    /// Invalidates a transfer's region in one slot. A completion is due as for a send.
+    /// Copies the `part` of the message in `rx` to the sink of a SHORT_GET.
+    fn fill(
+        &mut self,
+        id: Id,
+        buffer: &mut Self::Buffer,
+        rx: Rx,
+        part: Part,
+    ) -> Result<(), Failure>;
+
+    /// Whether the message in `rx` has ended the key of this sink.
+    fn was_invalidated(&mut self, id: Id, buffer: &mut Self::Buffer, rx: Rx) -> bool;
+
+    /// Invalidates a sink's region in one slot. A completion is due as for a send.
     fn invalidate(&mut self, id: Id, buffer: &mut Self::Buffer);
 
     /// The message in a receive buffer that has not been posted again.

@@ -6,16 +6,19 @@ use super::{
     super::{
         failure::{errno, Failure},
         plan::{Cursor, Route},
-        wire::{Body, CompletionMsg, Envelope, RemoteBuffer},
+        wire::{
+            Body, CompletionMsg, Cookie, Envelope, LnetHeader, Part, RemoteBuffer,
+            LONG_MESSAGE_SIZE, MAX_CHAINED, MAX_GET_DATA, PAYLOAD_OFFSET,
+        },
         Millis,
     },
-    table::{Role, Stage},
-    FirstMsg, Id, Link, LinkOps, Outcome, Source, Transfer,
+    table::{Role, Stage, Urgency},
+    FirstMsg, Id, Link, LinkOps, Outcome, Transfer, Waiting,
 };
 use core::{ops::DerefMut, task::Poll};
 
 /// The peer has two receives for NOOPs.
-const MAX_NOOPS: u8 = 2;
+pub(super) const MAX_NOOPS: u8 = 2;
 
 fn ready<T>(poll: Poll<T>) -> Option<T> {
     match poll {
@@ -30,13 +33,15 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Answers and invalidations go first and have slots of their own, so bulk data never keeps
     /// the peer waiting. New messages go before WRITEs, as credits leave the WRITEs some slots.
     pub fn post(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) {
-        if self.closed || self.muted {
+        self.moderation.expire(now, self.deferred > 0);
+        if self.halted || self.muted {
             return;
         }
         // A step can queue an urgent one, and a short transfer must not wait for the next call.
         while self
             .post_urgent(ops, now)
             .or_else(|| self.post_sink(ops, now))
+            .or_else(|| self.post_copy(ops, now))
             .or_else(|| self.post_message(ops, now))
             .or_else(|| self.post_source(ops, now))
             .is_some()
@@ -46,13 +51,16 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Posts a NOOP if one is due. Call it after [`Link::post`], once no more messages are expected
     /// that could carry the credits.
     pub fn post_noop(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) {
-        let due = self.keepalive_due || self.credits.wants_noop(self.peer_room, self.held);
-        if due && !self.closed && !self.muted && self.noops < MAX_NOOPS && ops.free_slots() > 0 {
+        let carried = self.moderation.expects_send() && !self.credits.is_peer_blocked();
+        let owed = !carried && self.credits.wants_noop(self.peer_room, self.held);
+        let due = self.keepalive_due || owed;
+        if due && !self.halted && !self.muted && self.noops < MAX_NOOPS && ops.free_slots() > 0 {
             if self.noops == 0 {
                 self.noops_since = now;
             }
             self.noops = self.noops.saturating_add(1);
-            self.send(ops, None, &Body::Noop, now);
+            self.probing |= self.keepalive_due;
+            self.send(ops, None, &Body::Noop, None, now);
         }
     }
 
@@ -61,12 +69,13 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         ops: &mut impl LinkOps<Buffer = B>,
         id: Option<Id>,
         body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
         now: Millis,
     ) {
         let transfer = id.and_then(|id| {
             let transfer = self.table.get_mut(id)?;
             transfer.posted = transfer.posted.saturating_add(1);
-            Some((id, &transfer.buffer))
+            Some((id, &mut transfer.buffer))
         });
         let envelope = Envelope {
             from: self.local,
@@ -75,15 +84,18 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         };
         self.keepalive_due = false;
         self.last_send = now;
-        ops.send(transfer, &envelope, body);
+        if !matches!(body, Body::Noop | Body::ImmediateNext { .. }) {
+            self.moderation.sent(now);
+        }
+        ops.send(transfer, &envelope, body, invalidate);
     }
 
-    /// Sends the message that ends an exchange.
+    /// Sends the message that ends an exchange. `key` is that of the sink which it has filled.
     fn send_completion(
         &mut self,
         ops: &mut impl LinkOps<Buffer = B>,
         id: Id,
-        outcome: Outcome,
+        (outcome, key): (Outcome, Option<u32>),
         now: Millis,
     ) {
         let Some(transfer) = self.table.get(id) else {
@@ -97,12 +109,13 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             },
         };
         let body = match transfer.role {
-            Role::PutSink => Body::PutNak(completion),
+            Role::PutSink | Role::GetSink => Body::PutNak(completion),
             Role::GetSource => Body::GetDone(completion),
             _ => Body::PutDone(completion),
         };
-        self.send(ops, Some(id), &body, now);
-        self.conclude(id, outcome);
+        let invalidate = key.filter(|_| self.extensions.remote_invalidation);
+        self.send(ops, Some(id), &body, invalidate, now);
+        self.conclude(id, outcome, Urgency::Prompt);
     }
 
     /// Whether `slots` are free outside the reserve.
@@ -110,19 +123,35 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         ops.free_slots() >= self.reserved_slots.saturating_add(slots)
     }
 
+    /// The cookie of a sink at `target`.
+    ///
+    /// A peer that could guess it might invalidate the key ahead of its registration. So it depends on
+    /// the upper half of the address, which is random.
+    fn sink_cookie(&mut self, id: Id, target: &RemoteBuffer) -> Cookie {
+        if self.extensions.remote_invalidation {
+            self.table.conceal(id, (target.address >> 32) as u32);
+        }
+        self.table.cookie(id)
+    }
+
     fn post_urgent(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
         self.urgent.head.filter(|_| ops.free_slots() > 0)?;
         let id = self.table.pop(&mut self.urgent)?;
+        let source = self.table.cookie(id);
         let transfer = self.table.get_mut(id)?;
         match transfer.stage {
             Stage::Invalidate(outcome) => {
-                transfer.stage = Stage::Concluded(outcome);
                 transfer.registered = false;
-                transfer.invalidating = true;
                 transfer.posted = 1;
                 ops.invalidate(id, &mut transfer.buffer);
+                self.conclude(id, outcome, Urgency::Prompt);
             }
-            Stage::Refuse(outcome) => self.send_completion(ops, id, outcome, now),
+            Stage::Refuse(outcome) => self.send_completion(ops, id, (outcome, None), now),
+            Stage::AskForSink => {
+                transfer.stage = Stage::Offered;
+                let sink = transfer.cookie;
+                self.send(ops, Some(id), &Body::SinkReq { sink, source }, None, now);
+            }
             _ => _ = holds!(self, false),
         }
         Some(())
@@ -134,7 +163,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.table.pop(&mut self.sinks);
         match exposed {
             Ok(target) => {
-                let sink = self.table.cookie(id);
+                let sink = self.sink_cookie(id, &target);
                 let transfer = self.table.get_mut(id)?;
                 transfer.stage = Stage::Exposed;
                 transfer.registered = true;
@@ -143,59 +172,132 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                     sink,
                     target,
                 };
-                self.send(ops, Some(id), &body, now);
+                self.send(ops, Some(id), &body, None, now);
             }
             Err(failure) => {
-                // No PUT_DONE will come for the receive that was kept for it.
-                self.credits.owe();
+                // No DONE will come for the receive that was kept for it.
+                self.receive_freed(id);
                 self.refuse(id, Err(failure));
             }
         }
         Some(())
     }
 
+    fn post_copy(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
+        let id = self.copies.head.filter(|_| ops.free_slots() > 0)?;
+        let &Transfer { cookie, len, .. } = self.table.get(id)?;
+        let body = Body::GetData(cookie, len);
+        (ops.free_buffers(body.size()) > 0).then_some(())?;
+        self.table.pop(&mut self.copies);
+        self.send(ops, Some(id), &body, None, now);
+        self.conclude(id, Ok(len), self.urgency(true));
+        Some(())
+    }
+
+    /// That of a transfer whose last message has just been sent, and is `usual` for this link or not.
+    fn urgency(&self, usual: bool) -> Urgency {
+        if usual && self.moderation.expects_receives(1) {
+            Urgency::Deferred
+        } else {
+            Urgency::Prompt
+        }
+    }
+
+    /// How a message travels now. One of several parts goes by RDMA unless all can be sent at once, so
+    /// a busy link keeps a message under way for each credit.
+    fn route(&self, ops: &impl LinkOps<Buffer = B>, waiting: Waiting) -> Route {
+        let long = self.extensions.long_messages;
+        match (waiting.route, waiting.copyable) {
+            (Route::Get, Some(..=MAX_GET_DATA)) if self.short_gets => Route::ShortGet,
+            (Route::Put, Some(len @ ..=MAX_CHAINED)) if long => match Part::all(len).count() {
+                1 => Route::Immediate,
+                parts
+                    if self.credits.can_send_all(parts)
+                        && ops.free_buffers(LONG_MESSAGE_SIZE) >= parts
+                        && self.has_spare(ops, parts as u32) =>
+                {
+                    Route::Immediate
+                }
+                _ => Route::Put,
+            },
+            (route, _) => route,
+        }
+    }
+
     fn post_message(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
         let waiting = ops.waiting()?;
-        let (role, slots) = match waiting.route {
-            Route::Immediate => (Role::Message, 1),
+        let route = self.route(ops, waiting);
+        let (role, slots) = match route {
+            Route::Immediate => {
+                let size = PAYLOAD_OFFSET.saturating_add(waiting.copyable.unwrap_or(0) as usize);
+                (ops.free_buffers(size) > 0).then_some((Role::Message, 1))?
+            }
             Route::Put => (Role::PutSource, 1),
             Route::Get => (Role::GetSink, 2),
+            Route::ShortGet => (Role::GetSink, 1),
         };
         let room = self.own_room.checked_sub(1)?;
-        if !self.credits.can_send(waiting.is_request()) || !self.has_spare(ops, slots) {
+        if !self.credits.can_send(role != Role::Message) || !self.has_spare(ops, slots) {
             return None;
         }
 
         holds!(self, self.table.next_free().is_some());
         let id = self.table.next_free()?;
-        let cookie = self.table.cookie(id);
-        let admitted = ready(ops.admit(id, &mut self.table.get_mut(id)?.buffer))?;
+        let admitted = ready(ops.admit(id, &mut self.table.get_mut(id)?.buffer, route))?;
+        let cookie = match &admitted {
+            Ok(FirstMsg::Get(_, sink)) => self.sink_cookie(id, sink),
+            _ => self.table.cookie(id),
+        };
         self.own_room = room;
         let (_, transfer) = self.table.claim(role, waiting.since)?;
         let body = match admitted {
             Ok(FirstMsg::Immediate(header)) => {
-                transfer.stage = Stage::Concluded(Ok(0));
-                Body::Immediate(header)
+                self.send_whole(ops, id, header, now);
+                return Some(());
             }
             Ok(FirstMsg::Put(header)) => {
-                transfer.stage = Stage::Offered;
-                transfer.len = header.payload_len();
+                (transfer.stage, transfer.len) = (Stage::Offered, header.payload_len());
                 Body::PutReq(header, cookie)
             }
             Ok(FirstMsg::Get(header, sink)) => {
-                transfer.stage = Stage::Exposed;
-                transfer.len = sink.len;
+                (transfer.stage, transfer.len) = (Stage::Exposed, sink.len);
                 transfer.registered = true;
                 Body::GetReq(header, cookie, sink)
             }
+            Ok(FirstMsg::ShortGet(header, len)) => {
+                (transfer.stage, transfer.len) = (Stage::Asked, len);
+                Body::ShortGet(header, cookie, len)
+            }
             Err(failure) => {
-                self.conclude(id, Err(failure));
+                self.conclude(id, Err(failure), Urgency::Prompt);
                 return Some(());
             }
         };
-        self.credits.spend(waiting.is_request());
-        self.send(ops, Some(id), &body, now);
+        self.credits.spend(true);
+        self.send(ops, Some(id), &body, None, now);
         Some(())
+    }
+
+    /// Sends a header with its payload.
+    fn send_whole(
+        &mut self,
+        ops: &mut impl LinkOps<Buffer = B>,
+        id: Id,
+        header: LnetHeader,
+        now: Millis,
+    ) {
+        let total = header.payload_len();
+        for Part { at, len, .. } in Part::all(total) {
+            let body = match at {
+                0 if len == total => Body::Immediate(header),
+                0 => Body::ImmediateFirst(header),
+                _ => Body::ImmediateNext { at, len },
+            };
+            self.credits.spend(false);
+            self.send(ops, Some(id), &body, None, now);
+        }
+        let usual = self.moderation.repeats(header.portal());
+        self.conclude(id, Ok(0), self.urgency(usual));
     }
 
     /// Posts the next request of the first source: its registration, a WRITE, or its DONE.
@@ -210,9 +312,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         let outcome = match &mut self.cursor {
             None if transfer.len == 0 => Ok(0),
             None => match ready(ops.prepare(id, &mut transfer.buffer, transfer.len))? {
-                Ok(source) => {
-                    transfer.registered =
-                        source == Source::Registered && ops.must_invalidate_sources();
+                Ok(()) => {
                     self.cursor = Some(Cursor::new(sink, transfer.len));
                     return Some(());
                 }
@@ -231,14 +331,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             },
         };
 
-        match transfer.role {
-            Role::PutSource => self.credits.answer_consumed(),
-            _ => self.credits.owe(),
-        }
+        self.receive_freed(id);
         ops.repost(rx);
         self.cursor = None;
         self.table.pop(&mut self.sources);
-        self.send_completion(ops, id, outcome, now);
+        self.send_completion(ops, id, (outcome, Some(sink.key())), now);
         Some(())
     }
 }

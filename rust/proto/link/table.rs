@@ -22,28 +22,55 @@ pub(super) enum Role {
     Message,
     /// This end sends a PUT_REQ.
     PutSource,
-    /// This end sends a GET_REQ.
+    /// This end sends a GET_REQ or a SHORT_GET.
     GetSink,
     /// The peer sent a PUT_REQ.
     PutSink,
-    /// The peer sent a GET_REQ.
+    /// The peer sent a GET_REQ or a SHORT_GET.
     GetSource,
+}
+
+/// What the peer has asked for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Request {
+    Put,
+    Get(Descriptor),
+    /// With the length of its sink.
+    ShortGet(u32),
+}
+
+/// Who waits for a transfer's requests to complete.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// Nobody yet: the peer's answer comes first.
+    #[default]
+    None,
+    /// LNet, but a message of the peer's is expected soon.
+    Deferred,
+    /// LNet.
+    Prompt,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) enum Stage {
     #[default]
     Free,
-    /// LNet has the peer's request. A GET has this sink.
-    Held(Option<Descriptor>),
+    /// LNet has the peer's request.
+    Held(Request),
     /// Queued to answer without moving any data.
     Refuse(Outcome),
+    /// Queued to send a GET_DATA.
+    Copy,
+    /// Queued to send a SINK_REQ.
+    AskForSink,
     /// Queued to register a sink and send its PUT_ACK.
     Expose,
     /// Queued to write to the sink described in a receive buffer, and to send a DONE.
     Write(Rx, Descriptor),
     /// Waits for a PUT_ACK or a PUT_NAK.
     Offered,
+    /// Waits for the answer to a SHORT_GET.
+    Asked,
     /// Waits for a PUT_DONE or a GET_DONE.
     Exposed,
     /// Waits for its requests to complete.
@@ -68,10 +95,9 @@ pub struct Transfer<B> {
     pub(super) len: u32,
     /// Sends and invalidations that have not completed.
     pub(super) posted: u8,
-    /// It has a region whose invalidation is still to be posted.
+    pub(super) urgency: Urgency,
+    /// It is a sink whose invalidation is still to be posted.
     pub(super) registered: bool,
-    /// Only that invalidation has not completed.
-    pub(super) invalidating: bool,
     /// Counts the entry's uses, so that a cookie names just one of them.
     generation: u32,
     next: Option<Id>,
@@ -188,12 +214,22 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Table<S> {
         Cookie(((u64::from(generation) << 16) | u64::from(id.0)).to_le_bytes())
     }
 
-    /// The entry that `cookie` names, if it has `role` and waits for the peer.
-    pub(super) fn find(&mut self, cookie: Cookie, role: Role) -> Option<(Id, &mut Transfer<B>)> {
+    /// Gives an entry another cookie, which only who is told the `secret` can know.
+    pub(super) fn conceal(&mut self, id: Id, secret: u32) {
+        if let Some(entry) = self.get_mut(id) {
+            entry.generation = entry.generation.wrapping_add(secret);
+        }
+    }
+
+    /// The entry that `cookie` names, if its role and stage say that it `waits` for such a message.
+    pub(super) fn find(
+        &mut self,
+        cookie: Cookie,
+        waits: impl FnOnce(Role, Stage) -> bool,
+    ) -> Option<(Id, &mut Transfer<B>)> {
         let id = Id(u64::from_le_bytes(cookie.0) as u16);
         let current = self.cookie(id) == cookie;
         let entry = self.entries.get_mut(usize::from(id.0))?;
-        let waits = matches!(entry.stage, Stage::Offered | Stage::Exposed);
-        (current && waits && entry.role == role).then_some((id, entry))
+        (current && waits(entry.role, entry.stage)).then_some((id, entry))
     }
 }

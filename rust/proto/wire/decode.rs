@@ -4,7 +4,7 @@
 
 use super::{
     checksum, fields::Reader, kind, Body, Cookie, Envelope, LnetHeader, LnetKind, Message, Nid,
-    Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS, MAX_PAYLOAD, PAYLOAD_OFFSET, VERSION,
+    Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS, MAX_PAYLOAD, VERSION,
 };
 use core::fmt;
 
@@ -99,6 +99,11 @@ impl Descriptor {
         })
     }
 
+    /// The remote key.
+    pub fn key(&self) -> u32 {
+        self.key
+    }
+
     /// The length of all fragments together, or [`u32::MAX`] if it is more.
     pub fn total(&self) -> u32 {
         self.total
@@ -162,6 +167,17 @@ fn body(kind: u8, r: &mut Reader<'_>, len: usize) -> Result<Body<Descriptor>, Ma
             Descriptor::parse(r, len)?,
         ),
         kind::GET_DONE => Body::GetDone(whole(r.completion())?),
+        kind::IMMEDIATE_FIRST => Body::ImmediateFirst(lnet_header(r, &[Put, Reply])?),
+        kind::IMMEDIATE_NEXT => Body::ImmediateNext {
+            at: whole(r.u32())?,
+            len: whole(r.u32())?,
+        },
+        kind::SHORT_GET => Body::ShortGet(lnet_header(r, &[Get])?, cookie(r)?, whole(r.u32())?),
+        kind::GET_DATA => Body::GetData(cookie(r)?, whole(r.u32())?),
+        kind::SINK_REQ => Body::SinkReq {
+            sink: cookie(r)?,
+            source: cookie(r)?,
+        },
         other => return Err(Malformed::Kind(other)),
     })
 }
@@ -195,13 +211,8 @@ pub fn decode(received: &[u8]) -> Result<Message, Malformed> {
     }
 
     let body = body(kind, &mut reader, len)?;
-    if let Body::Immediate(header) = &body {
-        whole(payload(received, header.payload_len()))?;
+    if let Some(part) = body.part() {
+        whole(received.get(part.range()))?;
     }
     Ok(Message { envelope, body })
-}
-
-/// The first `len` bytes of the payload of a received IMMEDIATE.
-pub fn payload(received: &[u8], len: u32) -> Option<&[u8]> {
-    received.get(PAYLOAD_OFFSET..)?.get(..len as usize)
 }

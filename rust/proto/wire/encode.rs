@@ -4,7 +4,7 @@
 
 use super::{
     fields::Writer, kind, Body, Envelope, Order, RemoteBuffer, CONTROL_SIZE, HANDSHAKE_SIZE, MAGIC,
-    PAYLOAD_OFFSET, VERSION,
+    VERSION,
 };
 
 impl Body<RemoteBuffer> {
@@ -20,15 +20,25 @@ impl Body<RemoteBuffer> {
             Self::PutDone(_) => kind::PUT_DONE,
             Self::GetReq(..) => kind::GET_REQ,
             Self::GetDone(_) => kind::GET_DONE,
+            Self::ImmediateFirst(_) => kind::IMMEDIATE_FIRST,
+            Self::ImmediateNext { .. } => kind::IMMEDIATE_NEXT,
+            Self::ShortGet(..) => kind::SHORT_GET,
+            Self::GetData(..) => kind::GET_DATA,
+            Self::SinkReq { .. } => kind::SINK_REQ,
         }
     }
 
-    /// The size of the whole message, an IMMEDIATE's payload included.
+    /// The size of the whole message, its payload included.
     pub fn size(&self) -> usize {
         match self {
             Self::ConnReq(_) | Self::ConnAck(_) => HANDSHAKE_SIZE,
             Self::Noop => 48,
-            Self::Immediate(header) => PAYLOAD_OFFSET.saturating_add(header.payload_len() as usize),
+            Self::Immediate(_)
+            | Self::ImmediateFirst(_)
+            | Self::ImmediateNext { .. }
+            | Self::GetData(..) => self.part().map_or(0, |part| part.range().end),
+            Self::ShortGet(..) => 132,
+            Self::SinkReq { .. } => 64,
             Self::PutReq(..) => 128,
             Self::PutNak(_) | Self::PutDone(_) | Self::GetDone(_) => 60,
             Self::PutAck { .. } => 84,
@@ -46,7 +56,7 @@ fn descriptor(w: &mut Writer<'_>, remote: &RemoteBuffer) -> Option<()> {
 
 /// Writes a message of [`Body::size`] bytes to the start of `buffer`, if it fits.
 ///
-/// An IMMEDIATE's payload is left for the caller to fill in.
+/// Its [part](Body::part) of a payload is left for the caller to fill in.
 pub fn encode(
     buffer: &mut [u8],
     order: Order,
@@ -66,7 +76,24 @@ pub fn encode(
     match body {
         Body::ConnReq(params) | Body::ConnAck(params) => w.params(*params),
         Body::Noop => Some(()),
-        Body::Immediate(header) => w.raw(header.0),
+        Body::Immediate(header) | Body::ImmediateFirst(header) => w.raw(header.0),
+        Body::ImmediateNext { at, len } => {
+            w.u32(*at)?;
+            w.u32(*len)
+        }
+        Body::ShortGet(header, cookie, len) => {
+            w.raw(header.0)?;
+            w.raw(cookie.0)?;
+            w.u32(*len)
+        }
+        Body::GetData(cookie, len) => {
+            w.raw(cookie.0)?;
+            w.u32(*len)
+        }
+        Body::SinkReq { sink, source } => {
+            w.raw(sink.0)?;
+            w.raw(source.0)
+        }
         Body::PutReq(header, cookie) => {
             w.raw(header.0)?;
             w.raw(cookie.0)
@@ -89,9 +116,4 @@ pub fn encode(
             descriptor(w, target)
         }
     }
-}
-
-/// The payload of the IMMEDIATE that fills `message`.
-pub fn payload_mut(message: &mut [u8]) -> Option<&mut [u8]> {
-    message.get_mut(PAYLOAD_OFFSET..)
 }

@@ -7,27 +7,29 @@
 mod checksum;
 mod decode;
 mod encode;
+mod extensions;
 mod fields;
 mod reject;
 
 pub use checksum::{seal, Signedness};
-pub use decode::{decode, payload, Descriptor, Malformed};
-pub use encode::{encode, payload_mut};
+pub use decode::{decode, Descriptor, Malformed};
+pub use encode::encode;
+pub use extensions::{Extensions, Part, LONG_MESSAGE_SIZE, MAX_CHAINED, MAX_GET_DATA, MAX_PARTS};
 pub use reject::{Reason, Reject};
 
 use super::nid::Nid;
 
 /// The only version spoken.
 pub const VERSION: u16 = 0x12;
-/// The size of a receive buffer, and so the most that a message may take.
+/// The size of a receive buffer, and so the most that a message may take, without extensions.
 pub const MESSAGE_SIZE: usize = 4096;
 /// The size of a CONNREQ or CONNACK.
 pub const HANDSHAKE_SIZE: usize = 56;
-/// The largest message that [`encode()`] makes, other than an IMMEDIATE.
+/// The largest message that [`encode()`] makes, other than those with a payload.
 pub const CONTROL_SIZE: usize = 148;
 /// Where an IMMEDIATE's payload starts.
 pub const PAYLOAD_OFFSET: usize = 120;
-/// The largest payload of an IMMEDIATE.
+/// The largest payload of an IMMEDIATE, without extensions.
 pub const MAX_IMMEDIATE: u32 = (MESSAGE_SIZE - PAYLOAD_OFFSET) as u32;
 /// The largest payload of any LNet message.
 pub const MAX_PAYLOAD: u32 = 1 << 20;
@@ -47,6 +49,11 @@ mod kind {
     pub(super) const PUT_DONE: u8 = 0xd5;
     pub(super) const GET_REQ: u8 = 0xd6;
     pub(super) const GET_DONE: u8 = 0xd7;
+    pub(super) const IMMEDIATE_FIRST: u8 = 0xe0;
+    pub(super) const IMMEDIATE_NEXT: u8 = 0xe1;
+    pub(super) const SHORT_GET: u8 = 0xe2;
+    pub(super) const GET_DATA: u8 = 0xe3;
+    pub(super) const SINK_REQ: u8 = 0xe4;
 }
 
 /// The byte order of a message's integers, which its sender chooses.
@@ -74,7 +81,7 @@ pub struct Envelope {
     pub from: Endpoint,
     /// The receiver of this hop.
     pub to: Endpoint,
-    /// Send credits handed back.
+    /// Send credits handed back. In a CONNREQ, the [offer](Extensions::offer) of extensions.
     pub credits: u8,
 }
 
@@ -148,6 +155,11 @@ impl LnetHeader {
     pub fn payload_len(&self) -> u32 {
         self.word(28)
     }
+
+    /// The portal of a PUT.
+    pub fn portal(&self) -> Option<u32> {
+        (self.kind() == Some(LnetKind::Put)).then(|| self.word(64))
+    }
 }
 
 /// How a transfer ended.
@@ -170,7 +182,7 @@ pub enum Body<S> {
     ConnAck(ConnParams),
     /// Carries credits alone.
     Noop,
-    /// A whole LNet message. See [`payload`] and [`payload_mut`].
+    /// A whole LNet message. See [`Body::part`].
     Immediate(LnetHeader),
     /// Offers a payload.
     PutReq(LnetHeader, Cookie),
@@ -191,6 +203,26 @@ pub enum Body<S> {
     GetReq(LnetHeader, Cookie, S),
     /// Follows the WRITEs of a GET.
     GetDone(CompletionMsg),
+    /// Starts an LNet message that is too long for an IMMEDIATE.
+    ImmediateFirst(LnetHeader),
+    /// Goes on with it.
+    ImmediateNext {
+        /// The bytes of its payload that came before.
+        at: u32,
+        /// The bytes here.
+        len: u32,
+    },
+    /// Asks for up to so many bytes to be sent back.
+    ShortGet(LnetHeader, Cookie, u32),
+    /// Answers a SHORT_GET with so many bytes.
+    GetData(Cookie, u32),
+    /// Answers a SHORT_GET whose source cannot be copied, and asks for a PUT_ACK.
+    SinkReq {
+        /// The cookie of the SHORT_GET.
+        sink: Cookie,
+        /// The cookie for the PUT_ACK.
+        source: Cookie,
+    },
 }
 
 impl<S> Body<S> {
@@ -207,6 +239,11 @@ impl<S> Body<S> {
             Self::PutDone(_) => "PUT_DONE",
             Self::GetReq(..) => "GET_REQ",
             Self::GetDone(_) => "GET_DONE",
+            Self::ImmediateFirst(_) => "IMMEDIATE_FIRST",
+            Self::ImmediateNext { .. } => "IMMEDIATE_NEXT",
+            Self::ShortGet(..) => "SHORT_GET",
+            Self::GetData(..) => "GET_DATA",
+            Self::SinkReq { .. } => "SINK_REQ",
         }
     }
 }

@@ -20,6 +20,7 @@ const REQUESTS: usize = 16;
 pub(super) enum Request {
     Send {
         inline: bool,
+        invalidate: Option<u32>,
     },
     Write {
         address: u64,
@@ -101,11 +102,13 @@ impl Batch {
         };
         wr.__bindgen_anon_1.wr_id = id | SEND_ID;
         let raw = match request {
-            Request::Send { inline } => {
+            Request::Send { inline, invalidate } => {
                 if inline {
                     wr.send_flags |= bindings::IB_SEND_INLINE as c_int;
                 }
-                wr.opcode = bindings::IB_WR_SEND;
+                wr.opcode =
+                    invalidate.map_or(bindings::IB_WR_SEND, |_| bindings::IB_WR_SEND_WITH_INV);
+                wr.ex.invalidate_rkey = invalidate.unwrap_or(0);
                 Raw { common: wr }
             }
             Request::Write { address, key } => {

@@ -14,11 +14,11 @@ pub(crate) use raw::CreateError;
 pub(super) use raw::RawQp;
 pub(crate) use rq::{Messages, RecvQueue};
 pub(crate) use rw::{MrState, RemoteRange, Retired, RwCtx};
-pub(crate) use sq::SendQueue;
+pub(crate) use sq::{SendFlags, SendQueue};
 
 use super::{
     cm::{Handshake, Id},
-    core_name, verbs, CompletionQueue, Pd,
+    core_name, verbs, CompletionQueue, Pd, QueueError,
 };
 use crate::support::{
     atomic::{Atomic, Relaxed},
@@ -61,8 +61,8 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) small_size: NonZeroU32,
     /// The completion vector, modulo the device's number of them.
     pub(crate) vector: u32,
-    /// What to wake when there are completions.
-    pub(crate) task: &'a Task,
+    /// What to wake when there are completions: the first, and while those are busy the next.
+    pub(crate) tasks: &'a [Task],
 }
 
 /// Something that a queue pair has finished.
@@ -120,7 +120,7 @@ impl DrainedQp {
     }
 }
 
-/// A queue pair with its CM id, its completion queue and its buffers.
+/// A queue pair with its CM id, its completion queues and its buffers.
 ///
 /// `T` tags a request. Requests gather in a batch, which goes to the device when it is full and on
 /// [`QueuePair::post`]. Those that use other memory than its buffers are made by an [`RwCtx`].
@@ -133,7 +133,7 @@ impl DrainedQp {
 ///
 /// ```
 /// fn send_zeros(qp: &mut QueuePair<u32>, tag: u32) -> Result {
-///     qp.send(16, tag, true, |bytes| {
+///     qp.send(16, tag, SendFlags::default(), |bytes| {
 ///         bytes.fill(0);
 ///         Ok(())
 ///     })?;
@@ -170,7 +170,7 @@ impl<T> QueuePair<T> {
             max_inline_data: config.inline,
             ..Default::default()
         };
-        let (raw, granted) = RawQp::new(id, pd, asked, Some((config.vector, config.task)))?;
+        let (raw, granted) = RawQp::new(id, pd, asked, Some((config.vector, config.tasks)))?;
         let queues = || {
             Ok((
                 SendQueue::new(pd, config, &granted)?,
@@ -204,8 +204,14 @@ impl<T> QueuePair<T> {
         &self.rq
     }
 
-    pub(crate) fn cq(&self) -> &CompletionQueue {
-        &self.raw.cq
+    /// Where its receives complete.
+    pub(crate) fn recv_cq(&self) -> &CompletionQueue {
+        &self.raw.cqs.receives
+    }
+
+    /// The failure that the device has reported apart from completions, if any. It wakes a task.
+    pub(crate) fn error(&self) -> Option<QueueError> {
+        self.raw.cqs.receives.error().or(self.raw.cqs.sends.error())
     }
 
     /// Turns down the request that the id came with.
@@ -248,12 +254,25 @@ impl<T> QueuePair<T> {
     }
 
     /// Gets a batch of completions for [`QueuePair::next`], unless one is left. If there is none,
-    /// the task will be woken by the next.
+    /// a task will be woken by the next receive.
     pub(crate) fn poll(&mut self) -> bool {
-        self.raw.qp().is_ok() && self.raw.cq.refill()
+        // Sends are polled last, so that a flushed receive brings along the failure that caused it.
+        self.raw.qp().is_ok()
+            && (self.raw.cqs.receives.refill() | (!self.sq.is_idle() && self.raw.cqs.sends.poll()))
     }
 
-    /// Takes the next completion of the batch.
+    /// Has a task woken by the next send completion too. Says whether one has come already, and may
+    /// wake none.
+    pub(crate) fn arm_sends(&mut self) -> bool {
+        self.raw.qp().is_ok() && !self.sq.is_idle() && self.raw.cqs.sends.arm()
+    }
+
+    /// The same for the next receive, even if the batch is not through.
+    pub(crate) fn arm_receives(&mut self) -> bool {
+        self.raw.qp().is_ok() && self.raw.cqs.receives.arm()
+    }
+
+    /// Takes the next completion of the batch. Sends come first, whatever the order on the wire.
     pub(crate) fn next(&mut self) -> Option<Completion<T>> {
         loop {
             match self.sq.retire() {
@@ -262,17 +281,21 @@ impl<T> QueuePair<T> {
                 // The next post tells of it.
                 Err(error) => self.halted = self.halted.or(Some(error)),
             }
-            let entry = self.raw.cq.take()?;
+            let entry = (self.raw.cqs.sends.take()).or_else(|| self.raw.cqs.receives.take())?;
             let (receive, ok) = (
                 entry.id & RECEIVE_ID != 0,
                 entry.status == bindings::IB_WC_SUCCESS,
             );
             let buffer = entry.id as u16;
             let known = if receive {
-                self.rq.complete(entry.id, ok.then_some(entry.len))
+                self.rq
+                    .complete(entry.id, ok.then_some((entry.len, entry.invalidated)))
             } else {
                 self.sq.complete(entry.id ^ SEND_ID, ok)
             };
+            if !ok {
+                self.raw.cqs.receives.expect_flush();
+            }
             let flushed = entry.status == bindings::IB_WC_WR_FLUSH_ERR;
             // After a fatal error mlx5 flushes in software, and repeats the ids of old requests.
             return Some(match (known || flushed, ok, receive) {
@@ -310,7 +333,7 @@ impl<T> QueuePair<T> {
 
         // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
         let failed = self.enter_error_state();
-        self.raw.cq.expect_flush();
+        self.raw.cqs.receives.expect_flush();
         self.stopped |= failed.is_ok() && !refused;
         if let Ok(qp) = failed.and_then(|()| self.raw.qp()) {
             // SAFETY: The queue was made for this queue pair, which has halted.

@@ -5,7 +5,7 @@
 use super::{
     super::{Mapping, Mr},
     batch::Request,
-    QueuePair,
+    MrState, QueuePair,
 };
 use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
 
@@ -45,9 +45,20 @@ impl MrCache {
         })
     }
 
-    /// Keeps a region that no request uses, or gives it back if there is no room.
-    pub(super) fn keep(&mut self, mr: Mr) -> Result<(), Mr> {
-        self.valid.push_within_capacity(mr).map_err(|full| full.0)
+    /// Keeps a source's region that no request uses, if there is room and its queue pair has not
+    /// `halted`.
+    pub(super) fn keep(&mut self, mr: Mr, halted: bool) -> MrState {
+        let kept = match halted {
+            true => Err(mr),
+            false => self.valid.push_within_capacity(mr).map_err(|full| full.0),
+        };
+        kept.map_or_else(
+            |mut mr| {
+                mr.valid = true;
+                MrState::Free(mr)
+            },
+            |()| MrState::Dirty,
+        )
     }
 
     /// Has a region that no request uses destroyed with this, or without memory at once.

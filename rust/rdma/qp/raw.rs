@@ -4,7 +4,7 @@
 
 use super::super::{cm::Id, cq::CompletionQueue, Pd};
 use crate::rdma::verbs;
-use crate::support::{bindings, errno::EXDEV, fault::Point, prelude::*, task::Task};
+use crate::support::{bindings, errno::EXDEV, fault::Point, memory::gfp, prelude::*, task::Task};
 use core::ptr::NonNull;
 use kernel::{error::to_result, sync::Arc};
 
@@ -26,7 +26,7 @@ pub(crate) struct CreateError {
 
 /// # Invariants
 ///
-/// `raw` is the queue pair of `id` and completes on `cq`. All are valid, and this value owns the
+/// `raw` is the queue pair of `id` and sends on `cq`. All are valid, and this value owns the
 /// first. With `remote`, the domain counts it as one that other nodes can reach.
 struct OwnedQp {
     raw: NonNull<bindings::ib_qp>,
@@ -51,11 +51,17 @@ impl Drop for OwnedQp {
     }
 }
 
+/// Sends have a completion queue of their own, so that they can complete without an event.
+pub(in super::super) struct Cqs {
+    pub(in super::super) sends: CompletionQueue,
+    pub(in super::super) receives: CompletionQueue,
+}
+
 /// Dropping it sleeps, and may flush work of the provider's.
 pub(in super::super) struct RawQp {
     // Dropped in this order.
     qp: Option<OwnedQp>,
-    pub(in super::super) cq: CompletionQueue,
+    pub(in super::super) cqs: KBox<Cqs>,
     pub(in super::super) id: Id,
 }
 
@@ -65,18 +71,18 @@ unsafe impl Send for RawQp {}
 impl RawQp {
     /// Gives `id` a queue pair, and gives the capacities that may be used.
     ///
-    /// `remote` has the completion vector and the task to wake. Without it, the queue pair must be
+    /// `remote` has the completion vector and the tasks to wake. Without it, the queue pair must be
     /// connected only within this node.
     pub(in super::super) fn new(
         id: Id,
         pd: &Arc<Pd>,
         asked: bindings::ib_qp_cap,
-        remote: Option<(u32, &Task)>,
+        remote: Option<(u32, &[Task])>,
     ) -> Result<(Self, bindings::ib_qp_cap), CreateError> {
         match Self::create(&id, pd, asked, remote) {
-            Ok((qp, cq, granted)) => {
+            Ok((qp, cqs, granted)) => {
                 let qp = Some(qp);
-                Ok((Self { qp, cq, id }, granted))
+                Ok((Self { qp, cqs, id }, granted))
             }
             Err(error) => Err(CreateError {
                 error,
@@ -90,30 +96,29 @@ impl RawQp {
         id: &Id,
         pd: &Arc<Pd>,
         asked: bindings::ib_qp_cap,
-        remote: Option<(u32, &Task)>,
-    ) -> Result<(OwnedQp, CompletionQueue, bindings::ib_qp_cap)> {
+        remote: Option<(u32, &[Task])>,
+    ) -> Result<(OwnedQp, KBox<Cqs>, bindings::ib_qp_cap)> {
         // The connection manager would say `EINVAL`, as a device does to a size.
         if !id.is_on(pd.port().device()) || Point::OtherDevice.strikes().is_some() {
             return Err(EXDEV.into());
         }
-        let entries = asked
-            .max_send_wr
-            .checked_add(asked.max_recv_wr)
-            .ok_or(EINVAL)?;
-
-        let (vector, task) = remote.unzip();
-        let cq = CompletionQueue::new(pd, entries, vector.unwrap_or(0), task)?;
+        let (vector, tasks) = remote.unwrap_or((0, &[]));
+        let cqs = Cqs {
+            sends: CompletionQueue::new(pd, asked.max_send_wr, vector, tasks)?,
+            receives: CompletionQueue::new(pd, asked.max_recv_wr, vector, tasks)?,
+        };
+        let cqs = KBox::new(cqs, gfp()?)?;
         let mut attr = bindings::ib_qp_init_attr {
             cap: asked,
             sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
             qp_type: bindings::IB_QPT_RC,
-            ..cq.qp_attr()
+            ..cqs.receives.qp_attr(&cqs.sends)
         };
         Point::Verbs.check()?;
         if remote.is_some() {
             pd.add_remote_qp()?;
         }
-        // SAFETY: The id, the domain and the completion queue are valid. The id has no queue pair,
+        // SAFETY: The id, the domain and the completion queues are valid. The id has no queue pair,
         // because one would own it.
         let raw = unsafe {
             to_result(verbs::rdma_create_qp(id.as_raw(), pd.as_raw(), &mut attr))
@@ -132,15 +137,12 @@ impl RawQp {
         };
         let granted = bindings::ib_qp_cap {
             // A flush completes every slot, so the completion queue bounds what is usable.
-            max_send_wr: attr
-                .cap
-                .max_send_wr
-                .min(cq.capacity().saturating_sub(asked.max_recv_wr)),
+            max_send_wr: attr.cap.max_send_wr.min(cqs.sends.capacity()),
             max_send_sge: attr.cap.max_send_sge.min(asked.max_send_sge),
             max_inline_data: attr.cap.max_inline_data.min(asked.max_inline_data),
             ..asked
         };
-        Ok((qp, cq, granted))
+        Ok((qp, cqs, granted))
     }
 
     /// The queue pair, until it is destroyed.
@@ -151,7 +153,7 @@ impl RawQp {
     /// Destroys the queue pair, and says whether the device has let go of it and its requests.
     pub(in super::super) fn destroy_qp(&mut self) -> bool {
         self.qp = None;
-        !self.cq.is_used()
+        !self.cqs.sends.is_used()
     }
 
     pub(super) fn into_id(mut self) -> Id {

@@ -36,6 +36,8 @@ struct Slot {
     state: State,
     /// The id of its latest request. No earlier one had it, so a repeated completion shows.
     id: u64,
+    /// The key that its latest message has invalidated.
+    invalidated: Option<u32>,
 }
 
 /// The receive buffers of a queue pair.
@@ -69,6 +71,7 @@ impl RecvQueue {
                 buffer: Some(Buffer::new(pd, config.message_size, Direction::FromDevice)?),
                 state: State::Empty,
                 id: 0,
+                invalidated: None,
             })
         })?;
         let mut queued = Ring::new(slots.len())?;
@@ -92,6 +95,11 @@ impl RecvQueue {
         };
         // SAFETY: In that state it is the CPU's turn.
         unsafe { slot.buffer.as_ref()?.bytes() }.get(..len)
+    }
+
+    /// Takes the key that the message in a buffer has invalidated.
+    pub(super) fn take_invalidated(&mut self, number: u16) -> Option<u32> {
+        self.slots.get_mut(usize::from(number))?.invalidated.take()
     }
 
     pub(super) fn requeue(&mut self, number: u16) -> Result {
@@ -153,12 +161,13 @@ impl RecvQueue {
         Ok(())
     }
 
-    /// Notes that the device is done with request `id`, which brought a message of `len` or none.
-    /// Says whether it had that request.
-    pub(super) fn complete(&mut self, id: u64, len: Option<u32>) -> bool {
+    /// Notes that the device is done with request `id`, which brought a `message` of some length that
+    /// may have invalidated a key, or none. Says whether it had that request.
+    pub(super) fn complete(&mut self, id: u64, message: Option<(u32, Option<u32>)>) -> bool {
         let Some(Slot {
             buffer: Some(buffer),
             state: state @ State::Posted,
+            invalidated,
             ..
         }) = self
             .slots
@@ -167,7 +176,8 @@ impl RecvQueue {
         else {
             return false;
         };
-        *state = len.map_or(State::Empty, |len| {
+        *invalidated = message.and_then(|(_, key)| key);
+        *state = message.map_or(State::Empty, |(len, _)| {
             // SAFETY: The buffer's one request has completed.
             unsafe { buffer.take_from_device(len as usize) };
             State::Filled(len as usize)

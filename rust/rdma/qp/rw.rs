@@ -29,13 +29,23 @@ pub(crate) struct RemoteRange {
 
 struct Registration {
     mr: Mr,
-    /// The request after its invalidation, once that has been asked for.
-    invalidated: Option<u64>,
+    key: Key,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Key {
+    /// The region points at the mapping, and no request knows of that.
+    Unregistered,
+    Valid,
+    /// Its invalidation has been asked for, and is the request before this one.
+    Invalidating(u64),
+    /// A message has invalidated it.
+    Dead,
 }
 
 struct Inner<P> {
-    /// That of its queue pair.
-    serial: u64,
+    /// That of its queue pair, from its first request on.
+    serial: Option<u64>,
     mapping: Mapping<P>,
     registration: Option<Registration>,
     /// The bytes that WRITEs have taken.
@@ -51,7 +61,7 @@ struct Inner<P> {
 /// ```
 /// fn reusable(state: MrState) -> Option<Mr> {
 ///     match state {
-///         MrState::Invalidated(mr) => Some(mr),
+///         MrState::Free(mr) => Some(mr),
 ///         _ => None,
 ///     }
 /// }
@@ -59,8 +69,9 @@ struct Inner<P> {
 pub(crate) enum MrState {
     /// It had none.
     Unregistered,
-    /// Its key is dead, and it may be used again.
-    Invalidated(Mr),
+    /// It may be used again. A source's key is invalidated with the next registration, which saves
+    /// waiting for that: it grants a peer nothing.
+    Free(Mr),
     /// The [`MrCache`] keeps it, with its key valid.
     Dirty,
     /// It is destroyed, because it had not been invalidated.
@@ -122,28 +133,25 @@ impl<P> Drop for Retired<P> {
     }
 }
 
-impl<P> Inner<P> {
-    fn attach(&mut self, mr: Mr) -> RemoteRange {
-        let (address, _, key) = mr.address_and_keys();
-        self.registration = Some(Registration {
-            mr,
-            invalidated: None,
-        });
-        let len = self.mapping.len();
+impl Registration {
+    fn range(&self, len: u32) -> RemoteRange {
+        let (address, _, key) = self.mr.address_and_keys();
         RemoteRange { key, address, len }
     }
 }
 
 /// A mapping that one queue pair's requests use, with its region: the kernel's `rdma_rw_ctx`.
 ///
-/// `P` owns the pages. Only [`RwCtx::retire`] gives them back, and dropping it leaks them. Every
-/// method fails for another queue pair than that of [`RwCtx::new`].
+/// `P` owns the pages. Only [`RwCtx::retire`] and [`RwCtx::into_unused`] give them back, and dropping it
+/// leaks them. Every method fails for another queue pair than the first that it was given. Those
+/// that take none do all that takes longer for more pages.
 ///
 /// # Examples
 ///
 /// ```
 /// fn expose<P>(qp: &mut QueuePair<()>, sink: &mut RwCtx<P>, mr: Mr) -> Result<RemoteRange> {
-///     let range = sink.reg_mr(qp, mr).map_err(|(error, _)| error)?;
+///     sink.map_mr(mr).map_err(|(error, _)| error)?;
+///     let range = sink.reg_mr(qp)?;
 ///     qp.post().map(|()| range)
 /// }
 /// ```
@@ -161,24 +169,32 @@ impl<P> Drop for RwCtx<P> {
 }
 
 impl<P> RwCtx<P> {
-    /// Takes a mapping of the queue pair's protection domain, or gives it back.
-    #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
-    pub(crate) fn new<T>(qp: &QueuePair<T>, mapping: Mapping<P>) -> Result<Self, Mapping<P>> {
-        if !Arc::ptr_eq(mapping.pd(), &qp.pd) {
-            return Err(mapping);
-        }
-        Ok(Self(Some(Inner {
-            serial: qp.serial,
+    pub(crate) fn new(mapping: Mapping<P>) -> Self {
+        Self(Some(Inner {
+            serial: None,
             mapping,
             registration: None,
             written: 0,
             busy_until: 0,
-        })))
+        }))
     }
 
     fn on<T>(&mut self, qp: &QueuePair<T>) -> Result<&mut Inner<P>> {
-        let own = self.0.as_mut().filter(|inner| inner.serial == qp.serial);
-        own.ok_or_else(|| broken!())
+        let inner = self.0.as_mut().ok_or_else(|| broken!())?;
+        let own = Arc::ptr_eq(inner.mapping.pd(), &qp.pd)
+            && *inner.serial.get_or_insert(qp.serial) == qp.serial;
+        own.then_some(inner).ok_or_else(|| broken!())
+    }
+
+    /// Gives the mapping and the region, unless it has been given a queue pair.
+    #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
+    pub(crate) fn into_unused(mut self) -> Result<(Mapping<P>, Option<Mr>), Self> {
+        match self.0.take() {
+            Some(inner @ Inner { serial: None, .. }) => {
+                Ok((inner.mapping, inner.registration.map(|it| it.mr)))
+            }
+            used => Err(Self(used)),
+        }
     }
 
     /// The bytes that are mapped, and for which direction.
@@ -187,65 +203,94 @@ impl<P> RwCtx<P> {
         Some((mapping.len(), mapping.direction()?))
     }
 
-    /// Registers the mapping with `mr`, in one slot, or gives the region back.
+    /// Points `mr` at the mapping for [`RwCtx::reg_mr`], or gives it back.
+    pub(crate) fn map_mr(&mut self, mut mr: Mr) -> Result<(), (Error, Mr)> {
+        let Some(inner) = self.0.as_mut().filter(|inner| {
+            inner.registration.is_none() && Arc::ptr_eq(mr.pd(), inner.mapping.pd())
+        }) else {
+            return Err((broken!(), mr));
+        };
+        if let Err(error) = mr.map_sg(&inner.mapping) {
+            return Err((error, mr));
+        }
+        let key = Key::Unregistered;
+        inner.registration = Some(Registration { mr, key });
+        Ok(())
+    }
+
+    /// Whether [`RwCtx::reg_mr`] will end the key of a source that the region has served.
+    pub(crate) fn has_valid_mr(&self) -> bool {
+        let registration = self
+            .0
+            .as_ref()
+            .and_then(|inner| inner.registration.as_ref());
+        registration.is_some_and(|it| it.mr.valid)
+    }
+
+    /// Takes back the region of [`RwCtx::map_mr`], unless it has been registered.
+    pub(crate) fn unmap_mr(&mut self) -> Option<Mr> {
+        let registration = &mut self.0.as_mut()?.registration;
+        (registration.as_ref()?.key == Key::Unregistered)
+            .then(|| registration.take())?
+            .map(|it| it.mr)
+    }
+
+    /// Registers that region, in one slot. It fails with `ENOENT` if there is none.
     ///
     /// The peer may write the result if the mapping is [`Direction::FromDevice`], and has no access
     /// otherwise.
-    pub(crate) fn reg_mr<T>(
-        &mut self,
-        qp: &mut QueuePair<T>,
-        mut mr: Mr,
-    ) -> Result<RemoteRange, (Error, Mr)> {
-        let inner = match self.on(qp) {
-            Ok(inner) => inner,
-            Err(error) => return Err((error, mr)),
-        };
+    pub(crate) fn reg_mr<T>(&mut self, qp: &mut QueuePair<T>) -> Result<RemoteRange> {
+        let inner = self.on(qp)?;
+        let unregistered = (inner.registration.as_mut()).filter(|it| it.key == Key::Unregistered);
+        let registration = unregistered.ok_or(ENOENT)?;
+        let mr = &mut registration.mr;
         // rxe runs a registration again when it retransmits an earlier request, which fails the
-        // queue pair. An invalidation waits for all earlier requests, and one of a dead key does
-        // nothing else.
-        let fenced = qp.sq.needs_fence();
-        let (_, _, dead_key) = mr.address_and_keys();
-        let mut queue = || {
-            qp.make_room(if fenced { 2 } else { 1 })?;
-            if inner.registration.is_some() || !Arc::ptr_eq(mr.pd(), &qp.pd) {
-                return Err(broken!());
+        // queue pair. An invalidation waits for all earlier requests there, and one of a dead key
+        // does nothing else.
+        let invalidate = mr.valid || qp.sq.needs_fence();
+        qp.make_room(if invalidate { 2 } else { 1 })?;
+        Point::AbortRegistration.check()?;
+        let access = match inner.mapping.direction() {
+            Some(Direction::FromDevice) => {
+                bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
             }
-            mr.map_sg(&inner.mapping)?;
-            Point::AbortRegistration.check()?;
-            let access = match inner.mapping.direction() {
-                Some(Direction::FromDevice) => {
-                    bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
-                }
-                // No user in the kernel registers without any right, so not every firmware may.
-                _ => bindings::IB_ACCESS_LOCAL_WRITE,
-            };
-            if fenced {
-                qp.sq
-                    .push(Request::Invalidate { key: dead_key }, None, false)?;
-            }
-            let key = mr.rekey();
-            let request = Request::Register {
-                mr: mr.as_raw(),
-                key,
-                access,
-            };
-            inner.busy_until = qp.sq.push(request, None, false)?;
-            Ok(())
+            // No user in the kernel registers without any right, so not every firmware may.
+            _ => bindings::IB_ACCESS_LOCAL_WRITE,
         };
-        match queue() {
-            Ok(()) => Ok(inner.attach(mr)),
-            Err(error) => Err((error, mr)),
+        if invalidate {
+            let (_, _, key) = mr.address_and_keys();
+            inner.busy_until = qp.sq.push(Request::Invalidate { key }, None, false)?;
         }
+        registration.key = Key::Valid;
+        let request = Request::Register {
+            mr: mr.as_raw(),
+            key: mr.rekey(),
+            access,
+        };
+        inner.busy_until = qp.sq.push(request, None, false)?;
+        Ok(registration.range(inner.mapping.len()))
     }
 
-    /// Takes a dirty region that is registered for the mapping already, if there is one.
-    pub(crate) fn reuse_mr(&mut self, cache: &mut MrCache) -> Option<RemoteRange> {
-        let inner = self
-            .0
-            .as_mut()
-            .filter(|inner| inner.registration.is_none())?;
-        let mr = cache.take_match(inner.serial, &inner.mapping)?;
-        Some(inner.attach(mr))
+    /// Takes a dirty region that is registered for the mapping already, and says whether there was
+    /// one. The region of [`RwCtx::map_mr`] then goes to `spare`.
+    pub(crate) fn reuse_mr<T>(
+        &mut self,
+        qp: &QueuePair<T>,
+        cache: &mut MrCache,
+        spare: &mut Option<Mr>,
+    ) -> bool {
+        let registered = |it: &Registration| it.key != Key::Unregistered;
+        let Some(inner) =
+            (self.on(qp).ok()).filter(|inner| !inner.registration.as_ref().is_some_and(registered))
+        else {
+            return false;
+        };
+        let Some(mr) = cache.take_match(qp.serial, &inner.mapping) else {
+            return false;
+        };
+        let key = Key::Valid;
+        *spare = (inner.registration.replace(Registration { mr, key })).map(|it| it.mr);
+        true
     }
 
     /// Writes the next bytes to the start of `target`, as many as one request can carry, and says
@@ -262,7 +307,11 @@ impl<P> RwCtx<P> {
 
         let batch = &mut qp.sq.batch;
         let mut left = wanted;
-        if let Some(Registration { mr, .. }) = &inner.registration {
+        if let Some(Registration {
+            mr,
+            key: Key::Valid,
+        }) = &inner.registration
+        {
             let (start, lkey, _) = mr.address_and_keys();
             let addr = start.wrapping_add(inner.written.into());
             batch.gather(bindings::ib_sge {
@@ -297,18 +346,33 @@ impl<P> RwCtx<P> {
     pub(crate) fn invalidate<T>(&mut self, qp: &mut QueuePair<T>, tag: T) -> Result {
         let inner = self.on(qp)?;
         qp.make_room(1)?;
-        let valid = (inner.registration.as_mut()).filter(|it| it.invalidated.is_none());
+        let valid = (inner.registration.as_mut()).filter(|it| it.key == Key::Valid);
         let registration = valid.ok_or_else(|| broken!())?;
         let (_, _, key) = registration.mr.address_and_keys();
         inner.busy_until = qp.sq.push(Request::Invalidate { key }, Some(tag), true)?;
-        registration.invalidated = Some(inner.busy_until);
+        registration.key = Key::Invalidating(inner.busy_until);
         Ok(())
+    }
+
+    /// Says whether the message in a receive `buffer` has invalidated its region.
+    ///
+    /// A device can report that of a region which it has yet to register. So the message must show
+    /// that its sender has had one that was sent after the registration.
+    pub(crate) fn was_invalidated<T>(&mut self, qp: &mut QueuePair<T>, buffer: u16) -> bool {
+        let valid = (self
+            .on(qp)
+            .ok()
+            .and_then(|inner| inner.registration.as_mut()))
+        .filter(|it| it.key == Key::Valid);
+        let key = qp.rq.take_invalidated(buffer);
+        let named = valid.filter(|it| Some(it.mr.address_and_keys().2) == key);
+        named.map(|it| it.key = Key::Dead).is_some()
     }
 
     /// Ends it, or gives it back if a request may still use it.
     ///
-    /// A source's region that has not been invalidated goes to `cache`: as a dirty one if there is
-    /// room and the connection goes on, and otherwise to be destroyed.
+    /// A source's region that has not been invalidated goes to `cache` if there is room. One whose
+    /// state is not known goes there to be destroyed.
     #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
     pub(crate) fn retire<T>(
         mut self,
@@ -316,7 +380,7 @@ impl<P> RwCtx<P> {
         cache: &mut MrCache,
     ) -> Result<Retired<P>, Self> {
         let unused = self.0.as_ref().is_some_and(|inner| {
-            (inner.serial == qp.serial && cache.belongs_to(qp))
+            (inner.serial.unwrap_or(qp.serial) == qp.serial && cache.belongs_to(qp))
                 && (qp.quiet || qp.sq.has_completed(inner.busy_until))
         });
         let Some(Inner {
@@ -331,25 +395,18 @@ impl<P> RwCtx<P> {
         let succeeded = qp.sq.has_succeeded(busy_until);
         let (state, valid) = match registration {
             None => (Some(MrState::Unregistered), None),
-            Some(Registration { mr, invalidated }) => match (invalidated, mapping.direction()) {
-                (Some(end), _) if succeeded && end == busy_until => {
-                    (Some(MrState::Invalidated(mr)), None)
+            Some(Registration { mr, key }) => match (key, mapping.direction()) {
+                (Key::Unregistered, _) => (Some(MrState::Free(mr)), None),
+                (Key::Dead, _) if succeeded => (Some(MrState::Free(mr)), None),
+                (Key::Invalidating(end), _) if succeeded && end == busy_until => {
+                    (Some(MrState::Free(mr)), None)
+                }
+                (Key::Valid, Some(Direction::ToDevice)) if succeeded => {
+                    (Some(cache.keep(mr, qp.has_halted())), None)
                 }
                 (_, Some(Direction::ToDevice)) => {
-                    let kept = if invalidated.is_none() && succeeded && !qp.has_halted() {
-                        cache.keep(mr).is_ok()
-                    } else {
-                        cache.discard(mr);
-                        false
-                    };
-                    (
-                        Some(if kept {
-                            MrState::Dirty
-                        } else {
-                            MrState::Destroyed
-                        }),
-                        None,
-                    )
+                    cache.discard(mr);
+                    (Some(MrState::Destroyed), None)
                 }
                 _ => (None, Some(mr)),
             },

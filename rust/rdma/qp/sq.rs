@@ -11,6 +11,23 @@ use crate::support::{bindings, invariant::broken, memory::filled, prelude::*, ri
 use core::ptr::NonNull;
 use kernel::sync::Arc;
 
+/// What a send does beside carrying its bytes.
+///
+/// # Examples
+///
+/// ```
+/// fn after_writes(sink: RemoteRange) -> SendFlags {
+///     SendFlags { signalled: true, invalidate: Some(sink.key) }
+/// }
+/// ```
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SendFlags {
+    /// Its completion does not wait for later requests of the batch.
+    pub(crate) signalled: bool,
+    /// Its arrival ends this key of the other end's.
+    pub(crate) invalidate: Option<u32>,
+}
+
 /// What a request holds until it has completed.
 struct Record<T> {
     tag: Option<T>,
@@ -35,7 +52,7 @@ struct Record<T> {
 ///
 /// ```
 /// fn can_send(sq: &SendQueue<()>, size: usize) -> bool {
-///     sq.free_slots() > 0 && sq.has_buffer(size)
+///     sq.free_slots() > 0 && sq.free_buffers(size) > 0
 /// }
 /// ```
 pub(crate) struct SendQueue<T> {
@@ -46,7 +63,7 @@ pub(crate) struct SendQueue<T> {
     small_size: usize,
     /// The largest message that a request carries itself.
     inline: usize,
-    /// A registration may need a second request.
+    /// The device runs a registration again when it retransmits an earlier request.
     fences: bool,
     retired: u64,
     succeeded: u64,
@@ -99,17 +116,15 @@ impl<T> SendQueue<T> {
     }
 
     /// The requests that may still be made, even if all are sends of small messages and one is a
-    /// registration.
+    /// registration that an invalidation precedes.
     pub(crate) fn free_slots(&self) -> u32 {
-        self.room()
-            .saturating_sub(self.fences.into())
-            .min(self.small.len()) as u32
+        self.room().saturating_sub(1).min(self.small.len()) as u32
     }
 
-    /// Whether there is a buffer for sending `size` bytes.
-    pub(crate) fn has_buffer(&self, size: usize) -> bool {
+    /// The buffers that there are for sending `size` bytes.
+    pub(crate) fn free_buffers(&self, size: usize) -> usize {
         let small = size <= self.small_size;
-        !(if small { &self.small } else { &self.large }).is_empty()
+        (if small { &self.small } else { &self.large }).len()
     }
 
     /// The scatter/gather entries that a WRITE may have.
@@ -267,13 +282,14 @@ impl<T> QueuePair<T> {
     }
 
     /// Sends the `size` bytes that `fill` writes.
-    ///
-    /// With `prompt`, its completion does not wait for later requests of the batch.
     pub(crate) fn send(
         &mut self,
         size: usize,
         tag: T,
-        prompt: bool,
+        SendFlags {
+            signalled,
+            invalidate,
+        }: SendFlags,
         fill: impl FnOnce(&mut [u8]) -> Result,
     ) -> Result {
         self.make_room(1)?;
@@ -296,9 +312,9 @@ impl<T> QueuePair<T> {
         };
         self.sq.batch.gather(sge);
         // siw passes an unsignalled buffer to TCP, which may read it after it has been filled again.
-        let prompt = prompt || (!inline && self.pd.is_iwarp());
+        let signalled = signalled || (!inline && self.pd.is_iwarp());
         self.sq
-            .record(Request::Send { inline }, record, prompt)
+            .record(Request::Send { inline, invalidate }, record, signalled)
             .map(drop)
     }
 }

@@ -120,11 +120,14 @@ unsafe impl Send for Inner {}
 unsafe impl Sync for Inner {}
 
 impl Inner {
-    fn wake(self: ArcBorrow<'_, Self>) {
-        if self.state.xchg(WOKEN, Full) == IDLE {
+    /// Says whether it was idle.
+    fn wake(self: ArcBorrow<'_, Self>) -> bool {
+        let idle = self.state.xchg(WOKEN, Full) == IDLE;
+        if idle {
             // SAFETY: The exchange took the right to run it.
             unsafe { self.queue() };
         }
+        idle
     }
 
     /// # Safety
@@ -225,6 +228,11 @@ impl Task {
     /// Has the task run once more after this call, if it has started and is not done.
     pub(crate) fn wake(&self) {
         self.0.as_arc_borrow().wake();
+    }
+
+    /// Wakes `tasks` in turn, up to the first that was idle.
+    pub(crate) fn wake_one(tasks: &[Self]) {
+        tasks.iter().any(|task| task.0.as_arc_borrow().wake());
     }
 }
 

@@ -4,7 +4,7 @@
 
 #![forbid(unsafe_code)]
 
-use crate::rdma::{cm, Completion, Pd, QpConfig, QueuePair};
+use crate::rdma::{cm, Completion, Pd, QpConfig, QueuePair, SendFlags};
 use crate::support::atomic::{Acquire, Atomic, Release};
 use crate::support::task::{Next, Spawner, Starter, Task, Work};
 use crate::support::{log::log, namespace::Namespace, prelude::*};
@@ -47,7 +47,7 @@ struct Conn {
 }
 
 fn send(qp: &mut QueuePair<()>, count: u8) -> Result {
-    qp.send(1, (), true, |bytes| {
+    qp.send(1, (), SendFlags::default(), |bytes| {
         bytes.first_mut().map(|byte| *byte = count).ok_or(EINVAL)
     })
 }
@@ -63,7 +63,7 @@ impl Conn {
             large_buffers: 0,
             small_size: NonZeroU32::MIN,
             vector: 0,
-            task: &self.events.1,
+            tasks: core::slice::from_ref(&self.events.1),
         };
         let qp = QueuePair::new(self.id.take().ok_or(EINVAL)?, &self.pd, &config);
         let qp = self.qp.insert(qp.map_err(|failure| failure.error)?);
@@ -115,7 +115,11 @@ impl Conn {
             }
         }
         qp.post()?;
-        Ok(if qp.poll() { Next::Again } else { Next::Idle })
+        Ok(if qp.poll() || qp.arm_sends() {
+            Next::Again
+        } else {
+            Next::Idle
+        })
     }
 }
 

@@ -23,7 +23,7 @@ fn success(id: u64) -> Entry {
     (id, bindings::IB_WC_SUCCESS, 0)
 }
 
-/// What is known of a queue pair.
+/// What is known of one half of a queue pair.
 #[derive(Default)]
 pub(super) struct Queue {
     /// The address of its CM id.
@@ -61,21 +61,32 @@ pub(crate) unsafe fn rdma_create_qp(
     if (1..requests).contains(&param!(qp_limit)) {
         return ENOMEM.to_errno();
     }
-    let key = attr.send_cq as usize;
+    let cqs = [attr.send_cq, attr.recv_cq];
     Point::SlowQueuePair.delay();
-    let queue = Queue {
-        id: id as usize,
-        ..Queue::default()
+    let noted = cqs.into_iter().try_for_each(|cq| {
+        let queue = Queue {
+            id: id as usize,
+            ..Queue::default()
+        };
+        (state().queues.lock())
+            .try_create_and_insert(cq as usize, queue, GFP_KERNEL)
+            .map(drop)
+    });
+    let status = match noted {
+        // SAFETY: The arguments are the caller's.
+        Ok(()) => unsafe { real::rdma_create_qp(id, pd, attr) },
+        Err(error) => error.to_errno(),
     };
-    if let Err(error) = (state().queues.lock()).try_create_and_insert(key, queue, GFP_KERNEL) {
-        return error.to_errno();
-    }
-    // SAFETY: The arguments are the caller's.
-    let status = unsafe { real::rdma_create_qp(id, pd, attr) };
     if status != 0 {
-        state().queues.lock().remove(&key);
+        forget(cqs);
     }
     status
+}
+
+fn forget(cqs: [*mut ib_cq; 2]) {
+    for cq in cqs {
+        state().queues.lock().remove(&(cq as usize));
+    }
 }
 
 pub(crate) unsafe fn rdma_destroy_qp(id: *mut rdma_cm_id) {
@@ -86,8 +97,7 @@ pub(crate) unsafe fn rdma_destroy_qp(id: *mut rdma_cm_id) {
             forge_event(id, kind);
             clock::sleep(PAUSE);
         }
-        let key = (*(*id).qp).send_cq as usize;
-        state().queues.lock().remove(&key);
+        forget([(*(*id).qp).send_cq, (*(*id).qp).recv_cq]);
         real::rdma_destroy_qp(id);
     }
 }
@@ -95,9 +105,11 @@ pub(crate) unsafe fn rdma_destroy_qp(id: *mut rdma_cm_id) {
 pub(crate) unsafe fn ib_modify_qp(qp: *mut ib_qp, attr: *mut ib_qp_attr, mask: c_int) -> c_int {
     // SAFETY: The arguments are the caller's. A queue pair's id outlives it.
     unsafe {
-        let id = with_queue((*qp).send_cq, |queue| {
-            queue.halted = true;
-            Some(queue.id as *mut rdma_cm_id)
+        let [id, _] = [(*qp).send_cq, (*qp).recv_cq].map(|cq| {
+            with_queue(cq, |queue| {
+                queue.halted = true;
+                Some(queue.id as *mut rdma_cm_id)
+            })
         });
         if let Some((id, kind)) = id.zip(Point::DrainEvent.strikes()) {
             forge_event(id, kind);

@@ -43,7 +43,9 @@ unsafe fn inspect(qp: *mut ib_qp, wr: *mut ib_send_wr) {
                     (*mr).iova = wire::sink_address((*mr).iova);
                 }
             }
-            (bindings::IB_WR_SEND, [sge]) if wire::is_on() && is_plain(qp) => {
+            (bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_INV, [sge])
+                if wire::is_on() && is_plain(qp) =>
+            {
                 let message =
                     core::slice::from_raw_parts(sge.addr as *const u8, sge.length as usize);
                 if let Some(copy) = state().buffers.lock().rewritten(message) {

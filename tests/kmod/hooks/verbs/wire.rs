@@ -5,10 +5,13 @@
 //! `test_swap_bytes` gives the other byte order. `test_fmr_fragments` describes a sink from the start
 //! of its first page on and in several fragments, as under the FMR verbs.
 
+#[path = "sink.rs"]
+mod sink;
+
 use super::param;
 use crate::{
     proto::wire::{
-        self, Body, Descriptor, Order, Reject, RemoteBuffer, MAX_FRAGMENTS, MESSAGE_SIZE,
+        self, Body, Descriptor, Order, Reject, RemoteBuffer, LONG_MESSAGE_SIZE, MAX_FRAGMENTS,
     },
     support::prelude::*,
 };
@@ -40,7 +43,10 @@ impl Buffers {
     pub(super) fn new() -> Result<Self> {
         let mut all = KVec::new();
         for _ in (0..BUFFERS).filter(|_| is_on()) {
-            all.push(KVec::from_elem(0, MESSAGE_SIZE, GFP_KERNEL)?, GFP_KERNEL)?;
+            all.push(
+                KVec::from_elem(0, LONG_MESSAGE_SIZE, GFP_KERNEL)?,
+                GFP_KERNEL,
+            )?;
         }
         Ok(Self { all, turn: 0 })
     }
@@ -70,27 +76,8 @@ pub(super) fn rewrite(message: &[u8], out: &mut [u8]) -> Option<usize> {
         let address = sink_address(whole.address);
         Some(RemoteBuffer { address, ..whole })
     };
-    let body = match decoded.body {
-        Body::ConnReq(params) => Body::ConnReq(params),
-        Body::ConnAck(params) => Body::ConnAck(params),
-        Body::Noop => Body::Noop,
-        Body::Immediate(header) => Body::Immediate(header),
-        Body::PutReq(header, cookie) => Body::PutReq(header, cookie),
-        Body::PutNak(completion) => Body::PutNak(completion),
-        Body::PutDone(completion) => Body::PutDone(completion),
-        Body::GetDone(completion) => Body::GetDone(completion),
-        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, remote(sink)?),
-        Body::PutAck {
-            source,
-            sink,
-            target,
-        } => Body::PutAck {
-            source,
-            sink,
-            target: remote(target)?,
-        },
-    };
-    // An IMMEDIATE keeps its payload.
+    let body = sink::map_sink(decoded.body, remote)?;
+    // It keeps its payload, and a CONNACK its trailer.
     out.get_mut(..message.len())?
         .iter_mut()
         .zip(message)

@@ -30,9 +30,14 @@ pub enum Kind {
     PutDone,
     GetReq,
     GetDone,
+    ImmediateFirst,
+    ImmediateNext,
+    ShortGet,
+    GetData,
+    SinkReq,
 }
 
-/// The payload of a SEND, or the private data of a connection manager message.
+/// The first packet of a SEND, or the private data of a connection manager message.
 #[derive(Debug)]
 pub struct Message {
     pub from: Ipv4Addr,
@@ -41,6 +46,8 @@ pub struct Message {
     pub bytes: Vec<u8>,
     /// The port that a connection request came from.
     pub source_port: Option<u16>,
+    /// It invalidates a key of the receiver's.
+    pub invalidates: bool,
 }
 
 impl Message {
@@ -84,6 +91,7 @@ impl Message {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Carrier {
     Send,
+    SendWithInvalidate,
     Request { port: u16 },
     Reply,
     Reject,
@@ -171,6 +179,11 @@ fn message([from, to]: Ends, carrier: Carrier, bytes: &[u8]) -> Option<Message> 
         0xd5 => Kind::PutDone,
         0xd6 => Kind::GetReq,
         0xd7 => Kind::GetDone,
+        0xe0 => Kind::ImmediateFirst,
+        0xe1 => Kind::ImmediateNext,
+        0xe2 => Kind::ShortGet,
+        0xe3 => Kind::GetData,
+        0xe4 => Kind::SinkReq,
         _ => return None,
     };
     Some(Message {
@@ -178,6 +191,7 @@ fn message([from, to]: Ends, carrier: Carrier, bytes: &[u8]) -> Option<Message> 
         to,
         kind,
         bytes: bytes.to_vec(),
+        invalidates: carrier == Carrier::SendWithInvalidate,
         source_port: match carrier {
             Carrier::Request { port } => Some(port),
             _ => None,

@@ -7,7 +7,9 @@ use anyhow::Result;
 use std::collections::BTreeSet;
 
 const ROCE_PORT: [u8; 2] = 4791u16.to_be_bytes();
+const RC_SEND_FIRST: u8 = 0x00;
 const RC_SEND_ONLY: u8 = 0x04;
+const RC_SEND_ONLY_WITH_INVALIDATE: u8 = 0x17;
 const RC_WRITE_MIDDLE: u8 = 0x07;
 const UD_SEND_ONLY: u8 = 0x64;
 const CM_CLASS: u8 = 0x07;
@@ -67,7 +69,8 @@ fn split(udp: &[u8]) -> Option<(u8, &[u8])> {
 /// The payload of the SEND, or the private data, in a UDP datagram.
 pub fn payload(udp: &[u8]) -> Option<(Carrier, &[u8])> {
     match split(udp)? {
-        (RC_SEND_ONLY, payload) => Some((Carrier::Send, payload)),
+        (RC_SEND_FIRST | RC_SEND_ONLY, payload) => Some((Carrier::Send, payload)),
+        (RC_SEND_ONLY_WITH_INVALIDATE, payload) => Some((Carrier::SendWithInvalidate, payload.get(4..)?)),
         (UD_SEND_ONLY, payload) => private_data(payload),
         _ => None,
     }

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a peer must not send.
+
+use super::super::wire::Malformed;
+use core::fmt;
+
+/// How a peer broke the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    /// The message does not parse.
+    Malformed(Malformed),
+    /// Its NIDs or incarnations are not the connection's.
+    Misaddressed,
+    /// It is a CONNREQ or a CONNACK.
+    Handshake,
+    /// It needs an extension that the two ends have not agreed on.
+    Extension(&'static str),
+    /// It is not the next part of the message that is under way, or there is none.
+    Sequence(&'static str),
+    /// It returns credits that the peer did not have.
+    SurplusCredits(u8),
+    /// The peer had no credit for it.
+    Overdraft,
+    /// Its cookie names no transfer that waits for such a message.
+    UnknownCookie(&'static str),
+    /// Its length does not suit the transfer's buffer.
+    Length {
+        /// The type of message.
+        message: &'static str,
+        /// The length that it states.
+        stated: u32,
+        /// The length of the buffer.
+        buffer: u32,
+    },
+    /// LNet refused its header, with this errno.
+    Header(i32),
+    /// The device refused one of its WRITEs.
+    StrayWrite,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed(what) => write!(f, "{what}"),
+            Self::Misaddressed => write!(f, "a message of another NID or incarnation"),
+            Self::Handshake => write!(f, "a handshake message on an open connection"),
+            Self::Extension(message) => write!(f, "a {message} beyond what was negotiated"),
+            Self::Sequence(message) => write!(f, "a {message} out of sequence"),
+            Self::SurplusCredits(count) => write!(f, "{count} credits, more than it had"),
+            Self::Overdraft => write!(f, "a message for which it had no credit"),
+            Self::UnknownCookie(message) => write!(f, "a {message} that answers nothing"),
+            Self::Length {
+                message,
+                stated,
+                buffer,
+            } => write!(f, "a {message} of {stated} bytes for a buffer of {buffer}"),
+            Self::Header(errno) => write!(f, "a header that LNet refused (error {errno})"),
+            Self::StrayWrite => write!(f, "a WRITE outside the buffers that it was offered"),
+        }
+    }
+}
