@@ -12,6 +12,7 @@ set -euo pipefail
 
 action=$1
 lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
+release=${RELEASE:+$(realpath -m "$RELEASE")}
 cd "$TOP"
 
 rig() {
@@ -67,7 +68,7 @@ if [ -n "${C_KERNEL:-}${C_LUSTRE:-}" ]; then
 	kernel=$(KERNEL=${C_KERNEL:-${KERNEL:-}} scripts/guest-kernel.sh)
 	options+=(--c-kernel "$kernel" --c-lustre "$(realpath -m "$C_LUSTRE")")
 fi
-options+=(${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
+options+=(${RELEASE:+--release "$release"} ${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:+--minutes "$MINUTES"})
 options+=(${TIMES:+--times "$TIMES"} ${ADAPTER:+--adapter "$ADAPTER"} ${FAULTS:+--faults "$FAULTS"})
 [ "${PROFILE:-0}" = 0 ] || options+=(--profile)

@@ -34,6 +34,7 @@ pub const O2IB_MAGIC: u64 = 0x0be9_1b91;
 pub const LNET_MAGIC: u64 = 0x4572_6963;
 pub const ALL_ONES: u64 = u64::MAX;
 pub const MESSAGE_LIMIT: usize = 4096;
+pub const LONG_MESSAGE_LIMIT: usize = 8192;
 pub const MOST_FRAGMENTS: usize = 257;
 
 pub const MAGIC: Field = ordered(0, 4);
@@ -58,6 +59,16 @@ pub const STATUS: Field = ordered(56, 4);
 pub const SINK_COOKIE: Field = little(56, 8);
 /// The cookie that a PUT_REQ or a GET_REQ wants back.
 pub const REQUEST_COOKIE: Field = little(120, 8);
+
+/// Where in its payload an IMMEDIATE_NEXT goes on, and with how many bytes.
+pub const PART_START: Field = ordered(48, 4);
+pub const PART_LENGTH: Field = ordered(52, 4);
+/// The most that a SHORT_GET wants.
+pub const WANTED: Field = ordered(128, 4);
+
+/// What a CONNREQ has for credits to offer both extensions, and what follows a CONNACK to grant them.
+pub const OFFER: u64 = 0xa3;
+pub const TRAILER: &[u8; 8] = b"o2ibext\x03";
 
 /// A reject has [`MAGIC`], [`VERSION`] and these.
 pub mod reject {
@@ -95,6 +106,11 @@ pub enum Kind {
     PutDone = 0xd5,
     GetReq = 0xd6,
     GetDone = 0xd7,
+    ImmediateFirst = 0xe0,
+    ImmediateNext = 0xe1,
+    ShortGet = 0xe2,
+    GetData = 0xe3,
+    SinkReq = 0xe4,
 }
 
 impl Kind {
@@ -119,6 +135,11 @@ impl Kind {
             Self::PutDone => ("PUT_DONE", 60),
             Self::GetReq => ("GET_REQ", 136),
             Self::GetDone => ("GET_DONE", 60),
+            Self::ImmediateFirst => ("IMMEDIATE_FIRST", 120),
+            Self::ImmediateNext => ("IMMEDIATE_NEXT", 56),
+            Self::ShortGet => ("SHORT_GET", 132),
+            Self::GetData => ("GET_DATA", 60),
+            Self::SinkReq => ("SINK_REQ", 64),
         }
     }
 
@@ -144,15 +165,21 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub struct Message {
     pub bytes: Vec<u8>,
+    /// The key that it is to invalidate.
+    pub invalidate: Option<u32>,
     big_endian: bool,
 }
 
 impl Message {
     fn blank(size: usize, big_endian: bool) -> Self {
         let bytes = vec![0; size];
-        Self { bytes, big_endian }
-            .with(MAGIC, O2IB_MAGIC)
-            .with(VERSION, 0x12)
+        Self {
+            bytes,
+            invalidate: None,
+            big_endian,
+        }
+        .with(MAGIC, O2IB_MAGIC)
+        .with(VERSION, 0x12)
     }
 
     pub fn new(kind: Kind, big_endian: bool) -> Self {
@@ -167,7 +194,11 @@ impl Message {
 
     pub fn received(bytes: Vec<u8>) -> Self {
         let big_endian = bytes.starts_with(&(O2IB_MAGIC as u32).to_be_bytes());
-        Self { bytes, big_endian }
+        Self {
+            bytes,
+            invalidate: None,
+            big_endian,
+        }
     }
 
     pub fn is(&self, kind: Kind) -> bool {

@@ -71,7 +71,7 @@ impl Session {
         let tag = self.tag();
         let message = self.lnet.request(self.message(kind), operation, len, tag);
         match kind {
-            Kind::Immediate => message,
+            Kind::Immediate | Kind::ImmediateFirst => message,
             _ => message.with(REQUEST_COOKIE, tag),
         }
     }
@@ -81,12 +81,19 @@ impl Session {
         if self.muted {
             self.first = self.receive()?;
         }
-        self.endpoint.send(&message.bytes)
+        self.endpoint.send(&message.bytes, message.invalidate)
     }
 
     /// Sends a message by the rules: it spends a credit if it must, and returns those that are owed.
     pub fn speak(&mut self, message: Message) -> Result<()> {
-        let credited = [Kind::Immediate, Kind::PutReq, Kind::GetReq];
+        let credited = [
+            Kind::Immediate,
+            Kind::PutReq,
+            Kind::GetReq,
+            Kind::ImmediateFirst,
+            Kind::ImmediateNext,
+            Kind::ShortGet,
+        ];
         if credited.into_iter().any(|kind| message.is(kind)) {
             while self.credits == 0 {
                 self.next().context("waiting for a credit")?;
@@ -131,7 +138,14 @@ impl Session {
         self.in_doubt &= message.is(Kind::Noop);
         self.credits += message.get(CREDITS);
         // The credit of a PUT_REQ is due only after its PUT_DONE.
-        let due = [Kind::Immediate, Kind::GetReq, Kind::PutDone];
+        let due = [
+            Kind::Immediate,
+            Kind::GetReq,
+            Kind::PutDone,
+            Kind::ImmediateFirst,
+            Kind::ImmediateNext,
+            Kind::ShortGet,
+        ];
         self.owed += u64::from(due.into_iter().any(|kind| message.is(kind)));
         ensure!(self.owed <= self.depth, "the driver sent without a credit");
         Ok(message)

@@ -59,6 +59,8 @@ pub struct Stage<'a> {
     /// The NID that it claims.
     pub nid: u64,
     pub big_endian: bool,
+    /// It offers and grants both extensions.
+    pub extended: bool,
     listener: Option<Endpoint>,
 }
 
@@ -69,6 +71,7 @@ impl<'a> Stage<'a> {
             address,
             nid: lnet::nid(address),
             big_endian: false,
+            extended: false,
             listener: None,
         }
     }
@@ -86,15 +89,26 @@ impl<'a> Stage<'a> {
             .with(DEPTH, QUEUE_DEPTH as u64)
             .with(FRAGMENTS, MOST_FRAGMENTS as u64)
             .with(MESSAGE_SIZE, MESSAGE_LIMIT as u64)
+            .with(CREDITS, if self.extended { OFFER } else { 0 })
+    }
+
+    fn create_queues(&self, endpoint: &mut Endpoint, receives: usize) -> Result<()> {
+        if self.extended {
+            endpoint.receive_size = LONG_MESSAGE_LIMIT;
+        }
+        endpoint.create_queues(receives)
     }
 
     /// The CONNACK that grants all of `request`.
     pub fn grant(&self, request: &Message) -> Message {
-        self.request()
+        let mut ack = (self.request())
+            .with(CREDITS, 0)
             .with(TYPE, Kind::ConnAck as u64)
             .with(TO_STAMP, request.get(FROM_STAMP))
             .with(DEPTH, request.get(DEPTH))
-            .with(FRAGMENTS, request.get(FRAGMENTS))
+            .with(FRAGMENTS, request.get(FRAGMENTS));
+        ack.bytes.extend(TRAILER.iter().filter(|_| self.extended));
+        ack
     }
 
     /// Sends a request. Without `receives` there is no queue pair, and the handshake cannot end.
@@ -102,7 +116,7 @@ impl<'a> Stage<'a> {
         let driver = SocketAddrV4::new(self.setting.driver, SERVICE);
         let mut endpoint = Endpoint::towards(self.address, driver, self.limit())?;
         if let Some(receives) = receives {
-            endpoint.create_queues(receives)?;
+            self.create_queues(&mut endpoint, receives)?;
         }
         endpoint.request(&request.bytes)?;
         Ok(endpoint)
@@ -124,9 +138,13 @@ impl<'a> Stage<'a> {
             (DEPTH, DEPTH),
             (FRAGMENTS, FRAGMENTS),
         ];
+        let extends = ack
+            .bytes
+            .get(56..)
+            .is_some_and(|rest| rest.starts_with(TRAILER));
         let echoed = |&(answer, asked)| ack.get(answer) == request.get(asked);
         ensure!(
-            ack.is(Kind::ConnAck) && echoes.iter().all(echoed),
+            ack.is(Kind::ConnAck) && extends == self.extended && echoes.iter().all(echoed),
             "the driver granted {ack:x?}"
         );
         Ok(Ok(Session::new(self, endpoint, request, &ack)))
@@ -181,7 +199,7 @@ impl<'a> Stage<'a> {
         change: impl FnOnce(Message) -> Message,
     ) -> Result<Session> {
         let ack = change(self.grant(&request));
-        endpoint.create_queues(RECEIVES)?;
+        self.create_queues(&mut endpoint, RECEIVES)?;
         endpoint.accept(&ack.bytes)?;
         Ok(Session::new(self, endpoint, &ack, &request))
     }

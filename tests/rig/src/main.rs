@@ -154,6 +154,9 @@ struct Options {
     /// A Lustre tree that was built for it
     #[arg(long, requires_all = ["c_kernel", "lustre"])]
     c_lustre: Option<PathBuf>,
+    /// The module of an earlier release, built for the same kernel and Lustre
+    #[arg(long, requires = "lustre")]
+    release: Option<PathBuf>,
     /// For demo: a command with which guest a installs the driver, to load it by name
     #[arg(long)]
     install: Option<String>,
@@ -181,6 +184,7 @@ impl Options {
             arch: Arch::X86_64,
             kernel: self.kernel.clone().context("--kernel is required")?,
             lustre: self.lustre.clone(),
+            release: self.release.clone(),
             install: None,
             firmware: Vec::new(),
             root: PathBuf::from("/"),

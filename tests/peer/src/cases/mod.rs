@@ -4,6 +4,7 @@
 
 mod bulk;
 mod envelopes;
+mod extensions;
 mod handshakes;
 mod headers;
 mod rejects;
@@ -38,6 +39,8 @@ pub enum Group {
     Transfers,
     /// Credits, and messages out of order
     Sequences,
+    /// The messages of the extensions, with and without an agreement on them
+    Extensions,
     /// Silence at each step
     Silence,
     /// 1 MiB under several fragment limits
@@ -74,6 +77,7 @@ impl Group {
             Self::Headers => headers::cases(),
             Self::Transfers => transfers::cases(device),
             Self::Sequences => sequences::cases(),
+            Self::Extensions => extensions::cases(),
             Self::Silence => silence::cases(iwarp),
             Self::FragmentLimits => bulk::fragment_limits(),
             Self::FullQueues => bulk::full_queues(),

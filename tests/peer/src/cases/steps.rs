@@ -66,7 +66,8 @@ impl Step {
             PutReq => session.request(kind, PUT, SIZE),
             GetReq => session.request(kind, GET, SIZE),
             PutAck | PutNak => Self::answer(session, kind)?,
-            ConnReq | ConnAck | Noop => session.message(kind),
+            ConnReq | ConnAck | Noop | ImmediateFirst | ImmediateNext | ShortGet | GetData
+            | SinkReq => session.message(kind),
         };
         let message = match kind {
             PutAck | GetReq => message.with_sink(kind, &Sink::new(session, SIZE, 2)?.fragments),

@@ -45,6 +45,8 @@ pub struct Endpoint {
     buffers: Option<Region>,
     inbox: VecDeque<Vec<u8>>,
     closed: bool,
+    /// The size of the receive buffers that are still to be made.
+    pub receive_size: usize,
     /// How long any wait may take.
     pub limit: Duration,
 }
@@ -63,6 +65,7 @@ impl Endpoint {
             buffers: None,
             inbox: VecDeque::new(),
             closed: false,
+            receive_size: 4096,
             limit,
         })
     }

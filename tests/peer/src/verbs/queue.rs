@@ -10,9 +10,8 @@ use std::ops::Range;
 use std::sync::Once;
 use std::time::Instant;
 
-const RECEIVE_SIZE: usize = 4096;
 /// A message may be too long for the other end on purpose.
-const SEND_SIZE: usize = 2 * RECEIVE_SIZE;
+const SEND_SIZE: usize = 3 * 4096;
 
 /// # Invariants
 ///
@@ -90,16 +89,27 @@ impl Endpoint {
         // SAFETY: The id is live.
         let made = unsafe { shim::shim_create_qp(self.id, receives.try_into()?) };
         check(made, "create a queue pair")?;
-        let buffers = self.register(receives * RECEIVE_SIZE + SEND_SIZE)?;
+        let buffers = self.register(receives * self.receive_size + SEND_SIZE)?;
         self.buffers = Some(buffers);
         (0..receives).try_for_each(|index| {
-            check(self.post_receive(buffers, index * RECEIVE_SIZE), "receive").map(drop)
+            check(
+                self.post_receive(buffers, index * self.receive_size),
+                "receive",
+            )
+            .map(drop)
         })
     }
 
     fn post_receive(&self, buffers: Region, offset: usize) -> c_int {
         // SAFETY: The id has a queue pair, as it has buffers. The device checks the range.
-        unsafe { shim::shim_receive(self.id, self.regions[buffers.0].mr, offset, RECEIVE_SIZE) }
+        unsafe {
+            shim::shim_receive(
+                self.id,
+                self.regions[buffers.0].mr,
+                offset,
+                self.receive_size,
+            )
+        }
     }
 
     fn completion(&self, send: bool) -> Result<Option<shim::Completion>> {
@@ -139,12 +149,14 @@ impl Endpoint {
         Ok(())
     }
 
-    pub fn send(&mut self, message: &[u8]) -> Result<()> {
+    /// Sends a message, which may `invalidate` a key of the other end's.
+    pub fn send(&mut self, message: &[u8], invalidate: Option<u32>) -> Result<()> {
         let buffers = self.buffers.context("no queue pair")?;
         let offset = self.window(buffers).len - SEND_SIZE;
         let mr = self.fill(buffers, offset, message);
         // SAFETY: The id has a queue pair, as it has buffers, and the region is live.
-        let posted = unsafe { shim::shim_send(self.id, mr, offset, message.len()) };
+        let posted =
+            unsafe { shim::shim_send(self.id, mr, offset, message.len(), invalidate.as_ref()) };
         self.complete(posted)
     }
 

@@ -217,11 +217,18 @@ int shim_receive(struct rdma_cm_id *id, struct ibv_mr *region, size_t offset, si
 	return rdma_post_recv(id, (void *)offset, region->addr + offset, len, region);
 }
 
-int shim_send(struct rdma_cm_id *id, struct ibv_mr *region, size_t offset, size_t len)
+int shim_send(struct rdma_cm_id *id, struct ibv_mr *region, size_t offset, size_t len,
+	      const uint32_t *invalidate)
 {
 	struct ibv_sge sge = { (uintptr_t)region->addr + offset, len, region->lkey };
+	struct ibv_send_wr *refused, wr = {
+		.sg_list = &sge,
+		.num_sge = len > 0,
+		.opcode = invalidate ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND,
+		.invalidate_rkey = invalidate ? *invalidate : 0,
+	};
 
-	return rdma_post_sendv(id, NULL, &sge, len > 0, 0);
+	return rdma_seterrno(ibv_post_send(id->qp, &wr, &refused));
 }
 
 int shim_write(struct rdma_cm_id *id, struct ibv_mr *region, size_t len, uint64_t address,

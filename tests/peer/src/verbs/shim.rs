@@ -47,7 +47,13 @@ extern "C" {
     pub fn shim_wait(id: Id, ms: c_int) -> c_int;
     pub fn shim_region(id: Id, len: usize, bytes: &mut *mut u8, key: &mut u32) -> Mr;
     pub fn shim_receive(id: Id, region: Mr, offset: usize, len: usize) -> c_int;
-    pub fn shim_send(id: Id, region: Mr, offset: usize, len: usize) -> c_int;
+    pub fn shim_send(
+        id: Id,
+        region: Mr,
+        offset: usize,
+        len: usize,
+        invalidate: Option<&u32>,
+    ) -> c_int;
     pub fn shim_write(id: Id, region: Mr, len: usize, address: u64, key: u32) -> c_int;
 
     pub fn rdma_resolve_route(id: Id, ms: c_int) -> c_int;

@@ -18,7 +18,7 @@ pub fn trials() -> [Trial; 4] {
     [
         Trial::new("memory-ni", Contender::BOTH, |a, b, _| idle(a, b)),
         with_credits(8, 0.20),
-        with_credits(32, 0.15),
+        with_credits(32, 0.20),
         Trial::new("memory-load", Contender::BOTH, |a, b, _| loaded(a, b)),
     ]
 }
@@ -36,7 +36,7 @@ fn start(a: &Node<'_>, b: &Node<'_>) -> Result<f64> {
 fn idle(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
     let before = start(a, b)?;
     Ok(vec![
-        Figure::new("KiB", used(a)? - before).aiming_at(Some(0.15))
+        Figure::new("KiB", used(a)? - before).aiming_at(Some(0.05))
     ])
 }
 

@@ -98,7 +98,7 @@ impl<'a> Plan<'a> {
         trials.extend(connecting::trials());
         trials.extend(footprint::trials());
         if lustre.is_some_and(filesystem::has_server) {
-            trials.push(files::trial());
+            trials.extend(files::trials());
         }
         trials.extend(scale::trials());
         for trial in &mut trials {

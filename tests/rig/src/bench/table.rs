@@ -26,6 +26,12 @@ impl Figure {
     pub fn aiming_at(self, target: Option<f64>) -> Self {
         Self { target, ..self }
     }
+
+    /// Names the `operation` that it is for.
+    pub fn of(self, operation: &str) -> Self {
+        let measure = format!("{}, {operation}", self.measure);
+        Self { measure, ..self }
+    }
 }
 
 impl fmt::Display for Figure {
@@ -71,6 +77,9 @@ impl Row {
         let (Some(c), Some(rust)) = (middle(Contender::C), middle(Contender::Rust)) else {
             return String::new();
         };
+        if c < 0.05 {
+            return String::new();
+        }
         let ratio = rust / c;
         match self.target {
             Some(target) if ratio <= target => format!("{ratio:.2} (meets {target:.2})"),

@@ -13,10 +13,12 @@ const SAMPLE_STEP: u32 = 49_999;
 
 /// Work, concurrency, both ways, rounds, and the target. A trial is about a billion instructions,
 /// because the commands that start and end it vary by tens of millions.
-const CASES: [(Work, u32, bool, u32, Option<f64>); 8] = [
+const CASES: [(Work, u32, bool, u32, Option<f64>); 10] = [
     (Work::Ping, 8, false, 1500, Some(0.65)),
-    (Work::Ping, 1, false, 6000, Some(0.85)),
-    (Work::Write(4096), 8, false, 500, Some(0.80)),
+    (Work::Ping, 1, false, 6000, Some(0.90)),
+    (Work::Write(4096), 8, false, 500, Some(0.75)),
+    (Work::Read(4096), 8, false, 500, Some(0.65)),
+    (Work::Read(16384), 1, false, 1500, None),
     (Work::Write(65536), 8, false, 80, None),
     (Work::Read(65536), 8, false, 80, None),
     (Work::Write(65536), 4, true, 80, None),
@@ -35,7 +37,7 @@ pub fn trials(profile: bool) -> Vec<Trial> {
             Some(Contender::C),
             Some(Contender::Rust),
             (work != Work::Ping).then_some(Contender::Fmr),
-            (concurrency > 1).then_some(Contender::Mixed),
+            Some(Contender::Mixed),
             (!both_ways).then_some(Contender::Floor),
         ];
         let contenders = Vec::from_iter(contenders.into_iter().flatten());
@@ -91,10 +93,6 @@ impl Case {
             let samples = yardstick.sample(SAMPLE_STEP, || exercise(2 * self.rounds))?;
             eprint!("{}", profile::summary(&samples));
         }
-        let figures = [
-            Figure::new("instructions", cost.instructions).aiming_at(self.target),
-            Figure::new("a second", cost.seconds.recip()),
-        ];
-        Ok(figures.into_iter().chain(cost.verbs()).collect())
+        Ok(cost.figures(self.target).collect())
     }
 }

@@ -11,7 +11,15 @@ use anyhow::{Context, Result};
 use std::time::Instant;
 
 const DIRECTORY: &str = "/sys/kernel/debug/yardstick";
-const VERBS: [&str; 3] = ["requests", "posts", "completions"];
+const VERBS: [&str; 7] = [
+    "crossings",
+    "requests",
+    "registrations",
+    "doorbells",
+    "completions",
+    "interrupts",
+    "wakeups",
+];
 
 /// The Rust driver on both guests. Its build has the module.
 pub fn pairing(has_lustre: bool) -> Pairing {
@@ -42,9 +50,15 @@ impl Cost {
         }
     }
 
-    pub fn verbs(self) -> impl Iterator<Item = Figure> {
+    /// `target` is for the instructions.
+    pub fn figures(self, target: Option<f64>) -> impl Iterator<Item = Figure> {
         let verbs = VERBS.into_iter().zip(self.verbs);
-        verbs.map(|(name, count)| Figure::new(name, count))
+        [
+            Figure::new("instructions", self.instructions).aiming_at(target),
+            Figure::new("a second", self.seconds.recip()),
+        ]
+        .into_iter()
+        .chain(verbs.map(|(name, count)| Figure::new(name, count)))
     }
 }
 

@@ -97,6 +97,8 @@ pub struct Spec {
     pub kernel: PathBuf,
     /// A Lustre tree that was built for that kernel.
     pub lustre: Option<PathBuf>,
+    /// The module of an earlier release, for both of those.
+    pub release: Option<PathBuf>,
     /// A command that installs the driver, which the guest then finds by name.
     pub install: Option<String>,
     /// The kernel takes only signed modules, with keys from this UEFI firmware: its code and variables.

@@ -6,6 +6,8 @@ use super::{Scenario, Scope, REAL_LNET};
 use crate::filesystem::{FileSystem, SOURCE};
 use crate::host::{Counters, MIB};
 use crate::node::Node;
+use crate::pairing::Driver;
+use crate::wire::Kind;
 use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -33,6 +35,9 @@ fn file_system(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let files = FileSystem::mount(a, b)?;
     let before = [failures(a)?, failures(b)?];
     unaligned_direct(a, &files).context("direct I/O")?;
+    if [a.driver, b.driver] == [Driver::Rust; 2] {
+        short_io(a, &files).context("short I/O")?;
+    }
     buffered(&files).context("buffered I/O")?;
     small_files(&files).context("small files")?;
     let after = [failures(a)?, failures(b)?];
@@ -88,6 +93,29 @@ fn unaligned_direct(a: &Node<'_>, files: &FileSystem<'_>) -> Result<()> {
         ensure!(unaligned >= 2, "{unaligned} sinks began at byte {offset}");
     }
     files.verify("cat direct")
+}
+
+/// Between two of these drivers, the data and its RPC cross the wire once and without RDMA.
+fn short_io(a: &Node<'_>, files: &FileSystem<'_>) -> Result<()> {
+    for (size, first) in [(4096, Kind::Immediate), (16384, Kind::ImmediateFirst)] {
+        let dd = format!("{DD} bs={size} count=4");
+        let seen = a.guest.record(|| {
+            files.write(&format!(
+                "{dd} if={SOURCE} of=direct oflag=direct conv=notrunc"
+            ))?;
+            files.verify(&format!("{dd} if=direct iflag=direct"))
+        })?;
+        let whole = seen
+            .iter()
+            .filter(|it| it.kind == first && it.is_long())
+            .count();
+        let by_rdma = seen.iter().filter_map(|it| it.sink()).count();
+        ensure!(
+            whole >= 8 && by_rdma == 0,
+            "{size} bytes: {whole} in messages, {by_rdma} by RDMA"
+        );
+    }
+    Ok(())
 }
 
 fn buffered(files: &FileSystem<'_>) -> Result<()> {

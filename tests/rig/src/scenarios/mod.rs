@@ -10,6 +10,7 @@ mod credits;
 mod crowds;
 mod diagnostics;
 mod encoding;
+mod extensions;
 mod failover;
 mod faults;
 mod files;
@@ -297,6 +298,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         page_size::SCENARIOS,
         credits::SCENARIOS,
         encoding::SCENARIOS,
+        extensions::SCENARIOS,
         faults::SCENARIOS,
         injected::events::SCENARIOS,
         injected::completions::SCENARIOS,

@@ -3,6 +3,7 @@
 //! Pools, workers and completion vectors on a node with 4 CPUs in 2 partitions.
 
 use super::{Scenario, EACH_LNET, ONCE};
+use crate::fault::Fault;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
@@ -12,6 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("partitions", EACH_LNET, partitions).with_partitions(),
     Scenario::new("partitions-real-time-task", ONCE, real_time_task).with_partitions(),
+    Scenario::new("partitions-sleeping-upcall", EACH_LNET, sleeping_upcall)
+        .with_hooks()
+        .with_partitions(),
 ];
 
 /// Both LNets put a's own NID and b's in different partitions.
@@ -53,6 +57,25 @@ fn real_time_task(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest.run("rm /run/spin")?;
     spinner.finish()?;
     throttle(950_000, 50_000_000).map(drop)
+}
+
+/// One connection's other messages pass an upcall that does not return.
+fn sleeping_upcall(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    a.verify(b)?;
+    let stall = Fault::new(a, "slow_upcall");
+    stall.arm(u32::MAX, 1, 1)?;
+    let held = b
+        .guest
+        .spawn(&format!("{} || :", b.ping_command(a.nid())))?;
+    stall.wait_for_hits(1)?;
+    b.transfer(
+        a,
+        &[Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 4)),
+    )?;
+    ensure!(a.connections_to(b)? == 1, "another connection carried them");
+    stall.disarm()?;
+    held.finish().map(drop)
 }
 
 /// Has a send to itself and to b, which must use just these partitions and, in each, these vectors.

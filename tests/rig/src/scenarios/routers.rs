@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("router-o2ib-o2ib", AGAINST_C, between_o2ib).with_router(Driver::Rust),
     Scenario::new("router-o2ib-tcp", AGAINST_C, to_tcp).with_router(Driver::Rust),
     Scenario::new("router-with-c-driver", REAL_LNET, between_o2ib).with_router(Driver::C),
+    Scenario::new("router-with-extensions", REAL_LNET, between_o2ib).with_router(Driver::Rust),
 ];
 
 fn between_o2ib(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -68,9 +69,9 @@ fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
     ping(a, &format!("{}@{far}", b.guest.address))?;
     ping(b, &a.nid().to_string())?;
 
-    // A copy, RDMA into a small router buffer, and into a large one. The first two also use up
-    // the router's credits for each peer.
-    for (size, concurrency) in [(1024, 16), (4096, 16), (MIB, 2)] {
+    // A copy, a small router buffer, and large ones. The first three also use up the router's
+    // credits for each peer.
+    for (size, concurrency) in [(1024, 16), (4096, 16), (16384, 8), (MIB, 2)] {
         forward(
             a,
             b,

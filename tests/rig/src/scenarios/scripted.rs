@@ -29,6 +29,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("scripted-messages", BESIDE_C, messages),
     Scenario::new("scripted-messages", ON_SIW, messages).lengthy(),
     Scenario::new("scripted-transfers", WIDELY, transfers),
+    Scenario::new("scripted-extensions", WIDELY, |a, b| run(a, b, "extensions")),
     Scenario::new("scripted-silence", WIDELY, silence).lengthy(),
     Scenario::new("scripted-full-queues", Scope::Minilnet, full_queues),
     Scenario::new("scripted-fragment-limits", ONCE, |a, b| fragment_limits(a, b, &[32])),

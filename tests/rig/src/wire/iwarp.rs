@@ -77,9 +77,15 @@ impl Stream {
 fn frame(header: &[u8; HEADER], port: u16) -> Option<(Carrier, usize, usize)> {
     let length = |high, low| usize::from(u16::from_be_bytes([high, low]));
 
-    // The only segment of a SEND, solicited or not: on queue 0, at offset 0.
-    if let &[high, low, 0x41, 0x43 | 0x45, _, _, _, _, 0, 0, 0, 0, .., 0, 0, 0, 0] = header {
-        return Some((Carrier::Send, 0, length(high, low).checked_sub(HEADER - 2)?));
+    // The first segment of a SEND, solicited or not: on queue 0, at offset 0.
+    if let &[high, low, 0x01 | 0x41, opcode @ 0x43..=0x46, _, _, _, _, 0, 0, 0, 0, .., 0, 0, 0, 0] =
+        header
+    {
+        let carrier = match opcode {
+            0x44 | 0x46 => Carrier::SendWithInvalidate,
+            _ => Carrier::Send,
+        };
+        return Some((carrier, 0, length(high, low).checked_sub(HEADER - 2)?));
     }
     let [key @ .., flags, _revision, high, low] = header;
     let carrier = match key {

@@ -59,6 +59,25 @@ impl Message {
         self.kind != Kind::Reject && self.bytes.get(12..16).is_some_and(|sum| sum != [0; 4])
     }
 
+    /// Whether it says that it is longer than the C driver's receive buffers.
+    pub fn is_long(&self) -> bool {
+        let length = self.bytes.get(8..).and_then(<[u8]>::first_chunk);
+        self.kind != Kind::Reject && length.is_some_and(|&length| u32::from_le_bytes(length) > 4096)
+    }
+
+    /// Whether a little-endian message has or grants anything that the C driver does not know.
+    pub fn is_extension(&self) -> bool {
+        let trailer = self
+            .bytes
+            .get(56..)
+            .is_some_and(|rest| rest.starts_with(b"o2ibext"));
+        match self.kind {
+            Kind::Reject => false,
+            Kind::ConnAck => trailer,
+            _ => self.bytes[6] >= 0xe0 || self.invalidates || self.is_long(),
+        }
+    }
+
     /// The credits that it hands back.
     pub fn credits(&self) -> u8 {
         self.bytes[7]

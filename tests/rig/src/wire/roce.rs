@@ -70,7 +70,9 @@ fn split(udp: &[u8]) -> Option<(u8, &[u8])> {
 pub fn payload(udp: &[u8]) -> Option<(Carrier, &[u8])> {
     match split(udp)? {
         (RC_SEND_FIRST | RC_SEND_ONLY, payload) => Some((Carrier::Send, payload)),
-        (RC_SEND_ONLY_WITH_INVALIDATE, payload) => Some((Carrier::SendWithInvalidate, payload.get(4..)?)),
+        (RC_SEND_ONLY_WITH_INVALIDATE, payload) => {
+            Some((Carrier::SendWithInvalidate, payload.get(4..)?))
+        }
         (UD_SEND_ONLY, payload) => private_data(payload),
         _ => None,
     }
