@@ -33,8 +33,10 @@ check mutant/no-sync-for-device mutant mlx5-swiotlb 'magic' \
 check mutant/no-fence mutant mlx5-swiotlb 'a source was changed or invalidated|"local QP operation error"' \
 	rdma/qp/rw.rs 's/^ +Ok\(len\)$/if let (Some(it), true) = (\&inner.registration, inner.written == inner.mapping.len()) {\
 		qp.make_room(1)?; qp.sq.push(Request::Invalidate { key: it.mr.address_and_keys().2 }, None, false)?; } &/'
-check mutant/no-invalidation mutant mlx5 'registered again without an invalidation' \
+check mutant/no-sink-invalidation mutant mlx5 'registered again without an invalidation' \
 	rdma/qp/rw.rs 's/push\(Request::Invalidate \{ key \}, Some/push(Request::Write { address: 0, key }, Some/'
+check mutant/no-source-invalidation mutant mlx5-swiotlb 'registered again without an invalidation' \
+	rdma/qp/rw.rs 's/= mr.valid \|\| /= /'
 check mutant/no-cq-slot mutant mlx5 'cannot take a flush' \
-	rdma/qp/raw.rs 's/::new\(pd, entries,/::new(pd, entries - 1,/'
+	rdma/qp/raw.rs 's/::new\(pd, asked.max_recv_wr,/::new(pd, asked.max_recv_wr - 1,/'
 totals "$passed" "$failed" 0

@@ -31,7 +31,7 @@ static void handle(struct irq_work *work)
 		};
 		int causes = atomic_xchg(&cq->strict.causes, 0);
 
-		if (!list_empty(&cq->strict.qps)) {
+		if (!list_empty(&cq->strict.senders) || !list_empty(&cq->strict.receivers)) {
 			atomic_inc(&strict_controls.interrupts);
 			set_bit(cq->strict.vector, &strict_controls.vectors);
 		}
@@ -144,8 +144,11 @@ static int poll_cq(struct ib_cq *ibcq, int room, struct ib_wc *wcs)
 			strict_qp_polled(qp, &wcs[count]);
 		count++;
 	}
-	list_for_each_entry(qp, &strict->qps, strict.cq_link)
-		while (count < room && strict_reset_flush(qp, &wcs[count]))
+	list_for_each_entry(qp, &strict->senders, strict.send_link)
+		while (count < room && strict_reset_flush(qp, true, &wcs[count]))
+			count++;
+	list_for_each_entry(qp, &strict->receivers, strict.receive_link)
+		while (count < room && strict_reset_flush(qp, false, &wcs[count]))
 			count++;
 	return count;
 }
@@ -178,26 +181,33 @@ static int req_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
 	return missed && cq->strict.armed && flags & IB_CQ_REPORT_MISSED_EVENTS;
 }
 
-void strict_cq_attach(struct rxe_qp *qp)
+static void attach(struct rxe_cq *cq, struct list_head *link, struct list_head *list)
 {
-	struct rxe_cq *cq = qp->scq;
 	struct rxe_qp *user;
 	u64 requests = 0;
 
 	guard(spinlock_irqsave)(&cq->cq_lock);
-	list_add(&qp->strict.cq_link, &cq->strict.qps);
-	list_for_each_entry(user, &cq->strict.qps, strict.cq_link)
-		requests += user->strict.cap.max_send_wr + user->strict.cap.max_recv_wr;
+	list_add(link, list);
+	list_for_each_entry(user, &cq->strict.senders, strict.send_link)
+		requests += user->strict.cap.max_send_wr;
+	list_for_each_entry(user, &cq->strict.receivers, strict.receive_link)
+		requests += user->strict.cap.max_recv_wr;
 	WARN(requests > cq->ibcq.cqe, "strict: a CQ of %d cannot take a flush of %llu requests",
 	     cq->ibcq.cqe, requests);
 }
 
+void strict_cq_attach(struct rxe_qp *qp)
+{
+	attach(qp->scq, &qp->strict.send_link, &qp->scq->strict.senders);
+	attach(qp->rcq, &qp->strict.receive_link, &qp->rcq->strict.receivers);
+}
+
 /* The entries of a destroyed queue pair go with it. */
-void strict_cq_detach(struct rxe_cq *cq, struct rxe_qp *qp)
+void strict_cq_detach(struct rxe_cq *cq, struct rxe_qp *qp, struct list_head *link)
 {
 	guard(spinlock_irqsave)(&cq->cq_lock);
 	if (strict_owns(qp))
-		list_del_init(&qp->strict.cq_link);
+		list_del_init(link);
 	for (u64 i = cq->strict.tail; i < cq->strict.head; i++)
 		if (entry(cq, i)->qp == &qp->ibqp)
 			entry(cq, i)->qp = NULL;
@@ -222,7 +232,8 @@ static int create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	if (!strict->ring)
 		return -ENOMEM;
 	strict->vector = attr->comp_vector;
-	INIT_LIST_HEAD(&strict->qps);
+	INIT_LIST_HEAD(&strict->senders);
+	INIT_LIST_HEAD(&strict->receivers);
 	err = strict_soft->create_cq(ibcq, &unused, NULL);
 	if (err)
 		kvfree(strict->ring);

@@ -53,7 +53,8 @@ int rxe_wqe_is_fenced(struct rxe_qp *qp, struct rxe_send_wqe *wqe)
 		return soft_rxe_wqe_is_fenced(qp, wqe);
 	request = strict_request(qp, wqe->wr.wr_id & ~SEND_ID);
 	/* The C driver writes over a message as soon as the peer has answered it. */
-	if (request->opcode == IB_WR_SEND && !request->done) {
+	if ((request->opcode == IB_WR_SEND || request->opcode == IB_WR_SEND_WITH_INV) &&
+	    !request->done) {
 		check_source(qp, request);
 		request->done = true;
 	}
@@ -313,7 +314,7 @@ static int create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib
 	struct ib_qp_init_attr soft = *attr;
 	int err;
 
-	if (udata || attr->qp_type != IB_QPT_RC || attr->srq || attr->send_cq != attr->recv_cq ||
+	if (udata || attr->qp_type != IB_QPT_RC || attr->srq ||
 	    !attr->cap.max_send_wr || !attr->cap.max_recv_wr)
 		return strict_soft->create_qp(ibqp, attr, udata);
 	err = admit(&soft.cap) ?: rxe_qp_chk_init(to_rdev(ibqp->device), &soft);
@@ -368,8 +369,8 @@ static int destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	err = strict_soft->destroy_qp(ibqp, udata);
 	if (err)
 		return err;
-	strict_cq_detach(to_rcq(ibqp->send_cq), qp);
-	strict_cq_detach(to_rcq(ibqp->recv_cq), qp);
+	strict_cq_detach(to_rcq(ibqp->send_cq), qp, &qp->strict.send_link);
+	strict_cq_detach(to_rcq(ibqp->recv_cq), qp, &qp->strict.receive_link);
 	free_rings(&qp->strict);
 	return 0;
 }

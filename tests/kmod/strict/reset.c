@@ -50,8 +50,10 @@ static void die(struct work_struct *unused)
 		flush_work(&qp->recv_task.work);
 		if (habits->flush == STRICT_FLUSH_AT_ONCE)
 			WRITE_ONCE(qp->strict.flushing, true);
-		if (habits->calls_handlers)
+		if (habits->calls_handlers) {
 			strict_cq_interrupt(qp->scq);
+			strict_cq_interrupt(qp->rcq);
+		}
 		if (habits->qp_events)
 			strict_qp_event(qp, IB_EVENT_QP_FATAL);
 	}
@@ -72,8 +74,8 @@ void strict_reset_wait(void)
 	flush_work(&death);
 }
 
-/* Makes up the next completion of a dead device, if one is due. */
-bool strict_reset_flush(struct rxe_qp *qp, struct ib_wc *wc)
+/* Makes up the next completion of a dead device for a @send or a receive, if one is due. */
+bool strict_reset_flush(struct rxe_qp *qp, bool send, struct ib_wc *wc)
 {
 	struct strict_qp *strict = &qp->strict;
 	u64 id;
@@ -81,12 +83,13 @@ bool strict_reset_flush(struct rxe_qp *qp, struct ib_wc *wc)
 	if (!READ_ONCE(strict->flushing))
 		return false;
 	/* Both heads pair with their posts. */
-	if (strict->send_tail < smp_load_acquire(&strict->send_head)) {
+	if (send && strict->send_tail < smp_load_acquire(&strict->send_head)) {
 		bool repeats = strict_profile->dead.repeats_ids;
 
 		id = strict_request(qp, repeats ? strict->succeeded++ : strict->send_tail)->id;
 		WRITE_ONCE(strict->send_tail, strict->send_tail + 1);
-	} else if (strict->receive_tail < smp_load_acquire(&strict->receive_head)) { /* See above. */
+	} else if (!send &&
+		   strict->receive_tail < smp_load_acquire(&strict->receive_head)) { /* As above. */
 		id = strict->receives[strict->receive_tail % strict->cap.max_recv_wr];
 		WRITE_ONCE(strict->receive_tail, strict->receive_tail + 1);
 	} else {

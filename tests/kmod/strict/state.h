@@ -24,7 +24,7 @@ struct strict_cq {
 	struct ib_wc *ring;
 	u64 head, tail;
 	bool armed, overflowed;
-	struct list_head qps;
+	struct list_head senders, receivers;
 	unsigned int vector;
 	struct llist_node raised;
 	atomic_t causes, handlers;
@@ -46,7 +46,7 @@ struct strict_qp {
 	bool cut_off;
 	/* Polling makes up a flush. */
 	bool flushing;
-	struct list_head link, cq_link;
+	struct list_head link, send_link, receive_link;
 };
 
 struct strict_segment {

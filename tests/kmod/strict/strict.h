@@ -162,7 +162,7 @@ void strict_cq_init(void);
 void strict_cq_ops(struct ib_device *device);
 void strict_cq_interrupt(struct rxe_cq *cq);
 void strict_cq_attach(struct rxe_qp *qp);
-void strict_cq_detach(struct rxe_cq *cq, struct rxe_qp *qp);
+void strict_cq_detach(struct rxe_cq *cq, struct rxe_qp *qp, struct list_head *link);
 
 void strict_mr_ops(struct ib_device *device);
 int strict_mr_register(struct rxe_qp *qp, const struct strict_request *request);
@@ -175,7 +175,7 @@ void strict_qp_polled(struct rxe_qp *qp, struct ib_wc *wc);
 void strict_reset_init(struct dentry *directory);
 void strict_reset_soon(void);
 void strict_reset_wait(void);
-bool strict_reset_flush(struct rxe_qp *qp, struct ib_wc *wc);
+bool strict_reset_flush(struct rxe_qp *qp, bool send, struct ib_wc *wc);
 
 int strict_infiniband_init(struct rxe_dev *rxe);
 void strict_infiniband_route(struct rxe_dev *rxe, struct rxe_av *av, struct net_device *wire);

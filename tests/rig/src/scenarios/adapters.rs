@@ -72,7 +72,7 @@ fn transfers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     }
     a.connect(b, "")?;
     // A region is used again only after the others of its pool.
-    let sizes = [(8, 8, 4), (3976, 8, 4), (8192, 8, 8), (MIB, 2, 2)];
+    let sizes = [(8, 8, 4), (3976, 8, 4), (16384, 8, 8), (MIB, 2, 2)];
     let mix = OPS.map(|op| {
         sizes.map(|(size, at_once, rounds)| Transfer::new(op, size).repeat(at_once, rounds))
     });
@@ -84,6 +84,11 @@ fn transfers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ];
         let odd = OPS.map(|op| odd.map(|options| Transfer::new(op, 200_001).with(options)));
         a.exchange(b, odd.as_flattened())?;
+        // Sinks then invalidate their own keys.
+        b.set_parameter("extensions", 0)?;
+        a.disconnect(b)?;
+        b.wait_for_connections(a, 0)?;
+        a.exchange(b, &OPS.map(|op| Transfer::new(op, 8192).repeat(8, 8)))?;
     }
 
     let is = |kind: fn(Adapter) -> bool| a.guest.spec.adapter.is_some_and(kind);
