@@ -67,7 +67,7 @@ PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024");
 PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
 PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
 PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
-PARAM(mr_policy, charp, 0444, "Revoke keys at once (fastreg) or later (fmr)");
+PARAM(mr_policy, charp, 0444, "Register each source (fastreg) or reuse some (fmr)");
 PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
 PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
 PARAM(extensions, bool, 0644, "Use faster messages with peers that have them");

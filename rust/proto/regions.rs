@@ -135,9 +135,9 @@ impl MrShape {
 /// When a source's key is invalidated, which opens nothing to a peer. A sink's always is at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
-    /// Before its transfer is finalized.
+    /// With its region's next registration.
     FastReg,
-    /// Later, with others. Until then the region is dirty.
+    /// In a batch. Until then the region is dirty.
     Fmr {
         /// The dirty regions of a pool that start a flush.
         trigger: usize,
