@@ -3,7 +3,10 @@
 //! The input is what a peer sent, as a message and as a reject.
 
 use crate::{
-    common::{map_sink, patched, GET_REQ, IMMEDIATE, PUT_ACK},
+    common::{
+        patched, sink::map_sink, FIRST_ROOM, GET_DATA, GET_REQ, IMMEDIATE, IMMEDIATE_FIRST,
+        IMMEDIATE_NEXT, PUT_ACK,
+    },
     input::ORDERS,
     layout::{checksum, swapped, swapped_reject, word, Char},
     Reached,
@@ -13,15 +16,16 @@ use proto::{
     plan::Cursor,
     wire::{
         self, decode, Body, Descriptor, Envelope, Malformed, Order, Reject, RemoteBuffer,
-        MAX_FRAGMENTS, MAX_PAYLOAD, MESSAGE_SIZE, PAYLOAD_OFFSET, VERSION,
+        LONG_MESSAGE_SIZE, MAX_FRAGMENTS, MAX_PAYLOAD, PAYLOAD_OFFSET, VERSION,
     },
 };
+use std::ops::Range;
 
 const ENVELOPE_SIZE: usize = 48;
 const CHECKSUM: usize = 12;
 
 pub fn run(data: &[u8], reached: &mut Reached) {
-    let data = &data[..data.len().min(MESSAGE_SIZE)];
+    let data = &data[..data.len().min(LONG_MESSAGE_SIZE)];
     check_reject(data, reached);
     let verdict = decode(data);
     if let Err(malformed) = verdict {
@@ -39,6 +43,10 @@ pub fn run(data: &[u8], reached: &mut Reached) {
     if let Ok(meaning) = Meaning::of(data) {
         reached.mark(meaning.body.name());
         assert_ne!(meaning.envelope.from.nid, Nid::ANY);
+        assert_eq!(
+            meaning.body.part().map(|part| part.range()),
+            frame.payload()
+        );
         check_encoding(&frame, &meaning);
         match frame.order {
             Order::Native => assert_eq!(Meaning::of(&swapped(data)), Ok(meaning)),
@@ -77,6 +85,20 @@ impl<'a> Frame<'a> {
             stated,
         })
     }
+
+    /// Where its fields say that its payload is.
+    fn payload(&self) -> Option<Range<usize>> {
+        let announced = || u32::from_le(word(self.data, ENVELOPE_SIZE + 28));
+        let field = |at| ordered(self.order, word(self.data, at));
+        let (start, len) = match (self.data[6], self.stated) {
+            (IMMEDIATE, PAYLOAD_OFFSET..) => (PAYLOAD_OFFSET, announced()),
+            (IMMEDIATE_FIRST, PAYLOAD_OFFSET..) => (PAYLOAD_OFFSET, announced().min(FIRST_ROOM)),
+            (IMMEDIATE_NEXT, 56..) => (56, field(52)),
+            (GET_DATA, 60..) => (60, field(56)),
+            _ => return None,
+        };
+        Some(start..start + len as usize)
+    }
 }
 
 /// A message, with nothing left in it that depends on its encoding.
@@ -92,17 +114,17 @@ struct Meaning {
 impl Meaning {
     fn of(data: &[u8]) -> Result<Self, Malformed> {
         let message = decode(data)?;
-        let (mut fragments, mut payload) = (Vec::new(), Vec::new());
+        let mut fragments = Vec::new();
         let body = map_sink(message.body, |sink| {
             fragments = checked_fragments(sink, data);
-            fragments[0]
-        });
-        match body {
-            Body::Immediate(header) => {
-                payload = wire::payload(data, header.payload_len()).unwrap().to_vec();
-            }
-            Body::PutReq(header, _) => assert!(header.payload_len() <= MAX_PAYLOAD),
-            _ => {}
+            fragments.first().copied()
+        })
+        .unwrap();
+        let payload = body
+            .part()
+            .map_or(Vec::new(), |part| data[part.range()].to_vec());
+        if let Body::PutReq(header, _) | Body::ImmediateFirst(header) = body {
+            assert!(header.payload_len() <= MAX_PAYLOAD);
         }
         Ok(Self {
             envelope: message.envelope,
@@ -160,15 +182,13 @@ fn check_checksums(frame: &Frame<'_>, reached: &mut Reached) {
     }
 }
 
-/// What follows the stated length has no effect, present or not. The exception is an IMMEDIATE's
+/// What follows the stated length has no effect, present or not. The exception is a
 /// payload, which the C driver also looks for in all the bytes received.
 fn check_bounds(frame: &Frame<'_>, reached: &mut Reached) {
     let Frame { data, stated, .. } = *frame;
-    let mut end = stated;
-    if data[6] == IMMEDIATE && stated >= PAYLOAD_OFFSET {
-        let len = u32::from_le(word(data, ENVELOPE_SIZE + 28)) as usize;
-        end = end.max(PAYLOAD_OFFSET + len).min(data.len());
-    }
+    let end = frame
+        .payload()
+        .map_or(stated, |payload| payload.end.clamp(stated, data.len()));
     if end < data.len() {
         let meaning = Meaning::of(data);
         assert_eq!(Meaning::of(&data[..end]), meaning);
@@ -188,9 +208,8 @@ fn check_encoding(frame: &Frame<'_>, meaning: &Meaning) {
     for order in ORDERS {
         let mut again = vec![0; meaning.body.size()];
         wire::encode(&mut again, order, &meaning.envelope, &meaning.body).unwrap();
-        if let Body::Immediate(_) = meaning.body {
-            let payload = wire::payload_mut(&mut again).unwrap();
-            payload.copy_from_slice(&meaning.payload);
+        if let Some(part) = meaning.body.part() {
+            again[part.range()].copy_from_slice(&meaning.payload);
         }
         if order == frame.order {
             // The encoder adds no padding, and describes one fragment.

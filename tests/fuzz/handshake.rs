@@ -4,7 +4,7 @@
 //! reject. The rest chooses this end's settings, and further refusals.
 
 use crate::{
-    common::{LOCAL, PEER},
+    common::{EXTENSIONS, LOCAL, PEER},
     input::{Input, ORDERS},
     Reached,
 };
@@ -13,8 +13,8 @@ use proto::{
     handshake::{Agreement, Attempt, HandshakeError, Host, Limits, Refusal, Request},
     sizing::{MAX_DEPTH, MIN_DEPTH},
     wire::{
-        self, decode, Body, ConnParams, Endpoint, Envelope, Reason, Reject, RemoteBuffer,
-        HANDSHAKE_SIZE, MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
+        self, decode, Body, ConnParams, Endpoint, Envelope, Extensions, Reason, Reject,
+        RemoteBuffer, HANDSHAKE_SIZE, MAX_FRAGMENTS, MESSAGE_SIZE, VERSION,
     },
     Millis,
 };
@@ -44,6 +44,10 @@ fn endpoint(named: Endpoint, input: &mut Input<'_>) -> Endpoint {
         _ => {}
     }
     endpoint
+}
+
+fn from_bits(bits: u8) -> Extensions {
+    EXTENSIONS[usize::from(bits & 3)]
 }
 
 fn addressed(private: &[u8]) -> (Endpoint, Endpoint) {
@@ -98,7 +102,21 @@ fn listen(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
         }
     };
 
-    let Request { from, to, params } = request;
+    let Request {
+        from,
+        to,
+        params,
+        extensions,
+    } = request;
+    let offer = if private[7] >> 4 == 0xa {
+        private[7]
+    } else {
+        0
+    };
+    assert_eq!(extensions, from_bits(offer));
+    if extensions != Extensions::NONE {
+        reached.mark("offered extensions");
+    }
     let deepest = [MAX_DEPTH, host.depth][usize::from(host.rejects_are_read)];
     let in_order = to.nid == host.endpoint.nid
         && (to.incarnation == 0 || to == host.endpoint)
@@ -145,20 +163,33 @@ fn listen(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
 fn confirm(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
     let (from, to) = addressed(private);
     let (called, local) = (endpoint(from, input).nid, endpoint(to, input));
-    let attempt = Attempt::new(depth(input), 0);
+    let mut attempt = Attempt::new(depth(input), 0);
+    let offer = !input.any::<u8>();
+    attempt.extensions = from_bits(offer);
+    let granted = match private.get(HANDSHAKE_SIZE..) {
+        Some([magic @ .., bits]) if magic == b"o2ibext" => *bits,
+        _ => 0,
+    };
     let expected = match decode(private).map(|message| message.body) {
         Ok(Body::ConnAck(params))
             if is_within(params, attempt.depth, asked(&attempt).fragments) =>
         {
-            let depth = params.depth;
-            ((from.nid, to) == (called, local)).then_some(Agreement { peer: from, depth })
+            ((from.nid, to) == (called, local)).then_some(Agreement {
+                peer: from,
+                depth: params.depth,
+                extensions: from_bits(offer & granted),
+            })
         }
         _ => None,
     };
     let confirmed = attempt.confirm(private, local, called);
     assert_eq!(confirmed.ok(), expected);
     match confirmed {
-        Ok(_) => reached.mark("confirmed"),
+        Ok(Agreement {
+            extensions: Extensions::NONE,
+            ..
+        }) => reached.mark("confirmed"),
+        Ok(_) => reached.mark("confirmed extensions"),
         Err(error) => explain(Cause::Handshake(error)),
     }
 }
@@ -186,7 +217,7 @@ fn limit(input: &mut Input<'_>, reached: &mut Reached) {
     }
 }
 
-/// Two of these drivers agree, at once, on the greatest depth that both can have.
+/// Two of these drivers agree, at once, on the greatest depth and the extensions that both can have.
 fn meet(input: &mut Input<'_>, reached: &mut Reached) {
     let host = Host {
         endpoint: PEER,
@@ -194,6 +225,8 @@ fn meet(input: &mut Input<'_>, reached: &mut Reached) {
         rejects_are_read: input.any(),
     };
     let (mut attempt, device) = (Attempt::new(depth(input), 1), depth(input));
+    let [offered, supported] = [(); 2].map(|()| input.any::<u8>());
+    attempt.extensions = from_bits(offered);
     let mut best = attempt.depth.min(device);
     if host.rejects_are_read {
         best = best.min(host.depth);
@@ -206,8 +239,17 @@ fn meet(input: &mut Input<'_>, reached: &mut Reached) {
         let validated = request.validate(&host);
         let error: HandshakeError = match validated.and_then(|()| request.grant(&host, depth)) {
             Ok(answer) => {
-                let agreed = attempt.confirm(&encoded(answer, input), LOCAL, PEER.nid);
-                assert_eq!((agreed, depth), (Ok(Agreement { peer: PEER, depth }), best));
+                let mut data = encoded(answer, input);
+                let granted = request.extensions.common(from_bits(supported));
+                data.extend(granted.trailer().into_iter().flatten());
+                let extensions = from_bits(offered & supported);
+                let expected = Agreement {
+                    peer: PEER,
+                    depth,
+                    extensions,
+                };
+                let agreed = attempt.confirm(&data, LOCAL, PEER.nid);
+                assert_eq!((agreed, depth, granted), (Ok(expected), best, extensions));
                 return reached.mark(mark);
             }
             Err(error) => error,
@@ -248,6 +290,7 @@ fn persist(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
     let mut now = input.pick(&[0, 1 << 40, Millis::MAX - 5000]);
     let give_up = now.saturating_add(seconds * 1000);
     let mut attempt = Attempt::new(depth(input), give_up);
+    attempt.extensions = Extensions::ALL;
     // Seven pauses are shorter than a second, and each pause can undo one step down.
     let most = u64::from(MAX_DEPTH + MAX_FRAGMENTS) + 2 * (7 + seconds);
 
@@ -275,6 +318,7 @@ fn persist(private: &[u8], input: &mut Input<'_>, reached: &mut Reached) {
             }
             other => assert!(matches!(other, None | Some(Refusal::StaleQueuePair))),
         }
+        assert_eq!(next.extensions, Extensions::ALL);
         let after = asked(&next);
         assert!(is_within(after, before.depth, MAX_FRAGMENTS));
         assert!((attempt.pause..=1000).contains(&next.pause));

@@ -22,6 +22,8 @@ mod audit;
 mod common;
 #[path = "../proto/tests/codec/layout.rs"]
 mod layout;
+#[path = "../proto/tests/simulation/mapper.rs"]
+mod mapper;
 #[path = "../proto/tests/simulation/ops.rs"]
 mod ops;
 #[path = "../proto/tests/simulation/queue_pair.rs"]

@@ -15,9 +15,11 @@ fn inputs(directory: &str) -> Vec<Vec<u8>> {
     paths.iter().map(read).collect()
 }
 
-/// Captures with a few bytes changed, cut to `keep` bytes, and followed by up to `noise` more.
-fn mutants(count: usize, keep: usize, noise: usize) -> impl Iterator<Item = Vec<u8>> {
-    let (captures, mut rng) = (inputs("../proto/tests/captures"), Rng::with_seed(1));
+/// Captures and the inputs kept for `target`, with a few bytes changed, cut to `keep` bytes, and
+/// followed by up to `noise` more.
+fn mutants(target: &str, count: usize, keep: usize, noise: usize) -> impl Iterator<Item = Vec<u8>> {
+    let (mut captures, mut rng) = (inputs("../proto/tests/captures"), Rng::with_seed(1));
+    captures.extend(inputs(&format!("inputs/{target}")));
     (0..count).map(move |_| {
         let mut data = rng.choice(&captures).unwrap().clone();
         for _ in 0..rng.usize(..3) {
@@ -61,13 +63,23 @@ fn the_decoder_keeps_its_rules() {
         "PUT_DONE",
         "GET_REQ",
         "GET_DONE",
+        "IMMEDIATE_FIRST",
+        "IMMEDIATE_NEXT",
+        "SHORT_GET",
+        "GET_DATA",
+        "SINK_REQ",
         "swapped",
         "wrong checksum",
         "surplus bytes",
         "reject",
         "bare reject",
     ];
-    check("decoder", decoder::run, mutants(3000, 4096, 8), &marks);
+    check(
+        "decoder",
+        decoder::run,
+        mutants("decoder", 3000, 4096, 8),
+        &marks,
+    );
 }
 
 #[test]
@@ -77,6 +89,8 @@ fn the_handshake_keeps_its_rules() {
         "lowered",
         "rejected",
         "confirmed",
+        "offered extensions",
+        "confirmed extensions",
         "crowded",
         "met",
         "met after one reject",
@@ -86,7 +100,12 @@ fn the_handshake_keeps_its_rules() {
         "turned down",
         "out of time",
     ];
-    check("handshake", handshake::run, mutants(10_000, 64, 90), &marks);
+    check(
+        "handshake",
+        handshake::run,
+        mutants("handshake", 10_000, 64, 90),
+        &marks,
+    );
 }
 
 #[test]
@@ -103,11 +122,16 @@ fn a_connection_keeps_its_rules() {
         "PUT_ACK",
         "PUT_DONE",
         "GET_DONE",
+        "IMMEDIATE_FIRST",
+        "SHORT_GET",
+        "GET_DATA",
+        "not negotiated",
+        "out of sequence",
         "stalled",
         "settled",
         "answered after the release",
     ];
-    let seeded = mutants(1000, 0, 2000);
+    let seeded = mutants("connection", 2000, 0, 2000);
     let reached = check("connection", connection::run, seeded, &marks);
     reached.states.assert_reached(&[
         SendQueueFull,
@@ -121,8 +145,18 @@ fn a_connection_keeps_its_rules() {
         WaitedForScatterList,
         Gathered,
         Registered,
-        StaleSource,
-        SinkAmongStaleSources,
+        WaitedForMapping,
+        LongImmediate,
+        TwoParts,
+        ThreeParts,
+        FellBackToPutReq,
+        GetDataCopied,
+        ShortGetRefused,
+        SinkGranted,
+        SinkRefused,
+        FellBackToGetReq,
+        InvalidatedLocally,
+        InvalidatedRemotely,
         Instalments,
         MapFailed,
         NoopAtMark,
@@ -130,4 +164,10 @@ fn a_connection_keeps_its_rules() {
         TwoNoopsInFlight,
         Keepalive,
     ]);
+}
+
+#[test]
+fn the_kept_connection_still_fills_the_table() {
+    let reached = check("connection", connection::run, std::iter::empty(), &[]);
+    reached.states.assert_reached(&[PeerEntriesFull]);
 }

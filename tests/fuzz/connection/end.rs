@@ -8,7 +8,7 @@ use super::{
     watched::Watched,
 };
 use crate::{
-    common::{KEY, LOCAL, PEER},
+    common::{EXTENSIONS, KEY, LOCAL, PEER},
     decoder::fragments,
     input::Input,
     ops::{Buffer, SimulatedOps},
@@ -21,7 +21,11 @@ use proto::{
     conn::{Activity, Timers},
     credits::return_mark,
     failure::Blame,
-    link::{table_size, Delivery, Id, Link, LinkOps, Outcome, Transfer, Violation, Wait},
+    handshake::Agreement,
+    link::{
+        table_size, Delivery, Id, Link, LinkOps, Offer, Outcome, Rx, Transfer, Violation, Wait,
+    },
+    moderation::WINDOW,
     plan::Route,
     sizing::{QueueLimits, QueueSizes},
     wire::{self, Body, MAX_IMMEDIATE},
@@ -39,6 +43,10 @@ pub struct End {
     /// What LNet has not answered, by tag.
     pub held: Vec<(usize, Delivery)>,
     pools: [u32; 4],
+    /// The receives of the message that is arriving.
+    parts: Vec<Rx>,
+    /// The peer ends a key with its DONE where it can.
+    peer_invalidates: bool,
 }
 
 fn script(route: Route, len: u32, mishap: Mishap) -> Script {
@@ -47,6 +55,8 @@ fn script(route: Route, len: u32, mishap: Mishap) -> Script {
         route,
         len,
         wanted: len,
+        copyable: true,
+        answer_copyable: true,
         delay: Delay::Late,
         mishap,
     }
@@ -75,8 +85,17 @@ impl End {
         let mark = return_mark(depth, 255, input.any::<u8>().into());
         let pools = [(); 4].map(|()| input.pick(&[1024, 1024, 1, 2]));
         let rng = Rng::with_seed(input.any::<u8>().into());
+        let features = !input.any::<u8>();
+        let extensions = EXTENSIONS[usize::from(features & 3)];
+        let mut inner = SimulatedOps::new(shape, mark, pools, extensions, rng);
+        inner.mapper.immediate = features & 4 == 0;
+        let agreement = Agreement {
+            peer: PEER,
+            depth,
+            extensions,
+        };
 
-        let mut remote = QueuePair::new(shape);
+        let mut remote = QueuePair::new(shape, extensions.message_size());
         let mr = Mr {
             address: 0,
             bytes: vec![0; LONGEST as usize],
@@ -85,9 +104,9 @@ impl End {
         remote.regions.insert(KEY, mr);
         let storage = vec![Transfer::default(); table_size(depth).into()];
         Self {
-            link: Link::new(LOCAL, PEER, depth, mark, storage, 0),
+            link: Link::new(LOCAL, agreement, mark, storage, 0),
             ops: Watched {
-                inner: SimulatedOps::new(shape, mark, pools, input.one_in(4), rng),
+                inner,
                 books: Books::default(),
                 depth,
                 closed: false,
@@ -98,6 +117,8 @@ impl End {
             },
             remote,
             held: Vec::new(),
+            parts: Vec::new(),
+            peer_invalidates: extensions.remote_invalidation && features & 24 != 0,
             pools,
         }
     }
@@ -108,8 +129,14 @@ impl End {
         if route == Route::Immediate {
             len %= MAX_IMMEDIATE + 1;
         }
-        let mishap = mishap(&[Mishap::Admit, Mishap::Prepare], input);
-        let book = self.ops.books.open(script(route, len, mishap));
+        let mut script = script(route, len, Mishap::None);
+        if self.ops.inner.extensions.long_messages {
+            script.mishap = mishap(&[Mishap::Admit, Mishap::Prepare, Mishap::Expose], input);
+            script.copyable = route == Route::Immediate || !input.one_in(8);
+        } else {
+            script.mishap = mishap(&[Mishap::Admit, Mishap::Prepare], input);
+        }
+        let book = self.ops.books.open(script);
         if self.ops.closed {
             return book.record.end(true, NOT_TAKEN);
         }
@@ -119,9 +146,30 @@ impl End {
 
     /// Lets a message of the peer's arrive, unless no receive is posted.
     pub fn arrive(&mut self, bytes: Vec<u8>) {
+        let key = self.key_ended_by(&bytes);
         let qp = &mut self.ops.inner.qp;
-        let rx = qp.posted_receives.pop_front();
-        qp.arrivals.extend(rx.map(|rx| (rx, bytes)));
+        if let Some(rx) = qp.posted_receives.pop_front() {
+            key.into_iter().for_each(|key| qp.end_key(key));
+            qp.ended_keys.insert(rx, key);
+            qp.arrivals.push_back((rx, bytes));
+        }
+    }
+
+    /// The key of the sink that a DONE answers, if the peer invalidates and that key is live.
+    fn key_ended_by(&self, bytes: &[u8]) -> Option<u32> {
+        let (Body::PutDone(done) | Body::GetDone(done)) = wire::decode(bytes).ok()?.body else {
+            return None;
+        };
+        let Watched {
+            books,
+            inner,
+            closed,
+            ..
+        } = &self.ops;
+        let question = books.questions.iter().find(|q| q.cookie == done.cookie)?;
+        let mut places = inner.places.iter().flatten();
+        let key = places.find(|place| place.script.tag == question.tag)?.key?;
+        (self.peer_invalidates && !closed && inner.qp.regions[&key].valid).then_some(key)
     }
 
     /// Polls what has arrived. The link must object to a message exactly if the books do.
@@ -136,12 +184,21 @@ impl End {
                 continue;
             }
             ops.muted = false;
-            let audit = &mut ops.inner.audit;
-            let allowed = ops.books.received(&bytes, audit, ops.depth, now);
+            let partial = ops.books.partial;
+            let allowed = ops.books.received(&bytes, &mut ops.inner, ops.depth, now);
             assert_eq!(received.is_ok(), allowed.is_some(), "{received:?}");
             let received = received?;
 
-            let (route, header, theirs, sink) = match wire::decode(&bytes).unwrap().body {
+            let body = wire::decode(&bytes).unwrap().body;
+            if partial.is_none() {
+                self.parts.clear();
+            }
+            self.parts.push(rx);
+            let (route, header, theirs, sink) = match body {
+                Body::ImmediateNext { .. } if ops.books.partial.is_none() => {
+                    (Route::Immediate, partial.unwrap().header, None, None)
+                }
+                Body::ShortGet(header, cookie, _) => (Route::ShortGet, header, Some(cookie), None),
                 Body::Immediate(header) => (Route::Immediate, header, None, None),
                 Body::PutReq(header, cookie) => (Route::Put, header, Some(cookie), None),
                 Body::GetReq(header, cookie, sink) => {
@@ -153,10 +210,15 @@ impl End {
                 }
             };
             let (delivered, delivery) = received.expect("LNet never got a message");
-            assert_eq!((delivered, delivery.rx()), (header, rx));
+            assert_eq!((delivered, delivery.buffers()), (header, &self.parts[..]));
             assert_eq!(delivery.transfer().is_some(), theirs.is_some());
-            let len = sink.map_or(header.payload_len(), |sink| sink.total());
-            let book = ops.books.open(script(route, len, Mishap::None));
+            let script = match body {
+                Body::GetReq(_, _, sink) => script(Route::Get, sink.total(), Mishap::None),
+                Body::ShortGet(_, _, len) => script(Route::Get, len, Mishap::None),
+                _ => script(route, header.payload_len(), Mishap::None),
+            };
+            let book = ops.books.open(script);
+            (book.record.route, book.key) = (route, sink.map(|sink| sink.key()));
             book.theirs = theirs;
             book.sink
                 .extend(sink.iter().flat_map(|&s| fragments(s, &bytes)));
@@ -175,7 +237,10 @@ impl End {
         let (now, ops) = (self.ops.now, &mut self.ops);
         let mut script = ops.books.all[tag].record.script;
         let Some(id) = delivery.transfer() else {
-            assert!(wire::payload(ops.received(delivery.rx()), script.len).is_some());
+            let parts = delivery
+                .parts(script.len)
+                .map(|(rx, part)| ops.received(rx)[part.range()].len());
+            assert_eq!(parts.sum::<usize>(), script.len as usize);
             self.link.consume(ops, delivery, now);
             return ops.books.all[tag].record.end(false, Ok(0));
         };
@@ -187,14 +252,18 @@ impl End {
             share(script.len.min(LONGEST), input)
         };
         script.wanted = script.len;
+        let route = ops.books.all[tag].record.route;
+        script.answer_copyable = route != Route::ShortGet || !input.one_in(3);
         script.mishap = mishap(&[Mishap::Discard, Mishap::Expose, Mishap::Prepare], input);
         if script.mishap == Mishap::Discard {
             script.len = 0;
             self.link.consume(ops, delivery, now);
         } else {
-            let accepted = self
-                .link
-                .accept(ops, delivery, &mut Some(id), script.len, now);
+            let offer = Offer {
+                len: script.len,
+                copyable: script.answer_copyable,
+            };
+            let accepted = self.link.accept(ops, delivery, &mut Some(id), offer, now);
             assert_eq!(accepted, (!ops.closed).then_some(id));
         }
         let book = &mut ops.books.all[tag];
@@ -205,7 +274,7 @@ impl End {
         if script.route == Route::Get {
             book.due = script.len;
         }
-        ops.inner.occupy(id, script, false);
+        ops.inner.occupy(id, script, route, false);
     }
 
     /// The device carries out requests up to the next completion, which is polled.
@@ -232,6 +301,7 @@ impl End {
     /// Posts what can be posted. `idle` says that no further completion is expected.
     pub fn post(&mut self, idle: bool) {
         let ops = &mut self.ops;
+        ops.inner.mapper.run();
         self.link.post(ops, ops.now);
         if idle {
             self.link.post_noop(ops, ops.now);
@@ -239,6 +309,11 @@ impl End {
         ops.inner.end_batch();
         if !ops.closed {
             ops.assert_receives_suffice();
+            // A transfer that lacks only its completion must not be forgotten.
+            let mut places = ops.inner.places.iter().flatten();
+            let due = places.any(|place| place.concluded && place.requests > 0);
+            let deadline = self.link.deadline().filter(|&at| at <= ops.now + WINDOW);
+            assert!(!due || self.link.awaits_completion(false) || deadline.is_some());
         }
     }
 
@@ -268,13 +343,13 @@ impl End {
 
         // The driver deregisters what a stopped queue pair has not invalidated.
         if qp.stopped {
-            let sent_data = place.script.route == Route::Immediate || book.written > 0;
-            let flushed = place.requests > self.ops.inner.must_invalidate(&place).into();
+            let sent_data = place.route == Route::Immediate || book.written > 0;
+            let flushed = place.requests > 0;
             let lost = outcome.is_ok() && sent_data && flushed;
             return assert!(!lost, "succeeded although its data was flushed");
         }
         assert_eq!(place.requests, 0, "ended with requests posted");
-        self.ops.inner.audit_key(&place, mr.as_ref());
+        SimulatedOps::audit_key(&place, mr.as_ref());
         assert_eq!(book.theirs, None, "ended without answering the peer");
         let succeeded = book.status.is_some_and(|status| status >= 0);
         assert_eq!(outcome.is_ok(), succeeded);

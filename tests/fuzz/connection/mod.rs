@@ -20,6 +20,7 @@ use proto::{
     link::Violation,
     outage::Outage,
     phase::{Event, Phase},
+    wire::MAX_PARTS,
 };
 use steps::Steps;
 
@@ -79,7 +80,14 @@ pub fn run(data: &[u8], reached: &mut Reached) {
     if settles && connection.steps.end.ops.muted {
         connection.tick(KEEPALIVE);
     }
-    if settles && connection.phase() == Phase::Open {
+    for _ in 1..MAX_PARTS {
+        let ops = &connection.steps.end.ops;
+        if settles && ops.books.partial.is_some() {
+            connection.hear(peer::proper(ops, true, &mut Input::new(&[])));
+        }
+    }
+    let whole = connection.steps.end.ops.books.partial.is_none();
+    if settles && whole && connection.phase() == Phase::Open {
         connection.settle();
     }
     connection.wind_up();
@@ -223,7 +231,7 @@ impl Connection<'_> {
                 } else if !end.ops.books.questions.is_empty() || end.ops.inner.audit.spent > 0 {
                     end.arrive(peer::proper(&end.ops, false, plain));
                     end.receive().unwrap();
-                } else if !end.finish() {
+                } else if !end.finish() && !end.ops.inner.mapper.is_due() {
                     break;
                 }
             }

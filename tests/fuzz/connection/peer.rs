@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     common::{
-        completion, get_req, handshake, immediate, message, patched, put_ack, put_req, CONNACK,
-        CONNREQ, GET_DONE, NOOP, PUT_DONE, PUT_NAK,
+        completion, get_data, get_req, handshake, immediate, immediate_first, immediate_next,
+        message, patched, put_ack, put_req, short_get, sink_req, CHAIN_ROOM, CONNACK, CONNREQ,
+        DATA_ROOM, FIRST_ROOM, GET_DONE, NOOP, PUT_DONE, PUT_NAK,
     },
     input::Input,
     layout::{checksum, swapped, Char},
@@ -49,6 +50,10 @@ fn sink(total: u32, input: &mut Input<'_>) -> Vec<(u64, u32)> {
     fragments
 }
 
+fn zeros(len: u32) -> Vec<u8> {
+    vec![0; len as usize]
+}
+
 fn answer(question: Question, input: &mut Input<'_>) -> Vec<u8> {
     let Question { cookie, len, .. } = question;
     let kind = match question.kind {
@@ -57,6 +62,16 @@ fn answer(question: Question, input: &mut Input<'_>) -> Vec<u8> {
             let fragments = sink(share(len, input), input);
             return put_ack(cookie.0, question.tag.to_le_bytes(), &fragments);
         }
+        Asked::SinkReq if input.one_in(4) => PUT_NAK,
+        Asked::SinkReq => {
+            let fragments = sink(len.saturating_add(input.pick(&[0, 1, LONGEST])), input);
+            return put_ack(cookie.0, question.tag.to_le_bytes(), &fragments);
+        }
+        Asked::ShortGet => match input.within(0..=7) {
+            6 => return sink_req(cookie.0, question.tag.to_le_bytes()),
+            7 => return completion(GET_DONE, cookie.0, input.pick(&[0, -61])),
+            _ => return get_data(cookie.0, &zeros(share(len, input).min(DATA_ROOM))),
+        },
         Asked::GetReq => GET_DONE,
         Asked::PutAck => PUT_DONE,
     };
@@ -70,10 +85,21 @@ fn answer(question: Question, input: &mut Input<'_>) -> Vec<u8> {
 
 fn request(ops: &Watched, input: &mut Input<'_>) -> Vec<u8> {
     let cookie = ops.books.all.len().to_le_bytes();
-    match input.within(0..=2) {
+    let last = if ops.inner.extensions.long_messages {
+        5
+    } else {
+        2
+    };
+    match input.within(0..=last) {
+        3 => immediate(&zeros(length(input).min(FIRST_ROOM))),
+        4 => short_get(cookie, length(input).min(DATA_ROOM)),
+        5 if ops.inner.audit.taken + 3 <= ops.depth => {
+            let total = (FIRST_ROOM + length(input)).min(CHAIN_ROOM);
+            immediate_first(total, &zeros(FIRST_ROOM))
+        }
         0 => put_req(cookie, length(input)),
         1 => get_req(cookie, &sink(length(input), input)),
-        _ => immediate(&vec![0; length(input).min(MAX_IMMEDIATE) as usize]),
+        _ => immediate(&zeros(length(input).min(MAX_IMMEDIATE))),
     }
 }
 
@@ -89,10 +115,13 @@ fn seal(bytes: Vec<u8>, credits: u16, input: &mut Input<'_>) -> Vec<u8> {
     bytes
 }
 
-/// A message within the rules: a request if it `asks` and may, or else an answer or a NOOP.
+/// A message within the rules: the next part if one is due, a request if it `asks` and may,
+/// or else an answer or a NOOP.
 pub fn proper(ops: &Watched, asks: bool, input: &mut Input<'_>) -> Vec<u8> {
     let (audit, questions) = (&ops.inner.audit, &ops.books.questions);
-    let bytes = if asks && audit.taken < ops.depth {
+    let bytes = if let Some(partial) = ops.books.partial {
+        immediate_next(partial.at, &zeros(partial.next_len()))
+    } else if asks && audit.taken < ops.depth {
         request(ops, input)
     } else if let Some(at) = input.index(questions.len()).filter(|_| !asks) {
         answer(questions[at], input)
@@ -111,7 +140,15 @@ pub fn improper(ops: &Watched, input: &mut Input<'_>) -> Vec<u8> {
     let bytes = match (input.within(0..=9), question) {
         (0..=4, Some(mut question)) => {
             match input.within(0..=4) {
-                0 => question.kind = input.pick(&[Asked::PutReq, Asked::GetReq, Asked::PutAck]),
+                0 => {
+                    question.kind = input.pick(&[
+                        Asked::PutReq,
+                        Asked::GetReq,
+                        Asked::PutAck,
+                        Asked::ShortGet,
+                        Asked::SinkReq,
+                    ])
+                }
                 1 => question.len = input.pick(&[question.len + 1, question.len - 1]),
                 2 => question.len = input.any(),
                 3 => question.cookie.0[input.within(0..=7)] ^= 1 << input.within(0..=7),
@@ -120,7 +157,23 @@ pub fn improper(ops: &Watched, input: &mut Input<'_>) -> Vec<u8> {
             answer(question, input)
         }
         (0..=5, _) => request(ops, input),
-        (6, _) => handshake(input.pick(&[CONNREQ, CONNACK]), ops.depth, 256, 4096),
+        (6, _) => match input.within(0..=5) {
+            0 => handshake(CONNREQ, ops.depth, 256, 4096),
+            1 => handshake(CONNACK, ops.depth, 256, 4096),
+            2 => immediate(&zeros(MAX_IMMEDIATE + 1)),
+            3 => short_get([0; 8], DATA_ROOM + 1),
+            4 => immediate_first(
+                input.pick(&[FIRST_ROOM, CHAIN_ROOM, CHAIN_ROOM + 1]),
+                &zeros(FIRST_ROOM),
+            ),
+            _ => {
+                let (at, len) = books
+                    .partial
+                    .map_or((FIRST_ROOM, 1), |p| (p.at, p.next_len()));
+                let (at, len) = input.pick(&[(at + 1, len), (at, len - 1)]);
+                immediate_next(at, &zeros(len))
+            }
+        },
         (7, _) => return patched(proper(ops, input.any(), input), 7, &[(spent + 1) as u8]),
         _ => {
             let mut bytes = proper(ops, input.any(), input);

@@ -184,6 +184,8 @@ fn name(cause: Cause) -> &'static str {
         Cause::Violation(Violation::Misaddressed) => "misaddressed",
         Cause::Violation(Violation::Handshake) => "late handshake",
         Cause::Violation(Violation::SurplusCredits(_)) => "surplus credits",
+        Cause::Violation(Violation::Extension(_)) => "not negotiated",
+        Cause::Violation(Violation::Sequence(_)) => "out of sequence",
         Cause::Violation(Violation::Overdraft) => "overdraft",
         Cause::Violation(Violation::UnknownCookie(_)) => "unknown cookie",
         Cause::Violation(Violation::Length { message, .. }) => message,

@@ -12,8 +12,9 @@ use crate::{
 };
 use proto::{
     failure::Failure,
-    link::{FirstMsg, Id, LinkOps, Rx, Source, Waiting},
-    wire::{Body, Envelope, RemoteBuffer},
+    link::{FirstMsg, Id, LinkOps, Rx, Waiting},
+    plan::Route,
+    wire::{Body, Envelope, Part, RemoteBuffer},
     Millis,
 };
 use std::task::Poll;
@@ -57,28 +58,35 @@ impl LinkOps for Watched {
         self.inner.free_slots()
     }
 
-    fn waiting(&self) -> Option<Waiting> {
-        self.inner.outbox.front().map(|script| Waiting {
-            route: script.route,
-            since: self.books.all[script.tag].since.unwrap(),
-        })
+    fn free_buffers(&self, size: usize) -> usize {
+        self.inner.free_buffers(size)
     }
 
-    fn admit(&mut self, id: Id, buffer: &mut Buffer) -> Poll<Result<FirstMsg, Failure>> {
-        self.open().admit(id, buffer)
+    fn waiting(&self) -> Option<Waiting> {
+        let since = self.books.all[self.inner.outbox.front()?.tag]
+            .since
+            .unwrap();
+        self.inner
+            .waiting()
+            .map(|waiting| Waiting { since, ..waiting })
+    }
+
+    fn admit(
+        &mut self,
+        id: Id,
+        buffer: &mut Buffer,
+        route: Route,
+    ) -> Poll<Result<FirstMsg, Failure>> {
+        self.open().admit(id, buffer, route)
     }
 
     fn expose(&mut self, id: Id, buffer: &mut Buffer) -> Poll<Result<RemoteBuffer, Failure>> {
         self.open().expose(id, buffer)
     }
 
-    fn prepare(&mut self, id: Id, buffer: &mut Buffer, len: u32) -> Poll<Result<Source, Failure>> {
+    fn prepare(&mut self, id: Id, buffer: &mut Buffer, len: u32) -> Poll<Result<(), Failure>> {
         assert_eq!(len, self.book(id).due);
         self.open().prepare(id, buffer, len)
-    }
-
-    fn must_invalidate_sources(&self) -> bool {
-        self.inner.must_invalidate_sources()
     }
 
     fn write(&mut self, id: Id, buffer: &mut Buffer, target: RemoteBuffer) -> u32 {
@@ -108,21 +116,38 @@ impl LinkOps for Watched {
 
     fn send(
         &mut self,
-        transfer: Option<(Id, &Buffer)>,
+        transfer: Option<(Id, &mut Buffer)>,
         envelope: &Envelope,
         body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
     ) {
-        let id = transfer.map(|(id, _)| id);
+        let id = transfer.as_ref().map(|&(id, _)| id);
         assert_eq!((envelope.from, envelope.to), (LOCAL, PEER));
         assert!(!self.muted, "a muted link sent");
         assert_eq!(id.is_none(), *body == Body::Noop);
         match id {
-            Some(id) => self.books.sent(self.inner.place(id).script.tag, body),
+            Some(id) => {
+                assert!(
+                    invalidate.is_none() || invalidate == self.book(id).key,
+                    "ended another key"
+                );
+                self.books.sent(self.inner.place(id), body);
+            }
             None => self.noops += 1,
         }
-        self.open().send(transfer, envelope, body);
+        // The simulated sink serves every transfer, so its key stays.
+        assert!(invalidate.is_none() || self.inner.extensions.remote_invalidation);
+        self.open().send(transfer, envelope, body, None);
         self.last_send = self.now;
         self.assert_receives_suffice();
+    }
+
+    fn fill(&mut self, id: Id, buffer: &mut Buffer, rx: Rx, part: Part) -> Result<(), Failure> {
+        self.open().fill(id, buffer, rx, part)
+    }
+
+    fn was_invalidated(&mut self, id: Id, buffer: &mut Buffer, rx: Rx) -> bool {
+        self.open().was_invalidated(id, buffer, rx)
     }
 
     fn invalidate(&mut self, id: Id, buffer: &mut Buffer) {

@@ -161,6 +161,11 @@ fn a_provider_gets_only_the_features_that_it_is_known_to_have() {
     // mlx5, rxe and siw.
     assert_eq!(having(Provider::sends_inline), [1, 14, 18]);
     assert_eq!(having(Provider::replays_registrations), [14]);
+    // qib is 16.
+    assert_eq!(
+        having(Provider::invalidates_remotely),
+        [1, 2, 4, 6, 9, 11, 14, 15, 18, 19, 21]
+    );
     // Neither an unknown one, nor ocrdma, vmw_pvrdma or one that is yet to come.
     for id in [0, 7, 10, 31] {
         assert!(!having(Provider::takes_any_iova).contains(&id));

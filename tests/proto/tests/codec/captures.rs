@@ -6,15 +6,15 @@
 //! cookie, is read at its offset from the capture that introduces it, and expected in the others.
 
 use crate::{
-    common::{from_hex, map_sink, patched},
+    common::{from_hex, patched, sink::map_sink},
     layout::{checksum, swapped, swapped_reject, word, Char},
 };
 use proto::{
     handshake::{Agreement, Attempt, Host, Request},
     nid::Nid,
     wire::{
-        self, decode, Body, CompletionMsg, ConnParams, Cookie, Endpoint, Envelope, LnetHeader,
-        LnetKind, Malformed, Order, Reason, Reject, RemoteBuffer,
+        self, decode, Body, CompletionMsg, ConnParams, Cookie, Endpoint, Envelope, Extensions,
+        LnetHeader, LnetKind, Malformed, Order, Reason, Reject, RemoteBuffer,
     },
 };
 use std::fs;
@@ -150,9 +150,9 @@ fn read(bytes: &[u8]) -> (Envelope, Body<RemoteBuffer>) {
     let remote = |sink: wire::Descriptor| {
         let remote = sink.fragment(bytes, 0).unwrap();
         assert_eq!((sink.total(), sink.fragment(bytes, 1)), (remote.len, None));
-        remote
+        Some(remote)
     };
-    (message.envelope, map_sink(message.body, remote))
+    (message.envelope, map_sink(message.body, remote).unwrap())
 }
 
 /// A captured message without the transport's padding.
@@ -191,10 +191,8 @@ fn messages_encode_byte_for_byte_in_either_byte_order() {
         for (order, expected) in [(Order::Swapped, swapped(&native)), (Order::Native, native)] {
             let mut bytes = vec![0xee; body.size()];
             wire::encode(&mut bytes, order, &envelope, &body).unwrap();
-            if let Body::Immediate(header) = body {
-                let payload = wire::payload(&expected, header.payload_len()).unwrap();
-                let room = wire::payload_mut(&mut bytes).unwrap();
-                room.copy_from_slice(payload);
+            if let Some(part) = body.part() {
+                bytes[part.range()].copy_from_slice(&expected[part.range()]);
             }
             if word(&expected, 12) != 0 {
                 wire::seal(&mut bytes, order, wire::Signedness::Unsigned).unwrap();
@@ -221,8 +219,9 @@ fn the_c_drivers_checksums_verify() {
 fn the_payload_is_the_pattern_of_lst() {
     let bytes = capture("immediate-payload");
     let pattern = 0xeeb0_eeb1_eeb2_eeb3u64.to_le_bytes().repeat(125);
-    assert_eq!(wire::payload(&bytes, 1000), Some(&pattern[..]));
-    assert_eq!(wire::payload(&bytes, 1001), None);
+    let part = decode(&bytes).unwrap().body.part().unwrap();
+    assert_eq!(bytes[part.range()], pattern);
+    assert_eq!(part.range().end, bytes.len());
 }
 
 #[test]
@@ -287,6 +286,16 @@ fn the_c_drivers_connack_is_confirmed() {
     // It echoes the fragment limit, which is 256 in this driver's request.
     let connack = patched(capture("connack"), 50, &256u16.to_le_bytes());
     let (local, peer) = (endpoint(transfers(), 1), endpoint(transfers(), 2));
-    let agreement = Attempt::new(8, 0).confirm(&connack, local, peer.nid);
-    assert_eq!(agreement, Ok(Agreement { peer, depth: 8 }));
+    let mut attempt = Attempt::new(8, 0);
+    attempt.extensions = Extensions::ALL;
+    let agreement = attempt.confirm(&connack, local, peer.nid);
+    let (depth, extensions) = (8, Extensions::NONE);
+    assert_eq!(
+        agreement,
+        Ok(Agreement {
+            peer,
+            depth,
+            extensions
+        })
+    );
 }

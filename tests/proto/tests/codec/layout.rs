@@ -33,7 +33,9 @@ pub fn swapped(message: &[u8]) -> Vec<u8> {
     let mut fields = vec![(0, 4), (4, 2), (8, 4), (16, 8), (24, 8), (32, 8), (40, 8)];
     fields.extend(match message[6] {
         CONNREQ | CONNACK => vec![(48, 2), (50, 2), (52, 4)],
-        PUT_NAK | PUT_DONE | GET_DONE => vec![(56, 4)],
+        PUT_NAK | PUT_DONE | GET_DONE | GET_DATA => vec![(56, 4)],
+        IMMEDIATE_NEXT => vec![(48, 4), (52, 4)],
+        SHORT_GET => vec![(128, 4)],
         PUT_ACK => descriptor(message, 64),
         GET_REQ => descriptor(message, 128),
         _ => vec![],

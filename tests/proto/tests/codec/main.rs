@@ -6,5 +6,6 @@
 mod captures;
 #[path = "../common/mod.rs"]
 mod common;
+mod extensions;
 mod layout;
 mod malformed;

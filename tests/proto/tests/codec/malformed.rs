@@ -27,6 +27,11 @@ fn one_of_each() -> Vec<Vec<u8>> {
         completion(PUT_DONE, COOKIE, 8192),
         get_req(COOKIE, &fragments),
         completion(GET_DONE, COOKIE, -61),
+        immediate_next(FIRST_ROOM, &[0x80; 3]),
+        short_get(COOKIE, 5000),
+        get_data(COOKIE, &[0x80; 3]),
+        sink_req(COOKIE, [9; 8]),
+        immediate_first(4, &[0x80; 4]),
     ]
 }
 
@@ -81,10 +86,13 @@ fn the_largest_messages_are_taken() {
 }
 
 #[test]
-fn only_ten_types_are_known() {
+fn only_fifteen_types_are_known() {
     for kind in 0..=255 {
         let unknown = decode(&message(kind, &[])) == Err(Malformed::Kind(kind));
-        assert_eq!(unknown, !matches!(kind, 0xc0 | 0xc1 | 0xd0..=0xd7));
+        assert_eq!(
+            unknown,
+            !matches!(kind, 0xc0 | 0xc1 | 0xd0..=0xd7 | 0xe0..=0xe4)
+        );
     }
 }
 
@@ -94,6 +102,8 @@ fn the_lnet_header_must_suit_the_type() {
         (immediate(&[]), &[0u32, 1, 2, 3][..]),
         (put_req(COOKIE, 8192), &[1, 3]),
         (get_req(COOKIE, &[(0, 8192)]), &[2]),
+        (immediate_first(0, &[]), &[1, 3]),
+        (short_get(COOKIE, 5000), &[2]),
     ] {
         for kind in 0..6u32 {
             let fault = decode(&patched(bytes.clone(), 72, &kind.to_le_bytes())).err();
@@ -119,10 +129,11 @@ fn a_message_cut_at_any_length_is_truncated() {
 fn no_field_is_read_from_beyond_the_stated_length() {
     for whole in one_of_each() {
         // A payload need only lie within the bytes received.
-        let fields = if whole[6] == IMMEDIATE {
-            120
-        } else {
-            whole.len()
+        let fields = match whole[6] {
+            IMMEDIATE | IMMEDIATE_FIRST => 120,
+            IMMEDIATE_NEXT => 56,
+            GET_DATA => 60,
+            _ => whole.len(),
         };
         for len in 0..fields as u32 {
             let understated = with_word(whole.clone(), 8, len);
@@ -179,9 +190,6 @@ fn is_usable(bytes: &[u8]) -> bool {
     }
     match decode(bytes).map(|message| message.body) {
         Err(_) => return false,
-        Ok(Body::Immediate(header)) => {
-            assert!(wire::payload(bytes, header.payload_len()).is_some());
-        }
         Ok(Body::PutAck { target: sink, .. } | Body::GetReq(_, _, sink)) => {
             let mut cursor = Cursor::new(sink, sink.total());
             while let Some(remote) = cursor.next(bytes) {
@@ -190,7 +198,9 @@ fn is_usable(bytes: &[u8]) -> bool {
             }
             assert!(cursor.is_done());
         }
-        Ok(_) => {}
+        Ok(body) => assert!(body
+            .part()
+            .is_none_or(|part| part.range().end <= bytes.len())),
     }
     true
 }
@@ -203,7 +213,8 @@ fn noise_is_refused_or_usable() {
         let mut noise = vec![0; rng.usize(..200)];
         rng.fill(&mut noise);
         assert!(!is_usable(&noise));
-        usable += u32::from(is_usable(&message(rng.u8(0xd0..=0xd7), &[&noise])));
+        let kind = [rng.u8(0xd0..=0xd7), rng.u8(0xe0..=0xe4)][rng.usize(..2)];
+        usable += u32::from(is_usable(&message(kind, &[&noise])));
     }
     assert!((1000..9000).contains(&usable), "{usable}");
 }

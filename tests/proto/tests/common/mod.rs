@@ -5,10 +5,13 @@
 // Each test program uses a part of this.
 #![allow(dead_code)]
 
+#[path = "../../../kmod/hooks/verbs/sink.rs"]
+pub mod sink;
+
 use proto::{
     failure::Blame,
     nid::Nid,
-    wire::{Body, Descriptor, Endpoint, LnetHeader, RemoteBuffer},
+    wire::{Body, Descriptor, Endpoint, Extensions, LnetHeader, RemoteBuffer},
 };
 
 pub const LOCAL: Endpoint = Endpoint {
@@ -30,6 +33,34 @@ pub const PUT_ACK: u8 = 0xd4;
 pub const PUT_DONE: u8 = 0xd5;
 pub const GET_REQ: u8 = 0xd6;
 pub const GET_DONE: u8 = 0xd7;
+pub const IMMEDIATE_FIRST: u8 = 0xe0;
+pub const IMMEDIATE_NEXT: u8 = 0xe1;
+pub const SHORT_GET: u8 = 0xe2;
+pub const GET_DATA: u8 = 0xe3;
+pub const SINK_REQ: u8 = 0xe4;
+
+/// The most payload in a long IMMEDIATE or an IMMEDIATE_FIRST, in an IMMEDIATE_NEXT and in a GET_DATA.
+pub const FIRST_ROOM: u32 = 8072;
+pub const NEXT_ROOM: u32 = 8136;
+pub const DATA_ROOM: u32 = 8132;
+/// The most payload in a message of several parts.
+pub const CHAIN_ROOM: u32 = 17_408;
+
+pub const LONG_MESSAGES: Extensions = Extensions {
+    long_messages: true,
+    remote_invalidation: false,
+};
+pub const REMOTE_INVALIDATION: Extensions = Extensions {
+    long_messages: false,
+    remote_invalidation: true,
+};
+/// Every set of extensions, at the index that is its bits on the wire.
+pub const EXTENSIONS: [Extensions; 4] = [
+    Extensions::NONE,
+    LONG_MESSAGES,
+    REMOTE_INVALIDATION,
+    Extensions::ALL,
+];
 
 pub const LNET_PUT: u32 = 1;
 pub const LNET_GET: u32 = 2;
@@ -113,31 +144,44 @@ pub fn completion(kind: u8, cookie: [u8; 8], status: i32) -> Vec<u8> {
     message(kind, &[&cookie, &status.to_ne_bytes()])
 }
 
-pub const BLAMES: [Blame; 4] = [Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout];
-
-/// A decoded body, with what `remote` makes of its sink.
-pub fn map_sink(
-    body: Body<Descriptor>,
-    remote: impl FnOnce(Descriptor) -> RemoteBuffer,
-) -> Body<RemoteBuffer> {
-    match body {
-        Body::ConnReq(params) => Body::ConnReq(params),
-        Body::ConnAck(params) => Body::ConnAck(params),
-        Body::Noop => Body::Noop,
-        Body::Immediate(header) => Body::Immediate(header),
-        Body::PutReq(header, cookie) => Body::PutReq(header, cookie),
-        Body::PutNak(completion) => Body::PutNak(completion),
-        Body::PutAck {
-            source,
-            sink,
-            target,
-        } => Body::PutAck {
-            source,
-            sink,
-            target: remote(target),
-        },
-        Body::PutDone(completion) => Body::PutDone(completion),
-        Body::GetReq(header, cookie, sink) => Body::GetReq(header, cookie, remote(sink)),
-        Body::GetDone(completion) => Body::GetDone(completion),
-    }
+/// The start of a payload of `total` bytes.
+pub fn immediate_first(total: u32, part: &[u8]) -> Vec<u8> {
+    message(IMMEDIATE_FIRST, &[&lnet_header(LNET_PUT, total).0, part])
 }
+
+pub fn immediate_next(at: u32, part: &[u8]) -> Vec<u8> {
+    let len = part.len() as u32;
+    message(
+        IMMEDIATE_NEXT,
+        &[&at.to_ne_bytes(), &len.to_ne_bytes(), part],
+    )
+}
+
+/// The messages for a payload of more than [`FIRST_ROOM`] bytes.
+pub fn chain(payload: &[u8]) -> Vec<Vec<u8>> {
+    let (first, rest) = payload.split_at(FIRST_ROOM as usize);
+    let starts = (FIRST_ROOM..).step_by(NEXT_ROOM as usize);
+    let mut messages = vec![immediate_first(payload.len() as u32, first)];
+    for (at, part) in starts.zip(rest.chunks(NEXT_ROOM as usize)) {
+        messages.push(immediate_next(at, part));
+    }
+    messages
+}
+
+pub fn short_get(cookie: [u8; 8], len: u32) -> Vec<u8> {
+    let header = lnet_header(LNET_GET, 0);
+    message(SHORT_GET, &[&header.0, &cookie, &len.to_ne_bytes()])
+}
+
+pub fn get_data(cookie: [u8; 8], data: &[u8]) -> Vec<u8> {
+    message(
+        GET_DATA,
+        &[&cookie, &(data.len() as u32).to_ne_bytes(), data],
+    )
+}
+
+pub fn sink_req(sink: [u8; 8], source: [u8; 8]) -> Vec<u8> {
+    message(SINK_REQ, &[&sink, &source])
+}
+
+pub const BLAMES: [Blame; 4] = [Blame::Nobody, Blame::Local, Blame::Remote, Blame::Timeout];

@@ -4,7 +4,7 @@
 
 use crate::common::BLAMES;
 use crate::{
-    bench::{Bench, LEN, THEIRS},
+    bench::{Bench, LEN, OFFER, THEIRS},
     common::*,
 };
 use proto::{
@@ -32,8 +32,8 @@ fn aborted(progress: Progress) -> impl Fn(Blame) -> Outcome {
 
 #[test]
 fn a_send_that_did_not_complete_was_posted() {
-    for route in [Route::Immediate, Route::Put, Route::Get] {
-        assert_abort(|b| b.submit(route, LEN), aborted(Progress::Posted));
+    for (route, len) in [(Route::Immediate, 0), (Route::Put, LEN), (Route::Get, LEN)] {
+        assert_abort(|b| b.submit(route, len), aborted(Progress::Posted));
     }
     assert_abort(
         |b| b.accept(get_req(THEIRS, &[(0, LEN)]), LEN),
@@ -110,7 +110,7 @@ fn a_closed_link_leaves_held_requests_to_lnet() {
     bench.link.abort(Blame::Nobody);
 
     let Bench { link, ops, .. } = &mut bench;
-    assert_eq!(link.accept(ops, accepted.unwrap(), &mut (), LEN, 0), None);
+    assert_eq!(link.accept(ops, accepted.unwrap(), &mut (), OFFER, 0), None);
     link.consume(ops, declined.unwrap(), 0);
     assert!(bench.receive(immediate(b"late")).unwrap().is_none());
     assert_eq!(bench.drain(), []);
@@ -131,4 +131,20 @@ fn sinks_end_after_what_lnet_can_send_another_way() {
         bench.finished(),
         order.map(|progress| aborted(progress)(Blame::Remote))
     );
+}
+
+#[test]
+fn a_halted_link_receives_and_posts_nothing() {
+    let mut bench = Bench::new();
+    let cookie = bench.request(Route::Get, LEN);
+    bench.link.halt();
+    bench.link.keep_alive(0, 0);
+    bench.submit(Route::Immediate, 0);
+    bench.consume(put_req(THEIRS, LEN));
+    bench.receive(completion(GET_DONE, cookie, 100)).unwrap();
+    assert!(!bench.sends_noop());
+    assert_eq!((bench.drain(), bench.sent()), (vec![], vec!["GET_REQ"]));
+    assert_eq!(bench.ops.invalidated, []);
+    bench.link.abort(Blame::Nobody);
+    assert!(bench.finished().contains(&Ok(100)));
 }

@@ -5,12 +5,13 @@
 use crate::common::{lnet_header, put_req, LNET_GET, LNET_PUT, LOCAL, PEER};
 use proto::{
     failure::Failure,
+    handshake::Agreement,
     link::{
-        table_size, Delivery, FirstMsg, Id, Link, LinkOps, Outcome, Rx, Source, Transfer,
-        Violation, Wait, Waiting,
+        table_size, Delivery, FirstMsg, Id, Link, LinkOps, Offer, Outcome, Rx, Transfer, Violation,
+        Wait, Waiting,
     },
     plan::Route,
-    wire::{Body, Envelope, RemoteBuffer},
+    wire::{Body, Envelope, Extensions, Part, RemoteBuffer},
     Millis,
 };
 use std::{collections::VecDeque, task::Poll};
@@ -20,6 +21,11 @@ pub const DEPTH: u16 = 4;
 pub const LEN: u32 = 8192;
 /// The peer's name for its side of a transfer.
 pub const THEIRS: [u8; 8] = *b"theirs..";
+/// LNet's buffer for such a transfer.
+pub const OFFER: Offer = Offer {
+    len: LEN,
+    copyable: true,
+};
 
 const SINK: RemoteBuffer = RemoteBuffer {
     key: 7,
@@ -32,10 +38,17 @@ pub struct Recorder {
     pub free_slots: u32,
     /// The most that one WRITE takes.
     pub write_limit: u32,
-    /// Sources are registered instead of gathered.
-    pub registers: bool,
-    /// Their keys outlive their transfers, as under `mr_policy=fmr`.
-    pub stale_sources: bool,
+    pub free_buffers: usize,
+    /// Whether the CPU may touch LNet's buffers.
+    pub copyable: bool,
+    /// The upper half of a sink's address.
+    pub secret: u32,
+    /// The peer's messages end the keys of the sinks that they answer.
+    pub peer_invalidates: bool,
+    /// The peer's keys that sends were to end.
+    pub ended_keys: Vec<u32>,
+    /// What was copied to sinks.
+    pub filled: Vec<u8>,
     pub invalidated: Vec<Id>,
     pub sent: Vec<Body<RemoteBuffer>>,
     pub writes: Vec<RemoteBuffer>,
@@ -45,6 +58,17 @@ pub struct Recorder {
     uncompleted: Vec<Option<Id>>,
 }
 
+impl Recorder {
+    fn sink(&self, len: u32) -> RemoteBuffer {
+        let address = SINK.address | (u64::from(self.secret) << 32);
+        RemoteBuffer {
+            address,
+            len,
+            ..SINK
+        }
+    }
+}
+
 impl LinkOps for Recorder {
     type Buffer = ();
 
@@ -52,33 +76,30 @@ impl LinkOps for Recorder {
         self.free_slots
     }
 
+    fn free_buffers(&self, _: usize) -> usize {
+        self.free_buffers
+    }
+
     fn waiting(&self) -> Option<Waiting> {
         self.outbox.front().map(|&(waiting, _)| waiting)
     }
 
-    fn admit(&mut self, _: Id, (): &mut ()) -> Poll<Result<FirstMsg, Failure>> {
-        let (waiting, len) = self.outbox.pop_front().unwrap();
-        Poll::Ready(Ok(match waiting.route {
-            Route::Immediate => FirstMsg::Immediate(lnet_header(LNET_PUT, 0)),
+    fn admit(&mut self, _: Id, (): &mut (), route: Route) -> Poll<Result<FirstMsg, Failure>> {
+        let (_, len) = self.outbox.pop_front().unwrap();
+        Poll::Ready(Ok(match route {
+            Route::Immediate => FirstMsg::Immediate(lnet_header(LNET_PUT, len)),
             Route::Put => FirstMsg::Put(lnet_header(LNET_PUT, len)),
-            Route::Get => FirstMsg::Get(lnet_header(LNET_GET, 0), RemoteBuffer { len, ..SINK }),
+            Route::Get => FirstMsg::Get(lnet_header(LNET_GET, 0), self.sink(len)),
+            Route::ShortGet => FirstMsg::ShortGet(lnet_header(LNET_GET, 0), len),
         }))
     }
 
     fn expose(&mut self, _: Id, (): &mut ()) -> Poll<Result<RemoteBuffer, Failure>> {
-        Poll::Ready(Ok(SINK))
+        Poll::Ready(Ok(self.sink(LEN)))
     }
 
-    fn prepare(&mut self, _: Id, (): &mut (), _: u32) -> Poll<Result<Source, Failure>> {
-        Poll::Ready(Ok(if self.registers {
-            Source::Registered
-        } else {
-            Source::Gathered
-        }))
-    }
-
-    fn must_invalidate_sources(&self) -> bool {
-        !self.stale_sources
+    fn prepare(&mut self, _: Id, (): &mut (), _: u32) -> Poll<Result<(), Failure>> {
+        Poll::Ready(Ok(()))
     }
 
     fn write(&mut self, _: Id, (): &mut (), target: RemoteBuffer) -> u32 {
@@ -87,9 +108,25 @@ impl LinkOps for Recorder {
         len
     }
 
-    fn send(&mut self, transfer: Option<(Id, &())>, _: &Envelope, body: &Body<RemoteBuffer>) {
+    fn send(
+        &mut self,
+        transfer: Option<(Id, &mut ())>,
+        _: &Envelope,
+        body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
+    ) {
         self.sent.push(*body);
+        self.ended_keys.extend(invalidate);
         self.uncompleted.push(transfer.map(|(id, ())| id));
+    }
+
+    fn fill(&mut self, _: Id, (): &mut (), rx: Rx, part: Part) -> Result<(), Failure> {
+        self.filled = self.received(rx)[part.range()].to_vec();
+        Ok(())
+    }
+
+    fn was_invalidated(&mut self, _: Id, (): &mut (), _: Rx) -> bool {
+        self.peer_invalidates
     }
 
     fn invalidate(&mut self, id: Id, (): &mut ()) {
@@ -115,11 +152,22 @@ pub struct Bench {
 
 impl Bench {
     pub fn new() -> Self {
+        Self::with(Extensions::NONE)
+    }
+
+    pub fn with(extensions: Extensions) -> Self {
+        let agreement = Agreement {
+            peer: PEER,
+            depth: DEPTH,
+            extensions,
+        };
         let storage = vec![Transfer::default(); table_size(DEPTH).into()];
         Self {
-            link: Link::new(LOCAL, PEER, DEPTH, DEPTH / 2, storage, 0),
+            link: Link::new(LOCAL, agreement, DEPTH / 2, storage, 0),
             ops: Recorder {
                 free_slots: 100,
+                free_buffers: 100,
+                copyable: true,
                 write_limit: u32::MAX,
                 ..Recorder::default()
             },
@@ -148,7 +196,13 @@ impl Bench {
 
     pub fn submit(&mut self, route: Route, len: u32) {
         let since = self.now;
-        self.ops.outbox.push_back((Waiting { route, since }, len));
+        let copyable = self.ops.copyable.then_some(len);
+        let waiting = Waiting {
+            route,
+            copyable,
+            since,
+        };
+        self.ops.outbox.push_back((waiting, len));
         self.post();
     }
 
@@ -170,6 +224,8 @@ impl Bench {
             Some(
                 Body::PutReq(_, cookie)
                 | Body::GetReq(_, cookie, _)
+                | Body::ShortGet(_, cookie, _)
+                | Body::SinkReq { source: cookie, .. }
                 | Body::PutAck { sink: cookie, .. },
             ) => cookie.0,
             other => panic!("{other:?} expects no answer"),
@@ -186,9 +242,11 @@ impl Bench {
     /// Receives a request, for which LNet has `len` bytes.
     pub fn accept(&mut self, request: Vec<u8>, len: u32) {
         let delivery = self.receive(request).unwrap().unwrap();
+        let copyable = self.ops.copyable;
+        let offer = Offer { len, copyable };
         let accepted = self
             .link
-            .accept(&mut self.ops, delivery, &mut (), len, self.now);
+            .accept(&mut self.ops, delivery, &mut (), offer, self.now);
         assert!(accepted.is_some());
         self.post();
     }
@@ -197,6 +255,11 @@ impl Bench {
     pub fn consume(&mut self, message: Vec<u8>) {
         let delivery = self.receive(message).unwrap().unwrap();
         self.link.consume(&mut self.ops, delivery, self.now);
+    }
+
+    /// The types of the messages that it has sent.
+    pub fn sent(&self) -> Vec<&'static str> {
+        self.ops.sent.iter().map(Body::name).collect()
     }
 
     pub fn finished(&mut self) -> Vec<Outcome> {

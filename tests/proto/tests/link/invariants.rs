@@ -3,7 +3,7 @@
 //! A driver that tells its link what cannot be.
 
 use crate::{
-    bench::{Bench, DEPTH, LEN, THEIRS},
+    bench::{Bench, DEPTH, LEN, OFFER, THEIRS},
     common::*,
 };
 use proto::{
@@ -32,7 +32,7 @@ fn a_completion_of_nothing_is_reported_once_and_ends_nothing() {
 fn an_answer_to_another_links_request_is_reported() {
     let delivery = || Bench::new().receive(put_req(THEIRS, LEN)).unwrap().unwrap();
     let Bench { link, ops, .. } = &mut Bench::new();
-    assert_eq!(link.accept(ops, delivery(), &mut (), LEN, 0), None);
+    assert_eq!(link.accept(ops, delivery(), &mut (), OFFER, 0), None);
     assert!(link.take_broken().is_some());
     link.consume(ops, delivery(), 0);
     assert!(link.take_broken().is_some());

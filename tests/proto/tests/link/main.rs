@@ -9,5 +9,8 @@ mod common;
 mod fragments;
 mod invariants;
 mod keys;
+mod long_messages;
+mod moderation;
+mod short_gets;
 mod timers;
 mod violations;

@@ -3,7 +3,7 @@
 //! What a link says it is waiting for, and when it sends a keepalive.
 
 use crate::{
-    bench::{Bench, DEPTH, LEN, THEIRS},
+    bench::{Bench, DEPTH, LEN, OFFER, THEIRS},
     common::*,
 };
 use proto::{link::Wait, plan::Route};
@@ -66,7 +66,7 @@ fn the_time_that_lnet_holds_a_request_does_not_count() {
     bench.now = 500_000;
     bench
         .link
-        .accept(&mut bench.ops, delivery, &mut (), LEN, bench.now);
+        .accept(&mut bench.ops, delivery, &mut (), OFFER, bench.now);
     assert_eq!(bench.drain(), []);
     assert_eq!(bench.longest_wait(), Some((Wait::Data, 500_000)));
 }

@@ -10,7 +10,7 @@ use proto::{
     failure::{errno, Failure},
     link::Violation,
     plan::Route,
-    wire::Malformed,
+    wire::{Extensions, Malformed},
 };
 
 fn noop(credits: u8) -> Vec<u8> {
@@ -58,6 +58,23 @@ fn a_handshake_on_an_open_connection() {
     for kind in [CONNREQ, CONNACK] {
         let violation = Bench::new().receive(handshake(kind, 8, 256, 4096)).err();
         assert_eq!(violation, Some(Violation::Handshake));
+    }
+}
+
+#[test]
+fn a_type_or_size_that_was_not_negotiated() {
+    for extensions in [Extensions::NONE, REMOTE_INVALIDATION] {
+        for (name, bytes) in [
+            ("IMMEDIATE", immediate(&[0; 3977])),
+            ("IMMEDIATE_FIRST", immediate_first(1, b"x")),
+            ("IMMEDIATE_NEXT", immediate_next(FIRST_ROOM, b"x")),
+            ("SHORT_GET", short_get(THEIRS, 1)),
+            ("GET_DATA", get_data(THEIRS, b"x")),
+            ("SINK_REQ", sink_req(THEIRS, THEIRS)),
+        ] {
+            let violation = Bench::with(extensions).receive(bytes).err();
+            assert_eq!(violation, Some(Violation::Extension(name)));
+        }
     }
 }
 
@@ -199,6 +216,11 @@ fn each_violation_says_what_the_peer_sent() {
         (Violation::Misaddressed, "incarnation"),
         (Violation::Handshake, "handshake"),
         (Violation::SurplusCredits(9), "9 credits"),
+        (
+            Violation::Extension("GET_DATA"),
+            "GET_DATA beyond what was negotiated",
+        ),
+        (Violation::Sequence("NOOP"), "NOOP out of sequence"),
         (Violation::Overdraft, "no credit"),
         (Violation::UnknownCookie("PUT_ACK"), "PUT_ACK"),
         (length, "GET_DONE of 9 bytes for a buffer of 8"),

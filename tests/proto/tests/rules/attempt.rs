@@ -6,7 +6,7 @@ use crate::common::*;
 use proto::{
     handshake::{answer_time, next_query_time, Agreement, Attempt, HandshakeError, Refusal},
     nid::Nid,
-    wire::{Body, ConnParams, Malformed, Reason, Reject},
+    wire::{Body, ConnParams, Extensions, Malformed, Reason, Reject},
 };
 
 const GIVE_UP: u64 = 10_000;
@@ -59,7 +59,12 @@ fn a_connack_may_lower_the_terms() {
     for (depth, fragments) in [(32, 256), (3, 16)] {
         let connack = handshake(CONNACK, depth, fragments, 4096);
         let agreement = attempt().confirm(&connack, LOCAL, PEER.nid);
-        assert_eq!(agreement, Ok(Agreement { peer: PEER, depth }));
+        let expected = Agreement {
+            peer: PEER,
+            depth,
+            extensions: Extensions::NONE,
+        };
+        assert_eq!(agreement, Ok(expected));
     }
 }
 

@@ -28,11 +28,11 @@ fn sizes(shape: QueueSizes) -> [u32; 5] {
 #[test]
 fn every_depth_fits_rxe() {
     for (depth, expected) in [
-        (3, [3, 2, 17, 8, 25]),
-        (8, [8, 2, 37, 18, 55]),
-        (128, [128, 2, 517, 258, 775]),
-        (255, [255, 2, 1025, 512, 1537]),
-        (1000, [255, 2, 1025, 512, 1537]),
+        (3, [3, 2, 17, 8, 17]),
+        (8, [8, 2, 37, 18, 37]),
+        (128, [128, 2, 517, 258, 517]),
+        (255, [255, 2, 1025, 512, 1025]),
+        (1000, [255, 2, 1025, 512, 1025]),
     ] {
         assert_eq!(QueueSizes::fit(depth, 2, &RXE).map(sizes), Some(expected));
     }
@@ -51,14 +51,14 @@ fn sges_stay_between_one_and_the_devices_limit() {
 #[test]
 fn a_tight_limit_costs_slots_before_depth() {
     for (requests, completions, expected) in [
-        (517, 775, Some([128, 2, 517, 258, 775])),
-        (516, 775, Some([128, 2, 261, 258, 519])),
-        (517, 774, Some([128, 2, 261, 258, 519])),
-        (260, 775, Some([127, 2, 259, 256, 515])),
-        (517, 100, Some([23, 2, 51, 48, 99])),
-        (11, 19, Some([3, 2, 11, 8, 19])),
-        (10, 19, None),
-        (11, 18, None),
+        (517, 517, Some([128, 2, 517, 258, 517])),
+        (516, 517, Some([128, 2, 261, 258, 261])),
+        (517, 516, Some([128, 2, 261, 258, 261])),
+        (260, 517, Some([127, 2, 259, 256, 259])),
+        (517, 100, Some([47, 2, 99, 96, 99])),
+        (11, 11, Some([3, 2, 11, 8, 11])),
+        (10, 11, None),
+        (11, 10, None),
     ] {
         let limits = QueueLimits {
             requests,
@@ -77,12 +77,12 @@ fn retries(depth: u16) -> impl Iterator<Item = QueueSizes> {
 fn shrinking_takes_what_the_peer_cannot_see_first() {
     let steps: Vec<_> = retries(20).map(sizes).collect();
     let expected = [
-        [20, 2, 85, 42, 127],
-        [20, 2, 45, 42, 87],
-        [20, 1, 45, 42, 87],
-        [10, 1, 25, 22, 47],
-        [5, 1, 15, 12, 27],
-        [3, 1, 11, 8, 19],
+        [20, 2, 85, 42, 85],
+        [20, 2, 45, 42, 45],
+        [20, 1, 45, 42, 45],
+        [10, 1, 25, 22, 25],
+        [5, 1, 15, 12, 15],
+        [3, 1, 11, 8, 11],
     ];
     assert_eq!(steps, expected);
 }

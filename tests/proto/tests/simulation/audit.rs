@@ -3,7 +3,7 @@
 //! The protocol's credit rules, checked from one end's messages alone.
 
 use crate::seen::{Seen, State};
-use proto::wire::Body;
+use proto::wire::{Body, CompletionMsg, Cookie};
 
 #[derive(Default)]
 pub struct Audit {
@@ -15,6 +15,10 @@ pub struct Audit {
     pub taken: u16,
     /// This end's requests that have no answer.
     unanswered: u16,
+    /// The cookies of its SINK_REQs that have no answer. Those use the receives of their SHORT_GETs.
+    sink_reqs: Vec<Cookie>,
+    /// It has received a SINK_REQ.
+    sinks_wanted: bool,
     noops: u8,
     pub keepalive_due: bool,
 }
@@ -32,8 +36,12 @@ impl Audit {
         let credits = u16::from(credits);
         match body {
             Body::Noop => self.noop_sent(credits, seen),
-            Body::Immediate(_) => self.spent += 1,
-            Body::PutReq(..) | Body::GetReq(..) => {
+            Body::Immediate(_) | Body::ImmediateFirst(_) | Body::ImmediateNext { .. } => {
+                self.spent += 1
+            }
+            Body::SinkReq { source, .. } => self.sink_reqs.push(*source),
+            Body::ShortGet(..) if self.sinks_wanted => panic!("a SHORT_GET after a SINK_REQ"),
+            Body::PutReq(..) | Body::GetReq(..) | Body::ShortGet(..) => {
                 self.spent += 1;
                 self.unanswered += 1;
             }
@@ -64,6 +72,11 @@ impl Audit {
         seen.note_if(self.noops == 2, State::TwoNoopsInFlight);
     }
 
+    /// Notes that a SHORT_GET will have no GET_DONE, as this end has no sink for it.
+    pub fn sink_refused(&mut self) {
+        self.unanswered -= 1;
+    }
+
     pub fn noop_completed(&mut self) {
         self.noops -= 1;
     }
@@ -71,8 +84,21 @@ impl Audit {
     pub fn received<S>(&mut self, body: &Body<S>, credits: u8) {
         self.spent -= u16::from(credits);
         match body {
-            Body::Immediate(_) | Body::PutReq(..) | Body::GetReq(..) => self.taken += 1,
-            Body::PutAck { .. } | Body::PutNak(_) | Body::GetDone(_) => self.unanswered -= 1,
+            Body::Immediate(_)
+            | Body::ImmediateFirst(_)
+            | Body::ImmediateNext { .. }
+            | Body::PutReq(..)
+            | Body::GetReq(..)
+            | Body::ShortGet(..) => self.taken += 1,
+            Body::PutAck { source: cookie, .. } | Body::PutNak(CompletionMsg { cookie, .. })
+                if self.sink_reqs.contains(cookie) =>
+            {
+                self.sink_reqs.retain(|other| other != cookie)
+            }
+            Body::PutAck { .. } | Body::PutNak(_) | Body::GetDone(_) | Body::GetData(..) => {
+                self.unanswered -= 1
+            }
+            Body::SinkReq { .. } => self.sinks_wanted = true,
             _ => {}
         }
     }

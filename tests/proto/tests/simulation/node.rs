@@ -3,6 +3,7 @@
 //! One end: a link, called as the driver calls it, and the LNet above.
 
 use crate::{
+    common::{GET_REQ, PUT_REQ, SHORT_GET},
     ops::{Buffer, Place, SimulatedOps},
     queue_pair::Mr,
     script::{Delay, Mishap, Record, Script, NOT_TAKEN},
@@ -10,7 +11,8 @@ use crate::{
 };
 use proto::{
     failure::{Blame, Failure, Progress},
-    link::{Delivery, Link, LinkOps, Outcome, Transfer},
+    link::{Delivery, Link, LinkOps, Offer, Outcome, Transfer},
+    moderation::WINDOW,
     plan::Route,
     wire::{self, Body, CompletionMsg},
     Millis,
@@ -29,13 +31,20 @@ pub struct Node {
     pub post_due: bool,
     /// Likewise for `post_noop`.
     pub noop_due: bool,
+    /// Send completions are events only if the link has asked for that.
+    moderated: bool,
+    armed: bool,
+    pub halted: bool,
     pub closed: bool,
+    last_receive: Millis,
+    /// The messages that LNet may still send, if it sends one for each that it gets.
+    pub turns: Option<u16>,
     last_tag: Option<usize>,
     now: Millis,
 }
 
 impl Node {
-    pub fn new(link: Link<Vec<Transfer<Buffer>>>, ops: SimulatedOps) -> Self {
+    pub fn new(link: Link<Vec<Transfer<Buffer>>>, ops: SimulatedOps, moderated: bool) -> Self {
         Self {
             link,
             ops,
@@ -43,7 +52,12 @@ impl Node {
             parked: Vec::new(),
             post_due: false,
             noop_due: false,
+            moderated,
+            armed: false,
+            halted: false,
             closed: false,
+            last_receive: 0,
+            turns: None,
             last_tag: None,
             now: 0,
         }
@@ -58,17 +72,35 @@ impl Node {
         if self.closed {
             return ledger[script.tag].end(true, NOT_TAKEN);
         }
+        let spent = u16::from(script.mishap != Mishap::Admit);
+        self.turns = self.turns.map(|turns| turns.saturating_sub(spent));
         self.ops.outbox.push_back(script);
         self.changed();
     }
 
-    pub fn poll_receive(&mut self, ledger: &mut [Record]) {
+    /// Handles a receive. The send completions that no event announces come before it or after it.
+    pub fn poll_receive(&mut self, sends_first: bool, ledger: &mut [Record]) {
+        if self.moderated && sends_first {
+            self.find_sends(State::FoundWithReceive);
+        }
+        self.receive(ledger);
+        if self.moderated && !sends_first {
+            self.find_sends(State::FoundWithReceive);
+        }
+    }
+
+    fn receive(&mut self, ledger: &mut [Record]) {
+        self.last_receive = self.now;
+        self.ops
+            .seen
+            .note_if(self.halted && !self.closed, State::ReceivedWhileHalted);
         let left = self.ops.qp.posted_receives.len();
         self.ops.seen.note_if(left <= 2, State::ReceivesNearlyGone);
         let (rx, bytes) = self.ops.qp.arrivals.pop_front().unwrap();
         if !self.closed {
             self.observe(&bytes);
         }
+        let kind = bytes[6];
         self.ops.buffers[usize::from(rx)] = Some(bytes);
         self.changed();
 
@@ -81,7 +113,15 @@ impl Node {
         assert!(self.last_tag.replace(tag) < Some(tag), "out of order");
         let script = ledger[tag].script;
         assert_eq!(header, script.header());
+        // Now and then a message gets no answer.
+        self.turns = self.turns.map(|turns| turns + u16::from(tag % 37 < 36));
         ledger[tag].delivered = true;
+        ledger[tag].route = match kind {
+            PUT_REQ => Route::Put,
+            GET_REQ => Route::Get,
+            SHORT_GET => Route::ShortGet,
+            _ => Route::Immediate,
+        };
         match script.delay {
             Delay::AtOnce => self.answer(script, delivery, ledger),
             Delay::Late => self.late.push((script, delivery)),
@@ -94,7 +134,8 @@ impl Node {
         let ops = &mut self.ops;
         ops.audit.received(&message.body, message.envelope.credits);
         if let Body::PutNak(CompletionMsg { cookie, .. })
-        | Body::GetDone(CompletionMsg { cookie, .. }) = message.body
+        | Body::GetDone(CompletionMsg { cookie, .. })
+        | Body::GetData(cookie, _) = message.body
         {
             let mut places = ops.places.iter().flatten();
             let overtook = places.any(|place| place.cookie == Some(cookie) && place.requests > 0);
@@ -109,8 +150,11 @@ impl Node {
         ops.seen.note_if(self.closed, State::AnsweredAfterClose);
 
         let Some(id) = delivery.transfer() else {
-            let payload = wire::payload(ops.received(delivery.rx()), script.len);
-            assert!(payload == Some(script.data()), "wrong bytes: {script:?}");
+            let parts = delivery
+                .parts(script.len)
+                .map(|(rx, part)| &ops.received(rx)[part.range()]);
+            let payload = Vec::from_iter(parts).concat();
+            assert!(payload == script.data(), "wrong bytes: {script:?}");
             self.link.consume(ops, delivery, self.now);
             return record.end(false, Ok(0));
         };
@@ -118,16 +162,88 @@ impl Node {
             ops.seen.note(State::Discarded);
             self.link.consume(ops, delivery, self.now);
         } else {
+            let offer = Offer {
+                len: script.wanted,
+                copyable: script.answer_copyable,
+            };
             let accepted = self
                 .link
-                .accept(ops, delivery, &mut Some(id), script.wanted, self.now);
+                .accept(ops, delivery, &mut Some(id), offer, self.now);
             assert_eq!(accepted, (!self.closed).then_some(id));
         }
         if self.closed {
             record.end(false, NOT_TAKEN);
         } else {
-            ops.occupy(id, script, false);
+            ops.occupy(id, script, record.route, false);
         }
+    }
+
+    /// Whether a send completion wakes the driver.
+    pub fn has_send_event(&self) -> bool {
+        self.ops.qp.completable() > 0 && (!self.moderated || self.armed || self.closed)
+    }
+
+    /// Whether a transfer lacks only its completion, for which no event will come.
+    fn holds_completion(&self) -> bool {
+        let mut places = self.ops.places.iter().flatten();
+        self.moderated
+            && !self.armed
+            && !self.halted
+            && places.any(|place| place.concluded && place.requests > 0)
+    }
+
+    /// Polls every send completion, and notes `state` if one was held.
+    fn find_sends(&mut self, state: State) {
+        if self.ops.qp.completable() > 0 {
+            let held = self.holds_completion();
+            self.poll_sends();
+            let found = held && self.link.has_finished();
+            self.ops.seen.note_if(found, state);
+        }
+    }
+
+    pub fn poll_sends(&mut self) {
+        while self.ops.qp.completable() > 0 {
+            self.poll_send();
+        }
+    }
+
+    pub fn map(&mut self) {
+        self.ops.mapper.run();
+        self.changed();
+    }
+
+    /// Lets a millisecond pass, unless the deadline has come.
+    pub fn tick(&mut self) {
+        self.now += Millis::from(!self.is_at_deadline());
+    }
+
+    pub fn has_deadline(&self) -> bool {
+        self.link.deadline().is_some()
+    }
+
+    pub fn is_at_deadline(&self) -> bool {
+        self.link
+            .deadline()
+            .is_some_and(|deadline| deadline <= self.now)
+    }
+
+    /// Sleeps until the deadline, and does what the driver does then.
+    pub fn meet_deadline(&mut self, ledger: &mut [Record]) {
+        self.now = self.now.max(self.link.deadline().unwrap());
+        let (idle, taken) = (
+            !self.noop_due && self.ops.qp.is_idle(),
+            self.ops.audit.taken,
+        );
+        self.find_sends(State::FoundAtDeadline);
+        self.post(true, ledger);
+        self.ops
+            .seen
+            .note_if(idle && self.ops.audit.taken < taken, State::NoopAtDeadline);
+        assert!(
+            !self.has_deadline() && !self.holds_completion(),
+            "waits beyond its deadline"
+        );
     }
 
     pub fn poll_send(&mut self) {
@@ -158,8 +274,18 @@ impl Node {
             self.noop_due = false;
         }
         let posted = self.ops.free_slots() < free;
-        assert!(!(self.closed && posted), "a closed link posted");
+        assert!(!(self.halted && posted), "a halted link posted");
         self.ops.end_batch();
+
+        self.armed = self.link.awaits_completion(!self.ops.outbox.is_empty());
+        if self.holds_completion() {
+            let deadline = self
+                .link
+                .deadline()
+                .expect("held a completion without a deadline");
+            assert!(self.now < deadline && deadline <= self.last_receive + WINDOW);
+            self.ops.seen.note(State::CompletionHeld);
+        }
     }
 
     /// Takes the transfers that have finished, and says whether there were any.
@@ -171,13 +297,11 @@ impl Node {
             assert_eq!(buffer, (!discarded).then_some(id));
             let mr = place.key.and_then(|key| self.ops.qp.regions.remove(&key));
             if self.ops.qp.stopped {
-                let sent_data = match (place.script.route, place.own) {
-                    (Route::Immediate, _) => outcome.is_ok(),
-                    (Route::Put, true) | (Route::Get, false) => matches!(outcome, Ok(1..)),
-                    _ => false,
+                let sent_data = match place.route {
+                    Route::Immediate => outcome.is_ok(),
+                    _ => !place.is_sink() && matches!(outcome, Ok(1..)),
                 };
-                let invalidations = u32::from(self.ops.must_invalidate(&place));
-                let unconfirmed = sent_data && place.requests > invalidations;
+                let unconfirmed = sent_data && place.requests > 0;
                 assert!(!unconfirmed, "succeeded although its data was flushed");
                 let seen = &mut self.ops.seen;
                 seen.note_if(matches!(outcome, Ok(1..)), State::SucceededInAbort);
@@ -186,13 +310,14 @@ impl Node {
                 }
             } else {
                 assert_eq!(place.requests, 0, "finished with requests posted");
-                self.ops.audit_key(&place, mr.as_ref());
+                SimulatedOps::audit_key(&place, mr.as_ref());
                 let seen = &mut self.ops.seen;
                 seen.note_if(self.closed, State::FinishedWhileClosing);
             }
             if let Ok(len @ 1..) = outcome {
                 self.check_sink(&place, mr, len as usize);
             }
+            ledger[place.script.tag].route = place.route;
             ledger[place.script.tag].end(place.own, outcome);
             any = true;
         }
@@ -208,7 +333,8 @@ impl Node {
             (Route::Get, true) => State::ShortReply,
             _ => return,
         };
-        let sink = mr.expect("a sink without a region").bytes;
+        let sink = mr.map(|mr| mr.bytes).xor(place.filled.clone());
+        let sink = sink.expect("a sink needs either a region or a copy");
         let (filled, rest) = sink.split_at(len);
         assert!(filled == &script.data()[..len], "wrong bytes: {script:?}");
         assert!(rest == &UNTOUCHED[..rest.len()], "overrun: {script:?}");
@@ -223,9 +349,14 @@ impl Node {
         self.changed();
     }
 
+    pub fn halt(&mut self) {
+        self.link.halt();
+        self.halted = true;
+    }
+
     pub fn close(&mut self, ledger: &mut [Record]) {
         self.link.close();
-        self.closed = true;
+        (self.halted, self.closed) = (true, true);
         for script in self.ops.outbox.drain(..) {
             ledger[script.tag].end(true, NOT_TAKEN);
         }

@@ -4,6 +4,8 @@
 
 use crate::{
     audit::Audit,
+    common::{CHAIN_ROOM, DATA_ROOM, FIRST_ROOM, NEXT_ROOM},
+    mapper::{Job, Mapper},
     queue_pair::{Mr, Operation, QueuePair},
     script::{Mishap, Script, ENOMEM},
     seen::{Seen, State},
@@ -11,10 +13,10 @@ use crate::{
 use fastrand::Rng;
 use proto::{
     failure::Failure,
-    link::{table_size, FirstMsg, Id, LinkOps, Rx, Source, Waiting},
+    link::{table_size, FirstMsg, Id, LinkOps, Rx, Waiting},
     plan::Route,
     sizing::QueueSizes,
-    wire::{self, Body, Cookie, Envelope, Order, RemoteBuffer},
+    wire::{self, Body, Cookie, Envelope, Extensions, Order, Part, RemoteBuffer},
 };
 use std::{
     collections::VecDeque,
@@ -35,6 +37,8 @@ pub type Buffer = Option<Id>;
 /// What the simulation knows of a transfer.
 pub struct Place {
     pub script: Script,
+    /// The route that it takes.
+    pub route: Route,
     /// This end sent the LNet message.
     pub own: bool,
     pub key: Option<u32>,
@@ -42,6 +46,11 @@ pub struct Place {
     pub requests: u32,
     /// The cookie that the peer's answer will carry.
     pub cookie: Option<Cookie>,
+    /// Its last request has been posted.
+    pub concluded: bool,
+    /// What a GET_DATA has brought.
+    pub filled: Option<Vec<u8>>,
+    send_buffers: u32,
     borrowed: Option<Pool>,
     /// The source's bytes that are still to be written.
     unwritten: &'static [u8],
@@ -49,10 +58,10 @@ pub struct Place {
 }
 
 impl Place {
-    fn is_sink(&self) -> bool {
+    pub fn is_sink(&self) -> bool {
         matches!(
-            (self.script.route, self.own),
-            (Route::Put, false) | (Route::Get, true)
+            (self.route, self.own),
+            (Route::Put, false) | (Route::Get | Route::ShortGet, true)
         )
     }
 }
@@ -69,8 +78,8 @@ pub struct SimulatedOps {
     reposts: Vec<Rx>,
     /// What is free in each [`Pool`].
     pub pools: [u32; 4],
-    /// Sources' keys outlive their transfers, as under `mr_policy=fmr`.
-    pub stale_sources: bool,
+    pub extensions: Extensions,
+    pub mapper: Mapper,
     pub audit: Audit,
     pub seen: Seen,
     order: Order,
@@ -84,18 +93,19 @@ impl SimulatedOps {
         shape: QueueSizes,
         mark: u16,
         pools: [u32; 4],
-        stale_sources: bool,
+        extensions: Extensions,
         mut rng: Rng,
     ) -> Self {
         Self {
-            qp: QueuePair::new(shape),
+            qp: QueuePair::new(shape, extensions.message_size()),
             outbox: VecDeque::new(),
             places: (0..table_size(shape.depth)).map(|_| None).collect(),
             in_use: [0; 2],
             buffers: vec![None; shape.receives().into()],
             reposts: Vec::new(),
             pools,
-            stale_sources,
+            extensions,
+            mapper: Mapper::default(),
             audit: Audit::new(shape.depth, mark),
             seen: Seen::default(),
             order: [Order::Native, Order::Swapped][rng.usize(..2)],
@@ -110,10 +120,14 @@ impl SimulatedOps {
         place.expect("used a transfer that has ended")
     }
 
-    pub fn occupy(&mut self, id: Id, script: Script, own: bool) {
+    pub fn occupy(&mut self, id: Id, script: Script, route: Route, own: bool) {
         let place = Place {
             script,
+            route,
             own,
+            concluded: false,
+            filled: None,
+            send_buffers: 0,
             key: None,
             requests: 0,
             cookie: None,
@@ -134,51 +148,93 @@ impl SimulatedOps {
         let place = self.places[usize::from(id.0)].take();
         let place = place.expect("a transfer ended that was not under way");
         self.in_use[usize::from(place.own)] -= 1;
+        self.pools[Pool::Buffers as usize] += place.send_buffers;
         if let Some(pool) = place.borrowed {
             self.pools[pool as usize] += 1;
         }
         place
     }
 
-    /// Whether a transfer has a key that must be invalidated before it ends.
-    pub fn must_invalidate(&self, place: &Place) -> bool {
-        place.key.is_some() && (place.is_sink() || !self.stale_sources)
-    }
-
     /// Checks the key of a transfer that has ended on a running queue pair.
-    pub fn audit_key(&mut self, place: &Place, mr: Option<&Mr>) {
-        let Some(mr) = mr else {
-            return;
-        };
-        assert!(
-            !(mr.valid && self.must_invalidate(place)),
-            "ended with a live key"
-        );
-        self.seen.note_if(mr.valid, State::StaleSource);
-        self.seen.note_if(
-            place.is_sink() && self.stale_sources,
-            State::SinkAmongStaleSources,
-        );
+    pub fn audit_key(place: &Place, mr: Option<&Mr>) {
+        let live = mr.is_some_and(|mr| mr.valid);
+        assert!(!(live && place.is_sink()), "ended with a live key");
     }
 
     pub fn end_batch(&mut self) {
         self.qp.posted_receives.extend(self.reposts.drain(..));
         self.qp.signal_last();
         self.batch += 1;
+        let copied = self
+            .outbox
+            .front()
+            .is_some_and(|script| script.route == Route::Immediate);
+        self.seen
+            .note_if(copied && self.free_buffers(0) == 0, State::WaitedForBuffer);
+        self.seen
+            .note_if(self.mapper.is_due(), State::WaitedForMapping);
     }
 
-    fn borrow(&mut self, pool: Pool) -> Poll<Pool> {
+    /// Maps the pages of the message `tag`, and takes what that needs from its pool.
+    fn borrow(&mut self, job: Job, tag: usize) -> Poll<Pool> {
+        ready!(self.mapper.poll(job, tag));
+        let (pool, state) = match job {
+            Job::Admit => (Pool::GetRegions, State::WaitedForGetRegion),
+            Job::Expose => (Pool::PutRegions, State::WaitedForPutRegion),
+            Job::Prepare => (Pool::ScatterLists, State::WaitedForScatterList),
+        };
         let Some(left) = self.pools[pool as usize].checked_sub(1) else {
-            self.seen.note(match pool {
-                Pool::Buffers => State::WaitedForBuffer,
-                Pool::GetRegions => State::WaitedForGetRegion,
-                Pool::PutRegions => State::WaitedForPutRegion,
-                Pool::ScatterLists => State::WaitedForScatterList,
-            });
+            self.seen.note(state);
             return Poll::Pending;
         };
         self.pools[pool as usize] = left;
+        self.mapper.take(job);
         Poll::Ready(pool)
+    }
+
+    /// Checks the route that the link has chosen for a message.
+    fn audit_route(&mut self, script: &Script, route: Route) {
+        let may_copy = self.extensions.long_messages && script.copyable;
+        let state = match (script.route, route, script.len) {
+            (Route::Put, Route::Immediate, len @ ..=CHAIN_ROOM) if may_copy => {
+                match len.saturating_sub(FIRST_ROOM) {
+                    0 => State::LongImmediate,
+                    1..=NEXT_ROOM => State::TwoParts,
+                    _ => State::ThreeParts,
+                }
+            }
+            (Route::Put, Route::Put, len @ ..=CHAIN_ROOM) if may_copy => {
+                assert!(len > FIRST_ROOM, "RDMA for what fits a message");
+                State::FellBackToPutReq
+            }
+            (Route::Get, Route::ShortGet, ..=DATA_ROOM) if may_copy => return,
+            (Route::Get, Route::Get, ..=DATA_ROOM) if may_copy => State::FellBackToGetReq,
+            _ => return assert_eq!(route, script.route),
+        };
+        self.seen.note(state);
+    }
+
+    /// Notes what a message that is being sent means for its transfer.
+    fn note_sent(&mut self, id: Id, body: &Body<RemoteBuffer>) {
+        let place = self.place(id);
+        match *body {
+            Body::PutReq(_, cookie) | Body::GetReq(_, cookie, _) | Body::ShortGet(_, cookie, _) => {
+                place.cookie = Some(cookie)
+            }
+            Body::PutAck { .. } | Body::SinkReq { .. } => {}
+            _ => place.concluded = true,
+        }
+        match (place.route, body) {
+            (Route::ShortGet, Body::PutAck { .. }) => self.seen.note(State::SinkGranted),
+            (Route::ShortGet, Body::PutNak(_)) => {
+                self.audit.sink_refused();
+                self.seen.note(State::SinkRefused);
+            }
+            (Route::ShortGet, Body::GetDone(_)) if place.borrowed.is_none() => {
+                self.seen.note(State::ShortGetRefused)
+            }
+            _ => {}
+        }
     }
 
     fn map(&mut self, id: Id, step: Mishap) -> Result<(), Failure> {
@@ -220,58 +276,67 @@ impl LinkOps for SimulatedOps {
         self.qp.free_slots()
     }
 
+    fn free_buffers(&self, _: usize) -> usize {
+        self.pools[Pool::Buffers as usize] as usize
+    }
+
     fn waiting(&self) -> Option<Waiting> {
         self.outbox.front().map(|script| Waiting {
             route: script.route,
+            copyable: script.copyable.then_some(script.len),
             since: 0,
         })
     }
 
-    fn admit(&mut self, id: Id, buffer: &mut Buffer) -> Poll<Result<FirstMsg, Failure>> {
+    fn admit(
+        &mut self,
+        id: Id,
+        buffer: &mut Buffer,
+        route: Route,
+    ) -> Poll<Result<FirstMsg, Failure>> {
         let script = self.outbox[0];
-        let borrowed = match script.route {
-            Route::Immediate => Some(ready!(self.borrow(Pool::Buffers))),
-            Route::Get => Some(ready!(self.borrow(Pool::GetRegions))),
-            Route::Put => None,
+        let borrowed = match route {
+            Route::Get => Some(ready!(self.borrow(Job::Admit, script.tag))),
+            _ => None,
         };
+        assert!(!self.mapper.has(Job::Admit), "left a mapped sink unused");
+        self.audit_route(&script, route);
         self.outbox.pop_front();
         assert_eq!(buffer.replace(id), None);
-        self.occupy(id, script, true);
+        self.occupy(id, script, route, true);
         self.place(id).borrowed = borrowed;
         self.map(id, Mishap::Admit)?;
-        Poll::Ready(Ok(match script.route {
+        Poll::Ready(Ok(match route {
             Route::Immediate => FirstMsg::Immediate(script.header()),
             Route::Put => FirstMsg::Put(script.header()),
             Route::Get => FirstMsg::Get(script.header(), self.register(id, script.len)),
+            Route::ShortGet => FirstMsg::ShortGet(script.header(), script.len),
         }))
     }
 
     fn expose(&mut self, id: Id, buffer: &mut Buffer) -> Poll<Result<RemoteBuffer, Failure>> {
         assert_eq!(*buffer, Some(id));
-        self.place(id).borrowed = Some(ready!(self.borrow(Pool::PutRegions)));
+        let Place { script, own, .. } = *self.place(id);
+        self.place(id).borrowed = Some(ready!(self.borrow(Job::Expose, script.tag)));
         self.map(id, Mishap::Expose)?;
-        let len = self.place(id).script.wanted;
+        let len = if own { script.len } else { script.wanted };
         Poll::Ready(Ok(self.register(id, len)))
     }
 
-    fn prepare(&mut self, id: Id, buffer: &mut Buffer, len: u32) -> Poll<Result<Source, Failure>> {
+    fn prepare(&mut self, id: Id, buffer: &mut Buffer, len: u32) -> Poll<Result<(), Failure>> {
         assert_eq!(*buffer, Some(id));
-        self.place(id).borrowed = Some(ready!(self.borrow(Pool::ScatterLists)));
+        let tag = self.place(id).script.tag;
+        self.place(id).borrowed = Some(ready!(self.borrow(Job::Prepare, tag)));
         self.map(id, Mishap::Prepare)?;
         let place = self.place(id);
         place.unwritten = &place.script.data()[..len as usize];
-        Poll::Ready(Ok(if self.rng.u8(..3) == 0 {
+        if self.rng.u8(..3) == 0 {
             self.seen.note(State::Registered);
             self.register(id, 0);
-            Source::Registered
         } else {
             self.seen.note(State::Gathered);
-            Source::Gathered
-        }))
-    }
-
-    fn must_invalidate_sources(&self) -> bool {
-        !self.stale_sources
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn write(&mut self, id: Id, buffer: &mut Buffer, target: RemoteBuffer) -> u32 {
@@ -292,33 +357,75 @@ impl LinkOps for SimulatedOps {
 
     fn send(
         &mut self,
-        transfer: Option<(Id, &Buffer)>,
+        transfer: Option<(Id, &mut Buffer)>,
         envelope: &Envelope,
         body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
     ) {
-        let id = transfer.map(|(id, _)| id);
+        let id = transfer.as_ref().map(|&(id, _)| id);
         assert!(transfer.is_none_or(|(id, buffer)| buffer.is_none_or(|own| own == id)));
         self.qp.posted_receives.extend(self.reposts.drain(..));
         self.audit.sent(body, envelope.credits, &mut self.seen);
 
         let mut bytes = vec![0; body.size()];
         wire::encode(&mut bytes, self.order, envelope, body).unwrap();
-        match *body {
-            Body::Immediate(_) => {
-                let data = self.place(id.unwrap()).script.data();
-                wire::payload_mut(&mut bytes).unwrap().copy_from_slice(data);
-            }
-            Body::PutReq(_, cookie) | Body::GetReq(_, cookie, _) => {
-                self.place(id.unwrap()).cookie = Some(cookie);
-            }
-            _ => {}
+        let plain = bytes[6] < 0xe0 && bytes.len() <= 4096;
+        assert!(
+            plain || self.extensions.long_messages,
+            "not negotiated: {body:?}"
+        );
+        let done = matches!(body, Body::PutDone(_) | Body::GetDone(_));
+        let may_invalidate = done && self.extensions.remote_invalidation;
+        assert!(
+            invalidate.is_none() || may_invalidate,
+            "an invalidation with {body:?}"
+        );
+
+        if let Some(part) = body.part() {
+            let free = &mut self.pools[Pool::Buffers as usize];
+            *free = free.checked_sub(1).expect("sent without a buffer");
+            let place = self.place(id.unwrap());
+            place.send_buffers += 1;
+            bytes[part.range()]
+                .copy_from_slice(&place.script.data()[part.at as usize..][..part.len as usize]);
         }
-        self.post(id, Operation::Send(bytes));
+        if let Some(id) = id {
+            self.note_sent(id, body);
+        }
+        // A sink must not rely on the peer for this.
+        let invalidate = invalidate.filter(|_| self.rng.u8(..8) > 0);
+        self.post(id, Operation::Send(bytes, invalidate));
+    }
+
+    fn fill(&mut self, id: Id, buffer: &mut Buffer, rx: Rx, part: Part) -> Result<(), Failure> {
+        assert_eq!(*buffer, Some(id));
+        let data = self.received(rx)[part.range()].to_vec();
+        let place = self.place(id);
+        assert!(part.len <= place.script.len, "copied beyond the sink");
+        assert!(place.filled.replace(data).is_none(), "filled twice");
+        if place.script.mishap == Mishap::Fill {
+            self.seen.note(State::FillFailed);
+            return Err(Failure::local(ENOMEM));
+        }
+        self.seen.note(State::GetDataCopied);
+        Ok(())
+    }
+
+    fn was_invalidated(&mut self, id: Id, buffer: &mut Buffer, rx: Rx) -> bool {
+        assert_eq!(*buffer, Some(id));
+        let key = self.place(id).key.expect("a sink without a region");
+        let ended = self.qp.ended_keys[&rx] == Some(key);
+        self.seen.note_if(ended, State::InvalidatedRemotely);
+        ended
     }
 
     fn invalidate(&mut self, id: Id, buffer: &mut Buffer) {
         assert_eq!(*buffer, Some(id));
-        let key = self.place(id).key.expect("invalidated without a region");
+        let place = self.place(id);
+        assert!(place.is_sink(), "invalidated a source");
+        place.concluded = true;
+        let key = place.key.expect("invalidated without a region");
+        self.seen.note(State::InvalidatedLocally);
         self.post(Some(id), Operation::Invalidate(key));
     }
 

@@ -5,12 +5,13 @@
 use proto::{
     link::{Id, Rx},
     sizing::{QueueSizes, DRAIN_SLOTS},
-    wire::{RemoteBuffer, MESSAGE_SIZE},
+    wire::RemoteBuffer,
 };
 use std::collections::{BTreeMap, VecDeque};
 
 pub enum Operation {
-    Send(Vec<u8>),
+    /// With the peer's key that it ends.
+    Send(Vec<u8>, Option<u32>),
     Write(&'static [u8], RemoteBuffer),
     Register(u32),
     Invalidate(u32),
@@ -27,7 +28,7 @@ impl Request {
     pub fn is_reported(&self) -> bool {
         matches!(
             self.operation,
-            Operation::Send(_) | Operation::Invalidate(_)
+            Operation::Send(..) | Operation::Invalidate(_)
         )
     }
 }
@@ -40,24 +41,29 @@ pub struct Mr {
 
 pub struct QueuePair {
     slots: usize,
+    receive_size: usize,
     /// Requests that hold a slot. The first `executed` of them have taken effect.
     sq: VecDeque<Request>,
     executed: usize,
     pub posted_receives: VecDeque<Rx>,
     /// Receives that have completed and were not polled.
     pub arrivals: VecDeque<(Rx, Vec<u8>)>,
+    /// The key that the last message in each receive buffer has ended.
+    pub ended_keys: BTreeMap<Rx, Option<u32>>,
     pub regions: BTreeMap<u32, Mr>,
     pub stopped: bool,
 }
 
 impl QueuePair {
-    pub fn new(shape: QueueSizes) -> Self {
+    pub fn new(shape: QueueSizes, receive_size: usize) -> Self {
         Self {
             slots: (shape.send_slots() - DRAIN_SLOTS) as usize,
             sq: VecDeque::new(),
             executed: 0,
             posted_receives: (0..shape.receives()).collect(),
             arrivals: VecDeque::new(),
+            receive_size,
+            ended_keys: BTreeMap::new(),
             regions: BTreeMap::new(),
             stopped: false,
         }
@@ -97,11 +103,18 @@ impl QueuePair {
     /// Carries out the oldest request.
     pub fn execute(&mut self, peer: &mut Self) {
         match &mut self.sq[self.executed].operation {
-            Operation::Send(bytes) => {
-                assert!(bytes.len() <= MESSAGE_SIZE);
+            Operation::Send(bytes, invalidate) => {
+                assert!(
+                    bytes.len() <= peer.receive_size,
+                    "a send overran its receive"
+                );
                 let rx = peer.posted_receives.pop_front();
                 let rx = rx.expect("a send found no receive");
                 peer.arrivals.push_back((rx, std::mem::take(bytes)));
+                peer.ended_keys.insert(rx, *invalidate);
+                if let Some(key) = *invalidate {
+                    peer.end_key(key);
+                }
             }
             Operation::Write(data, target) => {
                 let mr = peer.regions.get_mut(&target.key).filter(|r| r.valid);
@@ -110,13 +123,14 @@ impl QueuePair {
                 mr.bytes[offset..][..data.len()].copy_from_slice(data);
             }
             Operation::Register(key) => self.regions.get_mut(key).unwrap().valid = true,
-            Operation::Invalidate(key) => {
-                let mr = self.regions.get_mut(key).unwrap();
-                assert!(mr.valid, "invalidated a dead key");
-                mr.valid = false;
-            }
+            &mut Operation::Invalidate(key) => self.end_key(key),
         }
         self.executed += 1;
+    }
+
+    pub fn end_key(&mut self, key: u32) {
+        let mr = self.regions.get_mut(&key).filter(|mr| mr.valid);
+        mr.expect("invalidated a dead key").valid = false;
     }
 
     /// The requests that the next send completion gives back; 0 if there is none.

@@ -2,6 +2,7 @@
 
 //! The course that is chosen for each message, and the record of how it ended.
 
+use crate::common::{CHAIN_ROOM, DATA_ROOM, FIRST_ROOM, NEXT_ROOM};
 use fastrand::Rng;
 use proto::{
     failure::{errno, Blame, Failure, Progress},
@@ -35,21 +36,27 @@ pub enum Mishap {
     Discard,
     /// The sender cannot map its message.
     Admit,
-    /// The receiver of a PUT cannot map its sink.
+    /// The receiver of a PUT or of a SINK_REQ cannot map its sink.
     Expose,
     /// The writer cannot map its source.
     Prepare,
+    /// The receiver of a GET_DATA cannot copy it.
+    Fill,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Script {
     /// The message's place in the ledger, which travels in its LNet header.
     pub tag: usize,
+    /// How it travels without extensions.
     pub route: Route,
     /// The length of the payload, or of a GET's sink.
     pub len: u32,
     /// The bytes that the receiving LNet takes, or gives for a GET.
     pub wanted: u32,
+    /// Whether the CPU may touch the sender's buffer, and the receiver's.
+    pub copyable: bool,
+    pub answer_copyable: bool,
     pub delay: Delay,
     pub mishap: Mishap,
 }
@@ -61,6 +68,11 @@ impl Script {
             (Route::Immediate, 20..40) => MAX_IMMEDIATE,
             (Route::Immediate, _) => rng.u32(..MAX_IMMEDIATE),
             (_, 0) => MAX_PAYLOAD,
+            (_, 1..20) => {
+                let limits = [FIRST_ROOM, DATA_ROOM, FIRST_ROOM + NEXT_ROOM, CHAIN_ROOM];
+                limits[rng.usize(..limits.len())] + rng.u32(..2)
+            }
+            (Route::Get, 20..100) => rng.u32(MAX_IMMEDIATE + 1..DATA_ROOM),
             _ => rng.u32(MAX_IMMEDIATE + 1..20_000),
         };
         let wanted = match rng.u32(..16) {
@@ -74,6 +86,7 @@ impl Script {
             2 => Mishap::Admit,
             3 => Mishap::Expose,
             4 => Mishap::Prepare,
+            5 => Mishap::Fill,
             _ => Mishap::None,
         };
         Self {
@@ -81,6 +94,8 @@ impl Script {
             route,
             len,
             wanted,
+            copyable: route == Route::Immediate || rng.u8(..8) > 0,
+            answer_copyable: true,
             delay: [Delay::AtOnce, Delay::AtOnce, Delay::Late][rng.usize(..3)],
             mishap,
         }
@@ -113,19 +128,27 @@ impl Script {
         &noise[self.tag..][..self.len as usize]
     }
 
-    /// The outcomes for the sender and the receiver on a connection that stays open.
-    fn expected(&self) -> (Outcome, Option<Outcome>) {
+    /// The outcomes for the sender and the receiver on a connection that stays open, if it takes `route`.
+    fn expected(&self, route: Route) -> (Outcome, Option<Outcome>) {
         let (local, remote) = (|e| Err(Failure::local(e)), |e| Err(Failure::remote(e)));
-        let (sent, received) = match (self.route, self.mishap) {
+        let (sent, received) = match (route, self.mishap) {
             (_, Mishap::Admit) => return (local(ENOMEM), None),
             (Route::Immediate, _) | (Route::Put, Mishap::Discard) => (Ok(0), Ok(0)),
-            (Route::Get, Mishap::Discard) => (remote(errno::ENODATA), local(errno::ENODATA)),
+            (Route::Get | Route::ShortGet, Mishap::Discard) => {
+                (remote(errno::ENODATA), local(errno::ENODATA))
+            }
             _ if self.wanted == 0 => (Ok(0), Ok(0)),
             _ if self.wanted > self.len => (remote(errno::EMSGSIZE), remote(errno::EMSGSIZE)),
-            (Route::Put, Mishap::Expose) | (Route::Get, Mishap::Prepare) => {
+            (Route::ShortGet, Mishap::Fill) if self.answer_copyable => {
+                (local(ENOMEM), Ok(self.wanted))
+            }
+            (Route::ShortGet, _) if self.answer_copyable => (Ok(self.wanted), Ok(self.wanted)),
+            (Route::Put, Mishap::Expose) | (Route::Get | Route::ShortGet, Mishap::Prepare) => {
                 (remote(ENOMEM), local(ENOMEM))
             }
-            (Route::Put, Mishap::Prepare) => (local(ENOMEM), remote(ENOMEM)),
+            (Route::Put, Mishap::Prepare) | (Route::ShortGet, Mishap::Expose) => {
+                (local(ENOMEM), remote(ENOMEM))
+            }
             _ => (Ok(self.wanted), Ok(self.wanted)),
         };
         (sent, Some(received))
@@ -135,6 +158,8 @@ impl Script {
 #[derive(Debug)]
 pub struct Record {
     pub script: Script,
+    /// The route that it took.
+    pub route: Route,
     /// The receiving LNet was given it.
     pub delivered: bool,
     pub sent: Option<Outcome>,
@@ -145,6 +170,7 @@ impl Record {
     pub fn new(script: Script) -> Self {
         Self {
             script,
+            route: script.route,
             delivered: false,
             sent: None,
             received: None,
@@ -161,7 +187,7 @@ impl Record {
     }
 
     pub fn assert_as_scripted(&self) {
-        let (sent, received) = self.script.expected();
+        let (sent, received) = self.script.expected(self.route);
         assert_eq!(
             (self.sent, self.received),
             (Some(sent), received),
@@ -180,7 +206,7 @@ impl Record {
                     .map(aborted)
                     .contains(&outcome)
         };
-        let (sent, received) = self.script.expected();
+        let (sent, received) = self.script.expected(self.route);
         assert!(self.sent == Some(sent) || cut_short(self.sent), "{self:?}");
         if self.delivered {
             assert!(received.is_some(), "{self:?}");

@@ -23,10 +23,30 @@ pub enum State {
     WaitedForScatterList,
     Gathered,
     Registered,
-    /// A source ended with a live key, as its policy allowed.
-    StaleSource,
-    /// A sink ended under that policy.
-    SinkAmongStaleSources,
+    WaitedForMapping,
+    /// An IMMEDIATE was above 4096 bytes.
+    LongImmediate,
+    TwoParts,
+    ThreeParts,
+    /// A payload that fits three parts went by RDMA.
+    FellBackToPutReq,
+    GetDataCopied,
+    FillFailed,
+    /// A SHORT_GET was answered by a GET_DONE.
+    ShortGetRefused,
+    /// The sink of a SHORT_GET was registered, or could not be.
+    SinkGranted,
+    SinkRefused,
+    /// A GET that fits a GET_DATA went as a GET_REQ.
+    FellBackToGetReq,
+    InvalidatedLocally,
+    InvalidatedRemotely,
+    /// A transfer lacked only its completion, and no event was asked for.
+    CompletionHeld,
+    FoundWithReceive,
+    FoundAtDeadline,
+    NoopAtDeadline,
+    ReceivedWhileHalted,
     /// A source's WRITEs took more than one `post`.
     Instalments,
     Truncated,
@@ -66,6 +86,14 @@ impl Seen {
     pub fn add(&mut self, other: &Self) {
         for (&state, count) in &other.0 {
             *self.0.entry(state).or_default() += count;
+        }
+    }
+
+    /// All of `states` were reached if they are `possible`, and otherwise none.
+    #[track_caller]
+    pub fn assert_reached_if(&self, possible: bool, states: &[State]) {
+        for state in states {
+            assert_eq!(self.0.contains_key(state), possible, "{state:?}: {self:#?}");
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Two connected nodes, and the seeded choice of what happens next.
 
-use crate::common::BLAMES;
+use crate::common::{BLAMES, FIRST_ROOM};
 use crate::{
     node::Node,
     ops::{Pool, SimulatedOps},
@@ -12,11 +12,12 @@ use crate::{
 use fastrand::Rng;
 use proto::{
     credits::return_mark,
+    handshake::Agreement,
     link::{table_size, Link, Transfer},
     nid::Nid,
     plan::Route,
     sizing::{QueueLimits, QueueSizes},
-    wire::{Endpoint, MAX_IMMEDIATE},
+    wire::{Endpoint, Extensions, MAX_IMMEDIATE},
 };
 use std::collections::VecDeque;
 
@@ -30,6 +31,9 @@ pub struct Setting {
     pub park: bool,
     /// Whether both ends have the smallest send queue and pools of one or two.
     pub scarce: bool,
+    pub extensions: Extensions,
+    /// Whether a send completion is an event only if the link awaits it.
+    pub moderated: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -41,9 +45,11 @@ enum Step {
     Answer,
     Post,
     Idle,
+    Map,
+    Deadline,
 }
 
-const STEPS: [Step; 7] = [
+const STEPS: [Step; 9] = [
     Step::Submit,
     Step::Execute,
     Step::PollReceive,
@@ -51,6 +57,8 @@ const STEPS: [Step; 7] = [
     Step::Answer,
     Step::Post,
     Step::Idle,
+    Step::Map,
+    Step::Deadline,
 ];
 
 pub struct World {
@@ -67,7 +75,7 @@ pub struct World {
     seen: Seen,
 }
 
-fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64, stale_sources: bool) -> Node {
+fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64) -> Node {
     let endpoint = |host| Endpoint {
         nid: Nid((5 << 48) | host),
         incarnation: 1000 + host,
@@ -102,18 +110,22 @@ fn node(rng: &mut Rng, setting: Setting, local: u64, peer: u64, stale_sources: b
     }
 
     let storage = vec![Transfer::default(); table_size(depth).into()];
-    Node::new(
-        Link::new(endpoint(local), endpoint(peer), depth, mark, storage, 0),
-        SimulatedOps::new(shape, mark, pools, stale_sources, rng.fork()),
-    )
+    let extensions = setting.extensions;
+    let agreement = Agreement {
+        peer: endpoint(peer),
+        depth,
+        extensions,
+    };
+    let mut ops = SimulatedOps::new(shape, mark, pools, extensions, rng.fork());
+    ops.mapper.immediate = rng.u8(..4) == 0;
+    let link = Link::new(endpoint(local), agreement, mark, storage, 0);
+    Node::new(link, ops, setting.moderated)
 }
 
 impl World {
     pub fn new(seed: u64, setting: Setting) -> Self {
         let mut rng = Rng::with_seed(seed);
-        // Above the depth, the seeds count through every pair of policies.
-        let ends = [(1, 2, seed & 0x100 != 0), (2, 1, seed & 0x200 != 0)];
-        let nodes = ends.map(|(local, peer, stale)| node(&mut rng, setting, local, peer, stale));
+        let nodes = [(1, 2), (2, 1)].map(|(local, peer)| node(&mut rng, setting, local, peer));
         let mut world = Self {
             seed,
             setting,
@@ -125,6 +137,10 @@ impl World {
             weights: Default::default(),
             seen: Seen::default(),
         };
+        if setting.moderated && world.rng.u8(..4) > 0 {
+            let window = world.rng.u16(1..=setting.depth);
+            (world.nodes[0].turns, world.nodes[1].turns) = (Some(window), Some(0));
+        }
         world.reweigh();
         world.plan_traffic(0);
         world.plan_traffic(1);
@@ -147,11 +163,16 @@ impl World {
         let mut to_park = if park { depth - 1 } else { 0 };
         // One-way traffic has nothing but NOOPs and answers to carry its credits back.
         let silent = end == 1 && self.rng.u8(..4) == 0;
+        // The first source that cannot be copied is the end of SHORT_GETs.
+        let uncopyable = [0, 2, 8][self.rng.usize(..3)];
         for _ in 0..if silent { 0 } else { self.setting.messages } {
             let route = mix[self.rng.usize(..mix.len())];
             let mut script = Script::random(&mut self.rng, self.ledger.len(), route);
+            script.answer_copyable = self.rng.u8(..16) >= uncopyable;
             if to_park > 0 && script.mishap != Mishap::Admit && self.rng.bool() {
                 script.delay = Delay::Parked;
+                // In several parts it would keep several credits.
+                script.copyable &= script.len <= FIRST_ROOM;
                 to_park -= 1;
             }
             self.plan(end, script);
@@ -172,13 +193,15 @@ impl World {
     fn is_possible(&self, end: usize, step: Step) -> bool {
         let node = &self.nodes[end];
         match step {
-            Step::Submit => !self.backlogs[end].is_empty(),
+            Step::Submit => !self.backlogs[end].is_empty() && node.turns != Some(0),
             Step::Execute => node.ops.qp.can_execute(&self.nodes[1 - end].ops.qp),
             Step::PollReceive => !node.ops.qp.arrivals.is_empty(),
-            Step::PollSend => node.ops.qp.completable() > 0,
+            Step::PollSend => node.has_send_event(),
             Step::Answer => !node.late.is_empty(),
             Step::Post => node.post_due,
             Step::Idle => node.noop_due,
+            Step::Map => node.ops.mapper.is_due(),
+            Step::Deadline => node.is_at_deadline(),
         }
     }
 
@@ -193,7 +216,7 @@ impl World {
         match step {
             Step::Submit => node.submit(self.backlogs[end].pop_front().unwrap(), ledger),
             Step::Execute => node.ops.qp.execute(&mut peer.ops.qp),
-            Step::PollReceive => node.poll_receive(ledger),
+            Step::PollReceive => node.poll_receive(self.rng.bool(), ledger),
             Step::PollSend => node.poll_send(),
             Step::Answer => {
                 let (script, delivery) = node.late.swap_remove(self.rng.usize(..node.late.len()));
@@ -201,6 +224,11 @@ impl World {
             }
             Step::Post => node.post(false, ledger),
             Step::Idle => node.post(true, ledger),
+            Step::Map => node.map(),
+            Step::Deadline => node.meet_deadline(ledger),
+        }
+        if self.rng.u8(..32) == 0 {
+            node.tick();
         }
         if self.rng.bool() {
             node.take_finished(ledger);
@@ -208,7 +236,8 @@ impl World {
 
         // The interval is far longer than a message's way to the peer's driver.
         let quiet = node.ops.qp.is_idle() && peer.ops.qp.arrivals.is_empty();
-        if quiet && self.rng.u8(..) == 0 {
+        let odds = if node.turns.is_some() { 4096 } else { 256 };
+        if quiet && self.rng.u16(..odds) == 0 {
             node.keep_alive();
         }
         node.assert_unbroken();
@@ -232,13 +261,25 @@ impl World {
             }
         }
         let Some((end, step)) = chosen else {
-            return false;
+            return self.resume();
         };
         for _ in 0..self.rng.u16(1..=self.setting.depth) {
             if !self.is_possible(end, step) {
                 break;
             }
             self.take(end, step);
+        }
+        true
+    }
+
+    /// Breaks a silence, with a deadline or else with a message out of turn, or says that it cannot.
+    fn resume(&mut self) -> bool {
+        let sleeper = self.nodes.iter().position(Node::has_deadline);
+        let speaker = self.backlogs.iter().position(|backlog| !backlog.is_empty());
+        match (sleeper, speaker) {
+            (Some(end), _) => self.take(end, Step::Deadline),
+            (None, Some(end)) => self.take(end, Step::Submit),
+            (None, None) => return false,
         }
         true
     }
@@ -276,6 +317,9 @@ impl World {
         }
         self.settle();
         self.ledger.iter().for_each(Record::assert_as_scripted);
+        // Nothing waits for the completion of a single NOOP, so it is left to the driver's timer.
+        self.nodes.iter_mut().for_each(Node::poll_sends);
+        self.settle();
         for (node, pools) in self.nodes.iter().zip(self.pools) {
             node.assert_nothing_waits();
             assert_eq!(node.ops.pools, pools);
@@ -297,6 +341,8 @@ impl World {
                     route: Route::Put,
                     len: MAX_IMMEDIATE + 1,
                     wanted: 0,
+                    copyable: false,
+                    answer_copyable: true,
                     delay: Delay::Parked,
                     mishap: Mishap::None,
                 };
@@ -312,6 +358,13 @@ impl World {
     /// Closes and stops both ends, each in its own time, and checks every message's end.
     pub fn tear_down(&mut self) {
         let blame = BLAMES[self.rng.usize(..BLAMES.len())];
+        for end in 0..2 {
+            if self.rng.u8(..4) == 0 {
+                self.nodes[end].halt();
+                let pause = self.rng.usize(..12);
+                self.run(pause);
+            }
+        }
         let mut order = [0, 0, 1, 1];
         self.rng.shuffle(&mut order);
         for end in order {

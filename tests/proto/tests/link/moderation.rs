@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which completions are worth an event, and which NOOPs wait.
+
+use crate::{
+    bench::{Bench, DEPTH, LEN},
+    common::*,
+};
+use proto::{moderation::WINDOW, plan::Route};
+
+/// A link that has had an answer to each of many messages.
+fn steady() -> Bench {
+    let mut bench = Bench::new();
+    for _ in 0..20 {
+        bench.submit(Route::Immediate, 0);
+        bench.drain();
+        bench.consume(patched(immediate(b"pong"), 7, &[1]));
+    }
+    bench
+}
+
+#[test]
+fn a_completion_is_awaited_if_it_ends_a_transfer_or_a_message_waits() {
+    let mut bench = Bench::new();
+    let cookie = bench.request(Route::Put, LEN);
+    assert!(!bench.link.awaits_completion(false) && bench.link.awaits_completion(true));
+    bench.receive(completion(PUT_NAK, cookie, 0)).unwrap();
+    assert!(bench.link.awaits_completion(false));
+    bench.drain();
+    assert!(!bench.link.awaits_completion(false));
+    bench.submit(Route::Immediate, 0);
+    assert!(bench.link.awaits_completion(false));
+}
+
+#[test]
+fn a_keepalives_completion_is_awaited() {
+    let mut bench = Bench::new();
+    bench.link.keep_alive(0, 0);
+    assert!(bench.sends_noop() && bench.link.awaits_completion(false));
+    bench.complete();
+    assert!(!bench.link.awaits_completion(false));
+}
+
+#[test]
+fn in_a_ping_pong_a_completion_waits_until_the_deadline() {
+    let mut bench = steady();
+    bench.submit(Route::Immediate, 0);
+    assert_eq!(bench.link.deadline(), Some(WINDOW));
+    for (now, awaited) in [(WINDOW - 1, false), (WINDOW, true)] {
+        bench.now = now;
+        bench.post();
+        assert_eq!(bench.link.awaits_completion(false), awaited);
+    }
+    assert_eq!(bench.link.deadline(), None);
+}
+
+#[test]
+fn in_a_ping_pong_a_noop_waits_until_the_deadline() {
+    let mut bench = steady();
+    bench.consume(immediate(b"more"));
+    assert!(!bench.sends_noop());
+    bench.now = WINDOW;
+    assert!(bench.sends_noop());
+}
+
+#[test]
+fn a_noop_does_not_wait_if_the_peer_has_no_credit() {
+    let mut bench = steady();
+    (1..DEPTH).for_each(|_| bench.consume(immediate(b"more")));
+    assert!(bench.sends_noop());
+}
