@@ -27,7 +27,7 @@ fuzz() {
 		perl -ne 'print map { chr hex } split unless /^#/' "$file" >"$home/corpus/$(basename "$file" .hex)"
 	done
 	"target/fuzz/$(rustc --print host-tuple)/release/$target" "$home/corpus" -artifact_prefix="$home/" \
-		-max_total_time="$seconds" -max_len=4096 -timeout=30 &>"$home/log" && return
+		-max_total_time="$seconds" -max_len=8192 -timeout=30 &>"$home/log" && return
 	tail -n 30 "$home/log"
 	return 1
 }

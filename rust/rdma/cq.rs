@@ -242,6 +242,11 @@ impl CompletionQueue {
         self.flushing = true;
     }
 
+    /// Has the next refill poll, however short the last batch was.
+    pub(super) fn expect_more(&mut self) {
+        self.emptied = false;
+    }
+
     /// The entries that are left of the current batch.
     pub(crate) fn pending(&self) -> usize {
         self.pending.len()

@@ -37,7 +37,7 @@ pub(super) const WHOLE_QUEUE: u32 = 256;
 
 /// One task's turn at the completions.
 pub(super) struct Turn {
-    /// How many more may be polled.
+    /// How many more may be polled, or runs of [`Conn::map`] made.
     batches: u32,
     /// It is a poller's, which leaves a closing connection alone.
     poller: bool,
@@ -164,6 +164,7 @@ impl State {
             };
             if !core::mem::replace(&mut turn.begun, true) {
                 queues.mapper.retry();
+                queues.qp.expect_more();
             }
             if let Some(link) = self.link.as_mut().filter(|link| link.has_finished()) {
                 take_finished(conn, link, queues, finished);
@@ -193,8 +194,9 @@ impl State {
             // The batch is through. If no other follows, nothing else will carry the credits.
             let spent = turn.batches == 0;
             self.polling = !spent && queues.qp.poll();
-            turn.batches = turn.batches.saturating_sub(self.polling.into());
-            if self.post(conn, now) {
+            let unmapped = self.post_and_arm(conn, now, self.polling);
+            turn.batches = (turn.batches).saturating_sub((self.polling || unmapped).into());
+            if unmapped && !spent {
                 return Step::Map;
             }
             if !self.polling {

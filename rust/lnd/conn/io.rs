@@ -109,11 +109,11 @@ impl Conn {
             return;
         };
         let (outcome, unmapped) = conn.take_answer(token, delivery, &mut msg);
-        if unmapped {
-            conn.map();
-        }
         if let Some(msg) = msg {
             msg.finalize(msg::status(outcome));
+        }
+        if unmapped {
+            conn.map();
         }
     }
 

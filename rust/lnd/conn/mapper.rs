@@ -17,9 +17,14 @@ use crate::{
     lnet::{self, Msg, Outgoing},
     proto::{failure::Failure, link::Waiting, plan, regions::Want, wire::LnetHeader},
     rdma::{Direction, Mapping, RwCtx},
-    support::{bounce::Staged, clock, invariant::broken, memory::gfp, pages::Pages, prelude::*},
+    support::{
+        bounce::Staged, clock, invariant::broken, memory::gfp, pages::Pages, prelude::*, task::Task,
+    },
 };
 use core::task::Poll;
+
+/// What one thread does before it leaves the rest to the connection's tasks. It may be an application's.
+const JOBS_AT_ONCE: usize = 4;
 
 /// Each has one job at a time. They are run in this order.
 #[derive(Clone, Copy)]
@@ -287,7 +292,7 @@ impl Slot {
 }
 
 impl Conn {
-    /// Runs the jobs that are due, and posts what they make possible. No lock may be held.
+    /// Runs jobs that are due, and posts what they make possible. No lock may be held.
     pub(super) fn map(&self) {
         if let Some((msg, failure)) = self.run_jobs() {
             msg::abandon(msg, failure);
@@ -298,7 +303,7 @@ impl Conn {
     #[inline(never)]
     fn run_jobs(&self) -> Option<(Msg, Failure)> {
         let mut state = self.state.lock();
-        loop {
+        for _ in 0..JOBS_AT_ONCE {
             let queues = state.queues.as_mut()?;
             let (kind, round) = (queues.mapper.due()?, queues.mapper.round);
             let slot = core::mem::replace(queues.mapper.slot(kind), Slot::Running);
@@ -322,8 +327,12 @@ impl Conn {
                     return slot.into_msg(self, &pools).zip(failure);
                 }
             }
-            state.post(self, clock::now());
+            if !state.post(self, clock::now()) {
+                return None;
+            }
         }
+        Task::wake_one(&self.tasks);
+        None
     }
 
     /// Fails the messages of a closing connection's jobs, other than those that are running.

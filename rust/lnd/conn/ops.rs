@@ -51,6 +51,11 @@ impl State {
 
     /// Posts what can be posted, and says whether [`Conn::map`] must follow.
     pub(super) fn post(&mut self, conn: &Conn, now: Millis) -> bool {
+        self.post_and_arm(conn, now, false)
+    }
+
+    /// The same. A caller that `polls` next needs no wake-up for what has completed already.
+    pub(super) fn post_and_arm(&mut self, conn: &Conn, now: Millis, polls: bool) -> bool {
         let (closing, polling) = (self.closing.is_some(), self.polling);
         let Some((link, mut ops)) = self.open(conn).filter(|_| !closing) else {
             return false;
@@ -75,7 +80,7 @@ impl State {
         let awaited = link.awaits_completion(queues.unsent() > 0)
             || queues.fmr.is_flushing()
             || queues.pools.pd.is_iwarp();
-        let missed = awaited && !mapping && queues.qp.arm_sends();
+        let missed = awaited && !mapping && queues.qp.arm_sends() && !polls;
         if missed || (!polling && (queues.fault.is_pending() || link.has_finished())) {
             Task::wake_one(&conn.tasks);
         }

@@ -261,6 +261,11 @@ impl<T> QueuePair<T> {
             && (self.raw.cqs.receives.refill() | (!self.sq.is_idle() && self.raw.cqs.sends.poll()))
     }
 
+    /// Notes that time has passed since the last poll, so that the next must ask the device.
+    pub(crate) fn expect_more(&mut self) {
+        self.raw.cqs.receives.expect_more();
+    }
+
     /// Has a task woken by the next send completion too. Says whether one has come already, and may
     /// wake none.
     pub(crate) fn arm_sends(&mut self) -> bool {

@@ -3,7 +3,7 @@
 //! A guest with an LNet and a driver: what a scenario is written against.
 
 use crate::guest::{quote, run_together, Guest};
-use crate::host::{Flow, Host, Lustre, Nid, Op, Transfer, MIB};
+use crate::host::{Flow, Host, Lustre, Nid, Op, Transfer, BY_RDMA, MIB};
 use crate::pairing::Driver;
 use anyhow::{ensure, Context, Result};
 use std::cell::{Cell, RefCell};
@@ -345,7 +345,7 @@ impl<'a> Node<'a> {
     pub fn verify(&self, peer: &Node<'_>) -> Result<()> {
         self.exchange(
             peer,
-            &[Op::Put, Op::Get].map(|op| Transfer::new(op, 16384).repeat(4, 2)),
+            &[Op::Put, Op::Get].map(|op| Transfer::new(op, BY_RDMA).repeat(4, 2)),
         )
     }
 

@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv4Addr;
 
+/// A payload that travels by RDMA between any two drivers.
+pub const BY_RDMA: u32 = 20 << 10;
 pub const MIB: u32 = 1 << 20;
 
 /// LNet's health statuses, from number 1.

@@ -5,7 +5,7 @@
 use super::steps::{bounced_sinks, staying_connected};
 use super::{rust_first, Scenario, Scope};
 use crate::guest::{Adapter, Dma, Provider};
-use crate::host::{Op, Transfer, MIB};
+use crate::host::{Op, Transfer, BY_RDMA, MIB};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
@@ -129,7 +129,7 @@ fn gap_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// Only a sink of whole pages keeps its layout there.
 fn behind_swiotlb(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
-    for (size, bounced) in [(8192, 0), (5000, 1), (200_000, 2)] {
+    for (size, bounced) in [(BY_RDMA, 0), (BY_RDMA + 904, 1), (200_000, 2)] {
         a.transfer(b, &OPS.map(|op| Transfer::new(op, size)))?;
         for node in [a, b] {
             let count = bounced_sinks(node)?;

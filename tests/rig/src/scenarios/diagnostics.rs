@@ -3,7 +3,7 @@
 //! What the driver tells an administrator: debugfs, tracepoints and the kernel log.
 
 use super::{Scenario, ONCE};
-use crate::host::{Minilnet, Nid, Op, Transfer};
+use crate::host::{Minilnet, Nid, Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::status::Status;
 use crate::wire::Kind;
@@ -20,7 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("log-rate-limit", ONCE, rate_limit),
 ];
 
-const SIZE: u32 = 8192;
+const SIZE: u32 = BY_RDMA;
 
 /// The figures are held against the wire, and against what the scenario has set up.
 fn debugfs(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

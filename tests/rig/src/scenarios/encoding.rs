@@ -3,7 +3,7 @@
 //! Checksums and byte order, confirmed on the wire.
 
 use super::{Scenario, Scope};
-use crate::host::{Op, Transfer};
+use crate::host::{Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::wire::{Kind, Message};
@@ -20,7 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
 fn record_transfers(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Message>> {
     use Kind::*;
 
-    let mix = [Op::Put, Op::Get].map(|op| [1024, 8192].map(|n| Transfer::new(op, n).repeat(4, 2)));
+    let mix = [Op::Put, Op::Get]
+        .map(|op| [1024, 5000, 12_000, BY_RDMA].map(|n| Transfer::new(op, n).repeat(4, 2)));
     let seen = a.guest.record(|| {
         a.without_errors(b, || a.ping(b))?;
         a.exchange(b, mix.as_flattened())

@@ -3,7 +3,7 @@
 //! Sinks that one ordinary region cannot describe.
 
 use super::{Scenario, Scope};
-use crate::host::{Op, Transfer, MIB};
+use crate::host::{Op, Transfer, BY_RDMA, MIB};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -46,7 +46,7 @@ fn fmr_era_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ];
     let all = |op| {
         let sized = |size| options.map(|options| Transfer::new(op, size).with(options));
-        [8192, MIB].map(sized).concat()
+        [BY_RDMA, MIB].map(sized).concat()
     };
     let seen = a.guest.record(|| {
         a.transfer(b, &all(Op::Put))?;

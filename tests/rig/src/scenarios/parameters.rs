@@ -52,7 +52,8 @@ const DECLARED: [&str; 27] = [
     "wrq_sge uint 2 444",
     "tos int -1 444",
 ];
-const ADDED: [&str; 3] = [
+const ADDED: [&str; 4] = [
+    "extensions bool Y 644",
     "mr_policy charp fastreg 444",
     "max_conns_per_host uint 256 644",
     "max_handshakes uint 8192 644",

@@ -5,7 +5,7 @@
 use super::steps::{fails_as, resume};
 use super::{Scenario, Scope, EACH_LNET, ONCE, ON_SIW};
 use crate::guest::{Job, TcpState};
-use crate::host::{Minilnet, HEALTH};
+use crate::host::{Minilnet, BY_RDMA, HEALTH};
 use crate::node::Node;
 use crate::status::Status;
 use crate::wire::Kind;
@@ -240,7 +240,7 @@ fn slow_connect(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("")?;
     b.host.hold(b.guest)?;
     let (puts, resumed) = without_answer(a, b, || {
-        let puts = start_connecting(a, &doomed_puts(b, 8192, PUTS))?;
+        let puts = start_connecting(a, &doomed_puts(b, BY_RDMA, PUTS))?;
         a.guest.wait_until("every message waited", || {
             Ok(Status::peers(a)?.sum("waiting")? == PUTS)
         })?;

@@ -3,7 +3,7 @@
 //! The pools of memory regions, under both policies.
 
 use super::{rust_first, transfer, Scenario, Scope};
-use crate::host::{Op, Transfer, MIB};
+use crate::host::{Op, Transfer, BY_RDMA, MIB};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -29,7 +29,7 @@ pub const SCENARIOS: &[Scenario] = &[
     .with_hooks()
     .rxe_only(),
     Scenario::new("fmr-stale-key", Scope::Minilnet, |a, b| {
-        stale_key(a, b, "fmr")
+        stale_key(a, b, "fmr extensions=0")
     })
     .with_hooks()
     .rxe_only(),
@@ -205,7 +205,7 @@ fn random_addresses(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// that the sink's bytes have not changed since.
 fn stale_key(a: &Node<'_>, b: &Node<'_>, policy: &str) -> Result<()> {
     a.connect(b, &format!("mr_policy={policy} fmr_cache=0"))?;
-    let put = [Transfer::new(Op::Put, 8192)];
+    let put = [Transfer::new(Op::Put, BY_RDMA)];
     a.transfer(b, &put)?;
 
     a.set_parameter("test_stale_key", 1)?;

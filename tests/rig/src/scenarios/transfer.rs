@@ -62,7 +62,7 @@ pub fn both_ways_with(a: &Node<'_>, b: &Node<'_>, parameters: &str) -> Result<()
 fn sizes(a: &Node<'_>, b: &Node<'_>, op: Op) -> Result<()> {
     a.connect(b, "")?;
     let mut transfers = Vec::new();
-    for size in [8, IMMEDIATE, 3984, 4096, 65536, MIB] {
+    for size in [8, IMMEDIATE, 3984, 4096, 16384, 65536, MIB] {
         let rounds = if size == MIB { 1 } else { 4 };
         transfers.push(Transfer::new(op, size).repeat(1, 4 * rounds));
         transfers.push(Transfer::new(op, size).repeat(32, rounds));

@@ -10,9 +10,10 @@ use anyhow::{ensure, Result};
 /// The load runs while this exists. It has a file for each stream, with a byte for each success.
 const DIRECTORY: &str = "/run/soak";
 
-pub const STREAMS: [&str; 6] = [
+pub const STREAMS: [&str; 7] = [
     "put size=1021 count=4 concurrency=4",
-    "get size=509 count=2 concurrency=2",
+    "get size=5003 count=2 concurrency=2",
+    "put size=17001 offset=5 count=2 concurrency=2",
     "put size=1048576",
     "get size=131072 offset=1 count=2 concurrency=2",
     "put size=20011 layout=gaps remote_layout=gaps count=2 concurrency=2",

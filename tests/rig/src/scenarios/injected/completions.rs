@@ -20,14 +20,14 @@ pub const SCENARIOS: &[Scenario] = &[
 const STRAY: &str = "that matches no request";
 
 fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    // The messages come one at a time, and a connection has 18 receive buffers. So after 6 more
-    // completions a buffer is posted again, and after 60 it has also brought another message.
+    // The messages come one at a time, and a connection has 18 receive buffers. So after 3 more
+    // receives a buffer is posted again, and after 30 it has also brought another message.
     let oddities = [
         ("repeated_receive", 0),
-        ("repeated_receive", 6),
-        ("repeated_receive", 60),
+        ("repeated_receive", 3),
+        ("repeated_receive", 30),
         ("repeated_send", 0),
-        ("repeated_send", 60),
+        ("repeated_send", 30),
         ("unknown_completion", 0),
         ("unknown_completion", 1),
     ];
@@ -38,8 +38,8 @@ fn spurious(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         for ((point, value), count) in oddities.into_iter().zip(1..) {
             let fault = Fault::new(node, point);
             fault.arm(value, 1, 1)?;
-            // Each has two completions. `lst` would also use a connection of the node to itself.
-            let pings = vec![node.ping_command(peer.nid()); 2 + value as usize / 2].join("; ");
+            // Each has a completion in either queue. `lst` would also use a connection of the node to itself.
+            let pings = vec![node.ping_command(peer.nid()); 2 + value as usize].join("; ");
             node.without_errors(peer, || node.guest.run(&pings).map(drop))?;
             ensure!(fault.hits()? == 1, "{point} did not strike");
             wait_for_lines(node, STRAY, count)?;

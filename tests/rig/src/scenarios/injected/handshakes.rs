@@ -6,7 +6,7 @@ use super::super::steps::{resume, staying_connected, up_to_wait, wait_for_fatal}
 use super::super::{rust_first, Scenario, Scope, AGAINST_C, ONCE};
 use super::{failures, wait_for_resources};
 use crate::fault::Fault;
-use crate::host::{Nid, Op, Transfer};
+use crate::host::{Nid, Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
@@ -289,7 +289,7 @@ fn overtaken(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let fault = Fault::new(node, "late_established");
     fault.arm(u32::MAX, 1, 1)?;
 
-    let mix = [(Op::Put, 1024), (Op::Put, 8192), (Op::Get, 8192)]
+    let mix = [(Op::Put, 1024), (Op::Put, BY_RDMA), (Op::Get, 8192)]
         .map(|(op, size)| Transfer::new(op, size).repeat(2, 4));
     let flows = mix.each_ref().map(|transfer| peer.flow(node, transfer));
     let transfers = || {
