@@ -45,8 +45,10 @@ impl fmt::Display for Violation {
             Self::Malformed(what) => write!(f, "{what}"),
             Self::Misaddressed => write!(f, "a message of another NID or incarnation"),
             Self::Handshake => write!(f, "a handshake message on an open connection"),
-            Self::Extension(message) => write!(f, "a {message} beyond what was negotiated"),
-            Self::Sequence(message) => write!(f, "a {message} out of sequence"),
+            Self::Extension(message) => {
+                write!(f, "a message beyond what was negotiated ({message})")
+            }
+            Self::Sequence(message) => write!(f, "a message out of sequence ({message})"),
             Self::SurplusCredits(count) => write!(f, "{count} credits, more than it had"),
             Self::Overdraft => write!(f, "a message for which it had no credit"),
             Self::UnknownCookie(message) => write!(f, "a {message} that answers nothing"),

@@ -293,7 +293,8 @@ impl<T> QueuePair<T> {
         fill: impl FnOnce(&mut [u8]) -> Result,
     ) -> Result {
         self.make_room(1)?;
-        let inline = size <= self.sq.inline;
+        // siw cannot do both in one request, and no user in the kernel tries.
+        let inline = size <= self.sq.inline && invalidate.is_none();
         let free_list = self.sq.free_list(size);
         let buffer = free_list.last_mut().ok_or_else(|| broken!())?;
         // SAFETY: It is the CPU's turn with a buffer in a free list.

@@ -205,19 +205,18 @@ fn broken() -> Vec<Case> {
 /// However a DONE treats keys, its sink's is dead by the time that the driver has answered twice.
 fn keys() -> [Case; 3] {
     let case = |name, key: fn([u32; 2]) -> Option<u32>| {
-        extended(name, move |session| {
-            let (mut step, other) = (
-                Step::reach(session, PutDone)?,
-                Step::reach(session, PutDone)?,
-            );
+        let case = extended(name, move |session| {
+            let other = session.expect(GetReq)?.get(GetReq.key()) as u32;
+            let mut step = Step::reach(session, PutDone)?;
             let sink = step.sink()?;
-            step.message.invalidate = key([sink.key, other.sink()?.key]);
+            step.message.invalidate = key([sink.key, other]);
             session.send(&step.message)?;
             session.ping()?;
             session.ping()?;
             (session.endpoint).write(&vec![0x5a; sink.len], sink.key, sink.address)?;
             closes(session, "a receive failed|a WRITE outside the buffers")
-        })
+        });
+        case.cued("get size=20000", false)
     };
     [
         case("WRITE after a DONE that invalidates", |[own, _]| Some(own)),

@@ -218,9 +218,9 @@ fn each_violation_says_what_the_peer_sent() {
         (Violation::SurplusCredits(9), "9 credits"),
         (
             Violation::Extension("GET_DATA"),
-            "GET_DATA beyond what was negotiated",
+            "beyond what was negotiated (GET_DATA)",
         ),
-        (Violation::Sequence("NOOP"), "NOOP out of sequence"),
+        (Violation::Sequence("NOOP"), "out of sequence (NOOP)"),
         (Violation::Overdraft, "no credit"),
         (Violation::UnknownCookie("PUT_ACK"), "PUT_ACK"),
         (length, "GET_DONE of 9 bytes for a buffer of 8"),

@@ -91,7 +91,6 @@ fn odd_buffers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             "layout=gaps remote_layout=tiny",
             "limit=5",
             "limit=8073",
-            "unmatched=1",
         ] {
             let fits = options != "limit=8073" || size > 8073;
             all.extend(

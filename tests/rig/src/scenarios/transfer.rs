@@ -188,7 +188,7 @@ fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
     let closes = a.guest.closes()? + b.guest.closes()?;
     let mut count = 0;
-    for transfer in variants(&[0, 1000, 65536], &["unmatched=1"]) {
+    for transfer in variants(&[0, 1000, 5000, 17_000, 65536], &["unmatched=1"]) {
         let transfer = transfer.repeat(8, 4);
         a.host.transfer(&[a.flow(b, &transfer)])?;
         count += transfer.count();
