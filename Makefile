@@ -48,7 +48,7 @@ KERNEL=strict Boot guests with the kernel of test-adapters, which checks the use
 KERNEL=debug  Boot guests with the kernel of test-debug; KERNEL=DIR with your own
 C_LUSTRE=DIR  Another Lustre for the guests that run the C driver
 C_KERNEL=DIR  And another kernel, named as in KERNEL
-RELEASE=FILE  With LUSTRE, an earlier release's ko2iblnd.ko to run as a peer
+RELEASE=FILE  An earlier release's ko2iblnd.ko to run as a peer
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets

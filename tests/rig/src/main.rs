@@ -154,8 +154,8 @@ struct Options {
     /// A Lustre tree that was built for it
     #[arg(long, requires_all = ["c_kernel", "lustre"])]
     c_lustre: Option<PathBuf>,
-    /// The module of an earlier release, built for the same kernel and Lustre
-    #[arg(long, requires = "lustre")]
+    /// The module of an earlier release, built for the same kernel and LNet
+    #[arg(long)]
     release: Option<PathBuf>,
     /// For demo: a command with which guest a installs the driver, to load it by name
     #[arg(long)]

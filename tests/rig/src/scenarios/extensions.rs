@@ -3,7 +3,7 @@
 //! What two of these drivers add to the protocol, and that no other peer sees any of it.
 
 use super::steps::IMMEDIATE;
-use super::{rust_first, Scenario, Scope, Skipped, ONCE, REAL_LNET};
+use super::{rust_first, Scenario, Scope, Skipped, EACH_LNET, ONCE};
 use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
 use crate::pairing::Driver;
@@ -17,7 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("extensions-invalidation", Scope::BothRust, invalidation),
     Scenario::new("extensions-gpu", ONCE, gpu),
     Scenario::new("extensions-declined", Scope::Rust, declined),
-    Scenario::new("extensions-beside-release", REAL_LNET, beside_release),
+    Scenario::new("extensions-beside-release", EACH_LNET, beside_release),
 ];
 
 /// The largest payloads of an IMMEDIATE, of a GET_DATA, and of several messages.
