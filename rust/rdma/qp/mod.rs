@@ -257,8 +257,9 @@ impl<T> QueuePair<T> {
     /// a task will be woken by the next receive.
     pub(crate) fn poll(&mut self) -> bool {
         // Sends are polled last, so that a flushed receive brings along the failure that caused it.
+        let sending = !self.sq.is_idle() || self.has_halted();
         self.raw.qp().is_ok()
-            && (self.raw.cqs.receives.refill() | (!self.sq.is_idle() && self.raw.cqs.sends.poll()))
+            && (self.raw.cqs.receives.refill() | (sending && self.raw.cqs.sends.poll()))
     }
 
     /// Notes that time has passed since the last poll, so that the next must ask the device.

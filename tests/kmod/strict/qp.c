@@ -100,8 +100,12 @@ enum resp_states check_rkey(struct rxe_qp *qp, struct rxe_pkt_info *pkt)
 {
 	enum resp_states next = soft_check_rkey(qp, pkt);
 
-	if (next == RESPST_ERR_RKEY_VIOLATION && strict_owns(qp))
-		strict_qp_event(qp, IB_EVENT_QP_ACCESS_ERR);
+	if (next != RESPST_ERR_RKEY_VIOLATION || !strict_owns(qp))
+		return next;
+	/* If the event makes its user fail the queue pair, rxe checks the packet again for ever. */
+	if (qp_state(qp) == IB_QPS_ERR)
+		return RESPST_CLEANUP;
+	strict_qp_event(qp, IB_EVENT_QP_ACCESS_ERR);
 	return next;
 }
 
