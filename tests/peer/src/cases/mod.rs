@@ -55,6 +55,8 @@ pub enum Device {
     Siw,
     /// The strict adapter.
     Adapter,
+    /// The same behind swiotlb, where whole bounce pages stand in for a sink.
+    Swiotlb,
 }
 
 impl Group {

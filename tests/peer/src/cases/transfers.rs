@@ -116,7 +116,7 @@ fn stray_writes(kind: Kind, device: Device) -> [Case; 4] {
     // rxe reports no refused WRITE to its target, and siw none with a wrong key.
     let words = |key_change| match (device, key_change) {
         (Device::Rxe, _) => "a receive failed",
-        (Device::Adapter, _) | (Device::Siw, 0) => "a WRITE outside the buffers",
+        (Device::Adapter | Device::Swiotlb, _) | (Device::Siw, 0) => "a WRITE outside the buffers",
         (Device::Siw, _) => HUNG_UP,
     };
     let stray = |name, shift: i64, extra: usize, key_change: u32| {
@@ -130,6 +130,7 @@ fn stray_writes(kind: Kind, device: Device) -> [Case; 4] {
         })
     };
     let words = words(0);
+    let excess = if device == Device::Swiotlb { 4096 } else { 1 };
     let late = at(kind, "before another WRITE", move |session, step| {
         let sink = step.sink()?;
         session.send(&step.message)?;
@@ -141,7 +142,7 @@ fn stray_writes(kind: Kind, device: Device) -> [Case; 4] {
         closes(session, words)
     });
     [
-        stray("after a WRITE beyond the sink", 0, 1, 0),
+        stray("after a WRITE beyond the sink", 0, excess, 0),
         stray("after a WRITE before the sink", -1, 0, 0),
         stray("after a WRITE with another key", 0, 0, 1),
         match kind {

@@ -77,6 +77,10 @@ impl fmt::Display for Adapter {
 }
 
 impl Guest {
+    pub fn has_dma(&self, dma: Dma) -> bool {
+        self.spec.adapter.is_some_and(|adapter| adapter.dma == dma)
+    }
+
     pub fn has_infiniband(&self) -> bool {
         self.spec.adapter.is_some_and(|adapter| adapter.infiniband)
     }

@@ -231,7 +231,8 @@ impl Scenario {
         self.only_where(|adapter| !adapter.infiniband)
     }
 
-    /// fakegpu, and the hooks that rewrite messages, take DMA addresses for pointers.
+    /// fakegpu, and the hooks that rewrite messages, take DMA addresses for pointers. And only
+    /// those are the same each time that a page is mapped.
     const fn with_virtual_dma(self) -> Self {
         self.only_where(|adapter| adapter.dma == Dma::Virtual)
     }

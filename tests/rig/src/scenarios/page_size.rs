@@ -4,7 +4,7 @@
 
 use super::steps::bounced_sinks;
 use super::{Scenario, Scope};
-use crate::guest::Provider;
+use crate::guest::{Dma, Provider};
 use crate::host::{Op, Transfer, MIB};
 use crate::node::Node;
 use crate::wire::Message;
@@ -33,7 +33,7 @@ fn start_up_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 /// An unaligned MiB has one page more than `LNET_MAX_IOV`, and one region still covers it, except on
-/// siw. None covers 256 fragments with gaps, even if they share a page.
+/// siw and behind swiotlb. None covers 256 fragments with gaps, even if they share a page.
 fn straddling(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
     // One transfer each way, which gives each node a sink.
@@ -50,7 +50,8 @@ fn straddling(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     };
     // 4096 is aligned for small pages only.
     for offset in [8, 4088, 4096, 65535] {
-        let bounces = a.guest.spec.provider == Provider::Siw && offset != 4096;
+        let whole_pages = a.guest.spec.provider == Provider::Siw || a.guest.has_dma(Dma::Swiotlb);
+        let bounces = whole_pages && offset != 4096;
         let seen = both_sinks(
             MIB,
             &format!("offset={offset} remote_offset={offset}"),

@@ -34,7 +34,7 @@ pub const SCENARIOS: &[Scenario] = &[
     .with_hooks()
     .rxe_only(),
     Scenario::new("fmr-flush-trigger", Scope::Minilnet, flush_trigger).registering_sources(),
-    Scenario::new("fmr-cache", Scope::Minilnet, cache).registering_sources(),
+    Scenario::new("fmr-cache", Scope::Minilnet, cache).with_virtual_dma(),
     Scenario::new("fmr-close", Scope::Minilnet, close).registering_sources(),
     Scenario::new("fmr-transfers", Scope::Minilnet, |a, b| {
         transfer::all_with(a, b, "mr_policy=fmr fmr_flush_trigger=16", |_| Ok(()))

@@ -5,8 +5,7 @@
 use super::steps::{failed_since, up_to_wait};
 use super::{Scenario, Scope, BESIDE_C, ONCE};
 use crate::bystander::Bystander;
-use crate::guest::Provider;
-use crate::guest::Watched;
+use crate::guest::{Dma, Provider, Watched};
 use crate::host::{Minilnet, Nid};
 use crate::node::Node;
 use crate::pairing::Pairing;
@@ -160,6 +159,7 @@ impl Play<'_> {
         let device = match (a.guest.spec.provider, a.guest.spec.adapter) {
             (Provider::Siw, _) => "siw",
             (Provider::Rxe, None) => "rxe",
+            (Provider::Rxe, Some(adapter)) if adapter.dma == Dma::Swiotlb => "swiotlb",
             (Provider::Rxe, Some(_)) => "adapter",
         };
         let script = format!("{} --device {device}", self.script);

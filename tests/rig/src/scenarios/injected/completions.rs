@@ -6,6 +6,7 @@ use super::super::steps::{recover, renew_c_pools, staying_connected};
 use super::super::{rust_first, Scenario, Scope};
 use super::{failures, start_gets, wait_for_lines};
 use crate::fault::Fault;
+use crate::guest::Dma;
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -56,7 +57,9 @@ fn refused_post(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
     let node = rust_first(a, b).0;
     let mut refusals = 0;
-    for taken in 0..=2 {
+    // Behind an IOMMU a source is one WRITE, and no chain is sure to have a third request.
+    let most = if a.guest.has_dma(Dma::Iommu) { 1 } else { 2 };
+    for taken in 0..=most {
         let mut lost = 0;
         for _ in 0..TRIES {
             refusals += 1;
