@@ -228,6 +228,8 @@ int shim_send(struct rdma_cm_id *id, struct ibv_mr *region, size_t offset, size_
 		.invalidate_rkey = invalidate ? *invalidate : 0,
 	};
 
+	/* siw's library takes the key from here. */
+	wr.wr.rdma.rkey = wr.invalidate_rkey;
 	return rdma_seterrno(ibv_post_send(id->qp, &wr, &refused));
 }
 

@@ -110,6 +110,9 @@ fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let [local, peer] = [a, b].map(|node| format!("{}0", node.nid()));
     let ends = format!("conn={conn} local={local} peer={peer}");
     let to = format!("conn={conn} peer={peer}");
+    // InfiniBand's port may be seen to go before its link.
+    let by_port = a.guest.has_infiniband() && trace.contains("state=PortDown");
+    let outage = if by_port { "PortDown" } else { "LinkDown" };
     let mut rest = trace.as_str();
     for event in [
         format!("ko2iblnd_phase: {ends} Connecting"),
@@ -119,7 +122,7 @@ fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         format!("ko2iblnd_send: {to} type=PUT_DONE"),
         format!("ko2iblnd_transfer: {to} result={SIZE} health=0"),
         format!("ko2iblnd_close: {ends} an administrator asked for it"),
-        format!("ko2iblnd_ni: nid={local} state=LinkDown"),
+        format!("ko2iblnd_ni: nid={local} state={outage}"),
         format!("ko2iblnd_ni: nid={local} state=InService"),
     ] {
         let missing = || format!("no {event:?} in its place in:\n{trace}");

@@ -3,6 +3,7 @@
 //! Sinks that one ordinary region cannot describe.
 
 use super::{Scenario, Scope};
+use crate::guest::Dma;
 use crate::host::{Op, Transfer, BY_RDMA, MIB};
 use crate::node::Node;
 use crate::status::Status;
@@ -28,7 +29,9 @@ fn gap_regions_absent(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         &[put("layout=pages"), put("layout=gaps remote_layout=tiny")],
     )?;
     let (source, sink) = (Status::pools(a)?, Status::pools(b)?);
-    ensure!(source.sum("gathered_sources")? == 1, "{source:?}");
+    // An IOMMU makes one segment of the whole pages.
+    let gathered = 1 + u64::from(a.guest.has_dma(Dma::Iommu));
+    ensure!(source.sum("gathered_sources")? == gathered, "{source:?}");
     ensure!(sink.sum("bounced_sinks")? == 1, "{sink:?}");
     Ok(())
 }
