@@ -96,16 +96,18 @@ int flush_send_wqe(struct rxe_qp *qp, struct rxe_send_wqe *wqe)
 	return rxe_cq_post(qp->scq, &cqe, 0);
 }
 
+/* rxe starts on a packet again if its queue pair has failed meanwhile, and then loops or oopses. */
+enum resp_states check_resource(struct rxe_qp *qp, struct rxe_pkt_info *pkt)
+{
+	return qp_state(qp) == IB_QPS_ERR ? RESPST_CLEANUP : soft_check_resource(qp, pkt);
+}
+
 enum resp_states check_rkey(struct rxe_qp *qp, struct rxe_pkt_info *pkt)
 {
 	enum resp_states next = soft_check_rkey(qp, pkt);
 
-	if (next != RESPST_ERR_RKEY_VIOLATION || !strict_owns(qp))
-		return next;
-	/* If the event makes its user fail the queue pair, rxe checks the packet again for ever. */
-	if (qp_state(qp) == IB_QPS_ERR)
-		return RESPST_CLEANUP;
-	strict_qp_event(qp, IB_EVENT_QP_ACCESS_ERR);
+	if (next == RESPST_ERR_RKEY_VIOLATION && strict_owns(qp))
+		strict_qp_event(qp, IB_EVENT_QP_ACCESS_ERR);
 	return next;
 }
 

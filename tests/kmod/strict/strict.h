@@ -10,6 +10,7 @@
 
 /* Functions that are static in rxe. */
 int check_addr(struct rxe_dev *rxe, struct rxe_pkt_info *pkt, struct rxe_qp *qp);
+enum resp_states check_resource(struct rxe_qp *qp, struct rxe_pkt_info *pkt);
 enum resp_states check_rkey(struct rxe_qp *qp, struct rxe_pkt_info *pkt);
 int flush_send_wqe(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 void req_retry(struct rxe_qp *qp);
@@ -19,6 +20,7 @@ int rxe_wqe_is_fenced(struct rxe_qp *qp, struct rxe_send_wqe *wqe);
 
 /* The build renames rxe's definition of each of these, so that rxe calls the one here. */
 typeof(check_addr) soft_check_addr;
+typeof(check_resource) soft_check_resource;
 typeof(check_rkey) soft_check_rkey;
 typeof(flush_send_wqe) soft_flush_send_wqe;
 typeof(mr_check_range) soft_mr_check_range;
