@@ -34,7 +34,7 @@ struct ko2iblnd_params {
 	char *mr_policy;
 	unsigned int max_conns_per_host;
 	unsigned int max_handshakes;
-	bool extensions;
+	int extensions;
 };
 
 extern struct ko2iblnd_params ko2iblnd_params;

@@ -33,7 +33,7 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.mr_policy = "fastreg",
 	.max_conns_per_host = 256,
 	.max_handshakes = 8192,
-	.extensions = true,
+	.extensions = 1,
 };
 
 #define PARAM(name, type, mode, text)					\
@@ -70,6 +70,6 @@ PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
 PARAM(mr_policy, charp, 0444, "Register each source (fastreg) or reuse some (fmr)");
 PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
 PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
-PARAM(extensions, bool, 0644, "Use faster messages with peers that have them");
+PARAM(extensions, int, 0644, "Use faster messages with peers that have them");
 
 const bool ko2iblnd_char_is_signed = (char)-1 < 0;

@@ -199,7 +199,7 @@ pub(crate) fn sges() -> u32 {
 
 /// The extensions to offer and to grant on a device of `provider`'s.
 pub(crate) fn extensions(provider: Provider) -> Extensions {
-    if !params::extensions() {
+    if params::extensions() == 0 {
         return Extensions::NONE;
     }
     Extensions {

@@ -13,7 +13,7 @@ pub(crate) fn char_is_signed() -> bool {
 macro_rules! readers {
     ($($name:ident: $type:ty,)+) => {$(
         pub(crate) fn $name() -> $type {
-            // SAFETY: The field is an aligned integer or a `bool` in a static. sysfs may store to it at any
+            // SAFETY: The field is an aligned integer in a static. sysfs may store to it at any
             // time, and a volatile read is the kernel's `READ_ONCE`.
             unsafe { (&raw const ko2iblnd_params.$name).read_volatile() }
         }
@@ -48,7 +48,7 @@ readers! {
     tos: i32,
     max_conns_per_host: u32,
     max_handshakes: u32,
-    extensions: bool,
+    extensions: i32,
 }
 
 macro_rules! string_readers {

@@ -163,7 +163,7 @@ impl State {
                 return Step::End(Next::Idle);
             };
             if !core::mem::replace(&mut turn.begun, true) {
-                queues.mapper.retry();
+                queues.jobs.retry();
                 queues.qp.expect_more();
             }
             if let Some(link) = self.link.as_mut().filter(|link| link.has_finished()) {

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Mapping a message's pages and pointing a region at them, without the connection's lock.
-//!
-//! The link asks for the first of its GETs, sinks or sources, and finds it pending. Whoever then drops
-//! the lock runs the job, and has the link ask again.
 
 use super::{
+    jobs::{Job, Kind, Mapped, Slot},
     payload::Payload,
     state::{Conn, State},
 };
@@ -14,119 +12,14 @@ use crate::{
         msg,
         pool::{Count, Pools, Resources},
     },
-    lnet::{self, Msg, Outgoing},
-    proto::{failure::Failure, link::Waiting, plan, regions::Want, wire::LnetHeader},
+    lnet::{self, Msg},
+    proto::{failure::Failure, plan, regions::Want},
     rdma::{Direction, Mapping, RwCtx},
-    support::{
-        bounce::Staged, clock, invariant::broken, memory::gfp, pages::Pages, prelude::*, task::Task,
-    },
+    support::{bounce::Staged, clock, invariant::broken, pages::Pages, prelude::*, task::Task},
 };
-use core::task::Poll;
 
 /// What one thread does before it leaves the rest to the connection's tasks. It may be an application's.
 const JOBS_AT_ONCE: usize = 4;
-
-/// Each has one job at a time. They are run in this order.
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Sink,
-    Get,
-    Source,
-}
-
-pub(super) enum Job {
-    /// The sink of a message that LNet has accepted.
-    Sink(Msg),
-    /// A GET, which has no reply yet.
-    Get(Outgoing),
-    /// The first `len` bytes, for WRITEs of up to `sges` entries.
-    Source { msg: Msg, len: u32, sges: u32 },
-}
-
-/// What a job has made.
-pub(super) struct Mapped {
-    pub(super) payload: Payload,
-    /// The length of its message.
-    pub(super) len: u32,
-    /// Whether it is to be registered.
-    pub(super) result: Result<bool>,
-}
-
-#[derive(Default)]
-#[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]
-enum Slot {
-    #[default]
-    Empty,
-    /// The pools had too little for it in that round, if it has been tried.
-    Queued(Job, Option<u32>),
-    Running,
-    Done(Mapped),
-}
-
-/// The jobs of one connection.
-#[derive(Default)]
-pub(super) struct Mapper {
-    slots: [Slot; 3],
-    /// The GET that has left the backlog for its job.
-    pub(super) next_get: Option<(Waiting, LnetHeader)>,
-    /// Counts the runs of the connection's tasks, one of which follows when the pools have more.
-    round: u32,
-}
-
-impl Mapper {
-    #[inline(never)]
-    pub(super) fn new() -> Result<KBox<Self>> {
-        Ok(KBox::new(Self::default(), gfp()?)?)
-    }
-
-    fn slot(&mut self, kind: Kind) -> &mut Slot {
-        let [sink, get, source] = &mut self.slots;
-        match kind {
-            Kind::Sink => sink,
-            Kind::Get => get,
-            Kind::Source => source,
-        }
-    }
-
-    /// Takes what the job of a `kind` has made. If there is none, it queues a `new` one.
-    pub(super) fn poll(&mut self, kind: Kind, new: impl FnOnce() -> Result<Job>) -> Poll<Mapped> {
-        let slot = self.slot(kind);
-        *slot = match core::mem::take(slot) {
-            Slot::Done(mapped) => return Poll::Ready(mapped),
-            Slot::Empty => match new() {
-                Ok(job) => Slot::Queued(job, None),
-                Err(error) => {
-                    return Poll::Ready(Mapped {
-                        payload: Payload::None,
-                        len: 0,
-                        result: Err(error),
-                    })
-                }
-            },
-            pending => pending,
-        };
-        Poll::Pending
-    }
-
-    /// Lets the jobs that found too little try again.
-    pub(super) fn retry(&mut self) {
-        self.round = self.round.wrapping_add(1);
-    }
-
-    fn due(&self) -> Option<Kind> {
-        let due =
-            |slot: &Slot| matches!(slot, Slot::Queued(_, tried) if *tried != Some(self.round));
-        let mut kinds = [Kind::Sink, Kind::Get, Kind::Source]
-            .into_iter()
-            .zip(&self.slots);
-        kinds.find(|(_, slot)| due(slot)).map(|(kind, _)| kind)
-    }
-
-    /// Whether [`Conn::map`] has something to do.
-    pub(super) fn is_due(&self) -> bool {
-        self.due().is_some()
-    }
-}
 
 /// Maps the first `len` bytes of a message, and gives the number of DMA segments. What is not used
 /// stays in `spare`.
@@ -305,8 +198,8 @@ impl Conn {
         let mut state = self.state.lock();
         for _ in 0..JOBS_AT_ONCE {
             let queues = state.queues.as_mut()?;
-            let (kind, round) = (queues.mapper.due()?, queues.mapper.round);
-            let slot = core::mem::replace(queues.mapper.slot(kind), Slot::Running);
+            let (kind, round) = (queues.jobs.due()?, queues.jobs.round);
+            let slot = core::mem::replace(queues.jobs.slot(kind), Slot::Running);
             let pools = queues.pools.clone();
             drop(state);
 
@@ -320,7 +213,7 @@ impl Conn {
                     closing: None,
                     queues: Some(queues),
                     ..
-                } => *queues.mapper.slot(kind) = slot,
+                } => *queues.jobs.slot(kind) = slot,
                 State { closing, .. } => {
                     let failure = *closing;
                     drop(state);
@@ -346,7 +239,7 @@ impl Conn {
 
     #[inline(never)]
     fn take_job(&self, pools: &Pools, kind: Kind) -> Option<Msg> {
-        let slot = core::mem::take(self.state.lock().queues.as_mut()?.mapper.slot(kind));
+        let slot = core::mem::take(self.state.lock().queues.as_mut()?.jobs.slot(kind));
         slot.into_msg(self, pools)
     }
 }

@@ -11,6 +11,7 @@ mod completions;
 mod events;
 mod fmr;
 mod io;
+mod jobs;
 mod mapper;
 mod ops;
 mod payload;

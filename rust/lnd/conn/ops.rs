@@ -3,7 +3,7 @@
 //! Carries out a link's decisions on a connection's queues.
 
 use super::{
-    mapper::{Job, Kind, Mapped},
+    jobs::{Job, Kind, Mapped},
     payload::Payload,
     queues::Queues,
     state::{Conn, Link, State},
@@ -65,7 +65,7 @@ impl State {
         ops.queues.check(flushed);
         link.post(&mut ops, now);
         // A message will follow the job, and can carry the credits.
-        let mapping = ops.queues.mapper.is_due();
+        let mapping = ops.queues.jobs.is_due();
         if !polling && !mapping {
             link.post_noop(&mut ops, now);
         }
@@ -144,21 +144,16 @@ impl Locked<'_> {
     #[inline(never)]
     fn admit_get(&mut self, payload: &mut Payload) -> Poll<Result<FirstMsg, Failure>> {
         let waiting = self.queues.waiting();
-        let (
-            Queues {
-                mapper, backlog, ..
-            },
-            mut left,
-        ) = (&mut *self.queues, None);
-        let mapped = mapper.poll(Kind::Get, || {
+        let (Queues { jobs, backlog, .. }, mut left) = (&mut *self.queues, None);
+        let mapped = jobs.poll(Kind::Get, || {
             let (get, waiting) = backlog.pop().zip(waiting).ok_or_else(|| broken!())?;
             left = Some((waiting, LnetHeader(get.header())));
             Ok(Job::Get(get))
         });
-        mapper.next_get = mapper.next_get.or(left);
+        jobs.next_get = jobs.next_get.or(left);
         let mapped = ready!(mapped);
         let unanswerable = matches!(&mapped.payload, Payload::Msg(msg) if !msg.has_reply());
-        Poll::Ready(match mapper.next_get.take().filter(|_| !unanswerable) {
+        Poll::Ready(match jobs.next_get.take().filter(|_| !unanswerable) {
             Some((_, header)) => {
                 (self.open_sink(payload, mapped)).map(|sink| FirstMsg::Get(header, sink))
             }
@@ -219,14 +214,14 @@ impl LinkOps for Locked<'_> {
     #[inline(never)]
     fn expose(&mut self, _: Id, payload: &mut Payload) -> Poll<Result<RemoteBuffer, Failure>> {
         let job = || payload.take_msg().map(Job::Sink).ok_or_else(|| broken!());
-        let mapped = ready!(self.queues.mapper.poll(Kind::Sink, job));
+        let mapped = ready!(self.queues.jobs.poll(Kind::Sink, job));
         Poll::Ready(self.open_sink(payload, mapped))
     }
 
     #[inline(never)]
     fn prepare(&mut self, _: Id, payload: &mut Payload, len: u32) -> Poll<Result<(), Failure>> {
         let sges = self.queues.qp.sq().max_sge();
-        let mapped = ready!(self.queues.mapper.poll(Kind::Source, || {
+        let mapped = ready!(self.queues.jobs.poll(Kind::Source, || {
             let msg = payload.take_msg().ok_or_else(|| broken!())?;
             Ok(Job::Source { msg, len, sges })
         }));

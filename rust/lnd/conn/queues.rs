@@ -4,7 +4,7 @@
 
 use super::{
     fmr::Fmr,
-    mapper::Mapper,
+    jobs::Jobs,
     payload::{Finished, Payload},
 };
 use crate::{
@@ -42,7 +42,7 @@ pub(super) struct Queues {
     pub(super) qp: Qp,
     /// Messages that have no transfer yet.
     pub(super) backlog: MsgQueue,
-    pub(super) mapper: KBox<Mapper>,
+    pub(super) jobs: KBox<Jobs>,
     pub(super) fmr: Fmr,
     pub(super) fault: Fault,
     pub(super) counters: Counters,
@@ -51,11 +51,11 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn new(qp: Qp, cache: MrCache, mapper: KBox<Mapper>, pools: Arc<PoolSet>) -> Self {
+    pub(super) fn new(qp: Qp, cache: MrCache, jobs: KBox<Jobs>, pools: Arc<PoolSet>) -> Self {
         Self {
             qp,
             backlog: MsgQueue::default(),
-            mapper,
+            jobs,
             fmr: Fmr::new(cache),
             fault: Fault::default(),
             counters: Counters::default(),
@@ -120,7 +120,7 @@ impl Queues {
     }
 
     pub(super) fn waiting(&self) -> Option<Waiting> {
-        if let Some((waiting, ..)) = self.mapper.next_get {
+        if let Some((waiting, ..)) = self.jobs.next_get {
             return Some(waiting);
         }
         self.backlog.front().map(|(front, since)| Waiting {
@@ -137,6 +137,6 @@ impl Queues {
 
     /// The messages that have no transfer yet.
     pub(super) fn unsent(&self) -> usize {
-        (self.backlog.len()).saturating_add(self.mapper.next_get.is_some().into())
+        (self.backlog.len()).saturating_add(self.jobs.next_get.is_some().into())
     }
 }

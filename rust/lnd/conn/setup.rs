@@ -3,7 +3,7 @@
 //! The steps that bring a connection up.
 
 use super::{
-    mapper::Mapper,
+    jobs::Jobs,
     poller,
     queues::{Qp, Queues},
     state::{Conn, Link},
@@ -229,8 +229,8 @@ impl Control {
                 trigger.saturating_add(link::table_size(shape.depth).into())
             }
         };
-        match MrCache::new(&qp, room).and_then(|cache| Ok((cache, Mapper::new()?))) {
-            Ok((cache, mapper)) => Ok(Queues::new(qp, cache, mapper, self.pools.clone())),
+        match MrCache::new(&qp, room).and_then(|cache| Ok((cache, Jobs::new()?))) {
+            Ok((cache, jobs)) => Ok(Queues::new(qp, cache, jobs, self.pools.clone())),
             Err(error) => {
                 self.id = Some(qp.dismantle().1.into_id());
                 Err(short(error))

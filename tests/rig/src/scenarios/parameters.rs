@@ -53,7 +53,7 @@ const DECLARED: [&str; 27] = [
     "tos int -1 444",
 ];
 const ADDED: [&str; 4] = [
-    "extensions bool Y 644",
+    "extensions int 1 644",
     "mr_policy charp fastreg 444",
     "max_conns_per_host uint 256 644",
     "max_handshakes uint 8192 644",
