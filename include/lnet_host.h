@@ -46,6 +46,8 @@ struct lnh_send {
 	u64 target;
 	/* A GET from this node whose next hop is its final destination. */
 	bool direct_get;
+	/* Other messages to @target that the host holds back for its credits. */
+	u32 held_back;
 	/* The sink of a direct GET, otherwise the payload. */
 	struct lnh_pages pages;
 };

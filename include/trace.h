@@ -20,17 +20,25 @@ struct helper_trace_conn {
 	u32 number;
 };
 
+struct helper_trace_subject {
+	u64 cookie;
+	u32 size;
+};
+
 void helper_trace_ni(u64 nid, struct helper_text state);
 void helper_trace_phase(const struct helper_trace_conn *conn,
 			struct helper_text phase);
 void helper_trace_close(const struct helper_trace_conn *conn,
-			struct helper_text cause);
+			struct helper_text code, struct helper_text cause);
 void helper_trace_send(const struct helper_trace_conn *conn,
-		       struct helper_text type, u8 credits);
+		       struct helper_text type,
+		       struct helper_trace_subject subject, u8 credits);
 void helper_trace_receive(const struct helper_trace_conn *conn,
-			  struct helper_text type, u8 credits);
+			  struct helper_text type,
+			  struct helper_trace_subject subject, u8 credits);
 /* @result is the bytes that moved by RDMA, or a negative errno. */
-void helper_trace_transfer(const struct helper_trace_conn *conn, int result,
+void helper_trace_transfer(const struct helper_trace_conn *conn,
+			   struct helper_trace_subject subject, int result,
 			   u32 health);
 
 #endif /* _KO2IBLND_TRACE_H */

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Puts $O/ko2iblnd.ko ahead of Lustre's module of that name, or takes it away.
+# Puts $O/ko2iblnd.ko ahead of Lustre's module of that name and installs ko2iblndctl, or undoes that.
 # Lustre's own files are never touched. It builds nothing, so root needs no Rust.
 #
 # usage: install.sh install|uninstall
@@ -13,6 +13,8 @@ PATH=$PATH:/usr/sbin:/sbin
 root=$(realpath -m "${INSTALL_MOD_PATH:-/}")
 root=${root%/}
 built=${O:-$TOP/build}/ko2iblnd.ko
+tools=$root/usr/local/share/$PACKAGE
+command=$root/usr/local/sbin/ko2iblndctl
 
 name_files() {
 	module=$root/lib/modules/$release/$PACKAGE/ko2iblnd.ko
@@ -43,14 +45,17 @@ install_module() {
 	check_rdma
 	name_files
 
-	mkdir -p "${module%/*}" "${rule%/*}" "${udev%/*}" ||
+	mkdir -p "${module%/*}" "${rule%/*}" "${udev%/*}" "${command%/*}" ||
 		die "${root:-/} cannot be written to: use sudo, or set INSTALL_MOD_PATH."
 	install -m 644 "$built" "$module"
 	echo "override ko2iblnd * $PACKAGE" >"$rule"
 	install "$TOP/scripts/package/check-lustre.sh" "$checker"
 	udev_rule "/lib/modules/$release/$PACKAGE" "${module#"$root"}" >"$udev"
+	rm -rf "$tools"
+	install_tools "$TOP" "$tools"
+	ln -sf "../share/$PACKAGE/ko2iblndctl" "$command"
 	index_modules
-	say "Installed $module"
+	say "Installed $module and $command"
 }
 
 uninstall_module() {
@@ -67,6 +72,8 @@ uninstall_module() {
 		die "nothing is installed for Linux $release in ${root:-/}: name the kernel with KDIR=... or KERNELRELEASE=..., and the root with INSTALL_MOD_PATH=...."
 	rm -f "$module" "$rule" "$checker" "$udev" || die "${root:-/} cannot be written to: use sudo."
 	[ ! -d "${module%/*}" ] || rmdir --ignore-fail-on-non-empty "${module%/*}"
+	# They stay while another kernel has the module.
+	compgen -G "$root/etc/depmod.d/$PACKAGE-*.conf" >/dev/null || rm -rf "$tools" "$command"
 	index_modules
 	say "Removed $module"
 }

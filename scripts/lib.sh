@@ -139,6 +139,15 @@ udev_rule() {
 	echo "ACTION==\"add\", SUBSYSTEM==\"module\", KERNEL==\"lnet\", RUN+=\"$1/check-lustre.sh $2\""
 }
 
+# Copies ko2iblndctl, and the files for Prometheus.
+#
+# usage: install_tools SOURCE DIRECTORY
+install_tools() {
+	install -D -t "$2" "$1/tools/ko2iblndctl"
+	install -D -m 644 -t "$2/lib" "$1"/tools/lib/*
+	install -D -m 644 -t "$2/prometheus" "$1"/tools/prometheus/*
+}
+
 # usage: is_older VERSION THAN
 is_older() {
 	! printf '%s\n' "$2" "$1" | sort -CV

@@ -36,7 +36,13 @@ make_archive() {
 begin() {
 	name=$1
 	root=$work/$name
-	depends='' recommends='' conflicts='' installed='' removing='' removed='' watched=()
+	depends='' recommends='' conflicts='' removed='' watched=()
+	# Those for several kernels can be installed together, so each has its own tools.
+	install_tools "$source" "$root/usr/share/$name"
+	installed="update-alternatives --install /usr/sbin/ko2iblndctl ko2iblndctl /usr/share/$name/ko2iblndctl"
+	installed+=" $(awk -F '[^0-9]+' '{ print $1 * 10000 + $2 * 100 + $3 }' <<<"$version")"
+	installed+=" --slave /usr/share/$PACKAGE $PACKAGE /usr/share/$name"
+	removing="update-alternatives --remove ko2iblndctl /usr/share/$name/ko2iblndctl"
 	install -D -m 644 -t "$root/usr/share/doc/$name" "$source"/{README.md,COPYING,scripts/package/copyright}
 	install -D -m 644 -t "$root/usr/share/doc/$name/Documentation" "$source"/Documentation/*.md
 	install -D -m 644 /dev/stdin "$root/lib/depmod.d/$2.conf" <<<"override ko2iblnd * $PACKAGE"
@@ -45,6 +51,7 @@ begin() {
 finish() {
 	local file
 
+	[ "$format" = deb ] || depends+=", /usr/sbin/update-alternatives"
 	file=$("make_$format")
 	say "Made $file"
 }
@@ -64,8 +71,8 @@ make_dkms_package() {
 	architecture=all
 	description="$SUMMARY
 DKMS builds it for each kernel. /etc/default/$PACKAGE says where Lustre is."
-	installed="$sources/scripts/dkms.sh offer"
-	removing="$sources/scripts/dkms.sh withdraw"
+	installed+="; $sources/scripts/dkms.sh offer"
+	removing+="; $sources/scripts/dkms.sh withdraw"
 	watched=(/lib/modules /usr/lib/modules /usr/src/kernels)
 	if [ "$format" = deb ]; then
 		depends='dkms (>= 3.0)'
@@ -101,7 +108,7 @@ make_binary_package() {
 It is built for Linux $release and Lustre $(module_field "$module" lustre)."
 	depends=kmod
 	conflicts=$PACKAGE-dkms
-	installed="depmod $release"
+	installed+="; depmod $release"
 	removed="[ ! -d /lib/modules/$release ] || depmod $release"
 	finish
 }

@@ -57,10 +57,17 @@ resolves() {
 		die "Linux $1 has no ko2iblnd in $2, but $(modinfo -k "$1" -n ko2iblnd)."
 }
 
+has_tools() {
+	ko2iblndctl status
+	[ -f "/usr/share/$PACKAGE/prometheus/alerts.yml" ] || die "the alert rules are not installed."
+}
+
 nothing_is_left() {
+	[ ! -L /usr/sbin/ko2iblndctl ] || die "ko2iblndctl is still there."
 	resolves "$old" updates/dkms
 	resolves "$new" updates/dkms
-	finds_nothing . <<<"$(find /lib/modules/ /lib/depmod.d /lib/udev /usr/src /var/lib/dkms -maxdepth 4 -name "*$PACKAGE*")"
+	finds_nothing . <<<"$(find /lib/modules/ /lib/depmod.d /lib/udev /usr/src /var/lib/dkms -maxdepth 4 -name "*$PACKAGE*"
+		find /usr/share -maxdepth 1 -name "*$PACKAGE*")"
 }
 
 # usage: keep NAME   (the modules as they are now, for a guest to boot with)
@@ -72,6 +79,7 @@ keep() {
 binary_install() {
 	add old/kernel*".$format" old/*"$PACKAGE"*"$old"*".$format"
 	resolves "$old" "$PACKAGE"
+	has_tools
 }
 
 binary_upgrade() {
@@ -102,6 +110,7 @@ dkms_install() {
 	cp settings "/etc/default/$PACKAGE"
 	bash "/usr/src/$PACKAGE"-*/scripts/dkms.sh offer
 	resolves "$old" "$PACKAGE"
+	has_tools
 	keep installed
 }
 

@@ -288,6 +288,10 @@ void lnh_msg_describe(struct lnh_msg *handle, struct lnh_send *send)
 	send->target = lnet_nid_to_nid4(&msg->msg_target.nid);
 	send->direct_get = msg->msg_type == LNET_MSG_GET && !msg->msg_routing &&
 			   !msg->msg_target_is_router;
+	send->held_back = 0;
+	/* Below zero, credits count the messages that wait for one. */
+	if (msg->msg_txpeer)
+		send->held_back = -min(READ_ONCE(msg->msg_txpeer->lpni_txcredits), 0);
 	if (send->direct_get) {
 		pages->vec = msg->msg_md->md_kiov;
 		pages->count = msg->msg_md->md_niov;

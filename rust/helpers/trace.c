@@ -16,25 +16,28 @@ void helper_trace_phase(const struct helper_trace_conn *conn,
 }
 
 void helper_trace_close(const struct helper_trace_conn *conn,
-			struct helper_text cause)
+			struct helper_text code, struct helper_text cause)
 {
-	trace_ko2iblnd_close(conn, &cause);
+	trace_ko2iblnd_close(conn, &code, &cause);
 }
 
 void helper_trace_send(const struct helper_trace_conn *conn,
-		       struct helper_text type, u8 credits)
+		       struct helper_text type,
+		       struct helper_trace_subject subject, u8 credits)
 {
-	trace_ko2iblnd_send(conn, &type, credits);
+	trace_ko2iblnd_send(conn, &type, &subject, credits);
 }
 
 void helper_trace_receive(const struct helper_trace_conn *conn,
-			  struct helper_text type, u8 credits)
+			  struct helper_text type,
+			  struct helper_trace_subject subject, u8 credits)
 {
-	trace_ko2iblnd_receive(conn, &type, credits);
+	trace_ko2iblnd_receive(conn, &type, &subject, credits);
 }
 
-void helper_trace_transfer(const struct helper_trace_conn *conn, int result,
+void helper_trace_transfer(const struct helper_trace_conn *conn,
+			   struct helper_trace_subject subject, int result,
 			   u32 health)
 {
-	trace_ko2iblnd_transfer(conn, result, health);
+	trace_ko2iblnd_transfer(conn, &subject, result, health);
 }

@@ -6,6 +6,7 @@ use crate::{
     lnet::{Build, Loaded},
     proto::{
         cause::Cause,
+        code::Code,
         handshake::{HandshakeError, Refusal},
         mtu,
         nid::Nid,
@@ -130,7 +131,7 @@ pub(crate) fn not_resumed(local: Nid, error: &dyn Display) {
 }
 
 pub(crate) fn out_of_service(local: Nid, outage: Outage) {
-    warn_limited!("{local}: out of service: {outage}");
+    warn_limited!("{local}: out of service: {outage} [{}]", Code::from(outage));
 }
 
 pub(crate) fn in_service(local: Nid, device: &dyn Display) {
@@ -177,7 +178,8 @@ pub(crate) fn refused(local: Nid, peer: &dyn Display, error: &HandshakeError) {
         _ => &VIOLATION,
     };
     limit.warn(format_args!(
-        "{local}: refused a connection from {peer}: {error}"
+        "{local}: refused a connection from {peer}: {error} [{}]",
+        Code::from(*error)
     ));
 }
 
@@ -222,15 +224,16 @@ pub(crate) fn ended(
         Some(limit) => limit.warn(line),
         None => record(true, line),
     };
+    let code = Code::from(*cause);
     match phase {
         Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => say(
-            format_args!("{local}: cannot connect to {peer} on port {port}: {cause}"),
+            format_args!("{local}: cannot connect to {peer} on port {port}: {cause} [{code}]"),
         ),
-        Phase::Requested | Phase::Accepting => {
-            say(format_args!("{local}: cannot accept {peer}: {cause}"))
-        }
+        Phase::Requested | Phase::Accepting => say(format_args!(
+            "{local}: cannot accept {peer}: {cause} [{code}]"
+        )),
         Phase::Open | Phase::Draining | Phase::Closed => say(format_args!(
-            "{local}: closed a connection to {peer}: {cause}"
+            "{local}: closed a connection to {peer}: {cause} [{code}]"
         )),
     }
 }
@@ -255,6 +258,13 @@ pub(crate) fn depth_lowered(conn: ConnName, from: u16, to: u16, refusal: Option<
         )),
         None => say(&format_args!("the limits of {device} allow no more")),
     }
+}
+
+pub(crate) fn depth_lowered_by_peer(ConnName { local, peer, .. }: ConnName, from: u16, to: u16) {
+    warn_limited!(
+        "{local}: {peer} limits the queue depth to {to}, from {from}; \
+         check peer_credits on both nodes"
+    );
 }
 
 pub(crate) fn black_hole(conn: ConnName, path_mtu: u32) {

@@ -2,12 +2,12 @@
 
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
-//! Each of these uses only those before it: `log`, `config`, `pool`, `ni`, `conn`, `peer`, `net`,
+//! Each of these uses only those before it: `log`, `config`, `pool`, `stats`, `ni`, `conn`, `peer`, `net`,
 //! `dev`, `diag` and `ops`.
 //!
 //! Locks nest in this order: the device list, a CM id's handler, a listener's nets, a partition's
 //! peers or its loopback, a connection's state, a partition's pools, an NI's service, an event queue
-//! or a quota. None is held while LNet parses or finalizes.
+//! or a quota, an NI's totals, a peer's totals. None is held while LNet parses or finalizes.
 //!
 //! LNet calls the driver again from there, on the same stack of 16 KiB. So functions with large
 //! frames are `#[inline(never)]`, and return before an upcall. `make lint` checks the depths.
@@ -29,6 +29,7 @@ mod ops;
 mod peer;
 mod pool;
 mod sched;
+mod stats;
 
 use crate::{
     lnet::{self, Lnd, Startup},

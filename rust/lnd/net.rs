@@ -12,6 +12,7 @@ use super::{
 use crate::{
     proto::{
         cause::Cause,
+        code::Code,
         handshake::{self, HandshakeError},
         nid::Nid,
         outage::Outage,
@@ -121,15 +122,16 @@ impl Net {
             return;
         }
         lnet.set_fatal(outage.is_some());
+        self.ni.stats.set_outage(outage.map(Code::from));
         let Some(outage) = outage else {
             lnet.announce();
-            trace::ni(self.nid().0, format_args!("InService"));
+            trace::ni(self.nid().0, "in_service");
             if let Some((pd, _)) = self.ni.device() {
                 log::in_service(self.nid(), pd.port());
             }
             return;
         };
-        trace::ni(self.nid().0, format_args!("{outage:?}"));
+        trace::ni(self.nid().0, Code::from(outage).name());
         // A link and its port follow each other by a moment, in either order.
         let of_link = |outage| matches!(outage, Outage::LinkDown | Outage::PortDown);
         if !(before.is_some_and(of_link) && of_link(outage)) {

@@ -2,7 +2,7 @@
 
 //! What an NI's connections know of it: its identity, its settings and the state of its link.
 
-use super::{config::Settings, log, pool::PoolConfig};
+use super::{config::Settings, log, pool::PoolConfig, stats::NiStats};
 use crate::{
     lnet,
     proto::{handshake::Host, mtu, nid::Nid, outage::Outage, wire::Endpoint, Millis},
@@ -40,6 +40,7 @@ pub(crate) struct Ni<T> {
     pub(crate) address: LocalAddress,
     /// `mr_policy` is `fmr`.
     pub(crate) fmr: bool,
+    pub(crate) stats: Arc<NiStats>,
     #[pin]
     service: SpinLock<Service>,
     // Dropped last, because that lets the shutdown return.
@@ -58,11 +59,13 @@ impl<T> Ni<T> {
             nid: Nid(lnet.nid()),
             incarnation: clock::wall_micros(),
         };
+        let stats = NiStats::new()?;
         let ni = pin_init!(Self {
             endpoint,
             settings,
             address: LocalAddress { ip: endpoint.nid.address(), label },
             fmr,
+            stats,
             service <- new_spinlock!(Service::default()),
             lnet,
         });

@@ -4,7 +4,7 @@
 
 use super::{strays, Host, Msg, Outgoing, Startup, Tunables};
 use crate::support::{
-    bindings,
+    bindings, clock,
     memory::gfp,
     noio,
     prelude::*,
@@ -226,7 +226,7 @@ impl<T: Lnd> Registration<T> {
         let interface = unsafe { Self::interface(data) };
         if let Some(msg) = NonNull::new(msg) {
             // SAFETY: The host hands over a message to send.
-            let msg = unsafe { Outgoing::from_raw(msg) };
+            let msg = unsafe { Outgoing::from_raw(msg, clock::micros()) };
             noio::scope(|| T::Interface::send(&interface, msg));
         }
     }
@@ -242,7 +242,8 @@ impl<T: Lnd> Registration<T> {
         // SAFETY: The host returns, once, a box that `Ni::parse` gave it, whose type `Startup` has tied to this driver.
         let token = unsafe { KBox::from_raw(token.cast()) };
         // SAFETY: The host hands over the message, and describes its pages.
-        let msg = NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages) });
+        let msg =
+            NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages, clock::micros()) });
         noio::scope(|| T::Interface::recv(token, msg));
     }
 

@@ -57,6 +57,7 @@ pub(crate) struct Msg {
     raw: NonNull<bindings::lnh_msg>,
     pages: bindings::lnh_pages,
     reply: Option<Reply>,
+    since: u64,
 }
 
 /// Stands for the reply to a GET whose data comes by RDMA. Finalizing it tells the GET's sender that
@@ -82,12 +83,19 @@ impl Msg {
     pub(super) unsafe fn from_raw(
         raw: NonNull<bindings::lnh_msg>,
         pages: bindings::lnh_pages,
+        since: u64,
     ) -> Self {
         Self {
             raw,
             pages,
             reply: None,
+            since,
         }
+    }
+
+    /// When LNet handed it to the driver, in microseconds.
+    pub(crate) fn since(&self) -> u64 {
+        self.since
     }
 
     /// Whether [`Outgoing::expect_reply`] has given it a reply. LNet makes only one for a GET.
@@ -163,13 +171,14 @@ pub(crate) struct Outgoing {
     msg: Msg,
     target: u64,
     direct_get: bool,
+    held_back: u32,
 }
 
 impl Outgoing {
     /// # Safety
     ///
     /// The driver must own `raw` through `lnh_ops.send`, and nothing else may stand for it.
-    pub(super) unsafe fn from_raw(raw: NonNull<bindings::lnh_msg>) -> Self {
+    pub(super) unsafe fn from_raw(raw: NonNull<bindings::lnh_msg>, since: u64) -> Self {
         let mut send = bindings::lnh_send::default();
         // SAFETY: The caller guarantees the message, and `send` is valid for writing.
         unsafe { bindings::lnh_msg_describe(raw.as_ptr(), &mut send) };
@@ -179,9 +188,11 @@ impl Outgoing {
                 raw,
                 pages: send.pages,
                 reply: None,
+                since,
             },
             target: send.target,
             direct_get: send.direct_get,
+            held_back: send.held_back,
         }
     }
 
@@ -197,6 +208,11 @@ impl Outgoing {
     /// Whether this is a GET whose next hop is its destination. Its buffer is then the sink.
     pub(crate) fn is_direct_get(&self) -> bool {
         self.direct_get
+    }
+
+    /// The other messages to its target that waited in LNet for a credit.
+    pub(crate) fn held_back(&self) -> u32 {
+        self.held_back
     }
 
     pub(crate) fn header(&self) -> Header {

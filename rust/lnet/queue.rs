@@ -4,9 +4,9 @@
 
 use super::Outgoing;
 use crate::support::bindings::{self, lnh_msg, lnh_scratch};
-use core::ptr::NonNull;
+use core::{mem::ManuallyDrop, ptr::NonNull};
 
-/// Messages that wait to be sent, each with the time when it began to. Queueing never allocates.
+/// Messages that wait to be sent. Queueing never allocates.
 ///
 /// # Invariants
 ///
@@ -14,7 +14,7 @@ use core::ptr::NonNull;
 /// linked through their scratch areas. It is empty unless there is a `front`.
 #[derive(Default)]
 pub(crate) struct MsgQueue {
-    front: Option<(Outgoing, u64)>,
+    front: Option<Outgoing>,
     rest: Option<(NonNull<lnh_msg>, NonNull<lnh_msg>)>,
     len: usize,
 }
@@ -23,21 +23,35 @@ pub(crate) struct MsgQueue {
 unsafe impl Send for MsgQueue {}
 
 impl MsgQueue {
-    pub(crate) fn front(&self) -> Option<(&Outgoing, u64)> {
-        self.front.as_ref().map(|(msg, since)| (msg, *since))
+    pub(crate) fn front(&self) -> Option<&Outgoing> {
+        self.front.as_ref()
+    }
+
+    /// Calls `visit` for each message, from the front.
+    pub(crate) fn each(&self, mut visit: impl FnMut(&Outgoing)) {
+        self.front.iter().for_each(&mut visit);
+        let mut next = self.rest.map(|(first, _)| first);
+        while let Some(raw) = next {
+            // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
+            let scratch = unsafe { bindings::lnh_msg_scratch(raw.as_ptr()).read() };
+            // SAFETY: It was an `Outgoing`. This one is only lent while the queue is, and never dropped.
+            let msg = ManuallyDrop::new(unsafe { Outgoing::from_raw(raw, scratch.word as u64) });
+            visit(&msg);
+            next = NonNull::new(scratch.next);
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn push(&mut self, msg: Outgoing, since: u64) {
+    pub(crate) fn push(&mut self, msg: Outgoing) {
         self.len = self.len.wrapping_add(1);
         if self.front.is_none() {
-            self.front = Some((msg, since));
+            self.front = Some(msg);
             return;
         }
-        let raw = msg.into_raw();
+        let (since, raw) = (msg.msg().since(), msg.into_raw());
         let scratch = lnh_scratch {
             next: core::ptr::null_mut(),
             word: since as usize,
@@ -55,22 +69,22 @@ impl MsgQueue {
     }
 
     pub(crate) fn pop(&mut self) -> Option<Outgoing> {
-        let (msg, _) = self.front.take()?;
+        let msg = self.front.take()?;
         self.len = self.len.wrapping_sub(1);
         if let Some((first, last)) = self.rest {
             // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
             let scratch = unsafe { bindings::lnh_msg_scratch(first.as_ptr()).read() };
             self.rest = NonNull::new(scratch.next).map(|next| (next, last));
             // SAFETY: It was an `Outgoing`, and has just left the list.
-            self.front = Some((unsafe { Outgoing::from_raw(first) }, scratch.word as u64));
+            self.front = Some(unsafe { Outgoing::from_raw(first, scratch.word as u64) });
         }
         Some(msg)
     }
 
-    /// Moves all of `other` to the back, as if it had been queued at `since`.
-    pub(crate) fn append(&mut self, other: &mut Self, since: u64) {
+    /// Moves all of `other` to the back.
+    pub(crate) fn append(&mut self, other: &mut Self) {
         while let Some(msg) = other.pop() {
-            self.push(msg, since);
+            self.push(msg);
         }
     }
 }

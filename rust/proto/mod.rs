@@ -17,6 +17,7 @@
 #![allow(unreachable_pub)]
 
 pub mod cause;
+pub mod code;
 pub mod conn;
 pub mod credits;
 pub mod disconnect;
@@ -35,8 +36,12 @@ pub mod plan;
 mod refusals;
 pub mod regions;
 pub mod sizing;
+pub mod totals;
 pub mod tunables;
 pub mod wire;
 
 /// A duration, or a point on a monotonic clock, in milliseconds.
 pub type Millis = u64;
+
+/// The same in microseconds.
+pub type Micros = u64;

@@ -14,6 +14,16 @@ impl Nid {
 
     const O2IB: u16 = 5;
 
+    /// Walks a set that may change meanwhile, of which `least` finds the first from a NID on.
+    pub fn ascending(mut least: impl FnMut(Self) -> Option<Self>) -> impl Iterator<Item = Self> {
+        let mut from = Some(0);
+        core::iter::from_fn(move || {
+            let nid = least(Self(from.take()?))?;
+            from = nid.0.checked_add(1);
+            Some(nid)
+        })
+    }
+
     /// The IPv4 address.
     pub fn address(self) -> Ipv4Addr {
         Ipv4Addr::from(self.0 as u32)

@@ -46,7 +46,7 @@ pub trait Connection {
 }
 
 /// One of a peer's connections.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PeerConn<C> {
     /// The connection.
     pub conn: C,

@@ -76,6 +76,16 @@ pub enum Route {
 }
 
 impl Route {
+    /// The type of its first message.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Immediate => "IMMEDIATE",
+            Self::Put => "PUT_REQ",
+            Self::Get => "GET_REQ",
+            Self::ShortGet => "SHORT_GET",
+        }
+    }
+
     /// Chooses for a message whose payload, or whose sink if it is a direct GET, is `len` bytes.
     /// `copyable` says that the CPU may touch that buffer. A link with extensions may know better.
     pub fn choose(direct_get: bool, len: u32, copyable: bool) -> Self {

@@ -20,6 +20,12 @@ pub(crate) fn now() -> u64 {
     scale::<1000>(time)
 }
 
+/// Microseconds on the same clock, as of now.
+pub(crate) fn micros() -> u64 {
+    // SAFETY: This has no preconditions.
+    (unsafe { bindings::ktime_get() }) as u64 / 1000
+}
+
 /// Microseconds on the wall clock.
 pub(crate) fn wall_micros() -> u64 {
     let mut time = bindings::timespec64::default();

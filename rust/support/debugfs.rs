@@ -4,12 +4,19 @@
 //!
 //! One may stay open when the module is unloaded. With those of the `kernel` crate that is a crash.
 
-use super::{bindings, compat::seq_print, memory::gfp, prelude::*};
+use super::{bindings, compat::seq_print, fault::Point, memory::gfp, prelude::*};
 use core::fmt;
 use kernel::sync::Arc;
 
 /// Prints a file's contents. It may sleep.
 pub(crate) type Show<T> = fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result;
+
+/// Lets other threads run between the entries of a long file.
+pub(crate) fn between_entries() {
+    Point::SlowRead.delay();
+    // SAFETY: This has no preconditions.
+    unsafe { bindings::helper_cond_resched() };
+}
 
 #[repr(C)]
 struct File<T> {

@@ -27,5 +27,6 @@ pub(crate) mod ring;
 pub(crate) mod shutdown;
 pub(crate) mod task;
 pub(crate) mod trace;
+pub(crate) mod tree;
 
 pub(crate) use compat::{atomic, prelude};

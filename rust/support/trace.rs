@@ -10,6 +10,16 @@ type Line = super::line::Line<160>;
 /// Names a connection in its events.
 pub(crate) type Conn = bindings::helper_trace_conn;
 
+/// The transfer that an event is about.
+pub(crate) type Subject = bindings::helper_trace_subject;
+
+impl Subject {
+    pub(crate) fn new(cookie: [u8; 8], size: u32) -> Self {
+        let cookie = u64::from_le_bytes(cookie);
+        Self { cookie, size }
+    }
+}
+
 fn text(bytes: &[u8]) -> bindings::helper_text {
     bindings::helper_text {
         start: bytes.as_ptr(),
@@ -17,10 +27,9 @@ fn text(bytes: &[u8]) -> bindings::helper_text {
     }
 }
 
-pub(crate) fn ni(nid: u64, state: fmt::Arguments<'_>) {
-    let state = Line::of(state);
+pub(crate) fn ni(nid: u64, state: &str) {
     // SAFETY: The text is valid for the call.
-    unsafe { bindings::helper_trace_ni(nid, text(state.bytes())) };
+    unsafe { bindings::helper_trace_ni(nid, text(state.as_bytes())) };
 }
 
 impl Conn {
@@ -30,25 +39,25 @@ impl Conn {
         unsafe { bindings::helper_trace_phase(self, text(phase.bytes())) };
     }
 
-    pub(crate) fn close(&self, cause: fmt::Arguments<'_>) {
+    pub(crate) fn close(&self, code: &str, cause: fmt::Arguments<'_>) {
         let cause = Line::of(cause);
-        // SAFETY: Both are valid for the call.
-        unsafe { bindings::helper_trace_close(self, text(cause.bytes())) };
+        // SAFETY: All are valid for the call.
+        unsafe { bindings::helper_trace_close(self, text(code.as_bytes()), text(cause.bytes())) };
     }
 
-    pub(crate) fn send(&self, kind: &str, credits: u8) {
-        // SAFETY: Both are valid for the call.
-        unsafe { bindings::helper_trace_send(self, text(kind.as_bytes()), credits) };
+    pub(crate) fn send(&self, kind: &str, subject: Subject, credits: u8) {
+        // SAFETY: Both pointers are valid for the call.
+        unsafe { bindings::helper_trace_send(self, text(kind.as_bytes()), subject, credits) };
     }
 
-    pub(crate) fn receive(&self, kind: &str, credits: u8) {
-        // SAFETY: Both are valid for the call.
-        unsafe { bindings::helper_trace_receive(self, text(kind.as_bytes()), credits) };
+    pub(crate) fn receive(&self, kind: &str, subject: Subject, credits: u8) {
+        // SAFETY: Both pointers are valid for the call.
+        unsafe { bindings::helper_trace_receive(self, text(kind.as_bytes()), subject, credits) };
     }
 
     /// `result` is the bytes that moved by RDMA, or a negative errno.
-    pub(crate) fn transfer(&self, result: i32, health: u32) {
+    pub(crate) fn transfer(&self, subject: Subject, result: i32, health: u32) {
         // SAFETY: The connection is valid for the call.
-        unsafe { bindings::helper_trace_transfer(self, result, health) };
+        unsafe { bindings::helper_trace_transfer(self, subject, result, health) };
     }
 }

@@ -77,6 +77,18 @@ fn tracepoints_are_those_of_the_header() {
 }
 
 #[test]
+fn codes_are_those_of_the_source() {
+    let codes = matches(r#"(?m)^    \w+ = "(\w+)",$"#, &read("rust/proto/code.rs"));
+    assert_same(codes, tables::quoted("troubleshooting.md", "Code"));
+}
+
+#[test]
+fn alerts_are_those_of_the_rules() {
+    let alerts = matches(r"alert: (\w+)", &read("tools/prometheus/alerts.yml"));
+    assert_same(alerts, tables::quoted("monitoring.md", "Alert"));
+}
+
+#[test]
 fn every_message_is_explained_and_no_other() {
     let placeholder = Regex::new("<[^>]+>").unwrap();
     let listed = tables::quoted("troubleshooting.md", "Message").into_iter();

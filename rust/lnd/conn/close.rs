@@ -13,6 +13,7 @@ use crate::{
     lnd::{log, msg},
     proto::{
         cause::Cause,
+        code::Code,
         disconnect::{Closed, Path},
         failure::{Failure, Progress},
         history::{ConnEnd, Stage},
@@ -89,7 +90,8 @@ impl Control {
     #[inline(never)]
     pub(super) fn stop(&self, from: Phase, cause: Cause, since: Millis) -> Closed {
         let (conn, cause) = (&self.conn, self.explain(from, cause));
-        conn.trace.close(format_args!("{cause}"));
+        let code = Code::from(cause);
+        conn.trace.close(code.name(), format_args!("{cause}"));
         let attempt = match self.role {
             Role::Active(attempt) => Some(attempt),
             Role::Passive(_) => None,
@@ -106,6 +108,7 @@ impl Control {
         let detached = conn
             .owner
             .closed(conn, attempt, ConnEnd { cause, stage, time });
+        conn.stats.ended(stage, code, detached.verdict.failed);
 
         let failure = Failure::aborted(Progress::Queued, cause.blame());
         let mut state = conn.state.lock();
@@ -114,7 +117,10 @@ impl Control {
             link.close();
         }
         let last_alive = state.last_alive;
-        let backlog = (state.queues.as_mut()).map(|queues| core::mem::take(&mut queues.backlog));
+        let backlog = (state.queues.as_mut()).map(|queues| {
+            queues.end_waits(&conn.stats);
+            core::mem::take(&mut queues.backlog)
+        });
         drop(state);
         conn.tasks.iter().skip(1).for_each(Task::wake);
 

@@ -26,6 +26,7 @@ use crate::{
         memory::gfp,
         prelude::*,
         task::{Next, Task},
+        trace::Subject,
     },
 };
 use kernel::sync::Arc;
@@ -78,12 +79,17 @@ enum Step {
 
 #[inline(never)]
 fn take_finished(conn: &Conn, link: &mut Link, queues: &mut Queues, to: &mut Option<Finished>) {
-    if let Some((_, outcome, payload)) = link.next_finished() {
+    let first = link.first_finished();
+    if let Some(((cookie, len), (_, outcome, payload))) = first.zip(link.next_finished()) {
+        let subject = Subject::new(cookie.0, len);
         match outcome {
-            Ok(len) => conn.trace.transfer(len as i32, 0),
-            Err(failure) => conn.trace.transfer(failure.errno, failure.health as u32),
+            Ok(len) => conn.trace.transfer(subject, len as i32, 0),
+            Err(failure) => (conn.trace).transfer(subject, failure.errno, failure.health as u32),
         }
-        *to = Some(queues.finish(&conn.holder, outcome, payload));
+        let moved = to
+            .insert(queues.finish(&conn.holder, outcome, payload))
+            .moved;
+        conn.stats.count(|totals| totals.traffic.ended(moved));
     }
 }
 
@@ -234,13 +240,14 @@ impl Conn {
             match step {
                 Step::Parse(header, delivery, token) => Self::parse(this, &header, delivery, token),
                 Step::Finish => {
-                    match finished
-                        .as_mut()
-                        .map(|it| it.unmap(&this.ni, &this.name, pools))
-                    {
-                        Some(Ok(Some((msg, status)))) => msg.finalize(status),
-                        Some(Err(_)) => this.keep_exposed(&mut finished),
-                        _ => {}
+                    let Some(it) = &mut finished else { continue };
+                    match it.unmap(&this.ni, &this.name, pools) {
+                        Ok(Some((msg, status))) => {
+                            this.stats.completed(it.moved, msg.since());
+                            msg.finalize(status);
+                        }
+                        Ok(None) => {}
+                        Err(_) => this.keep_exposed(&mut finished),
                     }
                 }
                 Step::Map => this.map(),
@@ -258,20 +265,19 @@ impl Conn {
         };
         self.fail(Cause::Outage(Outage::DeviceFatal));
         // Its message could not be finalized otherwise.
-        while gfp()
-            .and_then(|flags| self.state.lock().exposed.reserve(1, flags))
-            .is_err()
-        {
+        loop {
+            let mut state = self.state.lock();
+            if gfp()
+                .and_then(|flags| state.exposed.reserve(1, flags))
+                .is_ok()
+            {
+                if state.exposed.push_within_capacity(finished).is_err() {
+                    broken!();
+                }
+                return;
+            }
+            drop(state);
             clock::sleep(100);
-        }
-        if self
-            .state
-            .lock()
-            .exposed
-            .push_within_capacity(finished)
-            .is_err()
-        {
-            broken!();
         }
     }
 

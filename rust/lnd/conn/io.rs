@@ -69,7 +69,10 @@ impl Conn {
                 queues: Some(queues),
                 closing: None,
                 ..
-            } => queues.backlog.push(msg, now),
+            } => {
+                (self.stats).sample_lnet_queue(msg.held_back(), msg.msg().since());
+                queues.backlog.push(msg);
+            }
             _ => return Err(msg),
         }
         if state.post(self, now) {
@@ -79,11 +82,12 @@ impl Conn {
         Ok(())
     }
 
-    /// Takes over the messages that waited for the connection to open. Their time starts again.
+    /// Takes over the messages that waited for the connection to open. Their timeout starts again.
     pub(crate) fn adopt(&self, waiting: &mut MsgQueue) -> Result {
         let mut state = self.state.lock();
         let queues = state.queues.as_mut().ok_or_else(|| broken!())?;
-        queues.backlog.append(waiting, clock::now());
+        queues.opened = clock::now();
+        queues.backlog.append(waiting);
         Ok(())
     }
 

@@ -8,7 +8,7 @@
 use super::payload::Payload;
 use crate::{
     lnet::{Msg, Outgoing},
-    proto::{link::Waiting, wire::LnetHeader},
+    proto::{link::Waiting, totals::Resource, wire::LnetHeader},
     support::{memory::gfp, prelude::*},
 };
 use core::task::Poll;
@@ -54,6 +54,8 @@ pub(super) enum Slot {
 #[derive(Default)]
 pub(super) struct Jobs {
     slots: [Slot; 3],
+    /// The pools had too little when each was last run.
+    starved: [bool; 3],
     /// The GET that has left the backlog for its job.
     pub(super) next_get: Option<(Waiting, LnetHeader)>,
     /// Counts the runs of the connection's tasks, one of which follows when the pools have more.
@@ -72,6 +74,23 @@ impl Jobs {
             Kind::Sink => sink,
             Kind::Get => get,
             Kind::Source => source,
+        }
+    }
+
+    /// Puts back what running a job has left.
+    pub(super) fn store(&mut self, kind: Kind, slot: Slot) {
+        if let Some(starved) = self.starved.get_mut(kind as usize) {
+            *starved = matches!(slot, Slot::Queued(..));
+        }
+        *self.slot(kind) = slot;
+    }
+
+    /// What holds up the first message of a `kind`, unless it is being mapped.
+    pub(super) fn obstacle(&self, kind: Kind) -> Option<Resource> {
+        match self.slots.iter().zip(self.starved).nth(kind as usize)? {
+            (_, true) => Some(Resource::Region),
+            (Slot::Empty | Slot::Done(_), _) => Some(Resource::Slot),
+            (Slot::Queued(..) | Slot::Running, _) => None,
         }
     }
 

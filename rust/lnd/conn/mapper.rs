@@ -213,7 +213,7 @@ impl Conn {
                     closing: None,
                     queues: Some(queues),
                     ..
-                } => *queues.jobs.slot(kind) = slot,
+                } => queues.jobs.store(kind, slot),
                 State { closing, .. } => {
                     let failure = *closing;
                     drop(state);

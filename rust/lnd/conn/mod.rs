@@ -22,6 +22,7 @@ mod setup;
 mod state;
 mod status;
 mod teardown;
+mod waits;
 mod worker;
 
 pub(crate) use quota::Quota;

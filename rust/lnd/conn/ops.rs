@@ -17,7 +17,7 @@ use crate::{
         failure::{errno, Failure, Health},
         link::{FirstMsg, Id, LinkOps, Rx, Waiting},
         plan::Route,
-        wire::{Body, Envelope, LnetHeader, Message, Part, RemoteBuffer},
+        wire::{Body, Cookie, Descriptor, Envelope, LnetHeader, Message, Part, RemoteBuffer},
         Millis,
     },
     rdma::{RemoteRange, SendFlags},
@@ -27,6 +27,7 @@ use crate::{
         pages::Pages,
         prelude::*,
         task::Task,
+        trace::Subject,
     },
 };
 use core::task::{ready, Poll};
@@ -72,6 +73,7 @@ impl State {
         let queues = ops.queues;
         let posted = queues.qp.post();
         queues.check(posted);
+        queues.count_waits(link, &conn.stats);
         if let Some((module, line)) = link.take_broken() {
             queues.check(Err(invariant::report(module, line)));
         }
@@ -250,16 +252,12 @@ impl LinkOps for Locked<'_> {
         invalidate: Option<u32>,
     ) {
         let (id, payload) = transfer.unzip();
-        let Queues { qp, counters, .. } = &mut *self.queues;
-        counters.sent = counters.sent.wrapping_add(1);
-        self.conn.trace.send(body.name(), envelope.credits);
-
         let flags = SendFlags {
             // A source's pages wait for its DONE, and must not wait for the next transfer's too.
             signalled: matches!(body, Body::PutDone(_) | Body::GetDone(_)),
             invalidate,
         };
-        let result = qp.send(body.size(), id, flags, |buffer| {
+        let result = self.queues.qp.send(body.size(), id, flags, |buffer| {
             if let Some(part) = body.part() {
                 let msg = payload.ok_or_else(|| broken!())?.copied()?;
                 msg.read(part.at, buffer.get_mut(part.range()).ok_or(EINVAL)?)?;
@@ -301,10 +299,21 @@ impl LinkOps for Locked<'_> {
         })
     }
 
+    fn departs(&mut self, cookie: Cookie, envelope: &Envelope, body: &Body<RemoteBuffer>) {
+        let (conn, carried) = (self.conn, body.part().map_or(0, |part| part.len));
+        self.queues.traffic.sent(carried);
+        conn.stats.count(|totals| totals.traffic.sent(carried));
+        let subject = Subject::new(cookie.0, carried.max(body.announced(|sink| sink.len)));
+        conn.trace.send(body.name(), subject, envelope.credits);
+    }
+
     fn arrived(&mut self, Message { envelope, body }: &Message) {
-        let received = &mut self.queues.counters.received;
-        *received = received.wrapping_add(1);
-        self.conn.trace.receive(body.name(), envelope.credits);
+        let (conn, carried) = (self.conn, body.part().map_or(0, |part| part.len));
+        self.queues.traffic.received(carried);
+        conn.stats.count(|totals| totals.traffic.received(carried));
+        let size = carried.max(body.announced(Descriptor::total));
+        let subject = Subject::new(body.cookie().0, size);
+        conn.trace.receive(body.name(), subject, envelope.credits);
     }
 
     fn repost(&mut self, rx: Rx) {

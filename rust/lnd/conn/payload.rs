@@ -11,7 +11,7 @@ use crate::{
         pool::{Pools, Resources},
     },
     lnet::{Msg, Status},
-    proto::{failure::Failure, link::Outcome},
+    proto::{failure::Failure, link::Outcome, totals::Moved},
     rdma::{Direction, MrState, Retired, RwCtx},
     support::{
         bounce::{Bounce, Staged},
@@ -88,6 +88,7 @@ impl Payload {
 /// A transfer that has ended, and whose message is still to be finalized.
 pub(super) struct Finished {
     pub(super) outcome: Outcome,
+    pub(super) moved: Moved,
     /// Its message, unless it had none or that is mapped.
     pub(super) msg: Option<Msg>,
     pub(super) mapped: Option<Retired<Staged<Msg>>>,

@@ -12,13 +12,15 @@ use crate::{
         msg,
         pool::{PoolSet, Waiter},
     },
-    lnet::MsgQueue,
+    lnet::{MsgQueue, Outgoing},
     proto::{
         cause::Cause,
         fault::Fault,
         link::{Id, Outcome, Violation, Waiting},
         mtu::LargePayloads,
         plan::Route,
+        totals::{Moved, QueueLength, Resource, Traffic},
+        Millis,
     },
     rdma::{MrCache, QueueError, QueuePair, Retired},
     support::{pages::Pages, prelude::*},
@@ -28,13 +30,13 @@ use kernel::sync::Arc;
 /// A request is tagged with its transfer, if it has one.
 pub(super) type Qp = QueuePair<Option<Id>>;
 
+/// What waited when the link last posted.
 #[derive(Default)]
-pub(super) struct Counters {
-    pub(super) sent: u64,
-    pub(super) received: u64,
-    pub(super) transfers: u64,
-    pub(super) failures: u64,
-    pub(super) rdma_bytes: u64,
+pub(super) struct Waits {
+    /// The messages that lack a credit, a region and a slot.
+    pub(super) lengths: [QueueLength; 3],
+    /// What the unsent messages, the sinks and the sources lack.
+    pub(super) lacks: [Option<Resource>; 3],
 }
 
 /// All of a connection that holds the device.
@@ -42,10 +44,13 @@ pub(super) struct Queues {
     pub(super) qp: Qp,
     /// Messages that have no transfer yet.
     pub(super) backlog: MsgQueue,
+    /// No timeout starts before this.
+    pub(super) opened: Millis,
     pub(super) jobs: KBox<Jobs>,
     pub(super) fmr: Fmr,
     pub(super) fault: Fault,
-    pub(super) counters: Counters,
+    pub(super) traffic: Traffic,
+    pub(super) waits: Waits,
     pub(super) payloads: LargePayloads,
     pub(super) pools: Arc<PoolSet>,
 }
@@ -55,10 +60,12 @@ impl Queues {
         Self {
             qp,
             backlog: MsgQueue::default(),
+            opened: 0,
             jobs,
             fmr: Fmr::new(cache),
             fault: Fault::default(),
-            counters: Counters::default(),
+            traffic: Traffic::default(),
+            waits: Waits::default(),
             payloads: LargePayloads::default(),
             pools,
         }
@@ -72,13 +79,13 @@ impl Queues {
         outcome: Outcome,
         payload: Payload,
     ) -> Finished {
-        let counters = &mut self.counters;
-        counters.transfers = counters.transfers.wrapping_add(1);
-        match outcome {
-            Ok(_) if matches!(payload, Payload::Copied(_)) => {}
-            Ok(len) => counters.rdma_bytes = counters.rdma_bytes.wrapping_add(len.into()),
-            Err(_) => counters.failures = counters.failures.wrapping_add(1),
-        }
+        let moved = match (outcome, &payload, payload.extent()) {
+            (Err(_), ..) => Moved::Failed,
+            (Ok(len), Payload::Mapped(_), Some((_, true))) => Moved::In(len),
+            (Ok(len), Payload::Mapped(_), _) => Moved::Out(len),
+            (Ok(_), ..) => Moved::InMessages,
+        };
+        self.traffic.ended(moved);
         if let Some((len, inbound)) = payload.extent() {
             self.payloads.ended(len, inbound, outcome.is_ok());
         }
@@ -92,6 +99,7 @@ impl Queues {
         }
         Finished {
             outcome,
+            moved,
             msg,
             mapped,
         }
@@ -119,20 +127,34 @@ impl Queues {
         }
     }
 
-    pub(super) fn waiting(&self) -> Option<Waiting> {
-        if let Some((waiting, ..)) = self.jobs.next_get {
-            return Some(waiting);
-        }
-        self.backlog.front().map(|(front, since)| Waiting {
-            route: msg::route(front),
-            copyable: match front.msg() {
+    fn describe(&self, unsent: &Outgoing) -> Waiting {
+        let route = msg::route(unsent);
+        Waiting {
+            route,
+            copyable: match unsent.msg() {
                 msg if msg.foreign().is_some() => None,
                 // Its sink does not travel with it.
-                _ if front.is_direct_get() && msg::route(front) == Route::Immediate => Some(0),
+                _ if unsent.is_direct_get() && route == Route::Immediate => Some(0),
                 msg => Some(msg.len()),
             },
-            since,
-        })
+            since: self.opened.max(unsent.msg().since() / 1000),
+        }
+    }
+
+    /// The first message that has no transfer yet.
+    pub(super) fn waiting(&self) -> Option<Waiting> {
+        match self.jobs.next_get {
+            Some((waiting, ..)) => Some(waiting),
+            None => self.backlog.front().map(|first| self.describe(first)),
+        }
+    }
+
+    /// Calls `visit` for each of those, with its length.
+    pub(super) fn each_unsent(&self, mut visit: impl FnMut(Waiting, u32)) {
+        if let Some((waiting, ..)) = self.jobs.next_get {
+            visit(waiting, waiting.copyable.unwrap_or(0));
+        }
+        (self.backlog).each(|unsent| visit(self.describe(unsent), unsent.msg().len()));
     }
 
     /// The messages that have no transfer yet.

@@ -10,7 +10,7 @@ use super::{
     teardown::PreparedTeardown,
 };
 use crate::{
-    lnd::{config, encoding, limits, log, pool::PoolSet},
+    lnd::{config, encoding, limits, log, pool::PoolSet, stats::Limiter},
     proto::{
         cause::Cause,
         credits,
@@ -219,7 +219,7 @@ impl Control {
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
-        if shape.depth < asked && conn.owner.note_lowered_depth(conn.peer(), shape.depth) {
+        if shape.depth < asked && conn.stats.note_depth(shape.depth, Limiter::Device) {
             log::depth_lowered(conn.name, asked, shape.depth, refusal);
         }
         let room = match self.pools.config.policy {
@@ -364,6 +364,10 @@ impl Control {
         conn.owner
             .opened(conn, peer.incarnation)
             .map_err(impossible)?;
+        conn.stats.opened();
+        if depth < conn.ni.depth() && conn.stats.note_depth(depth, Limiter::Peer) {
+            log::depth_lowered_by_peer(conn.name, conn.ni.depth(), depth);
+        }
         poller::start(core::mem::take(&mut self.pollers), conn, &self.pools);
         Ok(())
     }

@@ -14,6 +14,7 @@ use crate::{
         ni,
         pool::{PoolSet, Waiter},
         sched::Sched,
+        stats::{NiStats, PeerStats},
     },
     lnet::MsgQueue,
     proto::{
@@ -69,9 +70,6 @@ pub(crate) trait Owner: Send + Sync {
     /// Takes `conn` away from its peer. `attempt` is what it asked for, if it was the active end.
     fn closed(&self, conn: &Conn, attempt: Option<Attempt>, end: ConnEnd) -> Detached;
 
-    /// Notes the depth that the device could give for `nid`, and says whether that is news.
-    fn note_lowered_depth(&self, nid: Nid, depth: u16) -> bool;
-
     /// Lets `nid` make the next connection, if it is quick about it.
     fn defer_to(&self, nid: Nid);
 
@@ -114,6 +112,7 @@ pub(crate) struct Conn {
     /// The CPU whose completion vector it has.
     pub(super) cpu: Option<u32>,
     pub(super) trace: trace::Conn,
+    pub(super) stats: PeerStats,
     pub(super) events: Arc<EventQueue>,
     /// What polls its completions: its task, and then its pollers.
     pub(super) tasks: KVec<Task>,
@@ -163,11 +162,13 @@ impl Conn {
         };
         let waiter = Waiter::new(events.task.clone())?;
         let holder = Waiter::new(events.task.clone())?;
+        let stats = NiStats::of_peer(&ni.stats, peer)?;
         let conn = pin_init!(Self {
             state <- new_mutex!(State::default()),
             name: ConnName { local, peer, device },
             cpu,
             trace,
+            stats,
             events,
             tasks,
             waiter,

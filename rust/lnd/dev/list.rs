@@ -5,13 +5,13 @@
 use super::{error::StartError, hca::Hca, listener::Listener};
 use crate::{
     lnd::{log, net::Net},
-    proto::{cause::Cause, outage::Outage, Millis},
+    proto::{cause::Cause, nid::Nid, outage::Outage, Millis},
     rdma::{Pd, PortName},
     support::{
         atomic::Relaxed, memory::gfp, namespace::NamespaceId, notifier::Notifier, prelude::*,
     },
 };
-use core::{fmt, net::SocketAddrV4};
+use core::net::SocketAddrV4;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// One address in one namespace, which has at least one NI.
@@ -112,9 +112,6 @@ fn inspect(devs: &mut [Dev], index: usize) -> Option<bool> {
 fn push<T>(list: &mut KVec<T>, item: T) -> Result {
     Ok(list.push(item, gfp()?)?)
 }
-
-/// Calls its argument for each of some nets.
-type Nets<'a> = &'a dyn Fn(&mut dyn FnMut(&Net) -> fmt::Result) -> fmt::Result;
 
 /// All addresses that NIs have.
 #[pin_data]
@@ -217,38 +214,18 @@ impl DevList {
         }
     }
 
-    pub(crate) fn each_net(&self, mut visit: impl FnMut(&Net) -> fmt::Result) -> fmt::Result {
-        Self::nets_of(self.devs.lock().iter(), &mut visit)
-    }
-
-    fn nets_of<'a>(
-        mut devs: impl Iterator<Item = &'a Dev>,
-        visit: &mut dyn FnMut(&Net) -> fmt::Result,
-    ) -> fmt::Result {
-        devs.try_for_each(|dev| {
-            dev.listener
-                .nets
-                .lock()
-                .iter()
-                .try_for_each(|net| visit(net))
-        })
-    }
-
-    /// Calls `visit` for each domain, with its nets.
-    pub(crate) fn each_pd(
-        &self,
-        mut visit: impl FnMut(&Pd, Nets<'_>) -> fmt::Result,
-    ) -> fmt::Result {
-        let devs = self.devs.lock();
-        for (index, dev) in devs.iter().enumerate() {
-            let Some(pd) = dev.pd() else {
-                continue;
-            };
-            let shares = |other: &&Dev| other.pd().is_some_and(|own| Arc::ptr_eq(own, pd));
-            if !devs.iter().take(index).any(|earlier| shares(&earlier)) {
-                visit(pd, &|each| Self::nets_of(devs.iter().filter(shares), each))?;
-            }
-        }
-        Ok(())
+    /// The nets, in the order of their NIDs. No lock is held between them.
+    pub(crate) fn nets(&self) -> impl Iterator<Item = Arc<Net>> + '_ {
+        let first = |from| {
+            let devs = self.devs.lock();
+            let firsts = devs.iter().filter_map(|dev| {
+                let nets = dev.listener.nets.lock();
+                let later = nets.iter().filter(|net| net.nid() >= from);
+                later.min_by_key(|net| net.nid()).cloned()
+            });
+            firsts.min_by_key(|net| net.nid())
+        };
+        Nid::ascending(move |from| first(from).map(|net| net.nid()))
+            .filter_map(move |nid| first(nid).filter(|net| net.nid() == nid))
     }
 }

@@ -61,20 +61,23 @@ impl Acceptor for Listener {
                 asked,
             ))
         });
-        let (request, error, host) = match found {
+        let (request, error, net) = match found {
             Ok((net, asked)) => match net.accept(asked, request, &self.quota) {
                 Ok(()) => return,
-                Err((request, error)) => (request, error, Some(net.ni.host())),
+                Err((request, error)) => (request, error, Some(net)),
             },
             Err(error) => (request, error, None),
         };
 
-        let first = || self.nets.lock().first().map(|net| net.nid());
+        let host = net.as_ref().map(|net| net.ni.host());
         let news = (self.refused.lock()).record(*source.ip(), &error, clock::now());
-        if let (true, Some(local)) = (news, host.map(|host| host.endpoint.nid).or_else(first)) {
-            match asked {
-                Ok(asked) if !error.is_crowding() => log::refused(local, &asked.from.nid, &error),
-                _ => log::refused(local, source.ip(), &error),
+        if let Some(net) = net.or_else(|| self.nets.lock().first().cloned()) {
+            let from = asked.ok().map(|asked| asked.from.nid);
+            net.ni.stats.rejected(from, error.into());
+            match from {
+                _ if !news => {}
+                Some(nid) if !error.is_crowding() => log::refused(net.nid(), &nid, &error),
+                _ => log::refused(net.nid(), source.ip(), &error),
             }
         }
         // If this fails, the connection manager sends a reject of its own.

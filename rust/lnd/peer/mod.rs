@@ -5,5 +5,4 @@
 mod partition;
 mod table;
 
-pub(crate) use partition::{Partition, Routed};
-pub(crate) use table::Peer;
+pub(crate) use partition::{Partition, Routed, Summary};

@@ -22,9 +22,8 @@ use crate::{
         peer::{self, ConnState, PeerOps, Settings},
         Millis,
     },
-    support::{clock, errno::ENETDOWN, invariant::broken, memory::gfp, prelude::*},
+    support::{clock, errno::ENETDOWN, invariant::broken, memory::gfp, prelude::*, tree},
 };
-use core::fmt;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// What became of a message that needs a connection.
@@ -34,6 +33,15 @@ pub(crate) enum Routed {
     /// It waits for one.
     Waiting,
     Failed(Outgoing, Failure),
+}
+
+/// What an administrator is shown of a peer, apart from its connections.
+pub(crate) struct Summary {
+    pub(crate) nid: Nid,
+    /// The messages that wait for a connection, and since when the first has.
+    pub(crate) waiting: usize,
+    pub(crate) waiting_since: Option<Millis>,
+    pub(crate) last_failure: Option<ConnEnd>,
 }
 
 struct State {
@@ -101,7 +109,7 @@ impl PeerOps for Connector<'_> {
     }
 
     fn oldest_waiting(&self) -> Option<Millis> {
-        self.waiting.front().map(|(_, since)| since)
+        self.waiting.front().map(|first| first.msg().since() / 1000)
     }
 }
 
@@ -202,7 +210,7 @@ impl Partition {
             });
         match connecting.and_then(|()| state.table.peers.get_mut(&nid).ok_or(ENOENT)) {
             Ok(peer) => {
-                peer.waiting.push(msg, clock::now());
+                peer.waiting.push(msg);
                 Routed::Waiting
             }
             Err(error) => Routed::Failed(msg, Failure::dropped(error.to_errno())),
@@ -252,9 +260,8 @@ impl Partition {
                 }
             }
             if forget {
-                peer.lowered_depth = None;
                 peer.rules.forget_path();
-                unsent.append(&mut peer.waiting, 0);
+                unsent.append(&mut peer.waiting);
             }
         }
         drop(state);
@@ -262,19 +269,45 @@ impl Partition {
         found
     }
 
-    /// Calls `visit`, under the partition's lock, for every peer.
-    pub(crate) fn each_peer(
-        &self,
-        mut visit: impl FnMut(Nid, &Peer) -> fmt::Result,
-    ) -> fmt::Result {
-        let state = self.state.lock();
-        let mut peers = state.table.peers.iter();
-        peers.try_for_each(|(nid, peer)| visit(*nid, peer))
+    /// The first of its peers, `from` that NID on.
+    pub(crate) fn first_peer(&self, from: Nid) -> Option<Nid> {
+        tree::least_from(&mut self.state.lock().table.peers, from)
     }
 
-    /// The same for one peer, if it is known.
-    pub(crate) fn with_peer<T>(&self, nid: Nid, visit: impl FnOnce(&Peer) -> T) -> Option<T> {
-        self.state.lock().table.peers.get(&nid).map(visit)
+    pub(crate) fn summary(&self, nid: Nid) -> Option<Summary> {
+        let state = self.state.lock();
+        let peer = state.table.peers.get(&nid)?;
+        Some(Summary {
+            nid,
+            waiting: peer.waiting.len(),
+            waiting_since: peer.waiting.front().map(|first| first.msg().since() / 1000),
+            last_failure: peer.history.last(),
+        })
+    }
+
+    /// Its peers. No lock is held between them.
+    pub(crate) fn peers(&self) -> impl Iterator<Item = Summary> + '_ {
+        Nid::ascending(|from| self.first_peer(from)).filter_map(|nid| self.summary(nid))
+    }
+
+    /// The same for the connections of one.
+    pub(crate) fn conns_of(&self, nid: Nid) -> impl Iterator<Item = Entry> + '_ {
+        let mut last = None;
+        core::iter::from_fn(move || {
+            let state = self.state.lock();
+            let conns = state.table.peers.get(&nid)?.conns.iter();
+            let later = conns.filter(|entry| Some(entry.conn.number()) > last);
+            let next = later.min_by_key(|entry| entry.conn.number())?;
+            last = Some(next.conn.number());
+            Some(next.clone())
+        })
+    }
+
+    /// Calls `visit`, under the partition's lock, for each message that waits for a connection to `nid`.
+    pub(crate) fn each_waiting(&self, nid: Nid, visit: impl FnMut(&Outgoing)) {
+        if let Some(peer) = self.state.lock().table.peers.get(&nid) {
+            peer.waiting.each(visit);
+        }
     }
 
     /// The peer that has `index` before it here, or else takes those here off `index`.
@@ -354,13 +387,6 @@ impl Owner for Partition {
             news,
             unsent: unsent.unwrap_or_default(),
         }
-    }
-
-    fn note_lowered_depth(&self, nid: Nid, depth: u16) -> bool {
-        let table = &mut self.state.lock().table;
-        table.remember(nid);
-        let peer = table.peers.get_mut(&nid);
-        peer.is_some_and(|peer| peer.lowered_depth.replace(depth) != Some(depth))
     }
 
     fn defer_to(&self, nid: Nid) {

@@ -26,9 +26,6 @@ pub(crate) struct Peer {
     pub(crate) waiting: MsgQueue,
     pub(super) rules: peer::Peer,
     pub(crate) history: History,
-    /// The depth that this node's device last gave, if that was less than asked for. It only keeps
-    /// the log short: the shortage may have passed.
-    pub(super) lowered_depth: Option<u16>,
     /// The connection that the next message tries first.
     turn: usize,
     /// It is in its table's `remembered`.

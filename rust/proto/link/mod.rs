@@ -21,11 +21,13 @@ mod delivery;
 mod ops;
 mod post;
 mod receive;
+mod status;
 mod table;
 mod violation;
 
 pub use delivery::{Delivery, Offer};
 pub use ops::{FirstMsg, LinkOps, Waiting};
+pub use status::{Pending, Wait};
 pub use table::{Id, Transfer};
 pub use violation::Violation;
 
@@ -39,7 +41,7 @@ use super::{
     wire::{Endpoint, Extensions, LnetHeader},
     Millis,
 };
-use core::{fmt, ops::DerefMut};
+use core::ops::DerefMut;
 use table::{Queue, Role, Stage, Table, Urgency};
 
 /// The number of a receive buffer.
@@ -47,33 +49,6 @@ pub type Rx = u16;
 
 /// The bytes that a transfer moved by RDMA, or why it failed.
 pub type Outcome = Result<u32, Failure>;
-
-/// What something that timed out was waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
-    /// The peer has not returned credits.
-    Credit,
-    /// This node has no send slot, buffer or region to spare.
-    Resources,
-    /// The device has not completed a send.
-    Completion,
-    /// The peer has not answered a PUT_REQ.
-    Answer,
-    /// The peer has not finished writing.
-    Data,
-}
-
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Credit => "a credit from the peer",
-            Self::Resources => "a send slot, buffer or memory region",
-            Self::Completion => "its send to complete",
-            Self::Answer => "the peer to accept its data",
-            Self::Data => "the peer to deliver its data",
-        })
-    }
-}
 
 /// The entries that a link of `depth` needs.
 ///
@@ -255,11 +230,10 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Whether the next send completion is worth an event. If not, it must be looked for with each
     /// receive, and at the [deadline](Link::deadline). `waiting` says that a message is unsent.
     pub fn awaits_completion(&self, waiting: bool) -> bool {
-        let queues = [self.urgent, self.sinks, self.copies, self.sources];
         self.prompt > 0
             || (self.deferred > 0 && !self.moderation.expects_receives(self.deferred))
             || waiting
-            || queues.iter().any(|queue| queue.head.is_some())
+            || !self.queued().is_empty()
             || self.noops >= post::MAX_NOOPS
             || self.probing
             || self.keepalive_due
@@ -296,21 +270,6 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Where it has met a state that cannot be, as a module and a line. The connection must close.
     pub fn take_broken(&mut self) -> Option<(&'static str, u32)> {
         self.table.broken.take()
-    }
-
-    /// Its credits and queues, by name, for an administrator.
-    pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u16)> {
-        let half = self.table.len() / 2;
-        self.credits.gauges().into_iter().chain([
-            ("own_transfers", half.saturating_sub(self.own_room)),
-            ("peer_transfers", half.saturating_sub(self.peer_room)),
-            ("held_by_lnet", self.held),
-            ("long_messages", self.extensions.long_messages.into()),
-            (
-                "remote_invalidation",
-                self.extensions.remote_invalidation.into(),
-            ),
-        ])
     }
 
     /// The buffers of its transfers, each with whether its data is known to have moved.
@@ -369,32 +328,6 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             transfer.stage = Stage::Finished(outcome);
             self.table.push(&mut self.finished, id);
         }
-    }
-
-    /// What has waited longest, and since when. `waiting` is the driver's oldest unsent message.
-    pub fn longest_wait(&self, waiting: Option<Waiting>) -> Option<(Wait, Millis)> {
-        let transfers = self.table.iter().filter_map(|transfer| {
-            let wait = match transfer.stage {
-                Stage::Free | Stage::Held(_) | Stage::Finished(_) => return None,
-                _ if transfer.posted > 0 => Wait::Completion,
-                Stage::Offered => Wait::Answer,
-                Stage::Asked | Stage::Exposed => Wait::Data,
-                _ => Wait::Resources,
-            };
-            Some((wait, transfer.since))
-        });
-        let noops = (self.noops > 0).then_some((Wait::Completion, self.noops_since));
-        let unsent = waiting.map(|waiting| {
-            if self.credits.can_send(waiting.is_request()) {
-                (Wait::Resources, waiting.since)
-            } else {
-                (Wait::Credit, waiting.since)
-            }
-        });
-        transfers
-            .chain(noops)
-            .chain(unsent)
-            .min_by_key(|&(_, since)| since)
     }
 
     /// Asks for a NOOP if nothing was sent for `interval`, and gives the time to call again.

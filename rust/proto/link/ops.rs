@@ -6,7 +6,7 @@ use super::{
     super::{
         failure::Failure,
         plan::Route,
-        wire::{Body, Envelope, LnetHeader, Message, Part, RemoteBuffer},
+        wire::{Body, Cookie, Envelope, LnetHeader, Message, Part, RemoteBuffer},
         Millis,
     },
     Id, Rx,
@@ -108,6 +108,9 @@ pub trait LinkOps {
 
     /// The message in a receive buffer that has not been posted again.
     fn received(&self, rx: Rx) -> &[u8];
+
+    /// Notes a message that is about to be sent, with this end's name for its transfer or 0.
+    fn departs(&mut self, _: Cookie, _: &Envelope, _: &Body<RemoteBuffer>) {}
 
     /// Notes a message that has parsed, before the link acts on it.
     fn arrived(&mut self, _: &Message) {}

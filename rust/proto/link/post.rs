@@ -72,6 +72,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         invalidate: Option<u32>,
         now: Millis,
     ) {
+        let cookie = id.map_or(Cookie::default(), |id| self.table.cookie(id));
         let transfer = id.and_then(|id| {
             let transfer = self.table.get_mut(id)?;
             transfer.posted = transfer.posted.saturating_add(1);
@@ -87,6 +88,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         if !matches!(body, Body::Noop | Body::ImmediateNext { .. }) {
             self.moderation.sent(now);
         }
+        ops.departs(cookie, &envelope, body);
         ops.send(transfer, &envelope, body, invalidate);
     }
 
@@ -252,6 +254,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         let (_, transfer) = self.table.claim(role, waiting.since)?;
         let body = match admitted {
             Ok(FirstMsg::Immediate(header)) => {
+                transfer.len = header.payload_len();
                 self.send_whole(ops, id, header, now);
                 return Some(());
             }

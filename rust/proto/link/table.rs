@@ -91,7 +91,7 @@ pub struct Transfer<B> {
     pub(super) since: Millis,
     /// The peer's name for it.
     pub(super) cookie: Cookie,
-    /// The bytes offered, exposed or to be written.
+    /// The bytes sent, offered, exposed or to be written.
     pub(super) len: u32,
     /// Sends and invalidations that have not completed.
     pub(super) posted: u8,
@@ -114,6 +114,7 @@ impl<B> Transfer<B> {
 pub(super) struct Queue {
     pub(super) head: Option<Id>,
     tail: Option<Id>,
+    pub(super) len: u16,
 }
 
 pub(super) struct Table<S> {
@@ -164,6 +165,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Table<S> {
         if let Some(entry) = self.get_mut(id) {
             entry.next = None;
         }
+        queue.len = queue.len.saturating_add(1);
         match queue.tail.replace(id).and_then(|tail| self.get_mut(tail)) {
             Some(tail) => tail.next = Some(id),
             None => queue.head = Some(id),
@@ -173,6 +175,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Table<S> {
     pub(super) fn pop(&mut self, queue: &mut Queue) -> Option<Id> {
         let id = queue.head?;
         queue.head = self.get(id)?.next;
+        queue.len = queue.len.saturating_sub(1);
         if queue.head.is_none() {
             queue.tail = None;
         }

@@ -246,6 +246,31 @@ impl<S> Body<S> {
             Self::SinkReq { .. } => "SINK_REQ",
         }
     }
+
+    /// The receiver's cookie in an answer, the sender's in a request, and otherwise 0.
+    pub fn cookie(&self) -> Cookie {
+        match *self {
+            Self::PutNak(done) | Self::PutDone(done) | Self::GetDone(done) => done.cookie,
+            Self::PutReq(_, cookie)
+            | Self::GetReq(_, cookie, _)
+            | Self::ShortGet(_, cookie, _)
+            | Self::GetData(cookie, _)
+            | Self::PutAck { source: cookie, .. }
+            | Self::SinkReq { sink: cookie, .. } => cookie,
+            _ => Cookie::default(),
+        }
+    }
+
+    /// The bytes that it offers, asks for or reports as moved. A payload that it carries is its [part](Body::part).
+    pub fn announced(&self, len_of: impl FnOnce(&S) -> u32) -> u32 {
+        match self {
+            Self::PutReq(header, _) => header.payload_len(),
+            Self::PutAck { target: sink, .. } | Self::GetReq(_, _, sink) => len_of(sink),
+            Self::PutDone(done) | Self::GetDone(done) => done.status.try_into().unwrap_or(0),
+            Self::ShortGet(_, _, len) => *len,
+            _ => 0,
+        }
+    }
 }
 
 /// A received message.

@@ -26,6 +26,8 @@ points! {
     SlowAlloc = c"slow_alloc",
     /// An upcall to LNet first sleeps for the value in milliseconds.
     SlowUpcall = c"slow_upcall",
+    /// A reader of debugfs sleeps between two entries for the value in milliseconds.
+    SlowRead = c"slow_read",
     /// A verb, a DMA mapping or a call to the connection manager fails.
     Verbs = c"verbs",
     /// The device takes only as many requests of a longer chain as the value says.

@@ -271,6 +271,7 @@ unsafe extern "C" fn lnh_msg_describe(msg: *mut lnh_msg, send: *mut lnh_send) {
     let description = with_send(msg, "lnh_msg_describe", Msg::describe).unwrap_or(lnh_send {
         target: Nid::ANY.0,
         direct_get: false,
+        held_back: 0,
         pages: NO_PAGES,
     });
     // SAFETY: By the safety requirements.

@@ -128,6 +128,7 @@ impl Msg {
         lnh_send {
             target: self.header.envelope.to.0,
             direct_get: self.is_direct_get(),
+            held_back: 0,
             pages: self.pages(),
         }
     }

@@ -18,12 +18,14 @@ mod memory;
 mod node;
 mod pairing;
 mod peer;
+mod prometheus;
 mod scenarios;
 mod setup;
 mod shell;
 mod soak;
 mod status;
 mod suite;
+mod tools;
 mod wire;
 
 use anyhow::{bail, Context, Result};

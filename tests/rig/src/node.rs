@@ -25,6 +25,8 @@ pub struct Node<'a> {
     loaded: Cell<bool>,
     /// What the Rust driver must have counted when it is unloaded.
     broken_invariants: Cell<u64>,
+    /// The other driver has been loaded too.
+    both_drivers: Cell<bool>,
     nets: RefCell<Vec<u32>>,
 }
 
@@ -53,6 +55,7 @@ impl<'a> Node<'a> {
             preset: RefCell::default(),
             loaded: Cell::new(false),
             broken_invariants: Cell::new(0),
+            both_drivers: Cell::new(false),
             nets: RefCell::default(),
         })
     }
@@ -179,6 +182,11 @@ impl<'a> Node<'a> {
         self.broken_invariants.set(count);
     }
 
+    /// Lets its kernel log have lines of the driver that it does not end with.
+    pub fn allow_both_drivers(&self) {
+        self.both_drivers.set(true);
+    }
+
     /// Deletes every net and unloads the driver.
     pub fn down(&self) -> Result<()> {
         self.guest.run(&self.take_down_command()).map(drop)
@@ -231,7 +239,7 @@ impl<'a> Node<'a> {
             "{name}: RDMA resources and DMA mappings went from {resources:?} to {left:?}"
         );
         ensure!(
-            self.rust_log()?.is_empty() == (self.driver == Driver::C),
+            self.both_drivers.get() || self.rust_log()?.is_empty() == (self.driver == Driver::C),
             "{name}: the kernel log is not that of the {:?} driver",
             self.driver
         );

@@ -70,6 +70,30 @@ impl Status {
         Self::read(node, "peers")
     }
 
+    pub fn nis(node: &Node<'_>) -> Result<Self> {
+        Self::read(node, "nis")
+    }
+
+    pub fn peer_totals(node: &Node<'_>) -> Result<Self> {
+        Self::read(node, "peer_totals")
+    }
+
+    /// The one mapping that is under each of `keys` in turn.
+    pub fn at(&self, keys: &[&str]) -> Result<Self> {
+        keys.iter()
+            .try_fold(Self::new(self.tree.clone()), |outer, key| {
+                let mut entries = outer.entries(key);
+                ensure!(entries.len() == 1, "not one {key} in {outer:?}");
+                Ok(entries.remove(0))
+            })
+    }
+
+    /// Every key with a plain value, in order.
+    pub fn pairs(&self) -> Vec<(&str, &str)> {
+        let pairs = self.scalars.iter();
+        pairs.map(|(key, value)| (&**key, &**value)).collect()
+    }
+
     /// The entry in `node`'s peers for `peer` on net 0.
     pub fn peer(node: &Node<'_>, peer: &Node<'_>) -> Result<Self> {
         let nid = peer.nid().to_string();

@@ -20,4 +20,5 @@ mod phase;
 mod plan;
 mod regions;
 mod sizing;
+mod totals;
 mod tunables;

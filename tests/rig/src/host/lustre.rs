@@ -137,7 +137,7 @@ impl<'a> Lustre<'a> {
         let file = |path| anyhow::Ok(host_file(&Self::find(guest, &[path])?));
         let mut steps = Vec::new();
         for path in LIBRARIES {
-            steps.push(format!("cp -d {}/*.so.* /run/lib", file(path)?));
+            steps.push(format!("cp -df {}/*.so.* /run/lib", file(path)?));
         }
         for path in TOOLS {
             steps.push(format!("cp {} /run/bin", file(path)?));

@@ -24,7 +24,14 @@ const SIZE: u32 = BY_RDMA;
 
 /// The figures are held against the wire, and against what the scenario has set up.
 fn debugfs(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    a.up("keepalive=0 conns_per_peer=2 peer_credits=32")?;
+    a.load_driver("keepalive=0 conns_per_peer=2 peer_credits=32")?;
+    let empty = "cd /sys/kernel/debug/ko2iblnd; cat devices nis pools peers peer_totals";
+    let empty = a.guest.run(empty)?;
+    ensure!(
+        empty.lines().count() == 5 && empty.matches(": []\n").count() == 5,
+        "{empty}"
+    );
+    a.net_add(0)?;
     b.up("keepalive=0 peer_credits=16")?;
     Status::peers(a)?.expect("nid", &[])?;
     let puts = Transfer::new(Op::Put, SIZE).repeat(1, 6);
@@ -86,7 +93,12 @@ fn debugfs(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         })?;
     a.host.del_peer(a.guest, b.nid())?;
     ping.finish()?;
-    b.guest.repair()
+    b.guest.repair()?;
+
+    // It has had three connections at that depth.
+    a.reconnect(b)?;
+    a.expect_log(&format!("{peer} limits the queue depth to 16, from 32"), 1)?;
+    b.expect_log("limits the queue depth", 0)
 }
 
 fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -106,13 +118,18 @@ fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     }
     let trace = a.guest.finish_trace()?;
 
-    // Events spell out net 0.
-    let [local, peer] = [a, b].map(|node| format!("{}0", node.nid()));
+    let [local, peer] = [a, b].map(Node::nid);
+    let offer = trace.lines().find(|line| line.contains("type=PUT_REQ"));
+    let mut words = offer.into_iter().flat_map(str::split_whitespace);
+    let cookie = words.find(|word| word.starts_with("cookie=0x") && *word != "cookie=0x0");
+    let subject = format!("{} size={SIZE}", cookie.context("no offer with a cookie")?);
+    let events = trace.matches(&subject).count();
+    ensure!(events == 4, "{events} events have {subject}:\n{trace}");
     let ends = format!("conn={conn} local={local} peer={peer}");
     let to = format!("conn={conn} peer={peer}");
     // InfiniBand's port may be seen to go before its link.
-    let by_port = a.guest.has_infiniband() && trace.contains("state=PortDown");
-    let outage = if by_port { "PortDown" } else { "LinkDown" };
+    let by_port = a.guest.has_infiniband() && trace.contains("state=port_down");
+    let outage = if by_port { "port_down" } else { "link_down" };
     let mut rest = trace.as_str();
     for event in [
         format!("ko2iblnd_phase: {ends} Connecting"),
@@ -120,10 +137,10 @@ fn tracepoints(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         format!("ko2iblnd_send: {to} type=PUT_REQ"),
         format!("ko2iblnd_receive: {to} type=PUT_ACK"),
         format!("ko2iblnd_send: {to} type=PUT_DONE"),
-        format!("ko2iblnd_transfer: {to} result={SIZE} health=0"),
-        format!("ko2iblnd_close: {ends} an administrator asked for it"),
+        format!("ko2iblnd_transfer: {to} result={SIZE} health=ok {subject}"),
+        format!("ko2iblnd_close: {ends} an administrator asked for it [requested]"),
         format!("ko2iblnd_ni: nid={local} state={outage}"),
-        format!("ko2iblnd_ni: nid={local} state=InService"),
+        format!("ko2iblnd_ni: nid={local} state=in_service"),
     ] {
         let missing = || format!("no {event:?} in its place in:\n{trace}");
         rest = rest.split_once(&event).with_context(missing)?.1;
@@ -160,9 +177,9 @@ fn one_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     };
     let expect_last_error = |line: String| {
         let peers = Status::peers(a)?;
-        let shown = peers.values("last_error");
+        let shown = ["last_error", "last_error_code"].map(|key| peers.values(key).concat());
         ensure!(
-            matches!(shown[..], [error] if line.ends_with(error)),
+            line.ends_with(&format!(": {} [{}]", shown[0], shown[1])),
             "{peers:?} after {line}"
         );
         Ok(())

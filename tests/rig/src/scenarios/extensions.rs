@@ -17,7 +17,9 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("extensions-invalidation", Scope::BothRust, invalidation),
     Scenario::new("extensions-gpu", ONCE, gpu),
     Scenario::new("extensions-declined", Scope::Rust, declined),
-    Scenario::new("extensions-beside-release", EACH_LNET, beside_release),
+    // Version 0.1.0 can move no bulk data on bnxt_re.
+    Scenario::new("extensions-beside-release", EACH_LNET, beside_release)
+        .only_where(|adapter| adapter.profile != "bnxt_re"),
 ];
 
 /// The largest payloads of an IMMEDIATE, of a GET_DATA, and of several messages.

@@ -3,6 +3,7 @@
 //! The scenarios. Each starts with LNet loaded on nodes a and b, and no driver.
 
 mod adapters;
+mod alerts;
 mod build;
 mod commands;
 mod connect;
@@ -41,7 +42,10 @@ mod scripted;
 mod simulated;
 mod steps;
 mod storm;
+mod switch;
+mod totals;
 mod transfer;
+mod trial;
 
 use crate::guest::{Adapter, Dma, Provider, Topology};
 use crate::node::Node;
@@ -226,6 +230,11 @@ impl Scenario {
         }
     }
 
+    /// It is about the administrator's tools, to which all devices are alike.
+    const fn without_adapters(self) -> Self {
+        self.only_where(|_| false)
+    }
+
     /// It is about what RoCE and iWARP need of their interface.
     const fn on_ethernet(self) -> Self {
         self.only_where(|adapter| !adapter.infiniband)
@@ -316,6 +325,10 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         interfaces::SCENARIOS,
         lnetctl::SCENARIOS,
         diagnostics::SCENARIOS,
+        totals::SCENARIOS,
+        alerts::SCENARIOS,
+        switch::SCENARIOS,
+        trial::SCENARIOS,
         build::SCENARIOS,
         sample::SCENARIOS,
         adapters::SCENARIOS,

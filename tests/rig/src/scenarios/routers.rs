@@ -46,6 +46,11 @@ fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// Adds the routes between a on net 0 and b on `far`, and moves data through the router.
 fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
+    add_routes(a, b, far)?;
+    move_data(a, b)
+}
+
+pub(super) fn add_routes(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
     let router = a.router()?;
     start_routing(router)?;
     let ping = |node: &Node<'_>, nid: &str| {
@@ -67,8 +72,11 @@ fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
         ))?;
     }
     ping(a, &format!("{}@{far}", b.guest.address))?;
-    ping(b, &a.nid().to_string())?;
+    ping(b, &a.nid().to_string())
+}
 
+fn move_data(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let router = a.router()?;
     // A copy, a small router buffer, and large ones. The first three also use up the router's
     // credits for each peer.
     for (size, concurrency) in [(1024, 16), (4096, 16), (16384, 8), (MIB, 2)] {
@@ -95,7 +103,7 @@ fn route(a: &Node<'_>, b: &Node<'_>, far: &str) -> Result<()> {
 }
 
 /// Runs transfers both ways, all of which the router must forward.
-fn forward(a: &Node<'_>, b: &Node<'_>, transfers: [Transfer; 2]) -> Result<()> {
+pub(super) fn forward(a: &Node<'_>, b: &Node<'_>, transfers: [Transfer; 2]) -> Result<()> {
     let router = a.router()?;
     let before = Lustre::stat(router.guest, "route_length")?;
     router.without_errors(a, || a.exchange(b, &transfers))?;

@@ -96,10 +96,10 @@ impl Reports {
         let words = words.split('|').find(is_cause).unwrap_or(words);
         match outcome {
             "unremarkable" => {
-                // LNet may have had more to send when the case ended.
-                let late = ["cannot connect", "a send failed"];
-                let is_late = |line: &&String| late.iter().any(|words| line.contains(words));
-                ensure!(lines.iter().all(is_late), "the log has {lines:?}");
+                // LNet may have had more to send when the case ended. A lower depth is no failure.
+                let usual = ["cannot connect", "a send failed", "limits the queue depth"];
+                let is_usual = |line: &&String| usual.iter().any(|words| line.contains(words));
+                ensure!(lines.iter().all(is_usual), "the log has {lines:?}");
                 return Ok(false);
             }
             "warned" => {}
