@@ -30,6 +30,8 @@ void helper_trace_phase(const struct helper_trace_conn *conn,
 			struct helper_text phase);
 void helper_trace_close(const struct helper_trace_conn *conn,
 			struct helper_text code, struct helper_text cause);
+/* Whether any of the next three would record something. */
+bool helper_trace_messages_enabled(void);
 void helper_trace_send(const struct helper_trace_conn *conn,
 		       struct helper_text type,
 		       struct helper_trace_subject subject, u8 credits);

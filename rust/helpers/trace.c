@@ -21,6 +21,12 @@ void helper_trace_close(const struct helper_trace_conn *conn,
 	trace_ko2iblnd_close(conn, &code, &cause);
 }
 
+bool helper_trace_messages_enabled(void)
+{
+	return trace_ko2iblnd_send_enabled() || trace_ko2iblnd_receive_enabled() ||
+	       trace_ko2iblnd_transfer_enabled();
+}
+
 void helper_trace_send(const struct helper_trace_conn *conn,
 		       struct helper_text type,
 		       struct helper_trace_subject subject, u8 credits)

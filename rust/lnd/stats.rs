@@ -184,7 +184,6 @@ pub(crate) struct PeerStats {
 
 impl PeerStats {
     /// Changes the totals. `count` must not sleep.
-    #[inline(never)]
     pub(crate) fn count(&self, count: impl FnOnce(&mut Totals)) {
         count(&mut self.counters.lock().report.totals);
     }
@@ -199,10 +198,8 @@ impl PeerStats {
     #[inline(never)]
     pub(crate) fn sample_lnet_queue(&self, len: u32, now: Micros) {
         let counters = &mut *self.counters.lock();
-        if len > 0 || !counters.lnet_queue.is_empty() {
-            let waits = counters.report.totals.waits_for(Resource::LnetCredit);
-            counters.lnet_queue.sample(len, now, waits);
-        }
+        let waits = counters.report.totals.waits_for(Resource::LnetCredit);
+        counters.lnet_queue.sample(len, now, waits);
     }
 
     pub(crate) fn opened(&self) {

@@ -242,8 +242,7 @@ impl<T: Lnd> Registration<T> {
         // SAFETY: The host returns, once, a box that `Ni::parse` gave it, whose type `Startup` has tied to this driver.
         let token = unsafe { KBox::from_raw(token.cast()) };
         // SAFETY: The host hands over the message, and describes its pages.
-        let msg =
-            NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages, clock::micros()) });
+        let msg = NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages) });
         noio::scope(|| T::Interface::recv(token, msg));
     }
 

@@ -4,7 +4,7 @@
 
 use super::{strays, Header, Ni};
 use crate::support::{
-    bindings,
+    bindings, clock,
     pages::{Foreign, Pages, Vector},
     prelude::*,
     shutdown::ShutdownRef,
@@ -83,17 +83,21 @@ impl Msg {
     pub(super) unsafe fn from_raw(
         raw: NonNull<bindings::lnh_msg>,
         pages: bindings::lnh_pages,
-        since: u64,
     ) -> Self {
         Self {
             raw,
             pages,
             reply: None,
-            since,
+            since: 0,
         }
     }
 
-    /// When LNet handed it to the driver, in microseconds.
+    /// Starts the time of a received message. Most end at once, and need none.
+    pub(crate) fn start(&mut self) {
+        self.since = clock::micros();
+    }
+
+    /// When LNet handed it over to be sent, or it was started, in microseconds.
     pub(crate) fn since(&self) -> u64 {
         self.since
     }

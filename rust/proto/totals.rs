@@ -41,6 +41,11 @@ pub enum Moved {
 }
 
 impl Traffic {
+    /// Whether nothing has been counted.
+    pub fn is_empty(&self) -> bool {
+        self.messages_sent | self.messages_received | self.transfers == 0
+    }
+
     /// Counts a message to the peer.
     pub fn sent(&mut self, payload: u32) {
         add(&mut self.messages_sent, 1);
@@ -79,7 +84,8 @@ impl Traffic {
         ]
     }
 
-    fn merge(&mut self, other: &Self) {
+    /// Adds another's.
+    pub fn merge(&mut self, other: &Self) {
         add(&mut self.messages_sent, other.messages_sent);
         add(&mut self.messages_received, other.messages_received);
         add(&mut self.bytes_sent, other.bytes_sent);
@@ -187,16 +193,11 @@ pub struct QueueLength {
 }
 
 impl QueueLength {
-    /// Whether nothing waited when it was last set.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
     /// Notes the length, which must be done whenever that changes.
     pub fn set(&mut self, len: u32, now: Micros, waits: &mut Waits) {
         // Threads may come in another order than they read the clock.
         let now = now.max(self.changed);
-        if self.is_empty() {
+        if self.len == 0 {
             self.began = now;
         }
         waits.durations.merge(&Durations {

@@ -11,18 +11,15 @@ pub(crate) struct Line<const N: usize> {
 }
 
 impl<const N: usize> Line<N> {
-    pub(crate) fn of(what: fmt::Arguments<'_>) -> Self {
+    /// Calls `take` with the bytes of `what`. Returning a line would put it on the stack twice.
+    pub(crate) fn with(what: fmt::Arguments<'_>, take: impl FnOnce(&[u8])) {
         let mut line = Self {
             bytes: [0; N],
             len: 0,
         };
         // Writing to a line never fails.
         let _ = line.write_fmt(what);
-        line
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        self.bytes.get(..self.len).unwrap_or_default()
+        take(line.bytes.get(..line.len).unwrap_or_default());
     }
 }
 
@@ -33,11 +30,5 @@ impl<const N: usize> Write for Line<N> {
             self.len = self.len.saturating_add(1);
         }
         Ok(())
-    }
-}
-
-impl<const N: usize> fmt::Display for Line<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(core::str::from_utf8(self.bytes()).unwrap_or_default())
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn record(failure: bool, line: fmt::Arguments<'_>) {
     let recorder =
         unsafe { core::mem::transmute::<usize, Option<Recorder>>(RECORDER.load(Relaxed)) };
     if let Some(recorder) = recorder {
-        recorder(failure, Line::<512>::of(line).bytes());
+        Line::<512>::with(line, |bytes| recorder(failure, bytes));
     }
 }
 

@@ -27,6 +27,12 @@ fn text(bytes: &[u8]) -> bindings::helper_text {
     }
 }
 
+/// Whether sends, receives or transfers are traced. If not, they need no describing.
+pub(crate) fn messages_enabled() -> bool {
+    // SAFETY: This has no preconditions.
+    unsafe { bindings::helper_trace_messages_enabled() }
+}
+
 pub(crate) fn ni(nid: u64, state: &str) {
     // SAFETY: The text is valid for the call.
     unsafe { bindings::helper_trace_ni(nid, text(state.as_bytes())) };
@@ -34,15 +40,17 @@ pub(crate) fn ni(nid: u64, state: &str) {
 
 impl Conn {
     pub(crate) fn phase(&self, phase: fmt::Arguments<'_>) {
-        let phase = Line::of(phase);
-        // SAFETY: Both are valid for the call.
-        unsafe { bindings::helper_trace_phase(self, text(phase.bytes())) };
+        Line::with(phase, |phase| {
+            // SAFETY: Both are valid for the call.
+            unsafe { bindings::helper_trace_phase(self, text(phase)) }
+        });
     }
 
     pub(crate) fn close(&self, code: &str, cause: fmt::Arguments<'_>) {
-        let cause = Line::of(cause);
-        // SAFETY: All are valid for the call.
-        unsafe { bindings::helper_trace_close(self, text(code.as_bytes()), text(cause.bytes())) };
+        Line::with(cause, |cause| {
+            // SAFETY: All are valid for the call.
+            unsafe { bindings::helper_trace_close(self, text(code.as_bytes()), text(cause)) }
+        });
     }
 
     pub(crate) fn send(&self, kind: &str, subject: Subject, credits: u8) {

@@ -26,7 +26,7 @@ use crate::{
         memory::gfp,
         prelude::*,
         task::{Next, Task},
-        trace::Subject,
+        trace,
     },
 };
 use kernel::sync::Arc;
@@ -79,17 +79,11 @@ enum Step {
 
 #[inline(never)]
 fn take_finished(conn: &Conn, link: &mut Link, queues: &mut Queues, to: &mut Option<Finished>) {
-    let first = link.first_finished();
-    if let Some(((cookie, len), (_, outcome, payload))) = first.zip(link.next_finished()) {
-        let subject = Subject::new(cookie.0, len);
-        match outcome {
-            Ok(len) => conn.trace.transfer(subject, len as i32, 0),
-            Err(failure) => (conn.trace).transfer(subject, failure.errno, failure.health as u32),
-        }
-        let moved = to
-            .insert(queues.finish(&conn.holder, outcome, payload))
-            .moved;
-        conn.stats.count(|totals| totals.traffic.ended(moved));
+    if trace::messages_enabled() {
+        conn.trace_transfer(link);
+    }
+    if let Some((_, outcome, payload)) = link.next_finished() {
+        *to = Some(queues.finish(&conn.holder, outcome, payload));
     }
 }
 
@@ -216,6 +210,7 @@ impl State {
         let Some(queues) = &mut self.queues else {
             return Next::Idle;
         };
+        queues.count_traffic(&conn.stats);
         if let Some(fault) = queues.take_fault() {
             conn.fail(fault);
         }

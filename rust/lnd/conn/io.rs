@@ -54,6 +54,7 @@ fn accept(
         len: msg.as_ref().map_or(0, Msg::len),
         copyable: msg.as_ref().and_then(Msg::foreign).is_none(),
     };
+    msg.iter_mut().for_each(Msg::start);
     let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
     link.accept(ops, delivery, &mut payload, offer, now);
     *msg = payload.take_msg();
@@ -70,7 +71,7 @@ impl Conn {
                 closing: None,
                 ..
             } => {
-                (self.stats).sample_lnet_queue(msg.held_back(), msg.msg().since());
+                queues.count_held_back(&msg, &self.stats);
                 queues.backlog.push(msg);
             }
             _ => return Err(msg),

@@ -8,6 +8,7 @@
 
 mod close;
 mod completions;
+mod counting;
 mod events;
 mod fmr;
 mod io;
@@ -22,7 +23,7 @@ mod setup;
 mod state;
 mod status;
 mod teardown;
-mod waits;
+mod tracing;
 mod worker;
 
 pub(crate) use quota::Quota;

@@ -17,7 +17,7 @@ use crate::{
         failure::{errno, Failure, Health},
         link::{FirstMsg, Id, LinkOps, Rx, Waiting},
         plan::Route,
-        wire::{Body, Cookie, Descriptor, Envelope, LnetHeader, Message, Part, RemoteBuffer},
+        wire::{Body, Cookie, Envelope, LnetHeader, Message, Part, RemoteBuffer},
         Millis,
     },
     rdma::{RemoteRange, SendFlags},
@@ -27,7 +27,7 @@ use crate::{
         pages::Pages,
         prelude::*,
         task::Task,
-        trace::Subject,
+        trace,
     },
 };
 use core::task::{ready, Poll};
@@ -300,20 +300,17 @@ impl LinkOps for Locked<'_> {
     }
 
     fn departs(&mut self, cookie: Cookie, envelope: &Envelope, body: &Body<RemoteBuffer>) {
-        let (conn, carried) = (self.conn, body.part().map_or(0, |part| part.len));
-        self.queues.traffic.sent(carried);
-        conn.stats.count(|totals| totals.traffic.sent(carried));
-        let subject = Subject::new(cookie.0, carried.max(body.announced(|sink| sink.len)));
-        conn.trace.send(body.name(), subject, envelope.credits);
+        self.queues.uncounted.sent(body.carried());
+        if trace::messages_enabled() {
+            self.conn.trace_send(cookie, envelope, body);
+        }
     }
 
-    fn arrived(&mut self, Message { envelope, body }: &Message) {
-        let (conn, carried) = (self.conn, body.part().map_or(0, |part| part.len));
-        self.queues.traffic.received(carried);
-        conn.stats.count(|totals| totals.traffic.received(carried));
-        let size = carried.max(body.announced(Descriptor::total));
-        let subject = Subject::new(body.cookie().0, size);
-        conn.trace.receive(body.name(), subject, envelope.credits);
+    fn arrived(&mut self, message: &Message) {
+        self.queues.uncounted.received(message.body.carried());
+        if trace::messages_enabled() {
+            self.conn.trace_receive(message);
+        }
     }
 
     fn repost(&mut self, rx: Rx) {

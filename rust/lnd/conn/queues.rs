@@ -33,6 +33,9 @@ pub(super) type Qp = QueuePair<Option<Id>>;
 /// What waited when the link last posted.
 #[derive(Default)]
 pub(super) struct Waits {
+    /// Any message did in the driver, and any in LNet.
+    pub(super) here: bool,
+    pub(super) in_lnet: bool,
     /// The messages that lack a credit, a region and a slot.
     pub(super) lengths: [QueueLength; 3],
     /// What the unsent messages, the sinks and the sources lack.
@@ -49,7 +52,9 @@ pub(super) struct Queues {
     pub(super) jobs: KBox<Jobs>,
     pub(super) fmr: Fmr,
     pub(super) fault: Fault,
-    pub(super) traffic: Traffic,
+    /// What has been added to the peer's totals, and what has yet to be.
+    pub(super) counted: Traffic,
+    pub(super) uncounted: Traffic,
     pub(super) waits: Waits,
     pub(super) payloads: LargePayloads,
     pub(super) pools: Arc<PoolSet>,
@@ -64,7 +69,8 @@ impl Queues {
             jobs,
             fmr: Fmr::new(cache),
             fault: Fault::default(),
-            traffic: Traffic::default(),
+            counted: Traffic::default(),
+            uncounted: Traffic::default(),
             waits: Waits::default(),
             payloads: LargePayloads::default(),
             pools,
@@ -85,7 +91,7 @@ impl Queues {
             (Ok(len), Payload::Mapped(_), _) => Moved::Out(len),
             (Ok(_), ..) => Moved::InMessages,
         };
-        self.traffic.ended(moved);
+        self.uncounted.ended(moved);
         if let Some((len, inbound)) = payload.extent() {
             self.payloads.ended(len, inbound, outcome.is_ok());
         }

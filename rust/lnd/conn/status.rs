@@ -26,7 +26,7 @@ impl Conn {
                 ("queued", queues.unsent() as u64),
                 ("free_slots", queues.qp.sq().free_slots().into()),
             ];
-            (path.into_iter().chain(gauges).chain(room)).chain(queues.traffic.figures())
+            (path.into_iter().chain(gauges).chain(room)).chain(queues.traffic().figures())
         });
         let cpu = self.cpu.map(|cpu| ("cpu", cpu.into()));
         ([("number", self.number().into())].into_iter().chain(cpu))

@@ -5,7 +5,7 @@
 use super::{
     super::{plan::Route, wire::Cookie, Millis},
     table::{Role, Stage},
-    Id, Link, Transfer, Waiting,
+    Id, Link, Outcome, Transfer, Waiting,
 };
 use core::{fmt, ops::DerefMut};
 
@@ -158,10 +158,14 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.table.ids().filter_map(|id| self.describe(id))
     }
 
-    /// The cookie and the length of the one that [`Link::next_finished`] gives next.
-    pub fn first_finished(&self) -> Option<(Cookie, u32)> {
+    /// The cookie, length and outcome of the one that [`Link::next_finished`] gives next.
+    pub fn first_finished(&self) -> Option<(Cookie, u32, Outcome)> {
         let id = self.finished.head?;
-        Some((self.table.cookie(id), self.table.get(id)?.len))
+        let transfer = self.table.get(id)?;
+        let Stage::Finished(outcome) = transfer.stage else {
+            return None;
+        };
+        Some((self.table.cookie(id), transfer.len, outcome))
     }
 
     /// What has waited longest, and since when. `waiting` is the driver's oldest unsent message.

@@ -261,14 +261,19 @@ impl<S> Body<S> {
         }
     }
 
-    /// The bytes that it offers, asks for or reports as moved. A payload that it carries is its [part](Body::part).
+    /// The bytes of payload in it.
+    pub fn carried(&self) -> u32 {
+        self.part().map_or(0, |part| part.len)
+    }
+
+    /// Those, or the bytes that it offers, asks for or reports as moved.
     pub fn announced(&self, len_of: impl FnOnce(&S) -> u32) -> u32 {
         match self {
             Self::PutReq(header, _) => header.payload_len(),
             Self::PutAck { target: sink, .. } | Self::GetReq(_, _, sink) => len_of(sink),
             Self::PutDone(done) | Self::GetDone(done) => done.status.try_into().unwrap_or(0),
             Self::ShortGet(_, _, len) => *len,
-            _ => 0,
+            _ => self.carried(),
         }
     }
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counting the messages of a connection that wait for a credit, a region or a slot.
+//! Adding a connection's traffic, and its waits for a credit, a region or a slot, to its peer's totals.
 
 use super::{jobs::Kind, queues::Queues, state::Link};
 use crate::{
     lnd::stats::PeerStats,
-    proto::totals::{QueueLength, Resource},
+    lnet::Outgoing,
+    proto::totals::{Resource, Traffic},
     support::clock,
 };
 
@@ -37,13 +38,41 @@ impl Queues {
     }
 
     /// Counts what `link` has left behind when it posted.
-    #[inline(never)]
     pub(super) fn count_waits(&mut self, link: &Link, stats: &PeerStats) {
-        let posted_all = self.unsent() == 0 && link.queued().is_empty();
-        if !(posted_all && self.waits.lengths.iter().all(QueueLength::is_empty)) {
-            let blocked = self.blocked(link);
-            self.set_lengths(blocked, stats);
+        if self.waits.here || self.unsent() > 0 || !link.queued().is_empty() {
+            self.count_blocked(link, stats);
         }
+    }
+
+    #[inline(never)]
+    fn count_blocked(&mut self, link: &Link, stats: &PeerStats) {
+        let blocked = self.blocked(link);
+        self.set_lengths(blocked, stats);
+    }
+
+    /// Counts what LNet held back when it passed on `msg`.
+    pub(super) fn count_held_back(&mut self, msg: &Outgoing, stats: &PeerStats) {
+        let any = msg.held_back() > 0;
+        if core::mem::replace(&mut self.waits.in_lnet, any) || any {
+            stats.sample_lnet_queue(msg.held_back(), msg.msg().since());
+        }
+    }
+
+    /// All of the connection's.
+    pub(super) fn traffic(&self) -> Traffic {
+        let mut traffic = self.counted;
+        traffic.merge(&self.uncounted);
+        traffic
+    }
+
+    /// Adds what a turn at the completions has gathered, which takes the peer's lock only once.
+    pub(super) fn count_traffic(&mut self, stats: &PeerStats) {
+        if self.uncounted.is_empty() {
+            return;
+        }
+        let new = core::mem::take(&mut self.uncounted);
+        self.counted.merge(&new);
+        stats.count(|totals| totals.traffic.merge(&new));
     }
 
     /// Ends the waits of a connection that closes.
@@ -52,7 +81,8 @@ impl Queues {
     }
 
     fn set_lengths(&mut self, blocked: [u32; 3], stats: &PeerStats) {
-        if blocked == [0; 3] && self.waits.lengths.iter().all(QueueLength::is_empty) {
+        let any = blocked != [0; 3];
+        if !core::mem::replace(&mut self.waits.here, any) && !any {
             return;
         }
         let now = clock::micros();
