@@ -52,9 +52,10 @@ impl Queues {
 
     /// Counts what LNet held back when it passed on `msg`.
     pub(super) fn count_held_back(&mut self, msg: &Outgoing, stats: &PeerStats) {
-        let any = msg.held_back() > 0;
-        if core::mem::replace(&mut self.waits.in_lnet, any) || any {
-            stats.sample_lnet_queue(msg.held_back(), msg.msg().since());
+        // A queue of one has no message that could be seen twice.
+        let len = msg.held_back();
+        if core::mem::replace(&mut self.waits.in_lnet, len > 1) || len > 0 {
+            stats.sample_lnet_queue(len, msg.msg().since());
         }
     }
 

@@ -33,7 +33,7 @@ pub(super) type Qp = QueuePair<Option<Id>>;
 /// What waited when the link last posted.
 #[derive(Default)]
 pub(super) struct Waits {
-    /// Any message did in the driver, and any in LNet.
+    /// Any message did in the driver, and several in LNet.
     pub(super) here: bool,
     pub(super) in_lnet: bool,
     /// The messages that lack a credit, a region and a slot.
