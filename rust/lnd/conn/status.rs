@@ -3,10 +3,24 @@
 //! What an administrator is shown of a connection. It is copied, so that no lock is held while it is printed.
 
 use super::state::{Conn, State};
-use crate::proto::{
-    link::{Pending, Wait},
-    Millis,
+use crate::{
+    proto::{
+        link::{Pending, Wait},
+        Millis,
+    },
+    support::{clock, task::Task},
 };
+
+/// A send of this age may have completed without an event.
+const UNCOLLECTED_TIME: Millis = 100;
+/// How long a reader waits for a task to collect it.
+const COLLECT_TIME: Millis = 20;
+
+impl State {
+    fn longest_wait(&self) -> Option<(Wait, Millis)> {
+        (self.link.as_ref()?).longest_wait(self.queues.as_ref()?.waiting())
+    }
+}
 
 impl Conn {
     pub(crate) fn number(&self) -> u32 {
@@ -34,13 +48,27 @@ impl Conn {
     }
 
     /// What has waited longest, and since when.
+    ///
+    /// A send that nobody waits for raises no event, and must not look stuck for that.
     pub(crate) fn longest_wait(&self) -> Option<(Wait, Millis)> {
-        let state = self.state.lock();
-        (state.link.as_ref()?).longest_wait(state.queues.as_ref()?.waiting())
+        let mut state = self.state.lock();
+        let longest = state.longest_wait();
+        let doubtful = longest.is_some_and(|(wait, since)| {
+            wait == Wait::Completion && clock::now().saturating_sub(since) >= UNCOLLECTED_TIME
+        });
+        if !(doubtful && (state.queues.as_mut()).is_some_and(|queues| queues.qp.poll())) {
+            return longest;
+        }
+        drop(state);
+        Task::wake_one(&self.tasks);
+        let changed = || Some(self.state.lock().longest_wait()).filter(|now| *now != longest);
+        clock::poll_until(COLLECT_TIME, changed).unwrap_or(longest)
     }
 
     /// Calls `visit`, under the connection's lock, for each transfer and then for each unsent message.
     pub(crate) fn each_pending(&self, mut visit: impl FnMut(Pending)) {
+        // This has completed sends collected.
+        self.longest_wait();
         if let State {
             queues: Some(queues),
             link: Some(link),

@@ -4,7 +4,7 @@
 
 use super::{steps::hold_gets, Scenario, AGAINST_C, BESIDE_C, ONCE};
 use crate::fault::Fault;
-use crate::host::{Minilnet, Nid, Op, Transfer, BY_RDMA};
+use crate::host::{Lustre, Minilnet, Nid, Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Context, Result};
@@ -16,6 +16,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("totals-waits", ONCE, waits).with_hooks(),
     Scenario::new("totals-lnet-credits", AGAINST_C, lnet_credits),
     Scenario::new("totals-oldest-message", BESIDE_C, oldest),
+    Scenario::new("totals-idle-after-noop", AGAINST_C, idle_after_noop),
     Scenario::new("totals-bounded", ONCE, bounded).on_ethernet(),
 ];
 
@@ -249,6 +250,22 @@ fn oldest(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.stop_traffic()?;
     a.guest
         .wait_until("nothing was under way", || Ok(age()? == 0))
+}
+
+/// Nothing follows the NOOP with which a returns its credits, so nothing collects that send.
+fn idle_after_noop(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    Lustre::discard(a.guest, b.nid(), Lustre::REQUEST_PORTAL)?;
+    let requests = Transfer::new(Op::Put, 8).repeat(32, 1);
+    let goal = Lustre::stat(a.guest, "drop_count")? + requests.count();
+    a.host.start_load(&[a.flow(b, &requests)])?;
+    a.guest.wait_until("every request arrived", || {
+        Ok(Lustre::stat(a.guest, "drop_count")? >= goal)
+    })?;
+    a.guest.run("sleep 0.6")?;
+    let ni = Status::nis(a)?;
+    ensure!(ni.sum("oldest_message_ms")? < 500, "{ni:?}");
+    Lustre::stop_discarding(a.guest)
 }
 
 /// The NI keeps the counts of the peers that it forgets, and forgets none that is connected.
