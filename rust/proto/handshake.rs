@@ -40,6 +40,18 @@ pub fn answer_time(timeout: Millis) -> Millis {
     (timeout / 4).max(5000)
 }
 
+/// How long a request is put off when [`must_wait`] says so.
+pub const PACING_TIME: Millis = 500;
+
+/// Whether a request must wait while so many of this node's are `unanswered`.
+///
+/// The RDMA core takes the answers one at a time, with two of the adapter's commands for each. Those
+/// that queue for too long fail. Requests to silent peers fill no queue, so nothing waits unless
+/// answers are coming.
+pub fn must_wait(unanswered: u32, since_answer: Millis) -> bool {
+    unanswered >= 64 && since_answer < PACING_TIME
+}
+
 fn params(depth: u16, fragments: u16) -> ConnParams {
     ConnParams {
         depth,

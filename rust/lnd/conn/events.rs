@@ -121,6 +121,11 @@ impl EventQueue {
             .or_else(|| pending.abort.take().map(Event::Abort))
     }
 
+    /// Whether there is a reason to close.
+    pub(super) fn is_aborted(&self) -> bool {
+        self.pending.lock().abort.is_some()
+    }
+
     pub(super) fn take_cause(&self) -> Option<Cause> {
         self.pending.lock().abort.take()
     }

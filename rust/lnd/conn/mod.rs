@@ -15,6 +15,7 @@ mod io;
 mod jobs;
 mod mapper;
 mod ops;
+mod pacing;
 mod payload;
 mod poller;
 mod queues;

@@ -4,6 +4,7 @@
 
 use super::{
     jobs::Jobs,
+    pacing::Unanswered,
     poller,
     queues::{Qp, Queues},
     state::{Conn, Link},
@@ -123,6 +124,8 @@ pub(super) struct Control {
     pub(super) pools: Arc<PoolSet>,
     /// The greatest depth that is worth trying, and later the one that the queue pair has.
     pub(super) depth: u16,
+    /// Present while it is connecting.
+    pub(super) unanswered: Option<Unanswered>,
     /// They start when it opens.
     pub(super) pollers: KVec<Starter>,
     pub(super) teardown: Option<PreparedTeardown>,

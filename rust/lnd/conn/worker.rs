@@ -5,6 +5,7 @@
 use super::{
     completions::{Turn, BUDGET, WHOLE_QUEUE},
     events::MtuChoice,
+    pacing::{self, Unanswered},
     quota::Charge,
     setup::{Control, Role},
     state::{Conn, Ni, Owner},
@@ -16,6 +17,7 @@ use crate::{
         cause::Cause,
         conn::{Activity, ConnOps, Machine, Timers},
         disconnect::Closed,
+        handshake::PACING_TIME,
         nid::Nid,
         outage::Outage,
         phase::{Event, Phase},
@@ -37,6 +39,7 @@ const STARTUP_POLL_TIME: Millis = 10;
 struct Worker {
     machine: Machine,
     control: Control,
+    created: Millis,
 }
 
 /// What new connections are made with.
@@ -83,6 +86,7 @@ impl NewConn {
             id: None,
             pools: pools.clone(),
             depth,
+            unanswered: None,
             teardown: Some(PreparedTeardown::new(
                 &conn,
                 sched.reaper.clone(),
@@ -91,7 +95,14 @@ impl NewConn {
             pollers: starters.pollers,
             conn,
         };
-        let worker = KBox::new(Worker { machine, control }, gfp()?)?;
+        let worker = KBox::new(
+            Worker {
+                machine,
+                control,
+                created: now,
+            },
+            gfp()?,
+        )?;
         Ok(Self {
             worker,
             starter: starters.task,
@@ -128,6 +139,11 @@ impl ConnOps for Control {
 
     fn entered(&mut self, phase: Phase) {
         self.conn.trace.phase(format_args!("{phase:?}"));
+        match (phase, self.unanswered.take()) {
+            (Phase::Connecting, _) => self.unanswered = Some(Unanswered::new()),
+            (Phase::Open, Some(request)) => request.answered(),
+            _ => {}
+        }
     }
 
     fn ignored(&mut self, phase: Phase, event: &Event) {
@@ -209,8 +225,25 @@ impl Control {
     }
 }
 
+impl Worker {
+    /// When to come back, if it should put off its request. It does so for `timeout` at most.
+    fn postponed(&self) -> Option<Millis> {
+        if self.machine.phase() != Phase::Routing || self.control.pools.pd.is_iwarp() {
+            return None;
+        }
+        let now = clock::now();
+        let waits = pacing::must_wait(now)
+            && now.saturating_sub(self.created) < config::timeout()
+            && !self.control.conn.events.is_aborted();
+        waits.then(|| now.saturating_add(PACING_TIME))
+    }
+}
+
 impl Work for Worker {
     fn run(&mut self) -> Next {
+        if let Some(time) = self.postponed() {
+            return Next::Until(time);
+        }
         while let Some(mut event) = self.control.conn.events.take() {
             if (self.machine.phase(), event) == (Phase::Open, Event::Disconnected) {
                 // The peer takes what it sent before it disconnected for delivered. And a request
@@ -233,7 +266,9 @@ impl Work for Worker {
                 return Next::Again;
             }
         }
-        let Self { machine, control } = self;
+        let Self {
+            machine, control, ..
+        } = self;
         if machine.phase() == Phase::Requested && control.conn.ni.lnet.is_starting() {
             return Next::Until(clock::now().saturating_add(STARTUP_POLL_TIME));
         }

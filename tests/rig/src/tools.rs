@@ -59,8 +59,7 @@ pub fn with_installed(nodes: &[&Node<'_>], body: impl FnOnce() -> Result<()>) ->
             cd /lib; mkdir -p modules/$(uname -r)/extra modules/$(uname -r)/ko2iblnd-rust; cd modules/$(uname -r)
             ln -s {} extra; ln -s {} extra/ko2iblnd.ko; ln -s {} ko2iblnd-rust
             echo 'override ko2iblnd * ko2iblnd-rust' >/run/layer/rules/rust.conf
-            /sbin/depmod -C /run/layer/rules 2>/dev/null
-            [ -e /dev/fd ] || ln -s /proc/self/fd /dev/fd",
+            /sbin/depmod -C /run/layer/rules 2>/dev/null",
             host_file(&kernel.join("fs/overlayfs/overlay.ko")),
             lustre.map(|file| host_file(&file)).join(" "),
             host_file(&Lustre::c_driver(guest)?),

@@ -185,3 +185,11 @@ fn a_repeated_attempt_is_paced_and_ends() {
     assert_eq!((first.depth, first.pause, second.pause), (32, 10, 20));
     assert_eq!(attempt().repeat(GIVE_UP - 10), None);
 }
+
+#[test]
+fn requests_wait_for_a_queue_of_answers_and_not_for_silent_peers() {
+    use proto::handshake::{must_wait, PACING_TIME};
+
+    assert!(must_wait(64, 0) && must_wait(2000, PACING_TIME - 1));
+    assert!(!must_wait(63, 0) && !must_wait(2000, PACING_TIME));
+}

@@ -42,6 +42,7 @@ const PREPARE: &str = "/bin/busybox mount -t proc proc /proc
     /bin/busybox mount -t tmpfs run /run
     /bin/busybox mkdir /run/bin /run/lib /run/host
     /bin/busybox --install -s /run/bin
+    ln -sfn /proc/self/fd /dev/fd
     mount -t sysfs sys /sys
     mount -t debugfs debug /sys/kernel/debug
     mount -t 9p -o ro,trans=virtio,cache=loose host /run/host
