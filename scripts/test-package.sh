@@ -185,7 +185,7 @@ holds_product_only() {
 	rpm) files=$(rpm --dbpath "$scratch/rpm" -qlp "$scratch/new"/*"$PACKAGE"*.rpm) ;;
 	esac
 	grep -q '/ko2iblnd\.rs$' <<<"$files" && grep -q '/ko2iblnd\.ko$' <<<"$files" &&
-		grep -v /vendor/ <<<"$files" | finds_nothing -E 'minilnet|fakegpu|yardstick|fuzz|/rig|test|hooks|forgery'
+		grep -v /vendor/ <<<"$files" | finds_nothing -P 'minilnet|fakegpu|yardstick|fuzz|/rig|(?<!/lnd)/peer/|test|hooks|forgery'
 }
 
 prepare

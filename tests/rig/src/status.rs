@@ -96,10 +96,15 @@ impl Status {
 
     /// The entry in `node`'s peers for `peer` on net 0.
     pub fn peer(node: &Node<'_>, peer: &Node<'_>) -> Result<Self> {
+        Self::peers(node)?.entry_of(peer)
+    }
+
+    /// The same in any list of peers.
+    pub fn entry_of(&self, peer: &Node<'_>) -> Result<Self> {
         let nid = peer.nid().to_string();
-        let mut peers = Self::peers(node)?.entries("peers").into_iter();
+        let mut peers = self.entries("peers").into_iter();
         let entry = peers.find(|entry| entry.values("nid") == [&nid]);
-        entry.with_context(|| format!("{} does not know {nid}", node.guest.name))
+        entry.with_context(|| format!("no {nid} in {self:?}"))
     }
 
     /// The mappings under `key`.

@@ -2,7 +2,7 @@
 
 //! What the driver tells an administrator: debugfs, tracepoints and the kernel log.
 
-use super::{Scenario, ONCE};
+use super::{steps::while_connecting, Scenario, ONCE};
 use crate::host::{Minilnet, Nid, Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::status::Status;
@@ -82,18 +82,12 @@ fn debugfs(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.host.release(b.guest)?;
     burst.finish()?;
 
-    a.disconnect(b)?;
-    b.wait_for_connections(a, 0)?;
-    b.guest.impair("loss 100%")?;
-    let ping = a.guest.spawn(&format!("! {}", a.ping_command(b.nid())))?;
-    a.guest
-        .wait_until("a message waited for two attempts", || {
+    while_connecting(a, b, || {
+        a.guest.wait_until("a message waited for two attempts", || {
             let peers = Status::peers(a)?;
             Ok(peers.values("waiting") == ["1"] && peers.values("state") == ["connecting"; 2])
-        })?;
-    a.host.del_peer(a.guest, b.nid())?;
-    ping.finish()?;
-    b.guest.repair()?;
+        })
+    })?;
 
     // It has had three connections at that depth.
     a.reconnect(b)?;

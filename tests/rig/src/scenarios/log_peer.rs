@@ -2,7 +2,7 @@
 
 //! minilnet's counterpart of `lnetctl debug peer`.
 
-use super::{Scenario, ONCE};
+use super::{steps::while_connecting, Scenario, ONCE};
 use crate::host::{Minilnet, BY_RDMA};
 use crate::node::Node;
 use crate::status::Status;
@@ -42,17 +42,12 @@ fn log_peer(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.host.release(b.guest)?;
     puts.finish()?;
 
-    a.disconnect(b)?;
-    b.wait_for_connections(a, 0)?;
-    b.guest.impair("loss 100%")?;
-    let ping = a.guest.spawn(&format!("! {}", a.ping_command(b.nid())))?;
-    a.guest
-        .wait_until("a message waited for a connection", || {
-            Ok(Status::peers(a)?.values("oldest_message_wait") == ["connection"])
-        })?;
-    ask(a, b)?;
-    a.expect_log("bytes waits for a connection; deadline in", 1)?;
-    a.host.del_peer(a.guest, b.nid())?;
-    ping.finish()?;
-    b.guest.repair()
+    while_connecting(a, b, || {
+        a.guest
+            .wait_until("a message waited for a connection", || {
+                Ok(Status::peers(a)?.values("oldest_message_wait") == ["connection"])
+            })?;
+        ask(a, b)?;
+        a.expect_log("bytes waits for a connection; deadline in", 1)
+    })
 }

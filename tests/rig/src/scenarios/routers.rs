@@ -27,6 +27,15 @@ fn between_o2ib(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    with_tcp_beyond_router(a, b, || route(a, b, "tcp"))
+}
+
+/// Brings up a and the router on net 0, and joins the router to b by TCP during `body`.
+pub(super) fn with_tcp_beyond_router(
+    a: &Node<'_>,
+    b: &Node<'_>,
+    body: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let router = a.router()?;
     a.up("")?;
     router.up("")?;
@@ -36,7 +45,7 @@ fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             "lnetctl net add --net tcp --if {interface} --skip-mr-route-setup"
         ))?;
     }
-    route(a, b, "tcp")?;
+    body()?;
     for node in [router, b] {
         node.guest
             .run("lnetctl net del --net tcp; rmmod ksocklnd")?;

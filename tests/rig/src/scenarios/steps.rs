@@ -104,6 +104,22 @@ pub fn staying_connected(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -
     Ok(())
 }
 
+/// Runs `body` while a ping of a's waits for a connection that b never hears of.
+pub fn while_connecting(
+    a: &Node<'_>,
+    b: &Node<'_>,
+    body: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    a.disconnect(b)?;
+    b.wait_for_connections(a, 0)?;
+    b.guest.impair("loss 100%")?;
+    let ping = a.guest.spawn(&format!("! {}", a.ping_command(b.nid())))?;
+    body()?;
+    a.host.del_peer(a.guest, b.nid())?;
+    ping.finish()?;
+    b.guest.repair()
+}
+
 /// Has b hold four of a's GETs, whose keys so stay valid.
 pub fn hold_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.host.hold(b.guest)?;

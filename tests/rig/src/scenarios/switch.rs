@@ -147,14 +147,11 @@ fn mounted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// The router's nets are of two kinds, and its neighbour has a route through it.
 fn router(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    routers::with_tcp_beyond_router(a, b, || switch_along_route(a, b))
+}
+
+fn switch_along_route(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let router = a.router()?;
-    a.up("")?;
-    router.up("")?;
-    for (node, interface) in [(router, "eth1"), (b, "eth0")] {
-        node.host.load_tcp_driver(node.guest)?;
-        let add = format!("lnetctl net add --net tcp --if {interface} --skip-mr-route-setup");
-        node.guest.run(&add)?;
-    }
     b.load_driver("")?;
     routers::add_routes(a, b, "tcp")?;
     // Its neighbours find a router alive again at their next check.
@@ -180,10 +177,5 @@ fn router(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b,
         [Op::Put, Op::Get].map(|op| Transfer::new(op, BY_RDMA)),
     )?;
-    a.host.stop_traffic()?;
-    for node in [router, b] {
-        node.guest
-            .run("lnetctl net del --net tcp; rmmod ksocklnd")?;
-    }
-    Ok(())
+    a.host.stop_traffic()
 }

@@ -21,10 +21,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn totals_for(node: &Node<'_>, peer: &Node<'_>) -> Result<Status> {
-    let nid = peer.nid().to_string();
-    let mut peers = Status::peer_totals(node)?.entries("peers").into_iter();
-    let entry = peers.find(|entry| entry.values("nid") == [&nid]);
-    entry.with_context(|| format!("no totals for {nid}"))
+    Status::peer_totals(node)?.entry_of(peer)
 }
 
 /// Waits until the NI and its only peer both have these causes under `key`, and no other.
