@@ -47,6 +47,7 @@ if [ "$action" = list ]; then
 fi
 
 [ "${KERNEL:-}" != 64k ] || die "KERNEL=64k boots only beside an x86-64 guest: run 'make test-64k'."
+PATH=$(scripts/qemu.sh):$PATH
 kernel=$(scripts/guest-kernel.sh)
 kernels=("$kernel")
 [[ $action != test && ${PROVIDER:-} != siw ]] || scripts/stock-providers.sh "$kernel"

@@ -52,7 +52,7 @@ prepare() {
 }
 
 prepare_64k() {
-	scripts/setup.sh mmdebstrap qemu-system-arm && scripts/guest-kernel.sh >/dev/null &&
+	scripts/setup.sh mmdebstrap && scripts/guest-kernel.sh >/dev/null &&
 		KERNEL=64k scripts/guest-kernel.sh >/dev/null && scripts/guest-root.sh >/dev/null
 }
 

@@ -254,14 +254,14 @@ fn machine(spec: &Spec) -> Command {
     let cpus = spec.cpus;
     let (accelerator, cpu, smp) = if spec.kvm {
         ("kvm", "host", cpus.to_string())
-    } else if cpus == 1 && !spec.counted {
+    } else if spec.counted {
+        // QEMU counts instructions only while the CPUs take turns.
+        ("tcg,thread=single", emulated_cpu, cpus.to_string())
+    } else {
         // Only a machine that could have CPUs in parallel gets real memory barriers. Without them a
         // virtio queue can miss a notification of QEMU's I/O thread, and then stalls for good.
-        ("tcg,thread=multi", emulated_cpu, "1,maxcpus=2".to_owned())
-    } else {
-        // With a thread for each CPU, QEMU 7.2 can run code that another CPU has just patched, which
-        // ends in an `int3` oops.
-        ("tcg,thread=single", emulated_cpu, cpus.to_string())
+        let smp = format!("{cpus},maxcpus={}", cpus.max(2));
+        ("tcg,thread=multi", emulated_cpu, smp)
     };
 
     let mut command = Command::new(program);
