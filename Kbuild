@@ -42,8 +42,7 @@ endif
 
 ifeq ($(YARDSTICK),1)
 obj-m += yardstick.o
-yardstick-y := $(addprefix tests/kmod/yardstick/,counts.o floor.o main.o sampler.o)
-$(obj)/tests/kmod/yardstick/sampler.o: $(obj)/generated/has_kernel.h
+yardstick-y := $(addprefix tests/kmod/yardstick/,counts.o floor.o main.o names.o scatter.o)
 endif
 
 $(eval $(call uses_rdma,rust/helpers/kept_pds.o rust/helpers/rdma.o rust/bindings_generated.rs \

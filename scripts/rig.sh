@@ -81,6 +81,10 @@ fi
 options+=(${CPUS:+--cpus "$CPUS"})
 
 [[ $action != @(test|test-adapters|bench) ]] || cargo build --quiet --locked --package peer
+if [ "$action" = bench ]; then
+	mkdir -p "$(modules_for "${kernels[0]}")"
+	cc -O2 -Wall -Werror -shared -fPIC -o "$(modules_for "${kernels[0]}")/tally.so" tests/rig/src/bench/tally.c
+fi
 variants=$(rig "$@" "${options[@]}" --print-builds)
 for variant in $variants; do
 	for kernel in "${kernels[@]}"; do

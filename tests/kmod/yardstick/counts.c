@@ -9,6 +9,8 @@
 static struct ib_device *watched;
 static typeof(watched->ops) real;
 static u64 crossings, requests, registrations, doorbells, completions, interrupts, wakeups;
+/* The bytes that were registered, and the runs of adjacent memory that they lay in. */
+static u64 registered, extents;
 static struct tracepoint *wakeup;
 
 /* The first completion queues that were armed, and their own handlers. */
@@ -37,6 +39,20 @@ static int count_recv(struct ib_qp *qp, const struct ib_recv_wr *first,
 	for (const struct ib_recv_wr *wr = first; wr; wr = wr->next)
 		requests++;
 	return real.post_recv(qp, first, refused);
+}
+
+static int count_map(struct ib_mr *mr, struct scatterlist *list, int entries, unsigned int *offset)
+{
+	struct scatterlist *entry;
+	dma_addr_t end = 0;
+	int i;
+
+	for_each_sg(list, entry, entries, i) {
+		extents += sg_dma_address(entry) != end;
+		registered += sg_dma_len(entry);
+		end = sg_dma_address(entry) + sg_dma_len(entry);
+	}
+	return real.map_mr_sg(mr, list, entries, offset);
 }
 
 static int count_poll(struct ib_cq *cq, int entries, struct ib_wc *wc)
@@ -104,6 +120,7 @@ static int watch(struct ib_device *device)
 	real = device->ops;
 	device->ops.post_send = count_send;
 	device->ops.post_recv = count_recv;
+	device->ops.map_mr_sg = count_map;
 	device->ops.poll_cq = count_poll;
 	device->ops.req_notify_cq = count_arm;
 	device->ops.destroy_cq = forget_and_destroy;
@@ -114,6 +131,7 @@ static void leave(struct ib_device *device, void *unused)
 {
 	device->ops.post_send = real.post_send;
 	device->ops.post_recv = real.post_recv;
+	device->ops.map_mr_sg = real.map_mr_sg;
 	device->ops.poll_cq = real.poll_cq;
 	device->ops.req_notify_cq = real.req_notify_cq;
 	forget(NULL);
@@ -134,6 +152,7 @@ static int counts_show(struct seq_file *file, void *unused)
 		   crossings, requests, registrations, doorbells);
 	seq_printf(file, "completions: %llu\ninterrupts: %llu\nwakeups: %llu\n",
 		   completions, interrupts, wakeups);
+	seq_printf(file, "pages: %llu\nextents: %llu\n", registered >> PAGE_SHIFT, extents);
 	return 0;
 }
 DEFINE_SHOW_ATTRIBUTE(counts);

@@ -18,14 +18,14 @@ static int __init yardstick_init(void)
 		return err;
 	}
 	floor_start(directory);
-	sampler_start(directory);
+	names_start(directory);
+	scatter_start(directory);
 	return 0;
 }
 
 static void __exit yardstick_exit(void)
 {
 	debugfs_remove(directory);
-	sampler_stop();
 	floor_stop();
 	counts_stop();
 }

@@ -11,7 +11,7 @@ void counts_stop(void);
 void floor_start(struct dentry *directory);
 void floor_stop(void);
 
-void sampler_start(struct dentry *directory);
-void sampler_stop(void);
+void names_start(struct dentry *directory);
+void scatter_start(struct dentry *directory);
 
 #endif

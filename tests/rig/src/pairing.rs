@@ -31,6 +31,7 @@ impl Pairing {
     pub const MINILNET: Self = Self::new(Lnet::Mini, Driver::Rust, Driver::Rust);
     pub const RUST_RUST: Self = Self::new(Lnet::Real, Driver::Rust, Driver::Rust);
     pub const RUST_C: Self = Self::new(Lnet::Real, Driver::Rust, Driver::C);
+    pub const C_RUST: Self = Self::new(Lnet::Real, Driver::C, Driver::Rust);
     pub const BASELINE: Self = Self::new(Lnet::Real, Driver::C, Driver::C);
     /// Those with one provider come together, as another takes new guests. The C driver cannot
     /// start on siw.
@@ -38,7 +39,7 @@ impl Pairing {
         Self::MINILNET,
         Self::RUST_RUST,
         Self::RUST_C,
-        Self::new(Lnet::Real, Driver::C, Driver::Rust),
+        Self::C_RUST,
         Self::BASELINE,
         Self::MINILNET.on(Provider::Siw),
         Self::RUST_RUST.on(Provider::Siw),

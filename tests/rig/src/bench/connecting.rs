@@ -2,14 +2,15 @@
 
 //! What a new connection costs.
 
+use super::cost::Count;
 use super::yardstick::Yardstick;
-use super::{settle, Contender, Figure, Trial};
+use super::{settle, Contender, Figure, Trial, Turn};
 use crate::node::Node;
 use anyhow::{Context, Result};
 
 pub fn trials() -> [Trial; 2] {
     [
-        Trial::new("connect-cost", Contender::BOTH, |a, b, _| cost(a, b)),
+        Trial::new("connect-cost", Contender::BOTH, cost),
         Trial::new("connect-time", Contender::BOTH, |a, b, _| time(a, b)),
     ]
 }
@@ -22,15 +23,19 @@ fn part(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 }
 
 /// One connection costs no more than the command that asks for it varies by, so this opens many.
-fn cost(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
+fn cost(a: &Node<'_>, b: &Node<'_>, turn: &Turn<'_>) -> Result<Vec<Figure>> {
     a.connect(b, "conns_per_peer=64")?;
     settle(3);
     part(a, b)?;
-    Yardstick::with(a, b, |yardstick| {
+    Yardstick::with(&[a, b], turn, |yardstick| {
         let ping = || yardstick.measure(|| a.ping(b).map(|()| settle(3)));
         let (first, second) = (ping()?, ping()?);
-        let each = first.beyond(second, a.connections_to(b)?.try_into()?);
-        Ok(vec![Figure::new("instructions", each.instructions)])
+        let each = first.beyond(&second, a.connections_to(b)?.try_into()?);
+        yardstick.profile("", &each)?;
+        Ok(vec![
+            Figure::new("host cost", each.sum(Count::Own) + each.sum(Count::Caused)),
+            Figure::new("whole guests", each.sum(Count::Instructions)),
+        ])
     })
 }
 

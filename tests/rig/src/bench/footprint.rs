@@ -2,7 +2,7 @@
 
 //! The memory of an NI, of a connection, and under load. Guest a is the one that is measured.
 
-use super::{settle, used, Contender, Figure, Trial};
+use super::{settle, used, Contender, Figure, Targets, Trial};
 use crate::node::Node;
 use anyhow::Result;
 
@@ -17,10 +17,17 @@ pub fn trials() -> [Trial; 4] {
     };
     [
         Trial::new("memory-ni", Contender::BOTH, |a, b, _| idle(a, b)),
-        with_credits(8, 0.20),
-        with_credits(32, 0.20),
+        with_credits(8, 0.17),
+        with_credits(32, 0.17),
         Trial::new("memory-load", Contender::BOTH, |a, b, _| loaded(a, b)),
     ]
+}
+
+fn at_most(ratio: f64) -> Targets {
+    Targets {
+        rust_peer: Some(ratio),
+        c_peer: None,
+    }
 }
 
 /// Brings both nodes up, and gives what a held just before its NI started.
@@ -36,7 +43,7 @@ fn start(a: &Node<'_>, b: &Node<'_>) -> Result<f64> {
 fn idle(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
     let before = start(a, b)?;
     Ok(vec![
-        Figure::new("KiB", used(a)? - before).aiming_at(Some(0.05))
+        Figure::new("KiB", used(a)? - before).aiming_at(at_most(0.06))
     ])
 }
 
@@ -57,7 +64,7 @@ fn connections(a: &Node<'_>, b: &Node<'_>, credits: u32, target: f64) -> Result<
     })?;
     let each = (used(a)? - before) / open as f64;
     Ok(vec![
-        Figure::new("KiB a connection", each).aiming_at(Some(target))
+        Figure::new("KiB a connection", each).aiming_at(at_most(target))
     ])
 }
 

@@ -3,24 +3,26 @@
 //! Measures both drivers in turn. See `Documentation/performance.md`.
 
 mod connecting;
+mod cost;
 mod files;
 mod footprint;
 mod profile;
 mod scale;
 mod table;
+mod tally;
 mod traffic;
 mod yardstick;
 
-use crate::bed;
+use crate::bed::{self, Bed};
 use crate::filesystem;
 use crate::guest::Spec;
 use crate::memory::Memory;
 use crate::node::Node;
-use crate::pairing::Pairing;
+use crate::pairing::{Driver, Pairing};
 use crate::setup::Setup;
 use anyhow::{ensure, Context, Result};
 use std::path::Path;
-use table::{Figure, Table};
+use table::{Figure, Table, Targets};
 
 /// What runs on the two guests.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +31,7 @@ enum Contender {
     Rust,
     /// The Rust driver with `mr_policy=fmr`.
     Fmr,
-    /// The Rust driver on a, and the C driver on b.
+    /// The Rust driver with a C peer: on a in one run, and on b in another.
     Mixed,
     /// Bare verbs.
     Floor,
@@ -37,6 +39,7 @@ enum Contender {
 
 impl Contender {
     const BOTH: &[Self] = &[Self::C, Self::Rust];
+    const WITH_EITHER_PEER: &[Self] = &[Self::C, Self::Rust, Self::Mixed];
 
     fn name(self) -> &'static str {
         match self {
@@ -48,17 +51,70 @@ impl Contender {
         }
     }
 
-    fn pairing(self, has_lustre: bool) -> Option<Pairing> {
+    /// The driver of the guests that are measured.
+    fn driver(self) -> Driver {
         match self {
-            Self::C => has_lustre.then_some(Pairing::BASELINE),
-            Self::Mixed => has_lustre.then_some(Pairing::RUST_C),
-            Self::Rust | Self::Fmr | Self::Floor => Some(yardstick::pairing(has_lustre)),
+            Self::C => Driver::C,
+            _ => Driver::Rust,
+        }
+    }
+
+    fn peer(self) -> &'static str {
+        match self {
+            Self::C | Self::Mixed => "C peer",
+            Self::Rust | Self::Fmr => "Rust peer",
+            Self::Floor => "no driver",
+        }
+    }
+
+    /// One for each of its runs.
+    fn pairings(self, has_lustre: bool) -> Vec<Pairing> {
+        match self {
+            Self::C | Self::Mixed if !has_lustre => Vec::new(),
+            Self::C => vec![Pairing::BASELINE],
+            Self::Mixed => vec![Pairing::RUST_C, Pairing::C_RUST],
+            Self::Rust | Self::Fmr | Self::Floor => vec![yardstick::pairing(has_lustre)],
         }
     }
 }
 
+/// What a trial needs of its guests. Each change takes new ones.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ground {
+    Plain,
+    /// No two pages of a buffer are adjacent.
+    Scattered,
+}
+
+impl Ground {
+    fn boot(self, machine: &Spec, logs: &Path) -> Result<Bed> {
+        /// The server of `lst` takes 65,536 pages when it loads.
+        const SCATTERED_PAGES: u32 = 100_000;
+
+        let machine = Spec {
+            memory: 3072,
+            patience: 10,
+            ..machine.clone()
+        };
+        let bed = bed::boot(&[machine.clone(), machine], logs)?;
+        if self == Self::Scattered {
+            (bed.guests()).try_for_each(|guest| yardstick::scatter(guest, SCATTERED_PAGES))?;
+        }
+        Ok(bed)
+    }
+}
+
+/// One contender's go at a trial.
+struct Turn<'a> {
+    /// `TRIAL/CONTENDER`.
+    name: String,
+    contender: Contender,
+    /// The directory for profiles, if they are wanted.
+    profiles: Option<&'a Path>,
+}
+
 /// It starts with LNet loaded and no driver.
-type Body = Box<dyn Fn(&Node<'_>, &Node<'_>, Contender) -> Result<Vec<Figure>>>;
+type Body = Box<dyn Fn(&Node<'_>, &Node<'_>, &Turn<'_>) -> Result<Vec<Figure>>>;
 
 struct Trial {
     name: String,
@@ -67,6 +123,7 @@ struct Trial {
     hooks: bool,
     /// It takes too long to repeat.
     once: bool,
+    ground: Ground,
     body: Body,
 }
 
@@ -74,13 +131,14 @@ impl Trial {
     fn new(
         name: impl Into<String>,
         contenders: &[Contender],
-        body: impl Fn(&Node<'_>, &Node<'_>, Contender) -> Result<Vec<Figure>> + 'static,
+        body: impl Fn(&Node<'_>, &Node<'_>, &Turn<'_>) -> Result<Vec<Figure>> + 'static,
     ) -> Self {
         Self {
             name: name.into(),
             contenders: contenders.to_vec(),
             hooks: false,
             once: false,
+            ground: Ground::Plain,
             body: Box::new(body),
         }
     }
@@ -89,12 +147,13 @@ impl Trial {
 pub struct Plan<'a> {
     lustre: Option<&'a Path>,
     trials: Vec<Trial>,
+    profile: bool,
 }
 
 impl<'a> Plan<'a> {
     /// Chooses each `TRIAL/CONTENDER` that contains any of `only`.
     pub fn new(lustre: Option<&'a Path>, only: &[String], profile: bool) -> Result<Self> {
-        let mut trials = traffic::trials(profile);
+        let mut trials = traffic::trials();
         trials.extend(connecting::trials());
         trials.extend(footprint::trials());
         if lustre.is_some_and(filesystem::has_server) {
@@ -105,57 +164,67 @@ impl<'a> Plan<'a> {
             trial.contenders.retain(|contender| {
                 let name = format!("{}/{}", trial.name, contender.name());
                 let chosen = only.is_empty() || only.iter().any(|text| name.contains(text));
-                chosen && contender.pairing(lustre.is_some()).is_some()
+                chosen && !contender.pairings(lustre.is_some()).is_empty()
             });
         }
         trials.retain(|trial| !trial.contenders.is_empty());
+        trials.sort_by_key(|trial| trial.ground);
         ensure!(
             !trials.is_empty(),
             "no trial's name contains any of {only:?}"
         );
-        Ok(Self { lustre, trials })
-    }
-
-    /// Every trial with each of its contenders.
-    fn turns(&self) -> impl Iterator<Item = (&Trial, Contender, Setup)> {
-        self.trials.iter().flat_map(move |trial| {
-            trial.contenders.iter().filter_map(move |&contender| {
-                let setup = Setup {
-                    pairing: contender.pairing(self.lustre.is_some())?,
-                    hooks: trial.hooks,
-                    scripted: false,
-                    router: None,
-                };
-                Some((trial, contender, setup))
-            })
+        Ok(Self {
+            lustre,
+            trials,
+            profile,
         })
     }
 
     /// What must be built: the yardstick comes with the Rust driver.
     pub fn setups(&self) -> impl Iterator<Item = Setup> + '_ {
-        self.turns().map(|(.., setup)| Setup {
+        let hooks = self.trials.iter().map(|trial| trial.hooks);
+        hooks.chain([false]).map(|hooks| Setup {
             pairing: yardstick::pairing(self.lustre.is_some()),
-            ..setup
+            hooks,
+            scripted: false,
+            router: None,
         })
     }
 
+    fn take_turn(&self, bed: &Bed, trial: &Trial, turn: &Turn<'_>) -> Result<Vec<Figure>> {
+        let mut figures = Vec::new();
+        for pairing in turn.contender.pairings(self.lustre.is_some()) {
+            let setup = Setup {
+                pairing,
+                hooks: trial.hooks,
+                scripted: false,
+                router: None,
+            };
+            let more = setup.run(bed, &turn.name, |a, b| (trial.body)(a, b, turn))?;
+            Figure::join(&mut figures, more);
+        }
+        Ok(figures)
+    }
+
     pub fn run(&self, machine: &Spec, times: u32, logs: &Path) -> Result<()> {
-        let machine = Spec {
-            memory: 3072,
-            patience: 10,
-            ..machine.clone()
-        };
-        let bed = bed::boot(&[machine.clone(), machine], logs)?;
         let mut table = Table::default();
-        for time in 1..=times {
-            let turns = self.turns();
-            for (trial, contender, setup) in turns.filter(|(it, ..)| !it.once || time == times) {
-                let name = format!("{}/{}", trial.name, contender.name());
-                let figures = setup.run(&bed, &name, |a, b| (trial.body)(a, b, contender));
-                let figures = figures.with_context(|| name.clone())?;
-                let said = Vec::from_iter(figures.iter().map(Figure::to_string));
-                eprintln!("{time}/{times} {name}: {}", said.join(", "));
-                table.add(&trial.name, contender, figures);
+        for trials in self.trials.chunk_by(|x, y| x.ground == y.ground) {
+            let bed = trials[0].ground.boot(machine, logs)?;
+            for time in 1..=times {
+                for trial in trials.iter().filter(|it| !it.once || time == times) {
+                    for &contender in &trial.contenders {
+                        let turn = Turn {
+                            name: format!("{}/{}", trial.name, contender.name()),
+                            contender,
+                            profiles: (self.profile && time == times).then_some(logs),
+                        };
+                        let figures = self.take_turn(&bed, trial, &turn);
+                        let figures = figures.with_context(|| turn.name.clone())?;
+                        let said = Vec::from_iter(figures.iter().map(Figure::to_string));
+                        eprintln!("{time}/{times} {}: {}", turn.name, said.join(", "));
+                        table.add(&trial.name, contender, figures);
+                    }
+                }
             }
         }
         print!("{table}");

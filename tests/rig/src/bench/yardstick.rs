@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The instruments in a guest, which `tests/kmod/yardstick` implements.
+//! The instruments: `tests/kmod/yardstick` in a guest, and the tally outside it.
 
-use super::Figure;
+use super::cost::{Cost, Count, Counts, VERBS};
+use super::profile::Profile;
+use super::tally::Tally;
+use super::Turn;
 use crate::guest::Guest;
 use crate::host::{counter, parse_counters, Workload};
 use crate::node::Node;
@@ -11,15 +14,6 @@ use anyhow::{Context, Result};
 use std::time::Instant;
 
 const DIRECTORY: &str = "/sys/kernel/debug/yardstick";
-const VERBS: [&str; 7] = [
-    "crossings",
-    "requests",
-    "registrations",
-    "doorbells",
-    "completions",
-    "interrupts",
-    "wakeups",
-];
 
 /// The Rust driver on both guests. Its build has the module.
 pub fn pairing(has_lustre: bool) -> Pairing {
@@ -30,86 +24,106 @@ pub fn pairing(has_lustre: bool) -> Pairing {
     }
 }
 
-/// What both guests together have spent.
-#[derive(Clone, Copy)]
-pub struct Cost {
-    pub instructions: f64,
-    /// On the host's clock.
-    pub seconds: f64,
-    verbs: [f64; VERBS.len()],
+fn with_module<T>(guests: &[&Guest], body: impl FnOnce() -> Result<T>) -> Result<T> {
+    for guest in guests {
+        let build = pairing(guest.spec.lustre.is_some()).build(false);
+        let build = guest.spec.modules.join(build.context("no build")?);
+        guest.insmod(&build.join("yardstick.ko"), "")?;
+    }
+    let result = body()?;
+    for guest in guests {
+        guest.run("rmmod yardstick")?;
+    }
+    Ok(result)
 }
 
-impl Cost {
-    /// What each of `operations` took, if that is all that `self` has more than `base`.
-    pub fn beyond(self, base: Self, operations: u32) -> Self {
-        let each = |more, less| (more - less) / f64::from(operations);
-        Self {
-            instructions: each(self.instructions, base.instructions),
-            seconds: each(self.seconds, base.seconds),
-            verbs: std::array::from_fn(|index| each(self.verbs[index], base.verbs[index])),
-        }
-    }
+/// No two of the next `pages` that the kernel allocates are adjacent. It loses as many for good.
+pub fn scatter(guest: &Guest, pages: u32) -> Result<()> {
+    let command = format!("echo {pages} >{DIRECTORY}/scatter");
+    with_module(&[guest], || guest.run(&command).map(drop))
+}
 
-    /// `target` is for the instructions.
-    pub fn figures(self, target: Option<f64>) -> impl Iterator<Item = Figure> {
-        let verbs = VERBS.into_iter().zip(self.verbs);
-        [
-            Figure::new("instructions", self.instructions).aiming_at(target),
-            Figure::new("a second", self.seconds.recip()),
-        ]
-        .into_iter()
-        .chain(verbs.map(|(name, count)| Figure::new(name, count)))
-    }
+/// A line of the form `function [module]` for each address.
+fn names(guest: &Guest, addresses: &[u64]) -> Result<String> {
+    let addresses = String::from_iter(addresses.iter().map(|address| format!(" {address:#x}")));
+    guest.run(&format!(
+        "for address in 0{addresses}; do echo $address; done >{DIRECTORY}/ask
+        cat {DIRECTORY}/names"
+    ))
 }
 
 pub struct Yardstick<'a> {
-    guests: [&'a Guest; 2],
+    guests: Vec<(&'a Guest, Tally)>,
+    turn: &'a Turn<'a>,
     epoch: Instant,
 }
 
 impl<'a> Yardstick<'a> {
-    /// Has the module loaded in both guests while `body` runs.
-    pub fn with<T>(a: &Node<'a>, b: &Node<'a>, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let build = pairing(!a.has_minilnet())
-            .build(false)
-            .context("no build")?;
-        let (guests, epoch) = ([a.guest, b.guest], Instant::now());
-        for guest in guests {
-            guest.insmod(&guest.spec.modules.join(build).join("yardstick.ko"), "")?;
+    /// Measures those of `nodes` that run the contender's driver, which must stay loaded.
+    pub fn with<T>(
+        nodes: &[&Node<'a>],
+        turn: &'a Turn<'a>,
+        body: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let measured = (nodes.iter()).filter(|node| node.driver == turn.contender.driver());
+        let guests = Vec::from_iter(measured.map(|node| node.guest));
+        with_module(&guests, || {
+            let guests = guests.iter().map(|&guest| Ok((guest, Tally::open(guest)?)));
+            body(&Self {
+                guests: guests.collect::<Result<_>>()?,
+                turn,
+                epoch: Instant::now(),
+            })
+        })
+    }
+
+    fn counts(&self, guest: &Guest, tally: &Tally) -> Result<Counts> {
+        let totals = tally.totals()?;
+        let mut all = vec![
+            (Count::Own, totals.own),
+            (Count::Caused, totals.caused),
+            (Count::Lnet, totals.lnet),
+        ];
+        if self.turn.profiles.is_some() {
+            for block in tally.blocks()? {
+                all.push((Count::Charged(block.address), block.charged));
+                all.push((Count::CausedBy(block.address), block.caused));
+            }
         }
-        let result = body(&Self { guests, epoch })?;
-        for guest in guests {
-            guest.run("rmmod yardstick")?;
+        all.push((Count::Instructions, guest.instructions()?));
+        let verbs = parse_counters(&guest.run(&format!("cat {DIRECTORY}/counts"))?);
+        for name in VERBS {
+            all.push((Count::Verb(name), counter(&verbs, name)?));
         }
-        Ok(result)
+
+        let mut counts = Counts::new();
+        for (count, value) in all {
+            *counts.entry(count).or_default() += value as f64;
+        }
+        Ok(counts)
     }
 
     fn read(&self) -> Result<Cost> {
-        let mut cost = Cost {
-            instructions: 0.0,
+        let guests = self.guests.iter();
+        let guests = guests.map(|(guest, tally)| Ok((guest.name, self.counts(guest, tally)?)));
+        Ok(Cost {
             seconds: self.epoch.elapsed().as_secs_f64(),
-            verbs: [0.0; VERBS.len()],
-        };
-        for guest in self.guests {
-            cost.instructions += guest.instructions()? as f64;
-            let counts = parse_counters(&guest.run(&format!("cat {DIRECTORY}/counts"))?);
-            for (sum, name) in cost.verbs.iter_mut().zip(VERBS) {
-                *sum += counter(&counts, name)? as f64;
-            }
-        }
-        Ok(cost)
+            guests: guests.collect::<Result<_>>()?,
+        })
     }
 
     pub fn measure(&self, action: impl FnOnce() -> Result<()>) -> Result<Cost> {
         let before = self.read()?;
         action()?;
-        Ok(self.read()?.beyond(before, 1))
+        Ok(self.read()?.beyond(&before, 1))
     }
 
-    /// The cost of one of `operations`. It compares a long run with a short one, so that starting,
+    /// The cost of one operation. It compares a long run with a short one, so that starting,
     /// stopping and measuring drop out. `action` takes a number of rounds, of `width` operations.
+    /// `operation` tells the profiles of one trial apart.
     pub fn each(
         &self,
+        operation: &str,
         rounds: u32,
         width: u32,
         action: impl Fn(u32) -> Result<()>,
@@ -119,35 +133,43 @@ impl<'a> Yardstick<'a> {
         action(SHORT)?;
         let short = self.measure(|| action(SHORT))?;
         let long = self.measure(|| action(SHORT + rounds))?;
-        Ok(long.beyond(short, rounds * width))
+        let cost = long.beyond(&short, rounds * width);
+        self.profile(operation, &cost).map(|()| cost)
     }
 
-    pub fn connect_floor(&self) -> Result<()> {
-        let [a, b] = self.guests;
-        b.run(&format!("echo listen {} >{DIRECTORY}/floor", b.address))?;
-        a.run(&format!("echo connect {} >{DIRECTORY}/floor", b.address))
-            .map(drop)
-    }
-
-    /// Does a workload's messages as bare verbs.
-    pub fn exercise_floor(&self, workload: &Workload, rounds: u32) -> Result<()> {
-        let ((verb, size), streams) = (workload.work.verb_and_size(), workload.concurrency);
-        let command = format!("{verb} {size} {streams} {}", streams * rounds);
-        self.guests[0]
-            .run(&format!("echo {command} >{DIRECTORY}/floor"))
-            .map(drop)
-    }
-
-    /// The function that was running, in either guest, every `step` instructions of `action`.
-    pub fn sample(&self, step: u32, action: impl FnOnce() -> Result<()>) -> Result<String> {
-        let set = |step| {
-            let command = format!("echo {step} >{DIRECTORY}/step");
-            (self.guests.iter()).try_for_each(|guest| guest.run(&command).map(drop))
+    /// Prints and saves the profile of `cost`, if one was asked for.
+    pub fn profile(&self, operation: &str, cost: &Cost) -> Result<()> {
+        let Some(directory) = self.turn.profiles else {
+            return Ok(());
         };
-        set(step)?;
-        action()?;
-        set(0)?;
-        let read = |guest: &&Guest| guest.run(&format!("cat {DIRECTORY}/samples"));
-        self.guests.iter().map(read).collect()
+        let mut profile = Profile::default();
+        for (guest, _) in &self.guests {
+            let sections = guest.run("cd /sys/module/ko2iblnd/sections; grep -H . .*text*")?;
+            profile.add(&cost.guests[&guest.name], &sections, |addresses| {
+                names(guest, addresses)
+            })?;
+        }
+        let guests = String::from_iter(cost.guests.keys());
+        let title = format!("{} {operation} {guests}", self.turn.name);
+        let words = title.split(|letter: char| !letter.is_ascii_alphanumeric());
+        let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+        let file = directory.join(name + ".blocks");
+        std::fs::write(&file, profile.blocks())?;
+        eprint!("Profile in {}\n{}", file.display(), profile.summary());
+        Ok(())
     }
+}
+
+pub fn connect_floor(a: &Guest, b: &Guest) -> Result<()> {
+    b.run(&format!("echo listen {} >{DIRECTORY}/floor", b.address))?;
+    a.run(&format!("echo connect {} >{DIRECTORY}/floor", b.address))
+        .map(drop)
+}
+
+/// Does a workload's messages as bare verbs.
+pub fn exercise_floor(a: &Guest, workload: &Workload, rounds: u32) -> Result<()> {
+    let ((verb, size), streams) = (workload.work.verb_and_size(), workload.concurrency);
+    let command = format!("{verb} {size} {streams} {}", streams * rounds);
+    a.run(&format!("echo {command} >{DIRECTORY}/floor"))
+        .map(drop)
 }

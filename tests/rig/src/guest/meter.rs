@@ -2,10 +2,27 @@
 
 //! The instructions that a counted guest has executed.
 
-use super::Guest;
+use super::{Guest, Spec};
 use anyhow::{ensure, Context, Result};
+use std::path::{Path, PathBuf};
+
+fn tally_file(console: &Path) -> PathBuf {
+    console.with_extension("tally")
+}
+
+/// QEMU's option for `bench/tally.c`, which `scripts/rig.sh` builds.
+pub(super) fn plugin(spec: &Spec, console: &Path) -> String {
+    let [plugin, file] = [spec.modules.join("tally.so"), tally_file(console)]
+        .map(|path| path.to_string_lossy().replace(',', ",,"));
+    format!("file={plugin},out={file}")
+}
 
 impl Guest {
+    /// Where the plugin keeps its counts.
+    pub fn tally_file(&self) -> PathBuf {
+        tally_file(&self.console_path)
+    }
+
     /// Its clock less its idle time, both in nanoseconds.
     pub fn instructions(&self) -> Result<u64> {
         ensure!(

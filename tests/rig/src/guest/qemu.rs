@@ -5,7 +5,7 @@
 //! Every connection to it is an inherited socket pair, so nothing listens on the host and nothing
 //! is left to clean up.
 
-use super::{Arch, Card, Dma, Spec, POLL};
+use super::{meter, Arch, Card, Dma, Spec, POLL};
 use anyhow::{bail, Context, Result};
 use rustix::io::{fcntl_setfd, Errno, FdFlags};
 use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};
@@ -51,6 +51,9 @@ impl Qemu {
         let mut option = |name: &str, value: &str| {
             command.args([name, value]);
         };
+        if spec.counted {
+            option("-plugin", &meter::plugin(spec, console));
+        }
         for (tag, path) in [("root", spec.root.as_path()), ("host", Path::new("/"))] {
             let path = path.to_string_lossy().replace(',', ",,");
             let access = "security_model=none,readonly=on,multidevs=remap";
