@@ -21,6 +21,7 @@
 struct device;
 struct net;
 struct scatterlist;
+struct workqueue_struct;
 struct lnh_ni;
 struct lnh_msg;
 
@@ -135,6 +136,17 @@ void lnh_debug_log(bool failure, const u8 *text, u32 len);
 /* CPU partitions, which never change. A partition may have no CPUs. */
 u32 lnh_cpt_count(void);
 const struct cpumask *lnh_cpt_cpus(u32 cpt);
+
+/*
+ * alloc_workqueue() with WQ_UNBOUND added, for work that keeps to a partition's
+ * CPUs while any of them is online. @name is copied, and must not have a '%'.
+ * Returns an ERR_PTR() on failure. The caller ends it with destroy_workqueue().
+ *
+ * Lustre before 2.17 cannot set the CPUs on Linux 5.7 or later. Work then keeps
+ * only to the NUMA node of the CPU that it was queued for.
+ */
+struct workqueue_struct *lnh_cpt_workqueue(u32 cpt, const char *name,
+					   unsigned int flags, int max_active);
 
 /*
  * For use inside lnh_ops.startup only.

@@ -175,6 +175,16 @@ const struct cpumask *lnh_cpt_cpus(u32 cpt)
 	return *cfs_cpt_cpumask(lnet_cpt_table(), cpt);
 }
 
+struct workqueue_struct *lnh_cpt_workqueue(u32 cpt, const char *name,
+					   unsigned int flags, int max_active)
+{
+	/* Older releases take the name for a format. */
+	if (strchr(name, '%'))
+		return ERR_PTR(-EINVAL);
+	return cfs_cpt_bind_workqueue(name, lnet_cpt_table(), flags | WQ_UNBOUND,
+				      cpt, max_active);
+}
+
 u64 lnh_ni_nid(struct lnh_ni *ni)
 {
 	return lnet_nid_to_nid4(&to_ni(ni)->ni_nid);

@@ -21,6 +21,10 @@ pub(crate) enum Point {
     SlowStartup,
     SlowRead,
     Invariant,
+    #[allow(dead_code)]
+    Jitter,
+    #[allow(dead_code)]
+    PoolIdle,
 }
 
 impl Point {
@@ -36,6 +40,11 @@ impl Point {
 
     /// Sleeps if it strikes.
     pub(crate) fn delay(self) {}
+
+    /// Spins for a random moment if it strikes. Any context may call this.
+    #[allow(dead_code)]
+    #[inline(always)]
+    pub(crate) fn spin(self) {}
 }
 
 /// What a test sets the points with.

@@ -78,6 +78,11 @@ points! {
     SlowStartup = c"slow_startup",
     /// A message arrives in a state that cannot be.
     Invariant = c"invariant",
+    /// An unlock or a wake-up spins for a random time, of at most the value in microseconds.
+    Jitter = c"jitter",
+    /// A pool takes the time for which it keeps its idle items to be over.
+    #[allow(dead_code)]
+    PoolIdle = c"pool_idle",
 }
 
 const _: () = assert!(NAMES.len() <= bindings::KO2IBLND_FAULT_POINTS as usize);
@@ -126,6 +131,13 @@ impl Point {
             }
         }
     }
+
+    /// While it is armed, spins at random chances for a random time. Any context may call this.
+    #[allow(dead_code)]
+    pub(crate) fn spin(self) {
+        // SAFETY: The number is in range, as asserted above.
+        unsafe { bindings::ko2iblnd_fault_spin(self as u32) };
+    }
 }
 
 /// The points' directories in debugfs, and the state of the verbs.
@@ -147,6 +159,7 @@ impl Controls {
             for (name, number) in NAMES.iter().zip(0..) {
                 bindings::ko2iblnd_fault_add(number, name.as_ptr().cast());
             }
+            bindings::ko2iblnd_fault_start_jitter(Point::Jitter as u32);
         }
         Ok(Self { _verbs })
     }

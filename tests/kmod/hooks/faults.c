@@ -5,7 +5,9 @@
  */
 
 #include <linux/debugfs.h>
+#include <linux/delay.h>
 #include <linux/module.h>
+#include <linux/random.h>
 #include <linux/seq_file.h>
 
 #include "hooks.h"
@@ -78,4 +80,26 @@ bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
 u32 ko2iblnd_fault_value(unsigned int number)
 {
 	return READ_ONCE(points[number].value);
+}
+
+/* It counts no chances, which would order the CPUs, and notes no site. */
+void ko2iblnd_fault_spin(unsigned int number)
+{
+	struct point *point = &points[number];
+	u32 longest = min(READ_ONCE(point->value), 1000U);
+
+	if (!READ_ONCE(point->armed) || !longest ||
+	    get_random_u32() % (READ_ONCE(point->interval) ?: 1))
+		return;
+	udelay(1 + get_random_u32() % longest);
+	atomic_inc(&point->hits);
+}
+
+void ko2iblnd_fault_start_jitter(unsigned int number)
+{
+	struct point *point = &points[number];
+
+	point->value = ko2iblnd_test_params.jitter;
+	point->interval = 8;
+	point->armed = point->value != 0;
 }

@@ -16,6 +16,9 @@ void ko2iblnd_fault_add(unsigned int number, const char *name);
 bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
 			    u32 line);
 u32 ko2iblnd_fault_value(unsigned int number);
+void ko2iblnd_fault_spin(unsigned int number);
+/* Arms the point if the parameter test_jitter asks for that. */
+void ko2iblnd_fault_start_jitter(unsigned int number);
 
 struct ko2iblnd_test_params {
 	int swap_bytes;
@@ -24,6 +27,7 @@ struct ko2iblnd_test_params {
 	int dma_device;
 	unsigned int qp_limit;
 	int region_limit;
+	unsigned int jitter;
 };
 
 extern struct ko2iblnd_test_params ko2iblnd_test_params;

@@ -18,6 +18,7 @@ PARAM(fmr_fragments, uint, 0444, "Describe sinks zero-based, in pieces");
 PARAM(dma_device, int, 0444, "Let a GPU map its memory for a software device");
 PARAM(qp_limit, uint, 0644, "Refuse a queue pair of more work requests");
 PARAM(region_limit, int, 0644, "Refuse more memory regions than this");
+PARAM(jitter, uint, 0444, "Arm the point jitter with this value");
 
 struct device *ko2iblnd_test_class_device(struct ib_device *device)
 {

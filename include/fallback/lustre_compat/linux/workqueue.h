@@ -2,7 +2,7 @@
 /* Lustre's installed headers include this one, and do not come with it. */
 #include <linux/workqueue.h>
 
-/* Only inline functions that this module never calls use these. */
-#define compat_alloc_workqueue_attrs alloc_workqueue_attrs
-#define compat_apply_workqueue_attrs apply_workqueue_attrs
-#define compat_free_workqueue_attrs free_workqueue_attrs
+/* libcfs exports these in place of the kernel's own, which a module cannot call. */
+struct workqueue_attrs *compat_alloc_workqueue_attrs(void);
+extern typeof(apply_workqueue_attrs) compat_apply_workqueue_attrs;
+extern typeof(free_workqueue_attrs) compat_free_workqueue_attrs;
