@@ -9,7 +9,7 @@ use kernel::{
         dma_data_direction, dma_data_direction_DMA_FROM_DEVICE as FROM_DEVICE,
         dma_data_direction_DMA_TO_DEVICE as TO_DEVICE,
     },
-    page::{Page, PAGE_SIZE},
+    page::PAGE_SIZE,
     sync::{new_mutex, Arc, Mutex},
 };
 
@@ -18,6 +18,7 @@ use crate::{
     compat::prelude::*,
     gpu::Decoys,
     layout::{Fragment, Layout},
+    memory::{Memory, Page},
     page::{with_words, BioVec, Word},
     pattern::Content,
     stats::{violation, STATS},
@@ -96,13 +97,16 @@ impl Buffer {
             .last()
             .map_or(0, |last| last.page + 1 + usize::from(layout.skip > 0));
 
-        let mut pages = KVec::with_capacity(count, GFP_KERNEL)?;
-        for _ in 0..count {
-            pages.push(Page::alloc_page(GFP_KERNEL | __GFP_NOWARN)?, GFP_KERNEL)?;
-        }
+        // That decoys are adjacent says nothing of the GPU's pages.
+        let real = if layout.gpu {
+            Memory::Apart
+        } else {
+            layout.memory
+        };
+        let pages = real.allocate(count)?;
         let decoys = layout
             .gpu
-            .then(|| Decoys::new(&pages, direction))
+            .then(|| Decoys::new(&pages, layout.memory, direction))
             .transpose()?;
         let build = |pages: &[Page]| build_vec(pages, &fragments, layout.skip);
         let (vec, offset) = match &decoys {

@@ -9,7 +9,8 @@ use crate::{
     failure::{failure, Failure},
     gpu,
     header::Kind,
-    layout::{Layout, Shape, MAX_PAYLOAD, MAX_SKIP},
+    layout::{by_name, Layout, Shape, MAX_PAYLOAD, MAX_SKIP},
+    memory::Memory,
     netns::{IfName, IFNAMSIZ},
     nets,
     ni::{Config, NiUse},
@@ -84,16 +85,21 @@ fn take_timeout(args: &mut Args<'_>) -> Result<u32, Failure> {
     Ok(timeout.unwrap_or(nets::DEFAULT_TIMEOUT))
 }
 
-fn take_layout(args: &mut Args<'_>, keys: [&str; 4]) -> Result<Layout, Failure> {
-    let [shape, offset, skip, gpu] = keys;
+fn take_layout(args: &mut Args<'_>, keys: [&str; 5]) -> Result<Layout, Failure> {
+    let [shape, offset, skip, gpu, memory] = keys;
     let shapes = "pages, gaps, starts, ends or tiny";
     Ok(Layout {
         shape: args
-            .take(shape, shapes, Shape::from_name)?
+            .take(shape, shapes, |name| by_name(&Shape::ALL, name))?
             .unwrap_or_default(),
         offset: args.number(offset, 0..=u32::MAX)?.unwrap_or(0),
         skip: args.number(skip, 0..=MAX_SKIP)?.unwrap_or(0),
         gpu: args.flag(gpu)?.unwrap_or(false),
+        memory: args
+            .take(memory, "apart, adjacent or runs", |name| {
+                by_name(&Memory::ALL, name)
+            })?
+            .unwrap_or_default(),
     })
 }
 
@@ -168,7 +174,7 @@ fn put_or_get(kind: Kind, mut args: Args<'_>) -> Result<(), Failure> {
     spec.concurrency = args
         .number("concurrency", 1..=MAX_CONCURRENCY)?
         .unwrap_or(1);
-    spec.local = take_layout(&mut args, ["layout", "offset", "skip", "gpu"])?;
+    spec.local = take_layout(&mut args, ["layout", "offset", "skip", "gpu", "memory"])?;
     spec.remote = take_layout(
         &mut args,
         [
@@ -176,6 +182,7 @@ fn put_or_get(kind: Kind, mut args: Args<'_>) -> Result<(), Failure> {
             "remote_offset",
             "remote_skip",
             "remote_gpu",
+            "remote_memory",
         ],
     )?;
     spec.unmatched = args.flag("unmatched")?.unwrap_or(false);

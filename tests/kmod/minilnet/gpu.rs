@@ -7,7 +7,7 @@
 
 use kernel::{
     bindings::{device, dma_data_direction, dma_data_direction_DMA_BIDIRECTIONAL as BIDIRECTIONAL},
-    page::{Page, PAGE_SIZE},
+    page::PAGE_SIZE,
     rbtree::RBTree,
     sync::{new_mutex, Mutex},
 };
@@ -17,7 +17,8 @@ use crate::{
         atomic::{Atomic, Relaxed},
         prelude::*,
     },
-    page::{dma_address, with_words, PageId},
+    memory::{Memory, Page},
+    page::{with_words, PageId},
     pattern::Content,
     scatter::ScatterList,
     stats::{violation, STATS},
@@ -79,7 +80,11 @@ pub(crate) struct Decoys {
 
 impl Decoys {
     /// Makes a decoy for each of `real`, which the device may use in `direction`.
-    pub(crate) fn new(real: &[Page], direction: dma_data_direction) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(
+        real: &[Page],
+        memory: Memory,
+        direction: dma_data_direction,
+    ) -> Result<Pin<KBox<Self>>> {
         let decoys = KBox::pin_init(
             pin_init!(Self { pages <- new_mutex!(KVec::new()) }),
             GFP_KERNEL,
@@ -87,15 +92,14 @@ impl Decoys {
         let mut pages = decoys.pages.lock();
         let mut buffer = None;
 
-        for real in real {
-            let mut decoy = Page::alloc_page(GFP_KERNEL | __GFP_NOWARN)?;
+        for (real, mut decoy) in real.iter().zip(memory.allocate(real.len())?) {
             with_words(&mut decoy, |page| Content::Poison.write(page, 0..PAGE_SIZE));
             let id = PageId::of(&decoy);
             pages.push(decoy, GFP_KERNEL)?;
 
             let frame = Frame {
                 buffer: *buffer.get_or_insert(id),
-                address: dma_address(real),
+                address: real.address(),
                 direction,
             };
             with_provider(|provider| provider.frames.try_create_and_insert(id, frame, GFP_KERNEL))?;

@@ -4,7 +4,8 @@
 
 use crate::{
     bindings::LNH_HEADER_SIZE,
-    layout::{Layout, Shape, MAX_PAYLOAD, MAX_SKIP},
+    layout::{by_code, Layout, Shape, MAX_PAYLOAD, MAX_SKIP},
+    memory::Memory,
     nid::Nid,
 };
 
@@ -89,17 +90,18 @@ impl Envelope {
 impl Body {
     /// Returns `None` for a header that no minilnet wrote.
     pub(crate) fn decode(raw: &RawHeader) -> Option<Self> {
-        let [shape, skip, unmatched, verdict, gpu] = field(raw, 60)?;
+        let [shape, skip, unmatched, verdict, gpu, memory] = field(raw, 60)?;
         let body = Self {
             command: u32::from_le_bytes(field(raw, 36)?),
             index: u32::from_le_bytes(field(raw, 40)?),
             len: u32::from_le_bytes(field(raw, 44)?),
             seed: u64::from_le_bytes(field(raw, 48)?),
             layout: Layout {
-                shape: Shape::from_code(shape)?,
+                shape: by_code(&Shape::ALL, shape)?,
                 offset: u32::from_le_bytes(field(raw, 56)?),
                 skip,
                 gpu: gpu != 0,
+                memory: by_code(&Memory::ALL, memory)?,
             },
             unmatched: unmatched != 0,
             verdict: match verdict {
@@ -137,6 +139,7 @@ impl Header {
                 body.unmatched.into(),
                 body.verdict as u8,
                 body.layout.gpu.into(),
+                body.layout.memory as u8,
             ],
         ];
 

@@ -137,10 +137,19 @@ bool minilnet_has_ipv6_address(struct net *net, const char *name)
 	return found;
 }
 
-/* A software RDMA device takes kernel addresses for DMA addresses. */
-u64 minilnet_page_dma_address(struct page *page)
+size_t minilnet_alloc_run(size_t count)
 {
-	return (uintptr_t)page_address(page);
+	return (size_t)alloc_pages_exact(count * PAGE_SIZE, GFP_KERNEL | __GFP_NOWARN);
+}
+
+void minilnet_free_page(size_t address)
+{
+	free_pages_exact((void *)address, PAGE_SIZE);
+}
+
+struct page *minilnet_page_at(size_t address)
+{
+	return virt_to_page((void *)address);
 }
 
 struct scatterlist *minilnet_sg_next(struct scatterlist *entry)

@@ -40,7 +40,11 @@ void minilnet_put_net(struct net *net);
 bool minilnet_ipv4_address(struct net *net, const char *name, u32 *address);
 bool minilnet_has_ipv6_address(struct net *net, const char *name);
 
-u64 minilnet_page_dma_address(struct page *page);
+/* The address of @count adjacent pages, each of which is freed by itself, or 0. */
+size_t minilnet_alloc_run(size_t count);
+void minilnet_free_page(size_t address);
+struct page *minilnet_page_at(size_t address);
+
 struct scatterlist *minilnet_sg_next(struct scatterlist *entry);
 struct page *minilnet_sg_page(struct scatterlist *entry);
 void minilnet_sg_set_dma(struct scatterlist *entry, u64 address);

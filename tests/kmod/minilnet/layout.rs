@@ -4,7 +4,7 @@
 
 use core::ops::Range;
 
-use crate::compat::prelude::*;
+use crate::{compat::prelude::*, memory::Memory};
 use kernel::page::PAGE_SIZE;
 
 /// LNet's largest payload.
@@ -31,21 +31,23 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
-    const ALL: [(Self, &'static str); 5] = [
+    pub(crate) const ALL: [(Self, &'static str); 5] = [
         (Self::Pages, "pages"),
         (Self::Gaps, "gaps"),
         (Self::Starts, "starts"),
         (Self::Ends, "ends"),
         (Self::Tiny, "tiny"),
     ];
+}
 
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
-        Some(Self::ALL.iter().find(|shape| shape.1 == name)?.0)
-    }
+/// The member of a table such as [`Shape::ALL`] that has this name.
+pub(crate) fn by_name<T: Copy>(all: &[(T, &str)], name: &str) -> Option<T> {
+    Some(all.iter().find(|member| member.1 == name)?.0)
+}
 
-    pub(crate) fn from_code(code: u8) -> Option<Self> {
-        Some(Self::ALL.iter().find(|shape| shape.0 as u8 == code)?.0)
-    }
+/// The one that has this value in the header, which is its place in the table.
+pub(crate) fn by_code<T: Copy>(all: &[(T, &str)], code: u8) -> Option<T> {
+    Some(all.get(usize::from(code))?.0)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,6 +56,7 @@ pub(crate) struct Layout {
     pub(crate) offset: u32,
     pub(crate) skip: u8,
     pub(crate) gpu: bool,
+    pub(crate) memory: Memory,
 }
 
 /// A non-empty run of a buffer's bytes within one of its pages.

@@ -50,6 +50,8 @@ mod gpu;
 #[expect(unsafe_code)]
 mod host;
 #[expect(unsafe_code)]
+mod memory;
+#[expect(unsafe_code)]
 mod netns;
 #[expect(unsafe_code)]
 mod page;

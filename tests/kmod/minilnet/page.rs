@@ -4,13 +4,9 @@
 
 use core::{ops::Range, slice};
 
-use kernel::{
-    bindings,
-    page::{Page, PAGE_SIZE},
-    types::Opaque,
-};
+use kernel::{bindings, page::PAGE_SIZE, types::Opaque};
 
-use crate::bindings::minilnet_page_dma_address;
+use crate::memory::Page;
 
 /// Eight bytes of a mapped page, read and written as a little-endian number.
 ///
@@ -35,17 +31,11 @@ impl Word {
 
 /// Runs `f` on the contents of a page.
 pub(crate) fn with_words<R>(page: &mut Page, f: impl FnOnce(&[Word]) -> R) -> R {
-    let address = dma_address(page) as *const Word;
+    let address = page.address() as *const Word;
 
     // SAFETY: `address` is page-aligned and has `PAGE_SIZE` bytes. `page` is borrowed exclusively,
     // and a `Word` may hold anything.
     f(unsafe { slice::from_raw_parts(address, PAGE_SIZE / size_of::<Word>()) })
-}
-
-/// Where a software RDMA device finds a page that is not in high memory.
-pub(crate) fn dma_address(page: &Page) -> u64 {
-    // SAFETY: `page` is a valid page.
-    unsafe { minilnet_page_dma_address(page.as_ptr()) }
 }
 
 /// Tells a page from all others.

@@ -70,7 +70,7 @@ stats! {
     counters: messages_sent, messages_received, messages_failed, transfers_done, bytes_verified,
         wrong_bytes, receives_delayed, receives_discarded, headers_refused, rdma_receives,
         rdma_replies, peer_down, gpu_maps, gpu_unmaps, violations, last_errno, last_health,
-        last_gpu_priority;
+        last_gpu_priority, adjacent_pages;
     gauges: messages_outstanding, receives_held;
 }
 
