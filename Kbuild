@@ -38,6 +38,8 @@ built-for := -DKO2IBLND_VERSION=\"$(shell cat $(src)/VERSION)\" -DKO2IBLND_COMMI
 ifeq ($(TEST_HOOKS),1)
 ko2iblnd-y += $(addprefix tests/kmod/hooks/,faults.o params.o)
 ccflags-y += -DKO2IBLND_TEST_HOOKS
+# A test sets the points while they are in use, through plain writes in debugfs.
+KCSAN_SANITIZE_tests/kmod/hooks/faults.o := n
 endif
 
 ifeq ($(YARDSTICK),1)

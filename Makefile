@@ -14,8 +14,8 @@ make uninstall              Bring Lustre's own back
 make dist                   Make the source archive
 make deb, make rpm          Make a DKMS package, and with KDIR and LUSTRE a binary one
 make demo                   Move verified data between two guests
-make test                   Run lint, host tests and guest scenarios
-make test-debug             Run the scenarios with KASAN, lockdep and kmemleak
+make test                   Run lint, host tests, guest scenarios and a short soak
+make test-debug             Run the scenarios with KASAN, lockdep and kmemleak, and with KCSAN
 make test-adapters          Run the scenarios and a soak on imitations of five adapters
 make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make test-kernels           Build for each stock and each Rust kernel, and move data on it
@@ -45,7 +45,8 @@ ONLY=TEXT     Run only the scenarios whose names contain TEXT (or TEXT,TEXT,...)
 KERNEL=debian-6.1  Boot guests with Debian's 5.10, 6.1 or 7, not its 6.12
 KERNEL=rust   Boot guests with a Linux 7.0 that is built with Rust; LINUX=6.12 for another series
 KERNEL=strict Boot guests with the kernel of test-adapters, which checks the use of DMA
-KERNEL=debug  Boot guests with the kernel of test-debug; KERNEL=DIR with your own
+KERNEL=debug  Boot guests with the KASAN kernel of test-debug; KERNEL=kcsan with its other one
+KERNEL=DIR    Boot guests with your own
 C_LUSTRE=DIR  Another Lustre for the guests that run the C driver
 C_KERNEL=DIR  And another kernel, named as in KERNEL
 RELEASE=FILE  An earlier release's ko2iblnd.ko to run as a peer
@@ -61,7 +62,8 @@ PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe
 ADAPTER=NAME  Run them on a strict adapter, such as mlx5-ib
 JOBS=N        Pairs of guests to run at once
-CPUS=N        CPUs in each guest
+CPUS=N        CPUs in each guest, unless a scenario names its own
+JITTER=N      Delay the driver's unlocks and wake-ups by up to N microseconds, in test and soak
 ACCEL=tcg     Emulate, without trying KVM
 V=1           Show every command that the guests run
 endef

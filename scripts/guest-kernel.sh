@@ -16,14 +16,13 @@ fi
 choice=$(chosen_kernel)
 case $choice in
 rust) exec "$TOP/scripts/build-kernel.sh" x86_64 ;;
-debug) exec "$TOP/scripts/build-kernel.sh" x86_64 debug ;;
-strict) exec "$TOP/scripts/build-kernel.sh" x86_64 strict ;;
+debug | kcsan | strict) exec "$TOP/scripts/build-kernel.sh" x86_64 "$choice" ;;
 64k) exec "$TOP/scripts/build-kernel.sh" arm64-64k ;;
 debian) exec "$TOP/scripts/stock-kernel.sh" 6.1 ;;
 debian-*) exec "$TOP/scripts/stock-kernel.sh" "${choice#debian-}" ;;
 *)
 	[ -f "$choice/arch/x86/boot/bzImage" ] ||
-		die "KERNEL=$choice is unknown: leave it out, or use one of$(printf ' debian-%s,' "${STOCK_SERIES[@]}") rust, debug, strict or a kernel's build directory."
+		die "KERNEL=$choice is unknown: leave it out, or use one of$(printf ' debian-%s,' "${STOCK_SERIES[@]}") rust, debug, kcsan, strict or a kernel's build directory."
 	realpath "$choice"
 	;;
 esac

@@ -74,11 +74,12 @@ options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:
 options+=(${TIMES:+--times "$TIMES"} ${ADAPTER:+--adapter "$ADAPTER"} ${FAULTS:+--faults "$FAULTS"})
 [ "${PROFILE:-0}" = 0 ] || options+=(--profile)
 [ "${V:-0}" = 0 ] || options+=(--verbose)
-if [ "${KERNEL:-}" = debug ]; then
-	options+=(--debug --memory 2048 --patience 10)
-	CPUS=${CPUS:-2}
+if [[ ${KERNEL:-} == @(debug|kcsan) ]]; then
+	options+=("--$KERNEL" --memory 2048 --patience 10)
+	[ "$action" = soak ] || CPUS=${CPUS:-2}
+	JITTER=${JITTER:-50}
 fi
-options+=(${CPUS:+--cpus "$CPUS"})
+options+=(${CPUS:+--cpus "$CPUS"} ${JITTER:+--jitter "$JITTER"})
 
 [[ $action != @(test|test-adapters|bench) ]] || cargo build --quiet --locked --package peer
 if [ "$action" = bench ]; then

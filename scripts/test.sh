@@ -12,11 +12,14 @@ cd "$TOP"
 
 # What every kernel runs.
 TRANSFERS=(
-	{minilnet,minilnet-siw}/{put-sizes,get-sizes,two-way-load,odd-,gaps,truncated,indirect-get,source-reused,unmatched}
+	{minilnet,minilnet-siw}/{put-sizes,get-sizes,two-way-load,odd-,gaps,adjacent-,truncated,indirect-get,source-reused,unmatched}
 	minilnet/{build-,data-in-namespace}
 )
 
 ADAPTERS=(mlx5 mlx5-ib mlx5-swiotlb mlx4-ib hfi1-ib irdma bnxt_re)
+
+# The faults of a soak among other tests. Its warm-up has one of each kind besides.
+SHORT_SOAK=20
 
 skipped=0
 log=$(mktemp)
@@ -114,6 +117,21 @@ soak() {
 	scripts/rig.sh soak && totals 1 0 0
 }
 
+# It needs minilnet.
+short_soak() {
+	[ -n "${ONLY:-}" ] || LUSTRE='' FAULTS=${FAULTS:-$SHORT_SOAK} stage "$1" soak
+}
+
+test_debug() {
+	local selection=(--parallel)
+
+	[ -z "${ONLY:-}" ] || selection=()
+	KERNEL=debug stage "Guest scenarios with KASAN" scripts/rig.sh test
+	# A Lustre tree fits only one of the kernels.
+	KERNEL=kcsan LUSTRE='' stage "Guest scenarios with KCSAN" scripts/rig.sh test "${selection[@]}"
+	KERNEL=kcsan short_soak "Soak with KCSAN"
+}
+
 case ${1:-} in
 adapters)
 	export KERNEL=${KERNEL:-strict}
@@ -125,9 +143,9 @@ adapters)
 	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test-64k
 	;;
 debug)
-	export KERNEL=debug
-	stage "Set-up" prepare
-	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test
+	KERNEL=debug stage "Set-up for KASAN" prepare
+	[ $failed != 0 ] || KERNEL=kcsan stage "Set-up for KCSAN" prepare
+	[ $failed != 0 ] || test_debug
 	;;
 kernels) test_kernels ;;
 package)
@@ -143,6 +161,7 @@ package)
 			stage "Host tests" cargo test --locked --workspace --no-fail-fast
 		fi
 		stage "Guest scenarios" scripts/rig.sh test
+		short_soak "Soak"
 	fi
 	;;
 esac

@@ -59,8 +59,7 @@ pub fn boot(specs: &[Spec], logs: &Path) -> Result<Bed> {
             .transpose()?,
     };
     for guest in bed.guests() {
-        guest.wait_for_boot(guest.limit())?;
-        guest.start_rdma()?;
+        guest.finish_boot()?;
     }
     Ok(bed)
 }

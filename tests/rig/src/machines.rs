@@ -15,8 +15,8 @@ pub struct Machines {
 }
 
 impl Machines {
-    /// Guests a and b, and c if there is a router.
-    pub fn specs(&self, setup: Setup, topology: Topology) -> Result<Vec<Spec>> {
+    /// Guests a and b, and c if there is a router. Those with the Rust driver get any `cpus`.
+    pub fn specs(&self, setup: Setup, topology: Topology, cpus: Option<u32>) -> Result<Vec<Spec>> {
         let pairing = setup.pairing;
         let router = setup.router.map(|driver| (driver, Arch::X86_64));
         let guests = pairing
@@ -32,6 +32,9 @@ impl Machines {
                 provider: pairing.provider,
                 adapter: pairing.adapter,
                 topology,
+                cpus: cpus
+                    .filter(|_| driver == Driver::Rust)
+                    .unwrap_or(machine.cpus),
                 ..machine.clone()
             })
         };

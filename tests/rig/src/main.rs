@@ -30,7 +30,7 @@ mod wire;
 
 use anyhow::{bail, Context, Result};
 use clap::{Parser, ValueEnum};
-use guest::{Adapter, Arch, Provider, Spec, Topology};
+use guest::{Adapter, Arch, Provider, Spec, Topology, PARALLEL_CPUS};
 use machines::Machines;
 use pairing::{Lnet, Pairing};
 use setup::Setup;
@@ -86,6 +86,9 @@ struct Options {
     /// Include the lengthy scenarios
     #[arg(long)]
     long: bool,
+    /// Leave out the scenarios that do not ask for several CPUs
+    #[arg(long)]
+    parallel: bool,
     /// Include the C driver against itself
     #[arg(long)]
     baseline: bool,
@@ -123,6 +126,12 @@ struct Options {
     /// That kernel has KASAN, lockdep and kmemleak
     #[arg(long)]
     debug: bool,
+    /// That kernel has KCSAN
+    #[arg(long)]
+    kcsan: bool,
+    /// For test and soak: delay the driver's unlocks and wake-ups by up to so many microseconds
+    #[arg(long, default_value_t = 0)]
+    jitter: u32,
     /// The strict adapter can be built for it
     #[arg(long)]
     strict: bool,
@@ -137,7 +146,7 @@ struct Options {
     adapter: Option<Adapter>,
     #[arg(long, default_value = "auto")]
     accel: Accel,
-    /// CPUs for each guest [default: 2 with KVM, else 1]
+    /// CPUs for each guest [default: 4 in the soak; else 2 with KVM, and 1 without]
     #[arg(long)]
     cpus: Option<u32>,
     /// MiB for each guest
@@ -199,6 +208,8 @@ impl Options {
             kvm: false,
             counted: self.action == Action::Bench,
             debug: self.debug,
+            kcsan: self.kcsan,
+            jitter: self.jitter,
             patience: self.patience,
             verbose: self.verbose,
         }];
@@ -226,12 +237,17 @@ impl Options {
         );
         for spec in &mut machines {
             spec.kvm = kvm && spec.arch.is_native();
-            spec.cpus = self.cpus.unwrap_or(if spec.kvm { 2 } else { 1 });
+            spec.cpus = self.cpus.unwrap_or(match self.action {
+                Action::Soak => PARALLEL_CPUS,
+                _ if spec.kvm => 2,
+                _ => 1,
+            });
         }
         let for_c = self.c_kernel.clone().map(|kernel| Spec {
             kernel,
             lustre: self.c_lustre.clone(),
             debug: false,
+            kcsan: false,
             ..machines[0].clone()
         });
         Ok(Machines {
@@ -277,6 +293,8 @@ impl Options {
             long: self.long,
             strict: self.strict,
             all_on_adapters: self.action == Action::TestAdapters,
+            hooks: self.jitter > 0,
+            parallel: self.parallel,
         };
         let cases = suite::select(&self.only, &self.pairings(), &supplies)?;
         if self.print_builds {
@@ -354,7 +372,7 @@ impl Options {
         };
         let setup = Setup {
             pairing: pairing.on(self.provider).with(self.adapter),
-            hooks: false,
+            hooks: self.action == Action::Soak && self.jitter > 0,
             scripted: false,
             router: None,
         };
@@ -374,8 +392,10 @@ impl Options {
                 _ => setup.run(&guests, title, body),
             }
         };
-        run(self.machines(&logs)?.specs(setup, Topology::OneRail)?)
-            .with_context(|| format!("{title} (console logs: {})", logs.display()))
+        run(self
+            .machines(&logs)?
+            .specs(setup, Topology::OneRail, None)?)
+        .with_context(|| format!("{title} (console logs: {})", logs.display()))
     }
 }
 

@@ -11,6 +11,8 @@ use std::fs;
 use std::path::PathBuf;
 
 const RUST_DESCRIPTION: &[u8] = b"description=LNet RDMA network driver, in Rust\0";
+/// Only a build with test hooks has this.
+const JITTER_PARAMETER: &[u8] = b"parmtype=test_jitter:";
 /// Starts the Rust driver's log lines. The C driver's start with "LNet".
 const RUST_PREFIX: &str = "] ko2iblnd: ";
 
@@ -22,6 +24,8 @@ pub struct Node<'a> {
     pub router: Option<&'a Node<'a>>,
     /// Parameters for every load of the Rust driver.
     preset: RefCell<String>,
+    /// The value for its `test_jitter`, if it is to have one.
+    jitter: Option<u32>,
     loaded: Cell<bool>,
     /// What the Rust driver must have counted when it is unloaded.
     broken_invariants: Cell<u64>,
@@ -39,9 +43,8 @@ impl<'a> Node<'a> {
     ) -> Result<Self> {
         let path = module.display();
         let bytes = fs::read(&module).with_context(|| format!("read {path}"))?;
-        let is_rust = bytes
-            .windows(RUST_DESCRIPTION.len())
-            .any(|text| text == RUST_DESCRIPTION);
+        let has = |wanted: &[u8]| bytes.windows(wanted.len()).any(|text| text == wanted);
+        let is_rust = has(RUST_DESCRIPTION);
         ensure!(
             is_rust == (driver == Driver::Rust),
             "{path} is not the {driver:?} driver"
@@ -53,6 +56,7 @@ impl<'a> Node<'a> {
             router: None,
             module,
             preset: RefCell::default(),
+            jitter: Some(guest.spec.jitter).filter(|&most| most > 0 && has(JITTER_PARAMETER)),
             loaded: Cell::new(false),
             broken_invariants: Cell::new(0),
             both_drivers: Cell::new(false),
@@ -85,7 +89,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn load_driver(&self, parameters: &str) -> Result<()> {
-        let parameters = format!("{} {parameters}", self.preset.borrow());
+        let mut parameters = format!("{} {parameters}", self.preset.borrow());
+        parameters.extend(self.jitter.map(|most| format!(" test_jitter={most}")));
         match self.guest.spec.install {
             Some(_) => self.load_by_name(&parameters)?,
             None => self.guest.insmod(&self.module, &parameters)?,

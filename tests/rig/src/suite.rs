@@ -40,6 +40,10 @@ pub struct Supplies<'a> {
     pub strict: bool,
     /// It is to run every scenario, and not just its own.
     pub all_on_adapters: bool,
+    /// Every scenario that can is to have the test hooks.
+    pub hooks: bool,
+    /// Only the scenarios that ask for several CPUs are wanted.
+    pub parallel: bool,
 }
 
 impl Supplies<'_> {
@@ -89,7 +93,7 @@ pub fn select(only: &[String], pairings: &[Pairing], supplies: &Supplies<'_>) ->
                 name: format!("{pairing}/{}", scenario.name),
                 setup: Setup {
                     pairing,
-                    hooks: scenario.hooks,
+                    hooks: scenario.hooks || supplies.hooks && !scenario.production,
                     scripted: scenario.is_scripted(),
                     router: scenario.router,
                 },
@@ -105,6 +109,7 @@ pub fn select(only: &[String], pairings: &[Pairing], supplies: &Supplies<'_>) ->
             "no scenario's name contains {text:?}: 'make scenarios' lists them"
         );
     }
+    cases.retain(|case| !supplies.parallel || case.scenario.is_parallel());
     cases.retain(|case| only.is_empty() || only.iter().any(|text| case.name.contains(text)));
     Ok(cases)
 }
@@ -177,7 +182,9 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn run(&mut self, case: &Case) {
-        let specs = self.machines.specs(case.setup, case.scenario.topology);
+        let specs = self
+            .machines
+            .specs(case.setup, case.scenario.topology, case.scenario.cpus);
         // LNet remembers remote peers, and how low a router's pools have been, past a net's deletion.
         let suits = |bed: &Bed, specs: &[Spec]| {
             bed.router.is_none() && bed.ends.iter().map(|guest| &guest.spec).eq(specs)
@@ -195,15 +202,15 @@ impl Worker<'_> {
         });
     }
 
-    /// Lets the guests go. On the debug kernel, that they have leaked nothing is a test of its own.
+    /// Lets the guests go. On a kernel with checkers, what those have to say is a test of its own.
     fn dismiss(&mut self) {
         let history = std::mem::take(&mut self.history);
-        let debug = self
+        let subject = self
             .guests
             .as_ref()
-            .is_some_and(|bed| bed.ends[0].spec.debug);
-        if let (true, Some(last)) = (debug, history.last()) {
-            self.test(&format!("{last}-leaks"), |guests, _| {
+            .and_then(|bed| bed.ends[0].audit_subject());
+        if let (Some(subject), Some(last)) = (subject, history.last()) {
+            self.test(&format!("{last}-{subject}"), |guests, _| {
                 guest::audit(guests.iter().flat_map(Bed::guests))
                     .with_context(|| format!("after {}", history.join(", ")))
             });

@@ -104,7 +104,7 @@ impl Guests<'_> {
     /// Fails only if the guests do not boot.
     fn run(&mut self, fault: &Fault, setup: Setup) -> Result<Outcome> {
         let start = Instant::now();
-        let mut specs = self.machines.specs(setup, fault.kind.topology())?;
+        let mut specs = self.machines.specs(setup, fault.kind.topology(), None)?;
         if matches!(fault.kind, Kind::Spinner(_)) {
             specs[0].cpus = 2;
         }

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The checkers of the debug kernel. KASAN and lockdep report on the console, but kmemleak must be
-//! asked.
+//! The checkers of the debug kernels. KASAN, KCSAN and lockdep report on the console, but kmemleak
+//! must be asked.
 
 use super::Guest;
 use anyhow::{ensure, Result};
+use std::fs::File;
+use std::io::Write;
 use std::thread::sleep;
 use std::time::Duration;
 
+const KCSAN: &str = "/sys/kernel/debug/kcsan";
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak overlooks objects that are younger than 5 seconds.
 const LEAK_AGE: Duration = Duration::from_secs(6);
@@ -20,16 +23,45 @@ impl Guest {
                 "dmesg | grep -q 'KernelAddressSanitizer initialized'; echo scan=off >{KMEMLEAK}"
             ))?;
         }
+        if self.spec.kcsan {
+            self.run(&format!("echo on >{KCSAN}"))?;
+        }
+        Ok(())
+    }
+
+    /// What an [`audit`] of it is about, if anything.
+    pub fn audit_subject(&self) -> Option<&'static str> {
+        (self.spec.debug.then_some("leaks")).or(self.spec.kcsan.then_some("races"))
+    }
+
+    /// Fails unless KCSAN has been watching, and shows the reports that have been let pass.
+    fn audit_races(&self) -> Result<()> {
+        self.run(&format!(
+            "grep -qx 'enabled: 1' {KCSAN}; grep -q '^setup_watchpoints: [1-9]' {KCSAN}"
+        ))?;
+        self.log()?;
+        let console = self.console.borrow();
+        let races = console.foreign_races();
+        let list = self.console_path.with_file_name("../foreign-races.log");
+        let mut file = File::options().create(true).append(true).open(&list)?;
+        races.iter().try_for_each(|race| writeln!(file, "{race}"))?;
+        println!(
+            "         {}: {} races outside the driver, added to {}",
+            self.name,
+            races.len(),
+            list.canonicalize()?.display()
+        );
         Ok(())
     }
 }
 
 /// Fails if memory has leaked since the guests booted, or a checker has given up.
 pub fn audit<'a>(guests: impl IntoIterator<Item = &'a Guest>) -> Result<()> {
-    let guests: Vec<_> = guests
-        .into_iter()
-        .filter(|guest| guest.spec.debug)
-        .collect();
+    let mut guests = Vec::from_iter(guests);
+    for guest in guests.iter().filter(|guest| guest.spec.kcsan) {
+        guest.audit_races()?;
+    }
+    guests.retain(|guest| guest.spec.debug);
     if !guests.is_empty() {
         sleep(LEAK_AGE);
     }

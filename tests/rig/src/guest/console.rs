@@ -3,6 +3,7 @@
 //! A guest's kernel log, and the reports in it that fail a scenario.
 
 use anyhow::{bail, Result};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -40,8 +41,17 @@ const FALSE_ALARM: [&str; 3] = [
     "Call Trace:",
 ];
 
+/// Starts the title of a KCSAN report, which names the functions that made the racing accesses.
+const RACE: &str = "BUG: KCSAN: ";
+
+/// The title, if `line` reports a race in which neither access is the driver's own.
+fn foreign_race(line: &str) -> Option<&str> {
+    let (_, title) = line.split_once(RACE)?;
+    (!title.contains("[ko2iblnd]")).then_some(title)
+}
+
 fn is_report(line: &str) -> bool {
-    REPORTS.iter().any(|report| line.contains(report))
+    REPORTS.iter().any(|report| line.contains(report)) && foreign_race(line).is_none()
 }
 
 /// Follows the file that QEMU writes the console to.
@@ -50,6 +60,7 @@ pub struct Console {
     partial: Vec<u8>,
     lines: Vec<String>,
     report: Option<String>,
+    foreign_races: BTreeSet<String>,
     /// The parts of [`FALSE_ALARM`] that may still come. The kernel gives that warning once for each load.
     alarm: &'static [&'static str],
 }
@@ -62,6 +73,7 @@ impl Console {
             partial: Vec::new(),
             lines: Vec::new(),
             report: None,
+            foreign_races: BTreeSet::new(),
             alarm: &[],
         })
     }
@@ -81,6 +93,8 @@ impl Console {
             } else if self.report.is_none() && is_report(&line) {
                 self.report = Some(line.clone());
             }
+            self.foreign_races
+                .extend(foreign_race(&line).map(str::to_owned));
             self.lines.push(line);
         }
         match &self.report {
@@ -92,6 +106,11 @@ impl Console {
     /// The lines read since the last [`Console::forget`].
     pub fn lines(&self) -> &[String] {
         &self.lines
+    }
+
+    /// The titles of the races that have passed for not being the driver's.
+    pub fn foreign_races(&self) -> &BTreeSet<String> {
+        &self.foreign_races
     }
 
     pub fn forget(&mut self) {
@@ -130,6 +149,8 @@ mod tests {
         for line in [
             "[ 3.1] WARNING: possible circular locking dependency detected",
             "[ 3.1] BUG: KASAN: slab-use-after-free in f+0x10/0x20",
+            "[ 3.1] BUG: KCSAN: data-race in _RNvC8ko2iblnd1f [ko2iblnd] / rxe_cq_post [rdma_rxe]",
+            "[ 3.1] BUG: KCSAN: data-race in _RNvC8ko2iblnd1f+0x10/0x20 [ko2iblnd]",
             "[ 3.1] kernel BUG at lib/list_debug.c:29!",
             "[ 3.1] INFO: task rmmod:81 blocked for more than 120 seconds.",
             "[ 3.1] LNetError: 80:0:(api-ni.c:1:f()) LBUG",
@@ -137,6 +158,7 @@ mod tests {
             assert!(is_report(line), "{line}");
         }
         for line in [
+            "[ 3.1] BUG: KCSAN: data-race in rxe_sender [rdma_rxe] / rxe_post_send [rdma_rxe]",
             "[ 3.1] libcfs: loading out-of-tree module taints kernel.",
             "[ 3.1] LNetError: 10.0.0.2@o2ib rejected: no listener at 987",
         ] {

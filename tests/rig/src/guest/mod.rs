@@ -34,6 +34,9 @@ const POLL: Duration = Duration::from_millis(50);
 /// How long a command or a wait may take, before [`Spec::patience`].
 const LIMIT_SECONDS: u32 = 60;
 
+/// The CPUs of a guest that is to show races.
+pub const PARALLEL_CPUS: u32 = 4;
+
 const ENVIRONMENT: &str =
     "export PATH=/run/bin:/usr/sbin:/usr/bin:/sbin:/bin LD_LIBRARY_PATH=/run/lib LST_SESSION=1";
 
@@ -120,6 +123,10 @@ pub struct Spec {
     pub counted: bool,
     /// The kernel has KASAN, lockdep and kmemleak.
     pub debug: bool,
+    /// The kernel has KCSAN.
+    pub kcsan: bool,
+    /// A driver with test hooks delays its unlocks and wake-ups by up to so many microseconds.
+    pub jitter: u32,
     /// Multiplies every time limit.
     pub patience: u32,
     /// Print every command and its output.
@@ -186,6 +193,15 @@ impl Guest {
         self.run(&format!("hostname {}", self.name)).map(drop)
     }
 
+    /// Takes a guest that has been powered on as far as a working RDMA device.
+    pub fn finish_boot(&self) -> Result<()> {
+        // Its CPUs wait for each other whenever it patches code, and on a busy host each comes late.
+        let booted = self.wait_for_boot(self.limit() * self.spec.cpus);
+        // The rest of any kernel report is still on its way to the console.
+        booted.inspect_err(|_| sleep(Duration::from_secs(1)))?;
+        self.start_rdma()
+    }
+
     /// Cuts the power and boots again, as far as a working RDMA device.
     pub fn power_cycle(&self) -> Result<()> {
         audit([self])?;
@@ -195,8 +211,7 @@ impl Guest {
         let (qemu, ports) = Qemu::start(&self.spec, &self.cards, &self.console_path)?;
         self.qemu.replace(qemu);
         self.ports.replace(ports);
-        self.wait_for_boot(self.limit())?;
-        self.start_rdma()
+        self.finish_boot()
     }
 
     /// Freezes the guest during `action`, which must give it no command. Afterwards it gets the

@@ -25,8 +25,10 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
 
 /// QEMU translates a program again for each address that it runs at. Without `norandmaps`, reusing
 /// such a page after thousands of runs takes it so long that the guest reports a soft lockup.
+/// Without `no_timer_check`, a guest on a busy host takes late ticks for a broken timer.
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
-    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 sysrq_always_enabled norandmaps";
+    loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 sysrq_always_enabled norandmaps \
+    no_timer_check";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {

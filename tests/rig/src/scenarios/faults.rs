@@ -17,7 +17,9 @@ use anyhow::{bail, ensure, Result};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("peer-restart", Scope::All, peer_restart),
     Scenario::new("peer-restart-under-load", RUST_ON_A, restart_under_load),
-    Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load).closing_under_load(),
+    Scenario::new("disconnect-under-load", Scope::All, disconnect_under_load)
+        .in_parallel()
+        .closing_under_load(),
     Scenario::new(
         "c-driver-stale-regions",
         Scope::Only(&[Pairing::BASELINE]),
@@ -27,12 +29,14 @@ pub const SCENARIOS: &[Scenario] = &[
         "disconnect-while-writing",
         Scope::Minilnet,
         disconnect_while_writing,
-    ),
+    )
+    .in_parallel(),
     Scenario::new(
         "receives-held-past-disconnect",
         Scope::All,
         held_past_disconnect,
     )
+    .in_parallel()
     .closing_under_load(),
     Scenario::new("timeout-silent-peer", Scope::All, silent_peer).closing_under_load(),
     Scenario::new("timeout-dead-link", Scope::All, dead_link).closing_under_load(),

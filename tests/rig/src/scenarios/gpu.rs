@@ -51,6 +51,11 @@ fn transfers(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     }
     for op in [Op::Put, Op::Get] {
         add(op, 65536, &format!("{BOTH} limit=5"));
+        add(
+            op,
+            65536,
+            &format!("{BOTH} memory=adjacent remote_memory=runs"),
+        );
     }
     a.transfer(b, &all)?;
 

@@ -13,17 +13,19 @@ use rustix::io::Errno;
 use std::time::Instant;
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("net-add-del-repeated", Scope::All, add_del_repeated),
+    Scenario::new("net-add-del-repeated", Scope::All, add_del_repeated).in_parallel(),
     Scenario::new("net-del-under-load", Scope::All, |a, b| {
         del_under_load(a, b, 2)
     })
+    .in_parallel()
     .closing_under_load(),
     Scenario::new("net-del-100-times", Scope::BothRust, |a, b| {
         del_under_load(a, b, 100)
     })
+    .in_parallel()
     .lengthy(),
     Scenario::new("rmmod-refused", Scope::OneNode, rmmod_refused),
-    Scenario::new("rmmod-with-open-files", EACH_LNET, rmmod_with_open_files),
+    Scenario::new("rmmod-with-open-files", EACH_LNET, rmmod_with_open_files).in_parallel(),
     Scenario::new("net-add-duplicate-nid", REAL_LNET, duplicate_nid),
 ];
 

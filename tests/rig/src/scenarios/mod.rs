@@ -47,10 +47,11 @@ mod totals;
 mod transfer;
 mod trial;
 
-use crate::guest::{Adapter, Dma, Provider, Topology};
+use crate::guest::{Adapter, Dma, Provider, Topology, PARALLEL_CPUS};
 use crate::node::Node;
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::Result;
+use std::cmp::Reverse;
 use std::fmt;
 
 type Body = fn(&Node<'_>, &Node<'_>) -> Result<()>;
@@ -122,10 +123,14 @@ pub struct Scenario {
     pub body: Body,
     /// It needs the Rust driver's test hooks.
     pub hooks: bool,
+    /// It is about the build without them.
+    pub production: bool,
     pub need: Option<Need>,
     /// It takes too long for every run.
     pub lengthy: bool,
     pub topology: Topology,
+    /// The CPUs of each guest with the Rust driver, whatever the run asks for.
+    pub cpus: Option<u32>,
     pub router: Option<Driver>,
     scope: Scope,
     rxe_only: bool,
@@ -138,9 +143,11 @@ impl Scenario {
             name,
             body,
             hooks: false,
+            production: false,
             need: None,
             lengthy: false,
             topology: Topology::OneRail,
+            cpus: None,
             router: None,
             scope,
             rxe_only: false,
@@ -153,6 +160,26 @@ impl Scenario {
             hooks: true,
             ..self
         }
+    }
+
+    /// Keeps the test hooks out, also in a run with jitter.
+    const fn in_production(self) -> Self {
+        Self {
+            production: true,
+            ..self
+        }
+    }
+
+    const fn with_cpus(self, count: u32) -> Self {
+        Self {
+            cpus: Some(count),
+            ..self
+        }
+    }
+
+    /// Has the driver's CPUs race with each other.
+    const fn in_parallel(self) -> Self {
+        self.with_cpus(PARALLEL_CPUS)
     }
 
     const fn needing(self, need: Need) -> Self {
@@ -230,9 +257,10 @@ impl Scenario {
         }
     }
 
-    /// It is about the administrator's tools, to which all devices are alike.
+    /// It is about the administrator's tools, to which all devices are alike, and which
+    /// install the production build.
     const fn without_adapters(self) -> Self {
-        self.only_where(|_| false)
+        self.only_where(|_| false).in_production()
     }
 
     /// It is about what RoCE and iWARP need of their interface.
@@ -249,6 +277,10 @@ impl Scenario {
     /// Behind an IOMMU a source of whole pages is one segment, and needs no region.
     const fn registering_sources(self) -> Self {
         self.only_where(|adapter| adapter.dma != Dma::Iommu)
+    }
+
+    pub fn is_parallel(&self) -> bool {
+        self.cpus > Some(1) || self.topology == Topology::Partitions
     }
 
     pub fn is_scripted(&self) -> bool {
@@ -282,7 +314,7 @@ impl Scenario {
     }
 }
 
-/// The scenarios that a pairing runs. Those of one topology come together, as another takes new guests.
+/// The scenarios that a pairing runs. Those for like guests come together, as others take a boot.
 pub fn of(pairing: Pairing, all_on_adapters: bool) -> impl Iterator<Item = &'static Scenario> {
     let mut chosen: Vec<_> = if pairing.mixes_pages() {
         [transfer::SCENARIOS, page_size::SCENARIOS]
@@ -295,7 +327,7 @@ pub fn of(pairing: Pairing, all_on_adapters: bool) -> impl Iterator<Item = &'sta
     if pairing.adapter.is_some() && !all_on_adapters {
         chosen.retain(|scenario| matches!(scenario.devices, Devices::Strict(_)));
     }
-    chosen.sort_by_key(|scenario| (scenario.topology, scenario.is_scripted()));
+    chosen.sort_by_key(|it| (it.topology, Reverse(it.cpus), it.is_scripted()));
     chosen
         .into_iter()
         .filter(move |scenario| scenario.suits(pairing))

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("parameters-declared", BESIDE_C, declared),
+    Scenario::new("parameters-declared", BESIDE_C, declared).in_production(),
     Scenario::new("parameters-from-the-field", BESIDE_C, from_the_field),
     Scenario::new("parameters-clamped", BESIDE_C, clamped),
     Scenario::new("parameters-impossible", ONCE, impossible),

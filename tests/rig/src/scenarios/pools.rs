@@ -35,7 +35,9 @@ pub const SCENARIOS: &[Scenario] = &[
     .rxe_only(),
     Scenario::new("fmr-flush-trigger", Scope::Minilnet, flush_trigger).registering_sources(),
     Scenario::new("fmr-cache", Scope::Minilnet, cache).with_virtual_dma(),
-    Scenario::new("fmr-close", Scope::Minilnet, close).registering_sources(),
+    Scenario::new("fmr-close", Scope::Minilnet, close)
+        .in_parallel()
+        .registering_sources(),
     Scenario::new("fmr-transfers", Scope::Minilnet, |a, b| {
         transfer::all_with(a, b, "mr_policy=fmr fmr_flush_trigger=16", |_| Ok(()))
     }),

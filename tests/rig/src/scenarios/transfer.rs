@@ -11,17 +11,18 @@ use crate::wire::Kind;
 use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("put-sizes", Scope::All, |a, b| sizes(a, b, Op::Put)),
-    Scenario::new("get-sizes", Scope::All, |a, b| sizes(a, b, Op::Get)),
-    Scenario::new("two-way-load", Scope::All, two_way_load),
-    Scenario::new("odd-sizes", Scope::Minilnet, odd_sizes),
-    Scenario::new("odd-offsets", Scope::Minilnet, odd_offsets),
-    Scenario::new("gaps", Scope::Minilnet, gaps),
-    Scenario::new("truncated", Scope::Minilnet, truncated),
-    Scenario::new("indirect-get", Scope::Minilnet, indirect_get),
-    Scenario::new("source-reused", Scope::Minilnet, source_reused),
-    Scenario::new("unmatched", Scope::Minilnet, unmatched),
-    Scenario::new("unmatched", Scope::Lustre, discarded),
+    Scenario::new("put-sizes", Scope::All, |a, b| sizes(a, b, Op::Put)).in_parallel(),
+    Scenario::new("get-sizes", Scope::All, |a, b| sizes(a, b, Op::Get)).in_parallel(),
+    Scenario::new("two-way-load", Scope::All, two_way_load).in_parallel(),
+    Scenario::new("odd-sizes", Scope::Minilnet, odd_sizes).in_parallel(),
+    Scenario::new("odd-offsets", Scope::Minilnet, odd_offsets).in_parallel(),
+    Scenario::new("gaps", Scope::Minilnet, gaps).in_parallel(),
+    Scenario::new("adjacent-pages", Scope::Minilnet, adjacent_pages).in_parallel(),
+    Scenario::new("truncated", Scope::Minilnet, truncated).in_parallel(),
+    Scenario::new("indirect-get", Scope::Minilnet, indirect_get).in_parallel(),
+    Scenario::new("source-reused", Scope::Minilnet, source_reused).in_parallel(),
+    Scenario::new("unmatched", Scope::Minilnet, unmatched).in_parallel(),
+    Scenario::new("unmatched", Scope::Lustre, discarded).in_parallel(),
 ];
 
 const OPS: [Op; 2] = [Op::Put, Op::Get];
@@ -135,6 +136,47 @@ fn gaps(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b,
         &OPS.map(|op| Transfer::new(op, 65536).repeat(16, 2).with(both)),
     )
+}
+
+/// The driver may merge the pages that are adjacent in memory, but nothing across a gap.
+fn adjacent_pages(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    for memory in ["apart", "adjacent", "runs"] {
+        let put = Transfer::new(Op::Put, MIB);
+        a.transfer(
+            b,
+            &[put.with(format!("memory={memory} remote_memory={memory}"))],
+        )?;
+        for node in [a, b] {
+            let all = u64::from(MIB / 1024 / node.guest.spec.arch.page_kib()) - 1;
+            let found = Minilnet::stat(node.guest, "adjacent_pages")?;
+            let expected = match memory {
+                "apart" => 0..=0,
+                "adjacent" => all..=all,
+                _ => 1..=all - 1,
+            };
+            ensure!(
+                expected.contains(&found),
+                "{found} pages were adjacent with memory={memory}"
+            );
+            Minilnet::control(node.guest, "reset_stats")?;
+        }
+    }
+
+    let large = [
+        "memory=adjacent offset=65533 remote_memory=runs remote_offset=7",
+        "memory=runs offset=333 skip=2 remote_memory=adjacent remote_offset=34817 remote_skip=3",
+    ];
+    a.transfer(b, &variants(&[MIB], &large))?;
+    let mut options = Vec::from(large.map(str::to_owned));
+    for key in [
+        "limit=12345",
+        "layout=starts remote_layout=ends",
+        "layout=ends remote_layout=tiny",
+    ] {
+        options.push(format!("memory=adjacent remote_memory=adjacent {key}"));
+    }
+    a.transfer(b, &variants(&[IMMEDIATE, 8192, 140_001], &options))
 }
 
 fn truncated(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

@@ -10,8 +10,12 @@ use crate::node::Node;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("closes-under-load", Scope::Rust, |a, b| closes(a, b, 1)).closing_under_load(),
-    Scenario::new("closes-at-length", Scope::Minilnet, |a, b| closes(a, b, 8)).lengthy(),
+    Scenario::new("closes-under-load", Scope::Rust, |a, b| closes(a, b, 1))
+        .in_parallel()
+        .closing_under_load(),
+    Scenario::new("closes-at-length", Scope::Minilnet, |a, b| closes(a, b, 8))
+        .in_parallel()
+        .lengthy(),
 ];
 
 /// The senders run while this file exists.

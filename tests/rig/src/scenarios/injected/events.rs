@@ -11,7 +11,9 @@ use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("event-on-open-connection", Scope::Rust, while_open).with_hooks(),
-    Scenario::new("event-during-close", Scope::Rust, during_close).with_hooks(),
+    Scenario::new("event-during-close", Scope::Rust, during_close)
+        .in_parallel()
+        .with_hooks(),
     Scenario::new("event-device-fatal", Scope::BothRust, device_fatal)
         .on_ethernet()
         .with_hooks(),
