@@ -17,7 +17,7 @@ use std::path::PathBuf;
 pub struct Crowd {
     #[command(flatten)]
     flood: Flood,
-    /// A FIFO with one order a line: `ping COUNT`, `ask`, `collect`, `return` or `end`
+    /// A FIFO with one order a line: `ping COUNT`, `together ROUNDS`, `ask`, `collect`, `return` or `end`
     #[arg(long)]
     orders: PathBuf,
 }
@@ -33,6 +33,14 @@ impl Crowd {
                 ["ping", count] => {
                     for turn in (0..held.len()).cycle().take(count.parse()?) {
                         held[turn].ping()?;
+                    }
+                }
+                ["together", rounds] => {
+                    for _ in 0..rounds.parse::<u32>()? {
+                        let tags = held.iter_mut().map(Session::start_ping);
+                        let tags = tags.collect::<Result<Vec<_>>>()?;
+                        (held.iter_mut().zip(tags))
+                            .try_for_each(|(session, tag)| session.finish_ping(tag))?;
                     }
                 }
                 // One of them sends a ping, and sits out until its reply is collected.

@@ -76,6 +76,11 @@ impl<'n> Crowd<'n> {
         self.order(&format!("ping {count}"))
     }
 
+    /// Has every connection send a ping before any reply is awaited, so many times.
+    pub fn ping_together(&self, rounds: u32) -> Result<()> {
+        self.order(&format!("together {rounds}"))
+    }
+
     /// Runs `body` while one connection is stuck in an upcall. It needs the test hooks.
     pub fn with_one_stalled<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let stall = Fault::new(self.a, "slow_upcall");

@@ -59,7 +59,12 @@ impl Setup {
         title: &str,
         body: impl FnOnce(&Node<'_>, &Node<'_>) -> Result<T>,
     ) -> Result<T> {
-        let build = self.pairing.build(self.hooks).unwrap_or_default();
+        // The router may be the only guest with the Rust driver.
+        let with_rust = Pairing {
+            drivers: [Driver::Rust; 2],
+            ..self.pairing
+        };
+        let build = with_rust.build(self.hooks).unwrap_or_default();
         let host: Box<dyn Host> = match self.pairing.lnet {
             Lnet::Mini => Box::new(Minilnet::new(&bed.ends, build)),
             Lnet::Real => Box::new(Lustre::new(&bed.ends)),

@@ -78,6 +78,12 @@ impl Cost {
         figures
     }
 
+    /// The figures, for one of a trial's several operations.
+    pub fn figures_for(&self, operation: &str, targets: Targets) -> Vec<Figure> {
+        let figures = self.figures(targets).into_iter();
+        figures.map(|figure| figure.of(operation)).collect()
+    }
+
     /// Those that need no driver.
     pub fn figures_of_guests(&self) -> Vec<Figure> {
         let mut figures = vec![

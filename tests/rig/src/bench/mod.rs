@@ -6,7 +6,9 @@ mod connecting;
 mod cost;
 mod files;
 mod footprint;
+mod gpu;
 mod profile;
+mod router;
 mod scale;
 mod table;
 mod tally;
@@ -15,7 +17,7 @@ mod yardstick;
 
 use crate::bed::{self, Bed};
 use crate::filesystem;
-use crate::guest::Spec;
+use crate::guest::{Spec, Topology};
 use crate::memory::Memory;
 use crate::node::Node;
 use crate::pairing::{Driver, Pairing};
@@ -84,6 +86,10 @@ enum Ground {
     Plain,
     /// No two pages of a buffer are adjacent.
     Scattered,
+    /// Guest c routes between the others.
+    Routed,
+    /// With memory for thousands of the C driver's connections.
+    Roomy,
 }
 
 impl Ground {
@@ -91,12 +97,17 @@ impl Ground {
         /// The server of `lst` takes 65,536 pages when it loads.
         const SCATTERED_PAGES: u32 = 100_000;
 
+        let (topology, guests) = match self {
+            Self::Routed => (Topology::Routed, 3),
+            _ => (Topology::OneRail, 2),
+        };
         let machine = Spec {
-            memory: 3072,
+            memory: if self == Self::Roomy { 6144 } else { 3072 },
+            topology,
             patience: 10,
             ..machine.clone()
         };
-        let bed = bed::boot(&[machine.clone(), machine], logs)?;
+        let bed = bed::boot(&vec![machine; guests], logs)?;
         if self == Self::Scattered {
             (bed.guests()).try_for_each(|guest| yardstick::scatter(guest, SCATTERED_PAGES))?;
         }
@@ -159,6 +170,9 @@ impl<'a> Plan<'a> {
         if lustre.is_some_and(filesystem::has_server) {
             trials.extend(files::trials());
         }
+        if lustre.is_some() {
+            trials.extend([gpu::trial(), router::trial()]);
+        }
         trials.extend(scale::trials());
         for trial in &mut trials {
             trial.contenders.retain(|contender| {
@@ -193,12 +207,17 @@ impl<'a> Plan<'a> {
 
     fn take_turn(&self, bed: &Bed, trial: &Trial, turn: &Turn<'_>) -> Result<Vec<Figure>> {
         let mut figures = Vec::new();
-        for pairing in turn.contender.pairings(self.lustre.is_some()) {
+        let is_routed = trial.ground == Ground::Routed;
+        let pairings = match turn.contender {
+            Contender::Mixed if is_routed => vec![Pairing::BASELINE],
+            contender => contender.pairings(self.lustre.is_some()),
+        };
+        for pairing in pairings {
             let setup = Setup {
                 pairing,
                 hooks: trial.hooks,
                 scripted: false,
-                router: None,
+                router: is_routed.then_some(turn.contender.driver()),
             };
             let more = setup.run(bed, &turn.name, |a, b| (trial.body)(a, b, turn))?;
             Figure::join(&mut figures, more);
@@ -206,29 +225,40 @@ impl<'a> Plan<'a> {
         Ok(figures)
     }
 
+    /// Each contender's turn at each trial, in order, and which time it is of that.
+    fn turns(&self, times: u32) -> impl Iterator<Item = (&Trial, Contender, u32)> {
+        let groups = self.trials.chunk_by(|x, y| x.ground == y.ground);
+        let passes = groups.flat_map(move |group| (1..=times).map(move |time| (group, time)));
+        passes.flat_map(move |(group, time)| {
+            let due = group.iter().filter(move |it| !it.once || time == times);
+            due.flat_map(move |trial| trial.contenders.iter().map(move |&it| (trial, it, time)))
+        })
+    }
+
     pub fn run(&self, machine: &Spec, times: u32, logs: &Path) -> Result<()> {
-        let mut table = Table::default();
-        for trials in self.trials.chunk_by(|x, y| x.ground == y.ground) {
-            let bed = trials[0].ground.boot(machine, logs)?;
-            for time in 1..=times {
-                for trial in trials.iter().filter(|it| !it.once || time == times) {
-                    for &contender in &trial.contenders {
-                        let turn = Turn {
-                            name: format!("{}/{}", trial.name, contender.name()),
-                            contender,
-                            profiles: (self.profile && time == times).then_some(logs),
-                        };
-                        let figures = self.take_turn(&bed, trial, &turn);
-                        let figures = figures.with_context(|| turn.name.clone())?;
-                        let said = Vec::from_iter(figures.iter().map(Figure::to_string));
-                        eprintln!("{time}/{times} {}: {}", turn.name, said.join(", "));
-                        table.add(&trial.name, contender, figures);
-                    }
-                }
-            }
-        }
+        let (mut table, mut last) = (Table::default(), None);
+        let result = self.turns(times).try_for_each(|(trial, contender, time)| {
+            // LNet remembers a router's state past a net's deletion.
+            let fits = |&(ground, _): &_| ground == trial.ground && ground != Ground::Routed;
+            let bed = match last.take().filter(fits) {
+                Some((_, bed)) => bed,
+                None => trial.ground.boot(machine, logs)?,
+            };
+            let turn = Turn {
+                name: format!("{}/{}", trial.name, contender.name()),
+                contender,
+                profiles: (self.profile && time == times).then_some(logs),
+            };
+            let figures = self.take_turn(&bed, trial, &turn);
+            let figures = figures.with_context(|| turn.name.clone())?;
+            let said = Vec::from_iter(figures.iter().map(Figure::to_string));
+            eprintln!("{time}/{times} {}: {}", turn.name, said.join("; "));
+            table.add(&trial.name, contender, figures);
+            last = Some((trial.ground, bed));
+            Ok(())
+        });
         print!("{table}");
-        Ok(())
+        result
     }
 }
 

@@ -2,7 +2,8 @@
 
 //! Many connections to guest a, which is the only one that is measured.
 
-use super::{settle, used, Contender, Figure, Trial};
+use super::yardstick::Yardstick;
+use super::{settle, used, Contender, Figure, Ground, Targets, Trial, Turn};
 use crate::crowd::Crowd;
 use crate::node::Node;
 use anyhow::Result;
@@ -10,6 +11,7 @@ use std::time::Instant;
 
 /// At least two for each connection.
 const PINGS: u32 = 4000;
+const BUSY: u32 = 2000;
 /// A connection looks at its clocks every quarter of the default `timeout`.
 const IDLE_SECONDS: u64 = 25;
 
@@ -26,7 +28,26 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         hooks: true,
         ..Trial::new("stall", &[Contender::Rust], |a, b, _| stall(a, b))
     };
-    [stall].into_iter().chain(crowds)
+    let busy = Trial {
+        once: true,
+        ground: Ground::Roomy,
+        ..Trial::new(format!("busy-{BUSY}"), Contender::BOTH, busy)
+    };
+    [stall, busy].into_iter().chain(crowds)
+}
+
+/// Each connection has a ping out at the same time.
+fn busy(a: &Node<'_>, b: &Node<'_>, turn: &Turn<'_>) -> Result<Vec<Figure>> {
+    const OPERATION: &str = "a ping of the scripted peer";
+
+    a.up("")?;
+    b.up("")?;
+    let cost = Crowd::with(a, b, BUSY, |crowd| {
+        Yardstick::with(&[a], turn, |yardstick| {
+            yardstick.each("", 6, BUSY, |rounds| crowd.ping_together(rounds))
+        })
+    })?;
+    Ok(cost.figures_for(OPERATION, Targets::LEVEL))
 }
 
 /// The instructions of a, and the host's seconds.

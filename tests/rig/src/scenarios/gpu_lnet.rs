@@ -25,10 +25,10 @@ const DIRECTORY: &str = "/sys/kernel/debug/fakegpu";
 
 /// One end of a transfer.
 #[derive(Clone, Copy)]
-struct End<'a> {
-    node: &'a Node<'a>,
-    gpu: bool,
-    offset: u32,
+pub struct End<'a> {
+    pub node: &'a Node<'a>,
+    pub gpu: bool,
+    pub offset: u32,
 }
 
 impl End<'_> {
@@ -65,7 +65,7 @@ fn start(op: Op, source: End<'_>, sink: End<'_>, size: u32, seed: u32) -> Result
 }
 
 /// Moves one buffer. Each GPU end must be mapped and unmapped once, and no other.
-fn transfer(op: Op, source: End<'_>, sink: End<'_>, size: u32, seed: u32) -> Result<()> {
+pub fn transfer(op: Op, source: End<'_>, sink: End<'_>, size: u32, seed: u32) -> Result<()> {
     let before = [source.counts()?, sink.counts()?];
     start(op, source, sink, size, seed)?;
     run_together([source, sink].map(|end| (end.node.guest, end.finish_command())))?;
@@ -80,7 +80,8 @@ fn transfer(op: Op, source: End<'_>, sink: End<'_>, size: u32, seed: u32) -> Res
     Ok(())
 }
 
-fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+/// Connects a to b, and has the provider loaded on both during `body`, which must cause no error.
+pub fn with_provider(a: &Node<'_>, b: &Node<'_>, body: impl FnOnce() -> Result<()>) -> Result<()> {
     for node in [a, b] {
         let module = "lustre-hooks/tests/kmod/fakegpu/fakegpu.ko";
         node.guest
@@ -94,11 +95,16 @@ fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         })?;
     }
     a.ping(b)?;
+    a.without_errors(b, body)?;
+    run_together([a, b].map(|node| (node.guest, "rmmod fakegpu".to_owned())))
+}
+
+fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let end = |node, gpu, offset| End { node, gpu, offset };
     let (gpu, ordinary) = (end(a, true, 4093), end(b, false, 0));
 
     let mut seed = 0;
-    a.without_errors(b, || {
+    with_provider(a, b, || {
         for size in SIZES {
             for (op, source, sink) in [
                 (Op::Put, gpu, ordinary),
@@ -114,7 +120,5 @@ fn provider(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             }
         }
         Ok(())
-    })?;
-
-    run_together([a, b].map(|node| (node.guest, "rmmod fakegpu".to_owned())))
+    })
 }

@@ -17,13 +17,19 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn between_o2ib(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    join_by_o2ib(a, b)?;
+    move_data(a, b)
+}
+
+/// Brings up a on net 0, b on net 1, and the router between them.
+pub fn join_by_o2ib(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let router = a.router()?;
     a.up("")?;
     router.up("")?;
     router.net_add_on(1, "eth1")?;
     b.load_driver("")?;
     b.net_add(1)?;
-    route(a, b, "o2ib1")
+    add_routes(a, b, "o2ib1")
 }
 
 fn to_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
