@@ -186,6 +186,10 @@ impl Guest {
             .with_context(|| format!("{}: boot", self.name))?;
         self.exchange(ENVIRONMENT)?;
         self.run(PREPARE)?;
+        // It has booted on one.
+        for cpu in 1..self.spec.cpus {
+            self.run(&format!("echo 1 >/sys/devices/system/cpu/cpu{cpu}/online"))?;
+        }
         self.start_checkers()?;
         if let Some(command) = &self.spec.install {
             self.run(command)?;
@@ -195,8 +199,7 @@ impl Guest {
 
     /// Takes a guest that has been powered on as far as a working RDMA device.
     pub fn finish_boot(&self) -> Result<()> {
-        // Its CPUs wait for each other whenever it patches code, and on a busy host each comes late.
-        let booted = self.wait_for_boot(self.limit() * self.spec.cpus);
+        let booted = self.wait_for_boot(self.limit());
         // The rest of any kernel report is still on its way to the console.
         booted.inspect_err(|_| sleep(Duration::from_secs(1)))?;
         self.start_rdma()

@@ -26,9 +26,11 @@ const INIT: &str = "init=/bin/busybox -- sh -c \"/bin/busybox mount -t devtmpfs 
 /// QEMU translates a program again for each address that it runs at. Without `norandmaps`, reusing
 /// such a page after thousands of runs takes it so long that the guest reports a soft lockup.
 /// Without `no_timer_check`, a guest on a busy host takes late ticks for a broken timer.
+/// The other CPUs come online after the boot: while one sets up PCI and so changes the memory map,
+/// QEMU 10.0 can send another's access to the wrong device, or abort in `iotlb_to_section`.
 const KERNEL_OPTIONS: &str = "root=root rootfstype=9p rootflags=trans=virtio,cache=loose ro \
     loglevel=5 printk.devkmsg=on kunit.enable=0 panic=0 sysrq_always_enabled norandmaps \
-    no_timer_check";
+    no_timer_check maxcpus=1";
 
 /// A running QEMU. It dies when dropped, and with the thread that started it.
 pub struct Qemu {
