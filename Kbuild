@@ -29,7 +29,7 @@ ko2iblnd-y := $(rust-object) $(runtime-objects) $(helpers)
 
 ccflags-y := -I$(src)/include -I$(obj)/generated
 
-$(obj)/rust/helpers/kernel.o $(obj)/rust/helpers/threads.o: $(obj)/generated/has_kernel.h
+$(obj)/rust/helpers/kernel.o: $(obj)/generated/has_kernel.h
 $(obj)/rust/helpers/kept_pds.o $(obj)/rust/helpers/rdma.o: $(obj)/generated/has_rdma.h
 
 built-for := -DKO2IBLND_VERSION=\"$(shell cat $(src)/VERSION)\" -DKO2IBLND_COMMIT=\"$(COMMIT)\" \

@@ -14,7 +14,8 @@
 #include <linux/workqueue.h>
 
 /* An unbound one that reclaim does not wait for. */
-struct workqueue_struct *helper_alloc_workqueue(int max_active);
+struct workqueue_struct *helper_alloc_workqueue(void);
+enum { HELPER_WQ_MEM_RECLAIM = WQ_MEM_RECLAIM };
 void helper_queue_work(struct workqueue_struct *queue, struct work_struct *work);
 void helper_warn_on(bool condition);
 void helper_init_completion(struct completion *completion);
@@ -37,14 +38,12 @@ void helper_memcpy_from_page(u8 *to, struct page *page, size_t offset,
 			     size_t len);
 void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
 			   size_t len);
-/* Also clears what an earlier mapping left in the entry. */
-void helper_sg_set_page(struct scatterlist *sg, struct page *page,
-			unsigned int len, unsigned int offset);
-struct scatterlist *helper_sg_next(struct scatterlist *sg);
-u64 helper_sg_dma_address(const struct scatterlist *sg);
-unsigned int helper_sg_dma_len(const struct scatterlist *sg);
-void helper_sg_mark_end(struct scatterlist *sg);
-void helper_sg_unmark_end(struct scatterlist *sg);
+/* Where memory from kvmalloc() is in the linear map, up to the end of its page. */
+void *helper_linear_address(void *address);
+/* The distance between adjacent pages' structures, or 0 if that proves nothing. */
+size_t helper_page_stride(void);
+/* The flags in a scatter list's page_link. */
+enum { HELPER_SG_CHAIN = SG_CHAIN, HELPER_SG_END = SG_END };
 u32 helper_get_random_u32(void);
 void helper_usleep_range(unsigned long min, unsigned long max);
 /* Keeps this module from ever being unloaded. */
@@ -58,32 +57,13 @@ void helper_irq_lock_init(struct helper_irq_lock *lock);
 unsigned long helper_irq_lock(struct helper_irq_lock *lock);
 void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags);
 
-/* kthread_run(), with a reference that helper_thread_stop() gives up. */
-struct task_struct *helper_thread_start(int (*function)(void *data), void *data,
-					unsigned int number);
-void helper_thread_stop(struct task_struct *thread);
-void helper_thread_wake(struct task_struct *thread);
-bool helper_thread_is_runnable(struct task_struct *thread);
-/* Keeps the current thread to @cpus, and returns it. */
-struct task_struct *helper_thread_enter(const struct cpumask *cpus);
-void helper_thread_prepare_to_sleep(void);
-/* Sleeps until it is woken, or returns false at once if it should stop. */
-bool helper_thread_sleep(void);
 void helper_cond_resched(void);
-
-struct helper_interrupt {
-	spinlock_t lock;
-	struct timer_list timer;
-	struct task_struct *thread;
-	bool raised;
-};
-
-void helper_interrupt_init(struct helper_interrupt *interrupt);
-/* Until the end, the current kernel thread is signalled if it has been raised. */
-void helper_interrupt_begin(struct helper_interrupt *interrupt,
-			    unsigned int msecs);
-void helper_interrupt_end(struct helper_interrupt *interrupt);
-void helper_interrupt_raise(struct helper_interrupt *interrupt);
+/*
+ * Waits while a new kernel thread calls @function. With @raised, which the thread
+ * completes too, it is signalled after @msecs, or a second after that completion.
+ */
+int helper_thread_run(void (*function)(void *data), void *data,
+		      struct completion *raised, unsigned int msecs);
 
 struct helper_debugfs_file {
 	void (*show)(const struct helper_debugfs_file *file,

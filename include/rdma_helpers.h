@@ -27,6 +27,8 @@ struct helper_ib_port {
 	u32 max_fast_reg_page_list_len;
 	u32 max_qp_wr;
 	u32 max_send_sge;
+	u32 max_recv_sge;
+	u32 max_seg_size;
 	u32 max_cqe;
 	u32 num_comp_vectors;
 	u64 page_size_cap;

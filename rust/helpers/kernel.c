@@ -6,13 +6,14 @@
 #include <linux/module.h>
 #include <linux/random.h>
 #include <linux/sched/mm.h>
+#include <linux/vmalloc.h>
 
 #include "has_kernel.h"
 #include "helpers.h"
 
-struct workqueue_struct *helper_alloc_workqueue(int max_active)
+struct workqueue_struct *helper_alloc_workqueue(void)
 {
-	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, max_active);
+	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
 }
 
 void helper_queue_work(struct workqueue_struct *queue, struct work_struct *work)
@@ -109,38 +110,18 @@ void helper_memcpy_to_page(struct page *page, size_t offset, const u8 *from,
 #endif
 }
 
-void helper_sg_set_page(struct scatterlist *sg, struct page *page,
-			unsigned int len, unsigned int offset)
+void *helper_linear_address(void *address)
 {
-	sg_set_page(sg, page, len, offset);
-#ifdef CONFIG_NEED_SG_DMA_FLAGS
-	sg->dma_flags = 0;
-#endif
+	if (!is_vmalloc_addr(address))
+		return address;
+	return page_address(vmalloc_to_page(address)) + offset_in_page(address);
 }
 
-struct scatterlist *helper_sg_next(struct scatterlist *sg)
+size_t helper_page_stride(void)
 {
-	return sg_next(sg);
-}
+	bool linear = IS_ENABLED(CONFIG_SPARSEMEM_VMEMMAP) || IS_ENABLED(CONFIG_FLATMEM);
 
-u64 helper_sg_dma_address(const struct scatterlist *sg)
-{
-	return sg_dma_address(sg);
-}
-
-unsigned int helper_sg_dma_len(const struct scatterlist *sg)
-{
-	return sg_dma_len(sg);
-}
-
-void helper_sg_mark_end(struct scatterlist *sg)
-{
-	sg_mark_end(sg);
-}
-
-void helper_sg_unmark_end(struct scatterlist *sg)
-{
-	sg_unmark_end(sg);
+	return linear && !IS_ENABLED(CONFIG_KMSAN) ? sizeof(struct page) : 0;
 }
 
 u32 helper_get_random_u32(void)

@@ -41,6 +41,7 @@ void helper_ib_describe(struct ib_device *device, u32 port,
 			struct helper_ib_port *description)
 {
 	const struct ib_device_attr *attr = &device->attrs;
+	struct device *dma = helper_ib_dma_device(device);
 	struct device *parent = device->dev.parent;
 #ifdef HAS_IB_OPS_DRIVER_ID
 	enum rdma_driver_id driver = device->ops.driver_id;
@@ -65,6 +66,8 @@ void helper_ib_describe(struct ib_device *device, u32 port,
 		.max_fast_reg_page_list_len = attr->max_fast_reg_page_list_len,
 		.max_qp_wr = LIMIT(attr->max_qp_wr),
 		.max_send_sge = LIMIT(attr->max_send_sge),
+		.max_recv_sge = LIMIT(attr->max_recv_sge),
+		.max_seg_size = dma ? dma_get_max_seg_size(dma) : UINT_MAX,
 		.max_cqe = LIMIT(attr->max_cqe),
 		.num_comp_vectors = LIMIT(device->num_comp_vectors),
 		.page_size_cap = attr->page_size_cap,

@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Kernel threads, their lock, and interrupting their sleep. */
+/* A lock for any context, and threads that make one call. */
 
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task.h>
 
-#include "has_kernel.h"
 #include "helpers.h"
 
 void helper_irq_lock_init(struct helper_irq_lock *lock)
@@ -27,59 +26,6 @@ void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags)
 	spin_unlock_irqrestore(&lock->lock, flags);
 }
 
-struct task_struct *helper_thread_start(int (*function)(void *data), void *data,
-					unsigned int number)
-{
-	struct task_struct *thread;
-
-	thread = kthread_create(function, data, KBUILD_MODNAME "/%u", number);
-	if (!IS_ERR(thread)) {
-		get_task_struct(thread);
-		wake_up_process(thread);
-	}
-	return thread;
-}
-
-void helper_thread_stop(struct task_struct *thread)
-{
-	kthread_stop(thread);
-	put_task_struct(thread);
-}
-
-void helper_thread_wake(struct task_struct *thread)
-{
-	wake_up_process(thread);
-}
-
-bool helper_thread_is_runnable(struct task_struct *thread)
-{
-#ifdef HAS_TASK_IS_RUNNING
-	return task_is_running(thread);
-#else
-	return READ_ONCE(thread->state) == TASK_RUNNING;
-#endif
-}
-
-struct task_struct *helper_thread_enter(const struct cpumask *cpus)
-{
-	/* If none of them is online, it runs anywhere. */
-	set_cpus_allowed_ptr(current, cpus);
-	return current;
-}
-
-void helper_thread_prepare_to_sleep(void)
-{
-	set_current_state(TASK_IDLE);
-}
-
-bool helper_thread_sleep(void)
-{
-	if (!kthread_should_stop())
-		schedule();
-	__set_current_state(TASK_RUNNING);
-	return !kthread_should_stop();
-}
-
 void helper_cond_resched(void)
 {
 	cond_resched();
@@ -91,61 +37,47 @@ void helper_cond_resched(void)
  */
 #define GRACE_MSECS 1000
 
-void helper_interrupt_raise(struct helper_interrupt *interrupt)
+struct thread_call {
+	void (*function)(void *data);
+	void *data;
+	struct completion *wait;
+	struct completion done;
+};
+
+static int thread_function(void *data)
 {
-	unsigned long flags;
-
-	spin_lock_irqsave(&interrupt->lock, flags);
-	interrupt->raised = true;
-	if (interrupt->thread)
-		helper_timer_reduce(&interrupt->timer, GRACE_MSECS);
-	spin_unlock_irqrestore(&interrupt->lock, flags);
-}
-
-static void interrupt_expired(struct timer_list *timer)
-{
-	struct helper_interrupt *interrupt =
-		container_of(timer, struct helper_interrupt, timer);
-	unsigned long flags;
-
-	spin_lock_irqsave(&interrupt->lock, flags);
-	if (interrupt->thread)
-		send_sig(SIGINT, interrupt->thread, 1);
-	spin_unlock_irqrestore(&interrupt->lock, flags);
-}
-
-void helper_interrupt_init(struct helper_interrupt *interrupt)
-{
-	spin_lock_init(&interrupt->lock);
-	timer_setup(&interrupt->timer, interrupt_expired, 0);
-	interrupt->thread = NULL;
-	interrupt->raised = false;
-}
-
-void helper_interrupt_begin(struct helper_interrupt *interrupt,
-			    unsigned int msecs)
-{
-	/* A process's signals are its own. */
-	if (!(current->flags & PF_KTHREAD))
-		return;
+	struct thread_call *call = data;
 
 	allow_signal(SIGINT);
-	spin_lock_irq(&interrupt->lock);
-	interrupt->thread = current;
-	helper_timer_reduce(&interrupt->timer,
-			    interrupt->raised ? GRACE_MSECS : msecs);
-	spin_unlock_irq(&interrupt->lock);
+	call->function(call->data);
+	if (call->wait)
+		complete_all(call->wait);
+	complete_all(&call->done);
+	return 0;
 }
 
-void helper_interrupt_end(struct helper_interrupt *interrupt)
+int helper_thread_run(void (*function)(void *data), void *data,
+		      struct completion *raised, unsigned int msecs)
 {
-	if (!(current->flags & PF_KTHREAD))
-		return;
+	struct thread_call call = { function, data, raised };
+	unsigned long grace = msecs_to_jiffies(GRACE_MSECS);
+	struct task_struct *thread;
 
-	spin_lock_irq(&interrupt->lock);
-	interrupt->thread = NULL;
-	spin_unlock_irq(&interrupt->lock);
-	helper_timer_shutdown_sync(&interrupt->timer);
-	/* This also discards one that is pending. */
-	disallow_signal(SIGINT);
+	init_completion(&call.done);
+	thread = kthread_create(thread_function, &call, KBUILD_MODNAME "-call");
+	if (IS_ERR(thread))
+		return PTR_ERR(thread);
+	get_task_struct(thread);
+	wake_up_process(thread);
+
+	if (raised && !wait_for_completion_interruptible_timeout(raised, msecs_to_jiffies(msecs)))
+		send_sig(SIGINT, thread, 1);
+	while (!wait_for_completion_timeout(&call.done, grace))
+		if (raised)
+			send_sig(SIGINT, thread, 1);
+
+	/* The thread must have left this module's code. */
+	kthread_stop(thread);
+	put_task_struct(thread);
+	return 0;
 }

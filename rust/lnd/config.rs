@@ -11,7 +11,7 @@ use crate::{
         wire::Extensions,
         Millis,
     },
-    rdma::{cm::Handshake, Provider},
+    rdma::{cm::Handshake, Capabilities},
     support::{
         atomic::{Atomic, Relaxed},
         params,
@@ -197,15 +197,16 @@ pub(crate) fn sges() -> u32 {
     params::wrq_sge().max(SGES)
 }
 
-/// The extensions to offer and to grant on a device of `provider`'s.
-pub(crate) fn extensions(provider: Provider) -> Extensions {
+/// The extensions to offer and to grant on a `device`.
+pub(crate) fn extensions(device: &Capabilities) -> Extensions {
     if params::extensions() == 0 {
         return Extensions::NONE;
     }
-    Extensions {
-        remote_invalidation: provider.invalidates_remotely(),
-        ..Extensions::ALL
-    }
+    let mut own = Extensions::ALL;
+    // The buffer of one has two pages.
+    own.long_messages &= device.sges.min(device.receive_sges) >= 2;
+    own.remote_invalidation &= device.provider.invalidates_remotely();
+    own
 }
 
 pub(crate) fn limits() -> Limits {

@@ -2,21 +2,19 @@
 
 //! Filling a sink in GPU memory with data that has arrived in the host's.
 
-use super::{
-    ni::Ni,
-    pool::{new_list, Pools},
-};
+use super::{ni::Ni, pool::Pools};
 use crate::{
     lnet::Msg,
+    proto::plan::MAX_VECTOR,
     rdma::Loopback,
-    support::{errno::EADDRNOTAVAIL, prelude::*},
+    support::{errno::EADDRNOTAVAIL, prelude::*, thread},
 };
 
 fn connect<T>(ni: &Ni<T>, pools: &Pools) -> Result<Loopback> {
     let interface = ni.interface().ok_or(EADDRNOTAVAIL)?;
     let address = (ni.address.ip, interface.index);
-    let list = new_list(&pools.pd)?;
-    Loopback::new(&pools.pd, ni.lnet.namespace(), address, list)
+    // The connection manager flushes work that reclaim must not wait for.
+    thread::run(|| Loopback::new(&pools.pd, ni.lnet.namespace(), address, MAX_VECTOR))?
 }
 
 /// Has the device write the first `len` bytes of `msg`, as `read` gives them for each position.

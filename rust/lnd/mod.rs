@@ -6,7 +6,7 @@
 //! `dev`, `diag` and `ops`.
 //!
 //! Locks nest in this order: the device list, a CM id's handler, a listener's nets, a partition's
-//! peers or its loopback, a connection's state, a partition's pools, an NI's service, an event queue
+//! peers or its loopback, a connection's channel, a partition's pools, an NI's service, an event queue
 //! or a quota, an NI's totals, a peer's totals. None is held while LNet parses or finalizes.
 //!
 //! LNet calls the driver again from there, on the same stack of 16 KiB. So functions with large
@@ -26,10 +26,13 @@ mod msg;
 mod net;
 mod ni;
 mod ops;
+mod pacing;
 mod peer;
 mod pool;
+mod run_queue;
 mod sched;
 mod stats;
+mod waiters;
 
 use crate::{
     lnet::{self, Lnd, Startup},

@@ -5,7 +5,7 @@
 use super::{log, ni::Ni};
 use crate::{
     lnet::{Msg, MsgQueue, Outgoing, Status},
-    proto::{failure::Failure, link::Outcome, nid::Nid, plan::Route},
+    proto::{failure::Failure, link::Outcome, nid::Nid, plan::Route, wire::MAX_CHAINED},
     support::{pages::Pages, prelude::*},
 };
 
@@ -33,13 +33,16 @@ pub(crate) fn settled(failure: Failure, has_reply: bool) -> Failure {
     }
 }
 
-/// Why a message to or from `peer` cannot move, if its buffer is not all there. That must not count
-/// against this NI, or any peer could take it out of service.
+/// The end of a message to or from `peer` whose buffer is not all there. That must not count against
+/// this NI, or any peer could take it out of service.
+pub(crate) fn beyond_buffer(local: Nid, peer: Nid) -> Failure {
+    log::beyond_buffer(local, peer);
+    Failure::remote(EFAULT.to_errno())
+}
+
+/// That end, for a message that is short enough to be copied. A longer one is checked as it is mapped.
 pub(crate) fn defect(local: Nid, peer: Nid, msg: &Msg) -> Option<Failure> {
-    (!msg.vector().is_whole()).then(|| {
-        log::beyond_buffer(local, peer);
-        Failure::remote(EFAULT.to_errno())
-    })
+    (msg.len() <= MAX_CHAINED && !msg.vector().is_whole()).then(|| beyond_buffer(local, peer))
 }
 
 /// Fails a message that never became a transfer.
@@ -52,16 +55,10 @@ pub(crate) fn unsent<T>(ni: &Ni<T>, msg: Outgoing, failure: Failure) {
 pub(crate) fn fail<T>(ni: &Ni<T>, msg: Outgoing, status: Status) {
     // The sender of a large GET waits for its reply to end too.
     let msg = match route(&msg) {
-        Route::Get | Route::ShortGet => msg.expect_reply(&ni.lnet),
+        Route::Get | Route::ShortGet => msg.expect_reply(&ni.lnet.replier()),
         Route::Immediate | Route::Put => msg.into_msg(),
     };
     msg.finalize(status);
-}
-
-/// Fails a message that no request has used.
-pub(crate) fn abandon(msg: Msg, failure: Failure) {
-    let failure = settled(failure, msg.has_reply());
-    msg.finalize(status(Err(failure)));
 }
 
 pub(crate) fn all_unsent<T>(ni: &Ni<T>, mut queue: MsgQueue, failure: Failure) {

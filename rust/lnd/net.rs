@@ -29,7 +29,7 @@ use kernel::sync::Arc;
 
 pub(crate) struct Net {
     /// By partition number, for those that the NI has.
-    partitions: KVec<Option<Arc<Partition>>>,
+    partitions: KVVec<Option<Arc<Partition>>>,
     // Dropped last, because that may let the shutdown return.
     pub(crate) ni: Arc<Ni>,
 }

@@ -32,14 +32,14 @@ impl Interface for Net {
         };
         // A connection leaves its peer before it refuses messages, so this does not spin.
         loop {
-            match Partition::route(partition, peer, msg) {
-                Routed::Through(conn, ready) => match conn.send(ready) {
-                    Ok(()) => return,
-                    Err(refused) => msg = refused,
-                },
+            let (conn, mut left) = match Partition::route(partition, peer, msg) {
+                Routed::Through(conn, ready) => (conn, Some(ready)),
                 Routed::Waiting => return,
                 Routed::Failed(msg, failure) => return msg::unsent(&this.ni, msg, failure),
-            }
+            };
+            conn.send(&mut left);
+            let Some(refused) = left else { return };
+            msg = refused;
         }
     }
 

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The threads and workqueues that all NIs share.
+//! The workqueues and run queues that all NIs share.
 
-use super::config;
+use super::{config, pacing::Pacer, run_queue::RunQueue};
 use crate::{
     lnet,
     support::{
         atomic::{Atomic, Relaxed},
-        memory::{filled, gfp},
+        memory::gfp,
         prelude::*,
         task::{Spawner, Workers},
     },
@@ -32,17 +32,14 @@ impl Reaper {
 pub(crate) struct Sched {
     pub(crate) spawner: Spawner,
     pub(crate) reaper: Reaper,
+    pub(crate) queue: RunQueue,
+    pub(crate) pacer: Pacer,
     /// The CPUs whose completion vectors it uses.
     cpus: KVec<u32>,
     next_cpu: Atomic<usize>,
 }
 
 impl Sched {
-    /// How many of its tasks run at once.
-    pub(crate) fn width(&self) -> usize {
-        self.cpus.len()
-    }
-
     /// The CPU whose completion vector a new connection takes, unless the partition has none.
     pub(crate) fn next_cpu(&self) -> Option<u32> {
         let turn = self.next_cpu.fetch_add(1, Relaxed);
@@ -50,35 +47,52 @@ impl Sched {
     }
 }
 
+struct Partition {
+    // Dropped in this order.
+    workers: Workers,
+    queue: RunQueue,
+    cpus: KVec<u32>,
+}
+
+impl Partition {
+    fn new(host: &lnet::Host, number: u32) -> Result<Self> {
+        let cpus = host.cpus(number)?;
+        let this = Self {
+            workers: Workers::new(|place| host.workqueue(number, place))?,
+            queue: RunQueue::new(config::schedulers(cpus.len()).try_into()?)?,
+            cpus,
+        };
+        this.queue.start(&this.workers.spawner())?;
+        Ok(this)
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        self.queue.retire();
+    }
+}
+
 /// Dropping it waits for all tasks.
 pub(crate) struct Scheds {
     unloading: Arc<Atomic<bool>>,
-    // Dropped in this order.
-    partitions: KVec<(Workers, KVec<u32>)>,
+    // Dropped in this order. The pacer's waiters hold up the partitions.
+    pacer: Pacer,
     reapers: Workers,
-    _managers: Workers,
+    partitions: KVec<Partition>,
 }
 
 impl Scheds {
     pub(crate) fn new(host: &lnet::Host) -> Result<Self> {
-        // The threads' managers must not queue behind the end of many connections.
-        let managers = Workers::plain()?;
-        let reapers = Workers::plain()?;
-        let unloading = Arc::new(Atomic::new(false), gfp()?)?;
-        let mut numbers = 0..host.partitions();
-        let partitions = filled(numbers.len(), || {
-            let number = numbers.next().ok_or(EINVAL)?;
-            let allowed = host.cpus(number)?;
-            let mut cpus = allowed.list()?;
-            cpus.truncate(config::schedulers(cpus.len()));
-            let workers = Workers::on(allowed, cpus.len(), number, &managers.spawner())?;
-            Ok((workers, cpus))
-        })?;
+        let mut partitions = KVec::new();
+        for number in 0..host.partitions() {
+            partitions.push(Partition::new(host, number)?, gfp()?)?;
+        }
         Ok(Self {
-            unloading,
+            unloading: Arc::new(Atomic::new(false), gfp()?)?,
+            pacer: Pacer::new()?,
+            reapers: Workers::plain()?,
             partitions,
-            reapers,
-            _managers: managers,
         })
     }
 
@@ -94,11 +108,13 @@ impl Scheds {
     }
 
     pub(crate) fn of_partition(&self, number: u32) -> Result<Sched> {
-        let (workers, all) = self.partitions.get(number as usize).ok_or(EINVAL)?;
+        let partition = self.partitions.get(number as usize).ok_or(EINVAL)?;
         let mut cpus = KVec::new();
-        cpus.extend_from_slice(all, gfp()?)?;
+        cpus.extend_from_slice(&partition.cpus, gfp()?)?;
         Ok(Sched {
-            spawner: workers.spawner(),
+            spawner: partition.workers.spawner(),
+            queue: partition.queue.clone(),
+            pacer: self.pacer.clone(),
             reaper: self.reaper(),
             cpus,
             next_cpu: Atomic::new(0),

@@ -13,12 +13,23 @@ mod version;
 
 pub(crate) use driver::{Entry, Interface, Lnd, Registration};
 pub(crate) use msg::{Msg, Outgoing, Status};
-pub(crate) use ni::{Ni, Startup, Tunables};
+pub(crate) use ni::{Ni, Replier, Startup, Tunables};
 pub(crate) use queue::MsgQueue;
 pub(crate) use version::{Build, Loaded};
 
-use crate::support::{bindings, log, pages::DmaDevice, prelude::*, task::Cpus};
-use kernel::error::to_result;
+use crate::support::{
+    bindings,
+    line::Line,
+    log,
+    memory::gfp,
+    pages::DmaDevice,
+    prelude::*,
+    task::{Place, Workqueue},
+};
+use kernel::error::{from_err_ptr, to_result};
+
+/// The tasks of a partition that may wait for a device at once. mlx5 has as many command slots.
+const COMMANDS: c_int = 32;
 
 /// An LNet header in wire form.
 pub(crate) type Header = [u8; bindings::LNH_HEADER_SIZE as usize];
@@ -45,13 +56,41 @@ impl Host {
         unsafe { bindings::lnh_cpt_count() }
     }
 
+    fn check(&self, partition: u32) -> Result {
+        (partition < self.partitions()).then_some(()).ok_or(EINVAL)
+    }
+
     /// The CPUs of a partition, which may be none.
-    pub(crate) fn cpus(&self, partition: u32) -> Result<Cpus> {
-        if partition >= self.partitions() {
-            return Err(EINVAL);
+    pub(crate) fn cpus(&self, partition: u32) -> Result<KVec<u32>> {
+        self.check(partition)?;
+        let (mut cpus, mut from) = (KVec::new(), 0);
+        // SAFETY: The partition exists.
+        let mask = unsafe { bindings::lnh_cpt_cpus(partition) };
+        // SAFETY: A partition's mask never goes away, and any start is allowed.
+        while let cpu @ 0.. = unsafe { bindings::helper_cpumask_next(from, mask) } {
+            cpus.push(cpu.unsigned_abs(), gfp()?)?;
+            from = cpu.saturating_add(1);
         }
-        // SAFETY: The partition exists, so it has a mask of possible CPUs that never goes away.
-        Ok(unsafe { Cpus::from_raw(bindings::lnh_cpt_cpus(partition)) })
+        Ok(cpus)
+    }
+
+    /// Makes an unbound workqueue that keeps to the CPUs of a partition.
+    pub(crate) fn workqueue(&self, partition: u32, place: Place) -> Result<Workqueue> {
+        self.check(partition)?;
+        let (suffix, flags, active) = match place {
+            Place::Reclaim => ("", bindings::HELPER_WQ_MEM_RECLAIM, 0),
+            Place::Commands => ("-cm", 0, COMMANDS),
+            Place::Ordinary => ("-ctl", 0, 0),
+        };
+        Line::<32>::with(format_args!("ko2iblnd{suffix}/{partition}\0"), |name| {
+            // SAFETY: The partition exists, and the name ends in a NUL, as the line has room for
+            // any. The queue is new.
+            unsafe {
+                let raw =
+                    bindings::lnh_cpt_workqueue(partition, name.as_ptr().cast(), flags, active);
+                Workqueue::from_raw(from_err_ptr(raw)?)
+            }
+        })
     }
 }
 

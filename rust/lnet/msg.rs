@@ -2,12 +2,11 @@
 
 //! Messages, each of which is finalized exactly once.
 
-use super::{strays, Header, Ni};
+use super::{strays, Header, Replier};
 use crate::support::{
     bindings, clock,
     pages::{Foreign, Pages, Vector},
     prelude::*,
-    shutdown::ShutdownRef,
 };
 use core::{mem::ManuallyDrop, ptr::NonNull};
 
@@ -68,9 +67,8 @@ pub(crate) struct Msg {
 /// The driver owns `raw`, which comes from `lnh_msg_create_reply` for `ni`.
 struct Reply {
     raw: NonNull<bindings::lnh_msg>,
-    ni: *mut bindings::lnh_ni,
     /// A reply does not keep its NI up.
-    _shutdown_ref: ShutdownRef,
+    ni: Replier,
 }
 
 // SAFETY: Any thread may use and finalize a message.
@@ -121,10 +119,10 @@ impl Msg {
         unsafe { bindings::lnh_msg_finalize(this.raw.as_ptr(), status.errno, status.health) };
         if let Some(reply) = this.reply.take() {
             let raw = reply.raw.as_ptr();
-            // SAFETY: The same is true of the reply. Its `ShutdownRef` keeps the NI valid, and the length
+            // SAFETY: The same is true of the reply. Its `Replier` keeps the NI valid, and the length
             // is within the sink.
             unsafe {
-                bindings::lnh_msg_set_reply_len(reply.ni, raw, status.len.min(this.len()));
+                bindings::lnh_msg_set_reply_len(reply.ni.as_raw(), raw, status.len.min(this.len()));
                 bindings::lnh_msg_finalize(raw, status.errno, status.health);
             }
         }
@@ -244,7 +242,7 @@ impl Outgoing {
     /// Turns a direct GET into one whose reply comes by RDMA.
     ///
     /// Any other message gets no reply, nor does one for which LNet cannot make it.
-    pub(crate) fn expect_reply<I>(self, ni: &Ni<I>) -> Msg {
+    pub(crate) fn expect_reply(self, ni: &Replier) -> Msg {
         let mut msg = self.msg;
         if self.direct_get {
             // SAFETY: The NI is valid, and the message is a direct GET. If LNet has sent it again
@@ -253,8 +251,7 @@ impl Outgoing {
             // INVARIANT: The host gives us the reply.
             msg.reply = NonNull::new(raw).map(|raw| Reply {
                 raw,
-                ni: ni.as_raw(),
-                _shutdown_ref: ni.shutdown_ref(),
+                ni: ni.clone(),
             });
         }
         msg

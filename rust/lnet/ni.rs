@@ -97,7 +97,34 @@ unsafe impl<T> Send for Ni<T> {}
 // SAFETY: It takes them from several threads at once.
 unsafe impl<T> Sync for Ni<T> {}
 
+/// What makes the replies to an NI's GETs. The NI's shutdown waits until this is dropped.
+///
+/// # Invariants
+///
+/// The NI is bound, and stays valid while the `ShutdownRef` exists.
+#[derive(Clone)]
+pub(crate) struct Replier(
+    NonNull<bindings::lnh_ni>,
+    #[expect(dead_code, reason = "it is only held")] ShutdownRef,
+);
+
+// SAFETY: The host takes calls for an NI from any thread.
+unsafe impl Send for Replier {}
+// SAFETY: It takes them from several threads at once.
+unsafe impl Sync for Replier {}
+
+impl Replier {
+    pub(super) fn as_raw(&self) -> *mut bindings::lnh_ni {
+        self.0.as_ptr()
+    }
+}
+
 impl<T> Ni<T> {
+    pub(crate) fn replier(&self) -> Replier {
+        // INVARIANT: They are this value's.
+        Replier(self.raw, self.users.clone())
+    }
+
     pub(super) fn as_raw(&self) -> *mut bindings::lnh_ni {
         self.raw.as_ptr()
     }

@@ -40,16 +40,19 @@ pub fn answer_time(timeout: Millis) -> Millis {
     (timeout / 4).max(5000)
 }
 
-/// How long a request is put off when [`must_wait`] says so.
+/// After so long without an answer, no request is put off.
 pub const PACING_TIME: Millis = 500;
 
-/// Whether a request must wait while so many of this node's are `unanswered`.
+/// How many more requests may be sent while so many of this node's are `unanswered`.
 ///
 /// The RDMA core takes the answers one at a time, with two of the adapter's commands for each. Those
 /// that queue for too long fail. Requests to silent peers fill no queue, so nothing waits unless
 /// answers are coming.
-pub fn must_wait(unanswered: u32, since_answer: Millis) -> bool {
-    unanswered >= 64 && since_answer < PACING_TIME
+pub fn room(unanswered: u32, since_answer: Millis) -> u32 {
+    match since_answer {
+        time if time < PACING_TIME => 64u32.saturating_sub(unanswered),
+        _ => u32::MAX,
+    }
 }
 
 fn params(depth: u16, fragments: u16) -> ConnParams {

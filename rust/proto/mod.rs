@@ -35,9 +35,11 @@ pub mod phase;
 pub mod plan;
 mod refusals;
 pub mod regions;
+pub mod runners;
 pub mod sizing;
 pub mod totals;
 pub mod tunables;
+pub mod turns;
 pub mod wire;
 
 /// A duration, or a point on a monotonic clock, in milliseconds.

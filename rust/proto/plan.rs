@@ -30,31 +30,39 @@ pub fn region_pages(page_shift: u32, device_limit: u32) -> u32 {
     max_iov(page_shift).saturating_add(1).min(device_limit)
 }
 
-/// Whether one ordinary region of `pages` pages can cover these `(offset, length)` fragments and
-/// nothing else.
-///
-/// It can if they meet on page boundaries only.
-pub fn fits_region(
-    fragments: impl IntoIterator<Item = (u32, u32)>,
-    page_shift: u32,
-    pages: u32,
-) -> bool {
-    let Some(page_size) = 1u32.checked_shl(page_shift) else {
-        return false;
-    };
-    let within = |offset: u32| offset & page_size.wrapping_sub(1);
-    let mut used = 0u32;
-    let mut open_ended = false;
-    for (offset, len) in fragments {
-        if open_ended || (used > 0 && within(offset) != 0) {
-            return false;
+/// What a walk over a buffer's fragments has seen of their places in their pages.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    pub(super) fragments: u32,
+    first_offset: u32,
+    last_end: u32,
+    /// The bits of every offset at which one fragment ends and another begins.
+    joints: u32,
+}
+
+impl Layout {
+    /// Notes the next fragment.
+    pub fn add(&mut self, offset: u32, len: u32) {
+        match self.fragments {
+            0 => self.first_offset = offset,
+            _ => self.joints |= self.last_end | offset,
         }
-        let end = within(offset).saturating_add(len);
-        open_ended = within(end) != 0;
-        let whole = end.checked_shr(page_shift).unwrap_or(0);
-        used = used.saturating_add(whole).saturating_add(open_ended.into());
+        self.last_end = offset.wrapping_add(len);
+        self.fragments = self.fragments.wrapping_add(1);
     }
-    used <= pages
+
+    /// The pages of an ordinary region that covers the fragments, of `len` bytes in all, and nothing
+    /// else. There is one if they meet on page boundaries only.
+    pub fn pages(&self, len: u32, page_shift: u32) -> Option<u32> {
+        let page_size = 1u32.checked_shl(page_shift)?;
+        let end = (self.first_offset.checked_rem(page_size)?).checked_add(len)?;
+        (self.joints.trailing_zeros() >= page_shift).then(|| end.div_ceil(page_size))
+    }
+
+    /// Whether it begins and ends on page boundaries.
+    pub fn is_aligned(&self, page_shift: u32) -> bool {
+        (self.first_offset | self.last_end).trailing_zeros() >= page_shift
+    }
 }
 
 /// Whether a source of `segments` DMA segments is better registered than gathered.

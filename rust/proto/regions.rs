@@ -8,6 +8,10 @@ use core::fmt;
 /// Under [`Policy::Fmr`], the longest that a used region stays valid.
 pub const DIRTY_TIME: Millis = 1000;
 
+/// How long a pool keeps what a burst has needed, at least.
+pub const KEEP_TIME: Millis = 300_000;
+/// A pool adds at most so many times its reserve at once.
+const BATCH_RESERVES: usize = 8;
 /// The reserve is this fraction of a pool's size, within these bounds.
 const RESERVE_DIVISOR: usize = 16;
 const MIN_RESERVE: usize = 8;
@@ -118,17 +122,13 @@ impl MrShape {
         })
     }
 
-    /// Whether one region can cover these `(offset, length)` fragments and nothing else.
-    pub fn fits(&self, fragments: impl IntoIterator<Item = (u32, u32)>) -> bool {
+    /// Whether one region can cover a buffer of `len` bytes and nothing else.
+    pub fn fits(&self, layout: &plan::Layout, len: u32) -> bool {
         if self.gaps {
-            return fragments.into_iter().count() <= self.entries as usize;
+            return layout.fragments <= self.entries;
         }
-        let mut partial = false;
-        let fragments = fragments.into_iter().inspect(|&(offset, len)| {
-            partial |= (offset | len).trailing_zeros() < self.page_shift;
-        });
-        plan::fits_region(fragments, self.page_shift, self.entries)
-            && !(partial && self.whole_pages)
+        (layout.pages(len, self.page_shift)).is_some_and(|pages| pages <= self.entries)
+            && (!self.whole_pages || layout.is_aligned(self.page_shift))
     }
 }
 
@@ -180,49 +180,29 @@ pub fn reserve(fmr_pool_size: u32, partitions: usize) -> usize {
     (share(fmr_pool_size, partitions) / RESERVE_DIVISOR).clamp(MIN_RESERVE, MAX_RESERVE)
 }
 
-/// The part of a `reserve` that one rank of users leaves for the next more urgent.
-pub fn margin(reserve: usize) -> usize {
-    reserve / MIN_RESERVE
-}
-
-/// Who wants a scatter list, and perhaps a region. Each leaves some for those whose progress depends on less.
-#[derive(Clone, Copy, Debug)]
-pub enum Want {
-    /// A list. A source depends on the device alone.
+/// What a buffer is mapped for, from the most urgent on. Each leaves some of a pool to those before
+/// it, whose progress depends on less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It depends on the device alone.
     Source,
-    /// A list and a region. The peer has the data ready.
-    PutSink {
-        /// It needs bounce pages too.
-        bounce: bool,
-    },
-    /// The same, but the peer may take any time to answer.
-    GetSink {
-        /// It needs bounce pages too.
-        bounce: bool,
-    },
+    /// The peer has the data ready.
+    PutSink,
+    /// The peer may take any time to answer.
+    GetSink,
 }
 
-impl Want {
-    /// The idle lists that it leaves of a `reserve`, and the idle regions if it needs one.
-    pub fn leaves(self, reserve: usize) -> (usize, Option<usize>) {
-        let one = margin(reserve);
-        match self {
-            Self::Source => (0, None),
-            Self::PutSink { .. } => (one, Some(0)),
-            Self::GetSink { .. } => (one.saturating_mul(2), Some(one)),
-        }
-    }
+impl Purpose {
+    /// In their order.
+    pub const ALL: [Self; 3] = [Self::Source, Self::PutSink, Self::GetSink];
 
-    /// Whether it needs bounce pages.
-    pub fn bounces(self) -> bool {
-        matches!(
-            self,
-            Self::PutSink { bounce: true } | Self::GetSink { bounce: true }
-        )
+    /// The idle lists and regions that it leaves of a `reserve`.
+    pub fn leaves(self, reserve: usize) -> usize {
+        (reserve / MIN_RESERVE).saturating_mul(self as usize)
     }
 }
 
-/// The idle regions of a `reserve` that a source leaves, since it can do without.
-pub fn left_by_sources(reserve: usize) -> usize {
-    margin(reserve).saturating_mul(2)
+/// How many items a pool that has `total` should have after somebody went without.
+pub fn grown(total: usize, reserve: usize) -> usize {
+    total.saturating_add(total.min(reserve.saturating_mul(BATCH_RESERVES)).max(1))
 }

@@ -2,6 +2,8 @@
 
 //! The size of a connection's queues.
 
+use super::wire::{Extensions, MAX_PARTS, MESSAGE_SIZE};
+
 /// The least queue depth. With less, the C driver sends NOOPs without end.
 pub const MIN_DEPTH: u16 = 3;
 /// The greatest queue depth: a message has one byte for credits.
@@ -105,6 +107,15 @@ impl QueueSizes {
             .saturating_mul(self.slots_per_credit)
             .saturating_add(reserved_slots(self.depth))
             .saturating_add(DRAIN_SLOTS)
+    }
+
+    /// The room that the sends with a payload share: a plain message for each credit, and at least
+    /// the longest chain.
+    pub fn send_bytes(&self, extensions: Extensions) -> usize {
+        let chain = extensions.message_size().saturating_mul(MAX_PARTS);
+        usize::from(self.depth)
+            .saturating_mul(MESSAGE_SIZE)
+            .max(chain)
     }
 
     /// The size of the receive queue.

@@ -3,109 +3,132 @@
 //! Message buffers, which stay mapped for as long as they exist.
 
 use super::{Direction, Pd};
-use crate::support::{bindings, memory::gfp, prelude::*};
-use core::num::NonZeroU32;
+use crate::support::{
+    bindings::{self, ib_sge},
+    memory::gfp,
+    prelude::*,
+};
+use core::ops::Range;
 use kernel::sync::Arc;
+
+/// A buffer is mapped in pieces of this size, the smallest page's, so it needs no adjacent pages.
+pub(super) const PIECE: usize = 4096;
 
 /// A buffer that the CPU and a device take turns with. Its queue knows whose turn it is.
 ///
 /// # Invariants
 ///
-/// All `size` of `bytes` are mapped at `address` for the domain's device, in `direction`. The size
-/// is 0 only once both have been leaked.
+/// `addresses` has the mappings of the first pieces of `bytes`, for the domain's device and in
+/// `direction`. Once the buffer is made, that is all of them.
 pub(super) struct Buffer {
-    bytes: KVec<u8>,
-    size: u32,
-    address: u64,
+    bytes: KVVec<u8>,
+    addresses: KVec<u64>,
     direction: Direction,
     pd: Arc<Pd>,
 }
 
 impl Buffer {
-    /// Allocates a buffer of zeros, with which it is the CPU's turn.
-    pub(super) fn new(pd: &Arc<Pd>, size: NonZeroU32, direction: Direction) -> Result<Self> {
-        let (short, size) = (size.get(), size.get() as usize);
-        let mut bytes = KVec::from_elem(0, size, gfp()?)?;
-        // SAFETY: The memory is not empty, so it comes from `kmalloc`. It is unmapped before it is freed.
-        let address = unsafe { pd.map(bytes.as_mut_ptr(), size, direction) }?;
-        // INVARIANT: It has just been mapped.
+    /// Allocates whole pieces of zeros, with room for `size` bytes.
+    pub(super) fn new(pd: &Arc<Pd>, size: usize, direction: Direction) -> Result<Self> {
+        let pieces = size.div_ceil(PIECE);
         let mut buffer = Self {
-            bytes,
-            size: short,
-            address,
+            bytes: KVVec::from_elem(0, pieces.checked_mul(PIECE).ok_or(EINVAL)?, gfp()?)?,
+            addresses: KVec::with_capacity(pieces, gfp()?)?,
             direction,
             pd: pd.clone(),
         };
-        // SAFETY: No request knows the buffer yet.
-        unsafe { buffer.take_from_device(size) };
+        for piece in buffer.bytes.chunks_exact_mut(PIECE) {
+            // SAFETY: The memory comes from `kvmalloc`. Either all of it is in the linear map, or it
+            // starts a page, and no piece crosses a page's end. It is unmapped before it is freed.
+            let address = unsafe {
+                let linear = bindings::helper_linear_address(piece.as_mut_ptr().cast());
+                pd.map(linear.cast(), PIECE, direction)
+            }?;
+            // INVARIANT: It has just been mapped, and there is room for every piece.
+            let _ = buffer.addresses.push_within_capacity(address);
+        }
         Ok(buffer)
     }
 
     pub(super) fn size(&self) -> usize {
-        self.size as usize
+        self.bytes.len()
     }
 
-    /// Makes it the CPU's turn with the first `len` bytes.
+    /// Calls `visit` with a request's entry for the part of `range` in each piece.
+    pub(super) fn each_sge(&self, range: Range<usize>, mut visit: impl FnMut(ib_sge)) {
+        let (mut at, lkey) = (range.start, self.pd.dma_key());
+        while let Some(address) = self.addresses.get(at / PIECE).filter(|_| at < range.end) {
+            let len = range
+                .end
+                .wrapping_sub(at)
+                .min(PIECE.wrapping_sub(at % PIECE));
+            visit(ib_sge {
+                addr: address.wrapping_add((at % PIECE) as u64),
+                length: len as u32,
+                lkey,
+            });
+            at = at.wrapping_add(len);
+        }
+    }
+
+    /// Makes it the CPU's turn with the first `len` bytes, which the device has written.
     ///
     /// # Safety
     ///
     /// No request that uses the buffer may be outstanding.
     pub(super) unsafe fn take_from_device(&mut self, len: usize) {
-        let len = len.min(self.size());
-        // A peer can send an empty message, and `DMA_API_DEBUG` warns of an empty range.
-        if len > 0 {
-            // SAFETY: The range starts the mapping, and the caller guarantees that it is not in use.
-            unsafe { self.pd.sync_for_cpu(self.address, len, self.direction) };
-        }
+        self.each_sge(0..len, |sge| {
+            // SAFETY: The range lies in one mapping, and the caller guarantees that it is not in use.
+            unsafe { (self.pd).sync_for_cpu(sge.addr, sge.length as usize, self.direction) }
+        });
     }
 
-    /// Makes it the device's turn with the first `len` bytes, and describes them for a request.
+    /// Makes it the device's turn with a `range` that the CPU has used, and describes that to `visit`.
     ///
     /// # Safety
     ///
-    /// No request that uses the buffer may be outstanding.
-    pub(super) unsafe fn give_to_device(&mut self, len: usize) -> bindings::ib_sge {
-        let len = len.min(self.size());
-        // SAFETY: The range starts the mapping, and the caller guarantees that it is not in use.
-        unsafe { self.pd.sync_for_device(self.address, len, self.direction) };
-        bindings::ib_sge {
-            addr: self.address,
-            length: len as u32,
-            lkey: self.pd.dma_key(),
-        }
+    /// No request that uses the range may be outstanding.
+    pub(super) unsafe fn give_to_device(
+        &mut self,
+        range: Range<usize>,
+        mut visit: impl FnMut(ib_sge),
+    ) {
+        self.each_sge(range, |sge| {
+            // SAFETY: The range lies in one mapping, and the caller guarantees that it is not in use.
+            unsafe { (self.pd).sync_for_device(sge.addr, sge.length as usize, self.direction) };
+            visit(sge);
+        });
     }
 
-    /// Describes the first `len` bytes for an inline send, which the CPU copies when it is posted.
-    pub(super) fn inline(&self, len: usize) -> bindings::ib_sge {
-        bindings::ib_sge {
-            addr: self.bytes.as_ptr() as u64,
-            length: len.min(self.size()) as u32,
-            lkey: self.pd.dma_key(),
-        }
-    }
-
-    /// The contents.
+    /// The first `len` bytes.
     ///
     /// # Safety
     ///
-    /// It must be the CPU's turn.
-    pub(super) unsafe fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// It must be the CPU's turn with all of the buffer.
+    pub(super) unsafe fn get(&self, len: usize) -> Option<&[u8]> {
+        self.bytes.get(..len)
     }
 
-    /// The contents.
+    /// Part of a buffer that the device only reads.
     ///
     /// # Safety
     ///
-    /// It must be the CPU's turn.
-    pub(super) unsafe fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes
+    /// No request that uses the range may be outstanding.
+    pub(super) unsafe fn get_mut(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+        let len = range
+            .end
+            .checked_sub(range.start)
+            .filter(|_| range.end <= self.size())?;
+        // SAFETY: The range is within the vector, and the caller guarantees that it is not in use.
+        Some(unsafe {
+            core::slice::from_raw_parts_mut(self.bytes.as_mut_ptr().add(range.start), len)
+        })
     }
 
     /// Leaves the memory and its mapping to a device that may still use them.
     pub(super) fn leak(&mut self) {
         core::mem::forget(core::mem::take(&mut self.bytes));
-        self.size = 0;
+        self.addresses.clear();
     }
 
     /// Unmaps the buffer, and gives its contents.
@@ -113,18 +136,18 @@ impl Buffer {
     /// # Safety
     ///
     /// No request that uses the buffer may be outstanding.
-    pub(super) unsafe fn into_bytes(mut self) -> KVec<u8> {
-        // The memory stays where it is, and outlives the mapping, which ends with `self`.
+    pub(super) unsafe fn take_bytes(&mut self) -> KVVec<u8> {
+        while let Some(address) = self.addresses.pop() {
+            // SAFETY: This is a mapping of the invariants, and the caller guarantees the rest.
+            unsafe { self.pd.unmap(address, PIECE, self.direction) };
+        }
         core::mem::take(&mut self.bytes)
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.size > 0 {
-            // SAFETY: This is the mapping of the invariants. A queue leaks the buffers that the
-            // device may have.
-            unsafe { self.pd.unmap(self.address, self.size(), self.direction) };
-        }
+        // SAFETY: A queue leaks the buffers that the device may have.
+        unsafe { self.take_bytes() };
     }
 }

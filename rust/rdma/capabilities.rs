@@ -77,6 +77,10 @@ pub(crate) struct Capabilities {
     pub(crate) requests: u32,
     /// Scatter/gather entries in one send request.
     pub(crate) sges: u32,
+    /// The same in one receive request.
+    pub(crate) receive_sges: u32,
+    /// Bytes in one entry of a scatter list.
+    pub(crate) segment_size: u32,
     /// Entries in one completion queue.
     pub(crate) completions: u32,
     pub(crate) completion_vectors: u32,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues that wake tasks, which poll them in batches.
+//! Completion queues that wake their user, who polls them in batches.
 
 use super::{core_name, Pd};
 use crate::rdma::verbs;
@@ -10,7 +10,7 @@ use crate::support::{
     fault::Point,
     memory::{filled, gfp},
     prelude::*,
-    task::Task,
+    task::Wake,
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -32,7 +32,7 @@ pub(super) struct Entry {
 
 /// What the events of a completion queue, and of its queue pair, reach.
 struct Context {
-    tasks: KVec<Task>,
+    waker: Option<Arc<dyn Wake>>,
     /// An event has been asked for, and has not come.
     armed: Atomic<bool>,
     /// The first event that has ended one of them, or [`NO_EVENT`].
@@ -77,7 +77,7 @@ pub(crate) enum QueueError {
 /// ```
 pub(crate) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
-    batch: KVec<bindings::ib_wc>,
+    batch: KVVec<bindings::ib_wc>,
     /// The part of `batch` that is still to be taken.
     pending: core::ops::Range<usize>,
     /// The last poll emptied the queue.
@@ -94,13 +94,15 @@ pub(crate) struct CompletionQueue {
 unsafe impl Send for CompletionQueue {}
 
 impl CompletionQueue {
-    /// Makes a queue of at least `entries`. An event wakes the first of `tasks`, and while those are
-    /// busy the next.
-    pub(super) fn new(pd: &Arc<Pd>, entries: u32, vector: u32, tasks: &[Task]) -> Result<Self> {
-        let mut own = KVec::new();
-        own.extend_from_slice(tasks, gfp()?)?;
+    /// Makes a queue of at least `entries`.
+    pub(super) fn new(
+        pd: &Arc<Pd>,
+        entries: u32,
+        vector: u32,
+        waker: Option<&Arc<dyn Wake>>,
+    ) -> Result<Self> {
         let context = Context {
-            tasks: own,
+            waker: waker.cloned(),
             armed: Atomic::new(false),
             failure: Atomic::new(NO_EVENT),
         };
@@ -144,7 +146,7 @@ impl CompletionQueue {
         // SAFETY: The context is a `Context` that outlives the queue and its events.
         let context = unsafe { &*context.cast::<Context>() };
         context.armed.store(false, Relaxed);
-        Task::wake_one(&context.tasks);
+        context.waker.iter().for_each(|waker| waker.wake());
     }
 
     /// # Safety
@@ -161,7 +163,7 @@ impl CompletionQueue {
             | bindings::IB_EVENT_QP_ACCESS_ERR
             | bindings::IB_EVENT_DEVICE_FATAL => {
                 let _ = context.failure.cmpxchg(NO_EVENT, event.event, Relaxed);
-                Task::wake_one(&context.tasks);
+                context.waker.iter().for_each(|waker| waker.wake());
             }
             // The completion of the first receive says the same as `IB_EVENT_COMM_EST`. The others
             // are for alternate paths, shared receive queues and the drained state, none of which
@@ -181,7 +183,7 @@ impl CompletionQueue {
         }
     }
 
-    /// The failure that the device has reported apart from completions, if any. It wakes a task.
+    /// The failure that the device has reported apart from completions, if any. It wakes the waker.
     pub(super) fn error(&self) -> Option<QueueError> {
         // SAFETY: The core has a static name for any number.
         let name = |event| unsafe { core_name(bindings::ib_event_msg(event)) };
@@ -264,7 +266,7 @@ impl CompletionQueue {
         !self.pending.is_empty()
     }
 
-    /// The same. If there is none, a task will be woken by the next completion, unless there is an
+    /// The same. If there is none, the next completion will wake the waker, unless there is an
     /// [`error`](Self::error).
     pub(super) fn refill(&mut self) -> bool {
         while self.pending.is_empty() {

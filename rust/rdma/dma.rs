@@ -37,7 +37,7 @@ impl Direction {
 impl Pd {
     /// # Safety
     ///
-    /// The `len` bytes at `cpu` must come from `kmalloc`, and stay allocated until unmapped.
+    /// The `len` bytes at `cpu` must be in the linear map, and stay allocated until unmapped.
     pub(super) unsafe fn map(&self, cpu: *mut u8, len: usize, direction: Direction) -> Result<u64> {
         Point::Verbs.check()?;
         let device = self.port().device().as_raw();
@@ -62,7 +62,7 @@ impl Pd {
 
     /// # Safety
     ///
-    /// The arguments must name the start of a mapping from [`Pd::map`] that no request uses.
+    /// The arguments must name part of a mapping from [`Pd::map`] that no request uses.
     pub(super) unsafe fn sync_for_cpu(&self, address: u64, len: usize, direction: Direction) {
         let device = self.port().device().as_raw();
         // SAFETY: The device is valid, and the caller guarantees the mapping.

@@ -6,32 +6,29 @@
 //! names its DMA address, so no region is needed and the memory may have any gaps.
 
 use super::{
-    buffer::Buffer,
+    buffer::{Buffer, PIECE},
     cm::{Acceptor, Event, Handler, Handshake, Id, Listener, Request},
     qp::RawQp,
-    Direction, Mapping, Pd, ScatterList,
+    scatter_list::ScatterList,
+    Direction, Pd,
 };
 use crate::rdma::verbs;
 use crate::support::{
     atomic::{Acquire, Atomic, Release},
     bindings, clock,
     errno::{ECONNREFUSED, ETIMEDOUT},
-    invariant::broken,
     memory::gfp,
     namespace::Namespace,
     pages::Pages,
     prelude::*,
+    thread,
 };
-use core::{
-    net::{Ipv4Addr, SocketAddrV4},
-    num::NonZeroU32,
-};
+use core::net::{Ipv4Addr, SocketAddrV4};
 use kernel::{
     error::to_result,
     sync::{new_mutex, Arc, Mutex},
 };
 
-const PIECE: NonZeroU32 = NonZeroU32::MIN.saturating_add(4095);
 /// The milliseconds for each step.
 const TIME: u64 = 5000;
 
@@ -116,20 +113,21 @@ pub(crate) struct Loopback {
     sender: RawQp,
     receiver: RawQp,
     buffer: Buffer,
-    /// Absent only during a write.
-    list: Option<ScatterList>,
+    list: ScatterList,
     progress: Arc<Progress>,
     pd: Arc<Pd>,
 }
 
 impl Loopback {
-    /// Connects through a local address, which the interface with this index has on the domain's device.
+    /// Connects through a local address, which the interface with this index has on the domain's
+    /// device. A write may have up to `entries` fragments.
     pub(crate) fn new(
         pd: &Arc<Pd>,
         namespace: &Namespace,
         (ip, interface): (Ipv4Addr, c_int),
-        list: ScatterList,
+        entries: u32,
     ) -> Result<Self> {
+        let list = ScatterList::new(pd, entries)?;
         let progress = Progress {
             steps: Atomic::new(0),
             failed: Atomic::new(false),
@@ -180,7 +178,7 @@ impl Loopback {
             sender,
             receiver,
             buffer: Buffer::new(pd, PIECE, Direction::ToDevice)?,
-            list: Some(list),
+            list,
             progress,
             pd: pd.clone(),
         })
@@ -195,8 +193,9 @@ impl Loopback {
     unsafe fn send(&mut self, addr: u64, length: u32) -> Result {
         let lkey = self.pd.dma_key();
         let mut sink = bindings::ib_sge { addr, length, lkey };
+        let mut source = bindings::ib_sge::default();
         // SAFETY: By the invariant no request uses the buffer.
-        let mut source = unsafe { self.buffer.give_to_device(length as usize) };
+        unsafe { (self.buffer).give_to_device(0..length as usize, |sge| source = sge) };
         let receive = bindings::ib_recv_wr {
             sg_list: &mut sink,
             num_sge: 1,
@@ -226,8 +225,6 @@ impl Loopback {
                 return Err(EIO);
             }
         }
-        // SAFETY: Its request has completed.
-        unsafe { self.buffer.take_from_device(length as usize) };
         Ok(())
     }
 
@@ -240,23 +237,15 @@ impl Loopback {
         len: u32,
         mut read: impl FnMut(u32, &mut [u8]) -> Result,
     ) -> (Option<P>, Result<Self>) {
-        let Some(list) = self.list.take() else {
-            return (Some(pages), Err(broken!()));
-        };
-        let mut mapping = match Mapping::map_sg(list, pages, len, Direction::FromDevice) {
-            Ok(mapping) => mapping,
-            Err((error, pages, _)) => return (Some(pages), Err(error)),
-        };
         let mut copy = || {
-            if !Arc::ptr_eq(mapping.pd(), &self.pd) {
-                return Err(EINVAL);
-            }
+            self.list.fill(&pages, len, |_, _| {})?;
+            // SAFETY: The pages stay until the list is unmapped below, or are leaked.
+            unsafe { self.list.map(Direction::FromDevice) }?;
             let mut at = 0;
-            while let Some((address, piece)) = mapping.gather(PIECE.get().min(len.wrapping_sub(at)))
-            {
-                // SAFETY: By the invariant it is the CPU's turn.
-                let bytes = unsafe { self.buffer.bytes_mut() };
-                read(at, bytes.get_mut(..piece as usize).ok_or(EINVAL)?)?;
+            while let Some((address, piece)) = self.list.gather(PIECE as u32) {
+                // SAFETY: By the invariant no request uses the buffer.
+                let bytes = unsafe { self.buffer.get_mut(0..piece as usize) };
+                read(at, bytes.ok_or(EINVAL)?)?;
                 // SAFETY: The range is part of the mapping. A failure ends the loop, and is followed
                 // by destroying the queue pairs.
                 unsafe { self.send(address, piece) }?;
@@ -264,14 +253,25 @@ impl Loopback {
             }
             (at == len).then_some(()).ok_or(EFAULT)
         };
-        let result = copy();
-        if result.is_err() && !(self.sender.destroy_qp() & self.receiver.destroy_qp()) {
-            mapping.leak();
-            self.buffer.leak();
-            return (None, Err(EIO));
+        let Err(error) = copy() else {
+            self.list.unmap();
+            return (Some(pages), Ok(self));
+        };
+        // The caller may be on a workqueue that must not flush the provider's.
+        if thread::run(|| self.destroy()) == Ok(true) {
+            return (Some(pages), Err(error));
         }
-        let (pages, list) = mapping.unmap();
-        self.list = Some(list);
-        (Some(pages), result.map(|()| self))
+        core::mem::forget(pages);
+        (None, Err(EIO))
+    }
+
+    /// Says whether the device has let go of the mapping.
+    fn destroy(mut self) -> bool {
+        let destroyed = self.sender.destroy_qp() & self.receiver.destroy_qp();
+        if !destroyed {
+            self.list.leak();
+            self.buffer.leak();
+        }
+        destroyed
     }
 }

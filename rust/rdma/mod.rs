@@ -17,11 +17,11 @@ mod device;
 mod dma;
 mod event;
 mod loopback;
-mod mapping;
 mod mr;
 mod pd;
 mod provider;
 mod qp;
+mod scatter_list;
 #[cfg_attr(test_hooks, path = "../../tests/kmod/hooks/verbs/mod.rs")]
 pub(crate) mod verbs;
 
@@ -31,14 +31,13 @@ pub(crate) use device::{Device, Port, PortName};
 pub(crate) use dma::Direction;
 pub(crate) use event::EventHandler;
 pub(crate) use loopback::Loopback;
-pub(crate) use mapping::{Mapping, ScatterList};
 pub(crate) use mr::{Mr, MrConfig};
 pub(crate) use pd::{KeptPds, Pd};
 pub(crate) use provider::Provider;
 #[allow(unused_imports, reason = "a user need not name the two queues")]
 pub(crate) use qp::{
-    Completion, CreateError, DrainedQp, Messages, MrCache, MrState, QpConfig, QueuePair, RecvQueue,
-    RemoteRange, Retired, RwCtx, SendFlags, SendQueue,
+    Completion, CreateError, DrainedQp, Messages, MrCache, QpConfig, QueuePair, RecvQueue,
+    RemoteRange, RwCtx, SendFlags, SendQueue,
 };
 
 use crate::support::prelude::*;

@@ -2,7 +2,7 @@
 
 //! Memory regions for fast registration.
 
-use super::{Direction, Mapping, Pd};
+use super::{scatter_list::ScatterList, Direction, Pd};
 use crate::rdma::verbs;
 use crate::support::{bindings, fault::Point, memory::gfp, prelude::*};
 use core::ptr::NonNull;
@@ -42,7 +42,7 @@ pub(crate) struct MrConfig {
 /// # Examples
 ///
 /// ```
-/// fn pair(pd: &Arc<Pd>, config: &MrConfig) -> Result<[Mr; 2]> {
+/// fn pair(pd: &Arc<Pd>, config: &MrConfig) -> Result<[KBox<Mr>; 2]> {
 ///     Ok([Mr::new(pd, config)?, Mr::new(pd, config)?])
 /// }
 /// ```
@@ -56,7 +56,7 @@ pub(crate) struct Mr {
     pub(super) valid: bool,
     direction: Option<Direction>,
     /// It never grows.
-    segments: KVec<(u64, u32)>,
+    segments: KVVec<(u64, u32)>,
     pd: Arc<Pd>,
 }
 
@@ -64,12 +64,12 @@ pub(crate) struct Mr {
 unsafe impl Send for Mr {}
 
 impl Mr {
-    pub(crate) fn new(pd: &Arc<Pd>, config: &MrConfig) -> Result<Self> {
+    pub(crate) fn new(pd: &Arc<Pd>, config: &MrConfig) -> Result<KBox<Self>> {
         let page_size = 1u32
             .checked_shl(config.page_shift)
             .filter(|&size| pd.capabilities().page_sizes & u64::from(size) != 0)
             .ok_or(EINVAL)?;
-        let segments = KVec::with_capacity(config.memory, gfp()?)?;
+        let segments = KVVec::with_capacity(config.memory, gfp()?)?;
         let kind = if config.gaps {
             bindings::IB_MR_TYPE_SG_GAPS
         } else {
@@ -80,7 +80,7 @@ impl Mr {
         let raw = from_err_ptr(unsafe { verbs::ib_alloc_mr(pd.as_raw(), kind, config.entries) })?;
         let raw = NonNull::new(raw).ok_or(ENOMEM)?.as_ptr();
         // INVARIANT: The region is new.
-        Ok(Self {
+        let mr = Self {
             raw,
             // SAFETY: It is valid, and no request knows it.
             name: unsafe { (0, (*raw).lkey, (*raw).rkey) },
@@ -89,7 +89,8 @@ impl Mr {
             direction: None,
             segments,
             pd: pd.clone(),
-        })
+        };
+        Ok(KBox::new(mr, gfp()?)?)
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_mr {
@@ -101,14 +102,14 @@ impl Mr {
     }
 
     /// Points the region at all of `mapping`. It fails with `ERANGE` if the DMA segments have gaps.
-    pub(super) fn map_sg<P>(&mut self, mapping: &Mapping<P>) -> Result {
-        let (raw, segments) = (self.as_raw(), c_int::try_from(mapping.segments())?);
+    pub(super) fn map_sg(&mut self, mapping: &ScatterList) -> Result {
+        let (raw, (first, segments)) = (self.as_raw(), mapping.segments());
+        let segments = c_int::try_from(segments)?;
         self.direction = None;
         Point::Verbs.check()?;
         // SAFETY: The region is ours and no request uses it, and the list has that many mapped
         // segments. Only the address and length are read, which that call sets.
         let (covered, len) = unsafe {
-            let first = mapping.first_segment();
             let none = core::ptr::null_mut();
             let covered = verbs::ib_map_mr_sg(raw, first, segments, none, self.page_size);
             (covered, (*raw).length)
@@ -156,7 +157,7 @@ impl Mr {
     }
 
     /// Whether the region is known to point at just the DMA addresses of `mapping`, for the same use.
-    pub(super) fn covers<P>(&self, mapping: &Mapping<P>) -> bool {
+    pub(super) fn covers(&self, mapping: &ScatterList) -> bool {
         self.direction
             .is_some_and(|direction| mapping.direction() == Some(direction))
             && mapping.each_segment().eq(self.segments.iter().copied())
@@ -169,7 +170,7 @@ impl Mr {
 
     /// Destroys the region, which ends its key whatever state it is in. If that fails, the key
     /// may still be valid, and the domain has failed.
-    pub(super) fn deregister(mut self) -> Result {
+    pub(super) fn deregister(&mut self) -> Result {
         self.destroy().inspect_err(|_| {
             self.pd.note_kept_region();
             self.pd.fail();
@@ -177,7 +178,7 @@ impl Mr {
     }
 
     /// Leaves it, and with it its protection domain, to a device on which a request may still use it.
-    pub(super) fn leak(mut self) {
+    pub(super) fn leak(&mut self) {
         self.pd.note_kept_region();
         self.raw = core::ptr::null_mut();
     }

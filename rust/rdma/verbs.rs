@@ -47,6 +47,8 @@ pub(crate) unsafe fn query_port(device: *mut bindings::ib_device, number: u32) -
         region_pages: port.max_fast_reg_page_list_len,
         requests: port.max_qp_wr,
         sges: port.max_send_sge,
+        receive_sges: port.max_recv_sge,
+        segment_size: port.max_seg_size,
         completions: port.max_cqe,
         completion_vectors: port.num_comp_vectors,
     }

@@ -104,6 +104,14 @@ impl<T: TryNewListArc> ListArc<T> {
             false => Ok(Self(arc)),
         }
     }
+
+    /// Makes it an ordinary reference, so that another can take its place.
+    pub fn into_arc(self) -> Arc<T> {
+        let this = ManuallyDrop::new(self);
+        this.tracker().0.store(false, Ordering::Release);
+        // SAFETY: `this` is neither used nor dropped, so its reference moves.
+        unsafe { ptr::read(&this.0) }
+    }
 }
 
 impl<T: TryNewListArc> Deref for ListArc<T> {

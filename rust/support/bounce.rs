@@ -19,8 +19,8 @@ use kernel::{
 ///
 /// `entries` describes the whole of each of `pages`, in order.
 pub(crate) struct Bounce {
-    pages: KVec<Page>,
-    entries: KVec<bio_vec>,
+    pages: KVVec<Page>,
+    entries: KVVec<bio_vec>,
 }
 
 // SAFETY: `entries` only points to `pages`, which are `Send`.
@@ -28,7 +28,7 @@ unsafe impl Send for Bounce {}
 
 impl Bounce {
     /// Allocates room for `len` bytes.
-    pub(crate) fn new(len: u32) -> Result<Self> {
+    pub(crate) fn new(len: u32) -> Result<KBox<Self>> {
         let count = (len as usize).div_ceil(PAGE_SIZE);
         let pages = filled(count, || Ok(Page::alloc_page(gfp()? | __GFP_ZERO)?))?;
         let mut next = pages.iter();
@@ -40,7 +40,7 @@ impl Bounce {
             })
         })?;
         // INVARIANT: Each entry was made from its page.
-        Ok(Self { pages, entries })
+        Ok(KBox::new(Self { pages, entries }, gfp()?)?)
     }
 
     /// Fills `to` from byte `at` on.
@@ -92,12 +92,12 @@ unsafe impl Pages for View<'_> {
 /// A buffer as a device sees it: itself, or bounce pages in its place.
 pub(crate) struct Staged<P> {
     buffer: P,
-    bounce: Option<(Bounce, u32)>,
+    bounce: Option<(KBox<Bounce>, u32)>,
 }
 
 impl<P: Pages> Staged<P> {
     /// Stages `buffer` in `bounce`, if given, which is zeroed so that no earlier use shows through.
-    pub(crate) fn new(buffer: P, bounce: Option<Bounce>) -> Self {
+    pub(crate) fn new(buffer: P, bounce: Option<KBox<Bounce>>) -> Self {
         // They are used whole, as swiotlb may move part of a page off its boundary.
         let len = (buffer.vector().len() as usize).next_multiple_of(PAGE_SIZE) as u32;
         let bounce = bounce.map(|mut bounce| {
@@ -111,7 +111,7 @@ impl<P: Pages> Staged<P> {
         Self { buffer, bounce }
     }
 
-    pub(crate) fn into_parts(self) -> (P, Option<Bounce>) {
+    pub(crate) fn into_parts(self) -> (P, Option<KBox<Bounce>>) {
         (self.buffer, self.bounce.map(|(bounce, _)| bounce))
     }
 }

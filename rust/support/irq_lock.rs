@@ -2,7 +2,7 @@
 
 //! A spinlock that interrupt handlers may take too, which the `kernel` crate lacks.
 
-use super::{bindings, prelude::*};
+use super::{bindings, fault::Point, prelude::*};
 use core::cell::UnsafeCell;
 use kernel::types::Opaque;
 
@@ -40,6 +40,7 @@ impl<T> IrqLock<T> {
         let result = work(unsafe { &mut *self.value.get() });
         // SAFETY: It still does, and `flags` are from taking it.
         unsafe { bindings::helper_irq_unlock(self.raw.get(), flags) };
+        Point::Jitter.spin();
         result
     }
 }

@@ -12,14 +12,14 @@ pub(crate) struct Line<const N: usize> {
 
 impl<const N: usize> Line<N> {
     /// Calls `take` with the bytes of `what`. Returning a line would put it on the stack twice.
-    pub(crate) fn with(what: fmt::Arguments<'_>, take: impl FnOnce(&[u8])) {
+    pub(crate) fn with<T>(what: fmt::Arguments<'_>, take: impl FnOnce(&[u8]) -> T) -> T {
         let mut line = Self {
             bytes: [0; N],
             len: 0,
         };
         // Writing to a line never fails.
         let _ = line.write_fmt(what);
-        take(line.bytes.get(..line.len).unwrap_or_default());
+        take(line.bytes.get(..line.len).unwrap_or_default())
     }
 }
 

@@ -20,10 +20,10 @@ pub(crate) fn raw_gfp() -> Result<kernel::bindings::gfp_t, AllocError> {
     gfp().map(|_| kernel::bindings::GFP_KERNEL)
 }
 
-/// Makes a vector of `len` elements.
+/// Makes a vector of `len` elements. One that exceeds a page needs no adjacent pages.
 #[track_caller]
-pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVec<T>> {
-    let mut vec = KVec::with_capacity(len, gfp()?)?;
+pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Result<KVVec<T>> {
+    let mut vec = KVVec::with_capacity(len, gfp()?)?;
     for _ in 0..len {
         vec.push_within_capacity(make()?).map_err(|_| ENOSPC)?;
     }

@@ -10,7 +10,6 @@ pub(crate) mod debugfs;
 pub(crate) mod errno;
 #[cfg_attr(test_hooks, path = "../../tests/kmod/hooks/fault.rs")]
 pub(crate) mod fault;
-pub(crate) mod interrupt;
 pub(crate) mod invariant;
 pub(crate) mod irq_lock;
 pub(crate) mod line;
@@ -26,6 +25,8 @@ pub(crate) mod params;
 pub(crate) mod ring;
 pub(crate) mod shutdown;
 pub(crate) mod task;
+pub(crate) mod thread;
+pub(crate) mod timer;
 pub(crate) mod trace;
 pub(crate) mod tree;
 

@@ -7,16 +7,15 @@ use super::{
     errno::EOPNOTSUPP,
     prelude::*,
 };
-use core::ptr::NonNull;
 use kernel::{
     bindings::{bio_vec, dma_data_direction, page, scatterlist},
     page::PAGE_SIZE,
 };
 
-/// A run of bytes within one page.
+/// Bytes that start in a page. Only those of [`Vector::each_run`] may go on into the next.
 #[derive(Clone, Copy)]
 pub(crate) struct Fragment {
-    pub(crate) page: NonNull<page>,
+    pub(crate) page: *mut page,
     pub(crate) offset: u32,
     pub(crate) len: u32,
 }
@@ -26,7 +25,7 @@ impl Fragment {
     fn start_of(self, len: usize) -> Result<(*mut page, usize)> {
         let offset = self.offset as usize;
         let fits = offset.saturating_add(len) <= PAGE_SIZE;
-        fits.then_some((self.page.as_ptr(), offset)).ok_or(EINVAL)
+        fits.then_some((self.page, offset)).ok_or(EINVAL)
     }
 }
 
@@ -65,33 +64,63 @@ impl<'a> Vector<'a> {
         self.len
     }
 
-    /// Whether the entries hold all of the range.
-    pub(crate) fn is_whole(self) -> bool {
-        let fragments = self.fragments();
-        fragments.fold(self.len, |left, fragment| left.wrapping_sub(fragment.len)) == 0
+    /// No fewer than its fragments.
+    pub(crate) fn entries(&self) -> u32 {
+        self.entries.len() as u32
     }
 
-    /// The fragments, none of them empty. They add up to less than [`Vector::len`] if the entries
-    /// run out.
-    pub(crate) fn fragments(self) -> impl Iterator<Item = Fragment> + 'a {
-        let Self {
-            mut skip, mut len, ..
-        } = self;
-        let mut entries = self.entries.iter();
-        core::iter::from_fn(move || loop {
-            let entry = entries.next().filter(|_| len > 0)?;
-            let skipped = skip.min(entry.bv_len);
-            let taken = entry.bv_len.wrapping_sub(skipped).min(len);
-            skip = skip.wrapping_sub(skipped);
-            len = len.wrapping_sub(taken);
-            if taken > 0 {
-                return Some(Fragment {
-                    page: NonNull::new(entry.bv_page)?,
-                    offset: entry.bv_offset.checked_add(skipped)?,
-                    len: taken,
-                });
+    /// Whether the entries hold all of the range.
+    pub(crate) fn is_whole(self) -> bool {
+        self.each_fragment(|_| Ok(())).is_ok()
+    }
+
+    /// Calls `visit` for each fragment, none of them empty. It fails with `EFAULT` if they run out.
+    fn each_fragment(self, visit: impl FnMut(Fragment) -> Result) -> Result {
+        self.each_run(0, 0, visit)
+    }
+
+    /// The same, but whole pages join a fragment that they follow in physical memory, for as long as
+    /// it has at most `most` bytes. The structures of such pages are `stride` bytes apart.
+    #[inline(always)]
+    pub(crate) fn each_run(
+        self,
+        stride: usize,
+        most: u32,
+        mut visit: impl FnMut(Fragment) -> Result,
+    ) -> Result {
+        const PAGE: u32 = PAGE_SIZE as u32;
+        let (mut entries, mut skip, mut left) = (self.entries, self.skip, self.len);
+        while left > 0 {
+            let (entry, rest) = entries.split_first().ok_or(EFAULT)?;
+            entries = rest;
+            let Some(held @ 1..) = entry.bv_len.checked_sub(skip) else {
+                skip = skip.wrapping_sub(entry.bv_len);
+                continue;
+            };
+            let (page, mut len) = (entry.bv_page, held.min(left));
+            let offset = entry.bv_offset.wrapping_add(core::mem::take(&mut skip));
+            let mut next = page.wrapping_byte_add(stride);
+            if rest.first().is_some_and(|it| it.bv_page == next) && offset.wrapping_add(len) == PAGE
+            {
+                let room = (left.min(most).saturating_sub(len) / PAGE) as usize;
+                let follows = |entry: &&bio_vec| {
+                    let expected =
+                        core::mem::replace(&mut next, entry.bv_page.wrapping_byte_add(stride));
+                    entry.bv_page == expected && entry.bv_len == PAGE
+                };
+                let pages = rest
+                    .get(..room)
+                    .unwrap_or(rest)
+                    .iter()
+                    .take_while(follows)
+                    .count();
+                entries = rest.get(pages..).unwrap_or_default();
+                len = len.wrapping_add((pages as u32).wrapping_mul(PAGE));
             }
-        })
+            left = left.wrapping_sub(len);
+            visit(Fragment { page, offset, len })?;
+        }
+        Ok(())
     }
 }
 
@@ -144,16 +173,18 @@ pub(crate) unsafe trait Pages {
     /// Fills `to` from byte `at` of the buffer on.
     fn read(&self, at: u32, mut to: &mut [u8]) -> Result {
         let range = self.copyable()?.suffix(at)?;
-        for fragment in range.prefix(to.len().try_into()?).fragments() {
-            let (part, rest) = to.split_at_mut(to.len().min(fragment.len as usize));
-            let (page, offset) = fragment.start_of(part.len())?;
-            // SAFETY: By the trait's contract the page is valid, and is shared only as raw memory,
-            // as with a device. `part` is valid for its length.
-            unsafe {
-                bindings::helper_memcpy_from_page(part.as_mut_ptr(), page, offset, part.len())
-            };
-            to = rest;
-        }
+        range
+            .prefix(to.len().try_into()?)
+            .each_fragment(|fragment| {
+                let len = to.len().min(fragment.len as usize);
+                let (part, rest) = core::mem::take(&mut to).split_at_mut(len);
+                let (page, offset) = fragment.start_of(len)?;
+                // SAFETY: By the trait's contract the page is valid, and is shared only as raw memory,
+                // as with a device. `part` is valid for its length.
+                unsafe { bindings::helper_memcpy_from_page(part.as_mut_ptr(), page, offset, len) };
+                to = rest;
+                Ok(())
+            })?;
         to.is_empty().then_some(()).ok_or(EFAULT)
     }
 
@@ -164,14 +195,17 @@ pub(crate) unsafe trait Pages {
             return Err(EACCES);
         }
         let range = whole.suffix(at)?;
-        for fragment in range.prefix(from.len().try_into()?).fragments() {
-            let (part, rest) = from.split_at(from.len().min(fragment.len as usize));
-            let (page, offset) = fragment.start_of(part.len())?;
-            // SAFETY: By the trait's contract the page is valid and writable, and is shared only as
-            // raw memory. `part` is valid for its length.
-            unsafe { bindings::helper_memcpy_to_page(page, offset, part.as_ptr(), part.len()) };
-            from = rest;
-        }
+        range
+            .prefix(from.len().try_into()?)
+            .each_fragment(|fragment| {
+                let (part, rest) = from.split_at(from.len().min(fragment.len as usize));
+                let (page, offset) = fragment.start_of(part.len())?;
+                // SAFETY: By the trait's contract the page is valid and writable, and is shared only as
+                // raw memory. `part` is valid for its length.
+                unsafe { bindings::helper_memcpy_to_page(page, offset, part.as_ptr(), part.len()) };
+                from = rest;
+                Ok(())
+            })?;
         from.is_empty().then_some(()).ok_or(EFAULT)
     }
 }

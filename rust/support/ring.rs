@@ -6,7 +6,7 @@ use super::{memory::filled, prelude::*};
 
 /// A first-in, first-out queue.
 pub(crate) struct Ring<T> {
-    places: KVec<Option<T>>,
+    places: KVVec<Option<T>>,
     first: usize,
     len: usize,
 }

@@ -10,11 +10,11 @@ use crate::{
     support::{
         atomic::{Atomic, Relaxed},
         errno::EOVERFLOW,
-        interrupt::Interrupt,
         memory::gfp,
         prelude::*,
         ring::Ring,
-        task::Task,
+        task::{Task, Wake},
+        thread::Interrupt,
     },
 };
 use kernel::sync::{new_spinlock, Arc, SpinLock};
@@ -77,12 +77,11 @@ struct Pending {
 pub(super) struct EventQueue {
     #[pin]
     pending: SpinLock<Pending>,
-    pub(super) task: Task,
+    task: Task,
     /// The task that takes over once that one is done.
     teardown: Task,
-    /// Raised with the first reason to close.
     #[pin]
-    pub(super) interrupt: Interrupt,
+    interrupt: Interrupt,
     choice: MtuChoice,
     mtu: Atomic<u32>,
 }
@@ -121,6 +120,11 @@ impl EventQueue {
             .or_else(|| pending.abort.take().map(Event::Abort))
     }
 
+    /// What the first reason to close raises.
+    pub(super) fn interrupt(&self) -> &Interrupt {
+        &self.interrupt
+    }
+
     /// Whether there is a reason to close.
     pub(super) fn is_aborted(&self) -> bool {
         self.pending.lock().abort.is_some()
@@ -149,6 +153,12 @@ impl EventQueue {
 
     pub(super) fn set_mtu(&self, mtu: u32) {
         self.mtu.store(mtu, Relaxed);
+    }
+}
+
+impl Wake for EventQueue {
+    fn wake(&self) {
+        self.task.wake();
     }
 }
 

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Invalidating a connection's dirty regions, under `mr_policy=fmr`.
+//! Keeping and invalidating a connection's dirty regions, under `mr_policy=fmr`.
 
 use crate::{
-    lnd::pool::{Count, Pools, Resources, Waiter},
+    lnd::{
+        pool::{Count, Lease, Pools},
+        waiters::Waiter,
+    },
     proto::{regions::DIRTY_TIME, Millis},
     rdma::{MrCache, QueuePair},
-    support::{clock, prelude::*},
+    support::{clock, prelude::*, task::Wake},
 };
 use kernel::sync::Arc;
 
@@ -14,7 +17,9 @@ use kernel::sync::Arc;
 const SPARE_SLOTS: u32 = 4;
 
 pub(super) struct Fmr {
-    pub(super) cache: MrCache,
+    cache: MrCache,
+    /// Its place among those who hold dirty regions.
+    holder: Arc<Waiter>,
     /// When the dirty regions must go at the latest, if there are any.
     deadline: Option<Millis>,
     /// The pool's count of triggered flushes when the first of them became dirty.
@@ -24,24 +29,48 @@ pub(super) struct Fmr {
 }
 
 impl Fmr {
-    pub(super) fn new(cache: MrCache) -> Self {
-        Self {
+    /// `waker` is told when a flush is due.
+    pub(super) fn new(cache: MrCache, waker: &Arc<dyn Wake>) -> Result<Self> {
+        Ok(Self {
             cache,
+            holder: Waiter::new(waker)?,
             deadline: None,
             round: 0,
             running: false,
-        }
+        })
     }
 
-    pub(super) fn note_dirty(&mut self, holder: &Arc<Waiter>, pools: &Pools) {
+    /// Gives a source a dirty region that is registered for it already, and says whether there was one.
+    pub(super) fn reuse<T>(&mut self, lease: &mut Lease, qp: &QueuePair<T>, pools: &Pools) -> bool {
+        let Some(spare) = lease.ctx.reuse_mr(qp, &mut self.cache) else {
+            return false;
+        };
+        pools.count(Count::CacheHits);
+        pools.regions_cleaned(1);
+        pools.put_region(spare);
+        true
+    }
+
+    /// Ends the use of a transfer's pages by `qp`, and keeps its region if that stays dirty.
+    pub(super) fn retire<T>(
+        &mut self,
+        lease: &mut Lease,
+        qp: &QueuePair<T>,
+        pools: &Pools,
+    ) -> Result {
+        if !lease.ctx.retire(qp, &mut self.cache)? {
+            return Ok(());
+        }
+        lease.has_region = false;
         if self.deadline.is_none() {
             self.deadline = Some(clock::now().saturating_add(DIRTY_TIME));
             self.round = pools.read(Count::TriggeredFlushes);
         }
-        pools.region_dirtied(holder);
+        pools.region_dirtied(&self.holder);
+        Ok(())
     }
 
-    /// When the connection's task must run to begin a flush.
+    /// When the connection needs a turn to begin a flush.
     pub(super) fn deadline(&self) -> Option<Millis> {
         self.deadline.filter(|_| !self.running)
     }
@@ -53,10 +82,7 @@ impl Fmr {
 
     fn return_clean<T>(&mut self, qp: &QueuePair<T>, pools: &Pools) {
         while let Some(mr) = self.cache.take_clean(qp) {
-            pools.put(Resources {
-                mr: Some(mr),
-                ..Resources::default()
-            });
+            pools.put_region(mr);
         }
     }
 

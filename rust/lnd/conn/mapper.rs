@@ -1,245 +1,233 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Mapping a message's pages and pointing a region at them, without the connection's lock.
+//! Mapping a message's pages and pointing a region at them, which is done without the connection's lock.
+//!
+//! The link asks for the first of its sources, sinks or GETs, and finds it pending. Whoever then drops
+//! the lock runs the [`Job`], and has the link ask again.
 
 use super::{
-    jobs::{Job, Kind, Mapped, Slot},
-    payload::Payload,
-    state::{Conn, State},
+    identity::Identity,
+    payload::{Finished, Payload},
 };
 use crate::{
     lnd::{
-        msg,
-        pool::{Count, Pools, Resources},
+        ni::Ni,
+        pool::{Count, Lease, PoolSet},
+        waiters::Waiter,
     },
     lnet::{self, Msg},
-    proto::{failure::Failure, plan, regions::Want},
-    rdma::{Direction, Mapping, RwCtx},
-    support::{bounce::Staged, clock, invariant::broken, pages::Pages, prelude::*, task::Task},
+    proto::{
+        failure::Failure,
+        plan::{self, Layout},
+        regions::Purpose,
+        totals::Resource,
+    },
+    rdma::Direction,
+    support::{
+        bounce::{Bounce, Staged},
+        invariant::broken,
+        pages::Pages,
+        prelude::*,
+        task::Wake,
+    },
 };
+use core::task::Poll;
+use kernel::sync::Arc;
 
-/// What one thread does before it leaves the rest to the connection's tasks. It may be an application's.
-const JOBS_AT_ONCE: usize = 4;
-
-/// Maps the first `len` bytes of a message, and gives the number of DMA segments. What is not used
-/// stays in `spare`.
-#[inline(never)]
-fn map(
-    payload: &mut Payload,
-    spare: &mut Resources,
+/// It must be run, and given back to its [`Mapper`] or abandoned.
+#[must_use]
+pub(super) struct Job {
+    /// It has the message.
+    lease: Lease,
+    purpose: Purpose,
+    /// The bytes to map, and the entries that a WRITE may have.
     len: u32,
-    direction: Direction,
-) -> Result<u32> {
-    let msg = payload.take_msg().ok_or_else(|| broken!())?;
-    let Some(list) = spare.list.take() else {
-        *payload = Payload::Msg(msg);
-        return Err(broken!());
-    };
-    let bounced = spare.bounce.is_some();
-    let staged = Staged::new(msg, spare.bounce.take());
-    let len = if bounced { staged.vector().len() } else { len };
-    match Mapping::map_sg(list, staged, len, direction) {
-        Ok(mapping) => {
-            let segments = mapping.segments();
-            *payload = Payload::Mapped(RwCtx::new(mapping));
-            Ok(segments)
-        }
-        Err((error, staged, list)) => {
-            let (msg, bounce) = staged.into_parts();
-            (*payload, spare.list, spare.bounce) = (Payload::Msg(msg), Some(list), bounce);
-            Err(error)
-        }
-    }
-}
-
-/// Undoes [`map`] and [`map_mr`], for a message that no queue pair has seen.
-#[inline(never)]
-fn unmap(payload: &mut Payload, spare: &mut Resources) -> Result {
-    let Payload::Mapped(ctx) = core::mem::take(payload) else {
-        return Err(broken!());
-    };
-    let (mapping, mr) = ctx.into_unused().map_err(|_| broken!())?;
-    let (staged, list) = mapping.unmap();
-    let (msg, bounce) = staged.into_parts();
-    (*payload, spare.list, spare.bounce) = (Payload::Msg(msg), Some(list), bounce);
-    spare.mr = spare.mr.take().or(mr);
-    Ok(())
-}
-
-/// Points the region in `spare` at a mapped message. It stays there if that fails.
-fn map_mr(payload: &mut Payload, spare: &mut Resources) -> Result {
-    if lnet::simulates_short_map() {
-        return Err(EINVAL);
-    }
-    let ctx = payload.mapped()?;
-    ctx.map_mr(spare.mr.take().ok_or(ENOENT)?)
-        .map_err(|(error, mr)| {
-            spare.mr = Some(mr);
-            error
-        })
-}
-
-fn map_sink(payload: &mut Payload, spare: &mut Resources, pools: &Pools) -> Result<bool> {
-    let len = payload.msg()?.len();
-    if spare.bounce.is_none() {
-        map(payload, spare, len, Direction::FromDevice)?;
-        match map_mr(payload, spare) {
-            // An IOMMU whose pages are smaller than the host's can put gaps between them.
-            Err(error) if error == ERANGE => unmap(payload, spare)?,
-            mapped => return mapped.map(|()| true),
-        }
-        spare.bounce = Some(pools.urgent_bounce()?);
-    }
-    pools.count(Count::BouncedSinks);
-    map(payload, spare, len, Direction::FromDevice)?;
-    map_mr(payload, spare).map(|()| true)
-}
-
-fn map_source(
-    payload: &mut Payload,
-    spare: &mut Resources,
-    pools: &Pools,
-    (len, sges): (u32, u32),
-) -> Result<bool> {
-    let segments = map(payload, spare, len, Direction::ToDevice)?;
-    Ok(plan::worth_registering(segments, sges) && {
-        spare.mr = pools.spare_region();
-        // Without a region it is gathered, unless a dirty one fits it.
-        let _ = map_mr(payload, spare);
-        true
-    })
+    sges: u32,
+    /// Pages that are to stand in for a sink which no region can cover, and whether they do.
+    bounce: Option<KBox<Bounce>>,
+    bounced: bool,
+    result: Result,
+    pools: Arc<PoolSet>,
 }
 
 impl Job {
-    fn want(&self, pools: &Pools) -> Want {
-        let bounce = |msg: &Msg| !pools.config.fits(msg.vector());
-        match self {
-            Self::Sink(msg) => Want::PutSink {
-                bounce: bounce(msg),
-            },
-            Self::Get(get) => Want::GetSink {
-                bounce: bounce(get.msg()),
-            },
-            Self::Source { .. } => Want::Source,
-        }
-    }
-
-    fn into_msg(self, conn: &Conn) -> Msg {
-        match self {
-            Self::Sink(msg) | Self::Source { msg, .. } => msg,
-            Self::Get(get) => get.expect_reply(&conn.ni.lnet),
-        }
-    }
-
-    /// Gives the job back if the pools have too little. They then wake the connection's task.
     #[inline(never)]
-    fn run(self, conn: &Conn, pools: &Pools, round: u32) -> Slot {
-        let Some(mut spare) = pools.take(self.want(pools), &conn.waiter) else {
-            return Slot::Queued(self, Some(round));
+    pub(super) fn run(&mut self) {
+        self.result = self.map();
+    }
+
+    /// It fails with `ERANGE` for a sink that no region can cover.
+    fn map(&mut self) -> Result {
+        let (ctx, mut len) = (&mut self.lease.ctx, self.len);
+        if let Some(bounce) = self.bounce.take() {
+            let (msg, _) = ctx.unmap().ok_or_else(|| broken!())?.into_parts();
+            let staged = Staged::new(msg, Some(bounce));
+            (len, self.bounced) = (staged.vector().len(), true);
+            ctx.load(staged);
+            self.pools.count(Count::BouncedSinks);
+        }
+        let mut layout = Layout::default();
+        ctx.fill(len, |offset, len| layout.add(offset, len))?;
+        let fits = self.pools.config.shape.fits(&layout, len);
+        if self.purpose == Purpose::Source {
+            let segments = ctx.map_sg(Direction::ToDevice)?;
+            // Otherwise it is gathered, whatever that takes.
+            if fits && plan::worth_registering(segments, self.sges) && !lnet::simulates_short_map()
+            {
+                let _ = ctx.map_mr();
+            }
+            return Ok(());
+        }
+        fits.then_some(()).ok_or(ERANGE)?;
+        ctx.map_sg(Direction::FromDevice)?;
+        if lnet::simulates_short_map() {
+            return Err(EINVAL);
+        }
+        // An IOMMU whose pages are smaller than the host's can still put gaps between them.
+        ctx.map_mr()
+    }
+
+    /// Fails its message, which no request has used.
+    #[inline(never)]
+    pub(super) fn abandon<T>(self, id: &Identity, ni: &Ni<T>, failure: Failure) {
+        self.bounce
+            .into_iter()
+            .for_each(|it| self.pools.put_bounce(it));
+        Finished::failed(Payload::Mapped(self.lease), failure).finalize(id, ni, &self.pools);
+    }
+}
+
+enum Stage {
+    Idle,
+    /// The pools had no list or no region for the message, which is still where it was.
+    Starved,
+    /// They had no bounce pages.
+    Bouncing(Job),
+    Ready(Job),
+    Running,
+    Done(Job),
+}
+
+struct Slot {
+    stage: Stage,
+    waiter: Arc<Waiter>,
+}
+
+/// The jobs of one connection, one at a time for each [`Purpose`].
+pub(super) struct Mapper {
+    slots: [Slot; 3],
+    sges: u32,
+}
+
+impl Mapper {
+    /// `waker` is told when the pools have more. A WRITE may have `sges` entries.
+    pub(super) fn new(waker: &Arc<dyn Wake>, sges: u32) -> Result<Self> {
+        let slot = || {
+            let stage = Stage::Idle;
+            Waiter::new(waker).map(|waiter| Slot { stage, waiter })
         };
-        let get = matches!(self, Self::Get(_));
-        let source = match self {
-            // A source with gaps is gathered, whatever that takes.
-            Self::Source { ref msg, len, sges } => {
-                match pools.config.fits(msg.vector().prefix(len)) {
-                    true => Some((len, sges)),
-                    false => Some((len, u32::MAX)),
+        let slots = [slot()?, slot()?, slot()?];
+        Ok(Self { slots, sges })
+    }
+
+    fn slot(&mut self, purpose: Purpose) -> &mut Slot {
+        let [source, put, get] = &mut self.slots;
+        match purpose {
+            Purpose::Source => source,
+            Purpose::PutSink => put,
+            Purpose::GetSink => get,
+        }
+    }
+
+    /// Puts in `payload` what the job for a `purpose` has mapped, and gives its length.
+    ///
+    /// If there is no job, `new` is asked for the message and its length as soon as the pools have
+    /// enough. It must leave `payload` empty.
+    pub(super) fn poll(
+        &mut self,
+        (purpose, pools): (Purpose, &Arc<PoolSet>),
+        payload: &mut Payload,
+        new: impl FnOnce(&mut Payload) -> Option<(Msg, u32)>,
+    ) -> Poll<Result<u32>> {
+        let sges = self.sges;
+        let Slot { stage, waiter } = self.slot(purpose);
+        *stage = match core::mem::replace(stage, Stage::Starved) {
+            Stage::Idle | Stage::Starved => {
+                let has_region = purpose != Purpose::Source
+                    || plan::worth_registering(payload.fragments(), sges);
+                let Some(mut lease) = pools.take(purpose, has_region, waiter) else {
+                    return Poll::Pending;
+                };
+                let Some((msg, len)) = new(payload) else {
+                    pools.put(lease);
+                    return Poll::Ready(Err(broken!()));
+                };
+                lease.ctx.load(Staged::new(msg, None));
+                Stage::Ready(Job {
+                    lease,
+                    purpose,
+                    len,
+                    sges,
+                    bounce: None,
+                    bounced: false,
+                    result: Ok(()),
+                    pools: pools.clone(),
+                })
+            }
+            Stage::Done(job) if job.result != Err(ERANGE) || job.bounced => {
+                (*stage, *payload) = (Stage::Idle, Payload::Mapped(job.lease));
+                return Poll::Ready(job.result.map(|()| job.len));
+            }
+            Stage::Done(mut job) | Stage::Bouncing(mut job) => {
+                job.bounce = pools.take_bounce(waiter);
+                match job.bounce {
+                    Some(_) => Stage::Ready(job),
+                    None => Stage::Bouncing(job),
                 }
             }
-            _ => None,
+            pending => pending,
         };
-        let msg = self.into_msg(conn);
-        let (len, unanswerable) = (msg.len(), get && !msg.has_reply());
-        let mut payload = Payload::Msg(msg);
-        let result = match source {
-            Some(source) => map_source(&mut payload, &mut spare, pools, source),
-            None if unanswerable => Err(EIO),
-            None => map_sink(&mut payload, &mut spare, pools),
-        };
-        pools.put_any(spare);
-        Slot::Done(Mapped {
-            payload,
-            len,
-            result,
-        })
+        Poll::Pending
+    }
+
+    pub(super) fn has_job(&self) -> bool {
+        (self.slots.iter()).any(|slot| matches!(slot.stage, Stage::Ready(_)))
+    }
+
+    /// Takes a job that can be run. Sinks come first, as a peer waits for each.
+    pub(super) fn take_job(&mut self) -> Option<Job> {
+        let mut slots = self.slots.iter_mut().rev();
+        slots
+            .find(|slot| matches!(slot.stage, Stage::Ready(_)))?
+            .take(Stage::Running)
+    }
+
+    /// Takes back a job that has been run.
+    pub(super) fn store(&mut self, job: Job) {
+        let purpose = job.purpose;
+        self.slot(purpose).stage = Stage::Done(job);
+    }
+
+    /// Takes the jobs that are not running.
+    pub(super) fn take_all(&mut self) -> [Option<Job>; 3] {
+        self.slots.each_mut().map(|slot| slot.take(Stage::Idle))
+    }
+
+    /// What holds up the first message for a `purpose`, unless it is being mapped.
+    pub(super) fn obstacle(&self, purpose: Purpose) -> Option<Resource> {
+        match self.slots.get(purpose as usize)?.stage {
+            Stage::Starved | Stage::Bouncing(_) => Some(Resource::Region),
+            Stage::Idle | Stage::Done(_) => Some(Resource::Slot),
+            Stage::Ready(_) | Stage::Running => None,
+        }
     }
 }
 
 impl Slot {
-    /// The message, unmapped.
-    #[inline(never)]
-    fn into_msg(self, conn: &Conn, pools: &Pools) -> Option<Msg> {
-        match self {
-            Self::Empty | Self::Running => None,
-            Self::Queued(job, _) => Some(job.into_msg(conn)),
-            Self::Done(Mapped { mut payload, .. }) => {
-                let mut spare = Resources::default();
-                if matches!(payload, Payload::Mapped(_)) {
-                    unmap(&mut payload, &mut spare).ok()?;
-                }
-                pools.put_any(spare);
-                payload.take_msg()
-            }
+    fn take(&mut self, next: Stage) -> Option<Job> {
+        match core::mem::replace(&mut self.stage, next) {
+            Stage::Bouncing(job) | Stage::Ready(job) | Stage::Done(job) => Some(job),
+            Stage::Idle | Stage::Starved | Stage::Running => None,
         }
-    }
-}
-
-impl Conn {
-    /// Runs jobs that are due, and posts what they make possible. No lock may be held.
-    pub(super) fn map(&self) {
-        if let Some((msg, failure)) = self.run_jobs() {
-            msg::abandon(msg, failure);
-        }
-    }
-
-    /// Gives the message of a job during which the connection has closed.
-    #[inline(never)]
-    fn run_jobs(&self) -> Option<(Msg, Failure)> {
-        let mut state = self.state.lock();
-        for _ in 0..JOBS_AT_ONCE {
-            let queues = state.queues.as_mut()?;
-            let (kind, round) = (queues.jobs.due()?, queues.jobs.round);
-            let slot = core::mem::replace(queues.jobs.slot(kind), Slot::Running);
-            let pools = queues.pools.clone();
-            drop(state);
-
-            let slot = match slot {
-                Slot::Queued(job, _) => job.run(self, &pools, round),
-                other => other,
-            };
-            state = self.state.lock();
-            match &mut *state {
-                State {
-                    closing: None,
-                    queues: Some(queues),
-                    ..
-                } => queues.jobs.store(kind, slot),
-                State { closing, .. } => {
-                    let failure = *closing;
-                    drop(state);
-                    return slot.into_msg(self, &pools).zip(failure);
-                }
-            }
-            if !state.post(self, clock::now()) {
-                return None;
-            }
-        }
-        Task::wake_one(&self.tasks);
-        None
-    }
-
-    /// Fails the messages of a closing connection's jobs, other than those that are running.
-    pub(super) fn abandon_jobs(&self, pools: &Pools, failure: Failure) {
-        for kind in [Kind::Source, Kind::Sink, Kind::Get] {
-            if let Some(msg) = self.take_job(pools, kind) {
-                msg::abandon(msg, failure);
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn take_job(&self, pools: &Pools, kind: Kind) -> Option<Msg> {
-        let slot = core::mem::take(self.state.lock().queues.as_mut()?.jobs.slot(kind));
-        slot.into_msg(self, pools)
     }
 }

@@ -2,32 +2,26 @@
 
 //! A connection.
 //!
-//! Each has a task of its own, which takes it through its phases, polls its completions and makes its
-//! upcalls; a slow one holds up no other connection. Pollers help with the last two on other CPUs.
-//! LNet's threads post directly, under the connection's lock.
+//! Its own task takes it through its phases and watches its timers. While it is open, its partition's
+//! runners take [turns](crate::proto::turns) at its completions and make its upcalls. LNet's threads
+//! post directly. All of them share the [`channel`], under the connection's lock.
 
+mod channel;
 mod close;
-mod completions;
 mod counting;
 mod events;
 mod fmr;
-mod io;
-mod jobs;
+mod identity;
 mod mapper;
-mod ops;
-mod pacing;
 mod payload;
-mod poller;
 mod queues;
 mod quota;
 mod setup;
-mod state;
-mod status;
+mod shared;
 mod teardown;
-mod tracing;
 mod worker;
 
 pub(crate) use quota::Quota;
 pub(crate) use setup::Role;
-pub(crate) use state::{Conn, Detached, Ni, Owner, RxToken};
+pub(crate) use shared::{Conn, Detached, Ni, Owner, RxToken};
 pub(crate) use worker::{Context, NewConn};

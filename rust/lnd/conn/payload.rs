@@ -2,17 +2,16 @@
 
 //! What a transfer holds, and how that is given back when it has ended.
 
+use super::identity::Identity;
 use crate::{
     lnd::{
-        gpu,
-        log::{self, ConnName},
-        msg,
+        gpu, log, msg,
         ni::Ni,
-        pool::{Pools, Resources},
+        pool::{Lease, Pools},
     },
-    lnet::{Msg, Status},
+    lnet::Msg,
     proto::{failure::Failure, link::Outcome, totals::Moved},
-    rdma::{Direction, MrState, Retired, RwCtx},
+    rdma::{Direction, RwCtx},
     support::{
         bounce::{Bounce, Staged},
         invariant::broken,
@@ -23,21 +22,21 @@ use crate::{
 
 /// The driver's part of an entry in a link's table.
 #[derive(Default)]
-#[expect(clippy::large_enum_variant, reason = "the data path does not allocate")]
 pub(super) enum Payload {
     #[default]
     None,
     Msg(Msg),
     /// Its bytes travel in messages.
     Copied(Msg),
-    Mapped(RwCtx<Staged<Msg>>),
+    Mapped(Lease),
 }
 
 impl Payload {
-    pub(super) fn msg(&self) -> Result<&Msg> {
+    /// No fewer than the fragments of a message that is yet to be mapped.
+    pub(super) fn fragments(&self) -> u32 {
         match self {
-            Self::Msg(msg) => Ok(msg),
-            _ => Err(broken!()),
+            Self::Msg(msg) => msg.vector().entries(),
+            _ => 0,
         }
     }
 
@@ -54,7 +53,7 @@ impl Payload {
 
     pub(super) fn mapped(&mut self) -> Result<&mut RwCtx<Staged<Msg>>> {
         match self {
-            Self::Mapped(ctx) => Ok(ctx),
+            Self::Mapped(lease) => Ok(&mut lease.ctx),
             _ => Err(broken!()),
         }
     }
@@ -77,7 +76,8 @@ impl Payload {
             Self::Copied(msg) if msg.has_reply() || !msg.is_writable() => {
                 Some((msg.len(), msg.has_reply()))
             }
-            Self::Mapped(ctx) => ctx
+            Self::Mapped(lease) => lease
+                .ctx
                 .extent()
                 .map(|(len, way)| (len, way == Direction::FromDevice)),
             _ => None,
@@ -87,87 +87,68 @@ impl Payload {
 
 /// A transfer that has ended, and whose message is still to be finalized.
 pub(super) struct Finished {
-    pub(super) outcome: Outcome,
-    pub(super) moved: Moved,
-    /// Its message, unless it had none or that is mapped.
-    pub(super) msg: Option<Msg>,
-    pub(super) mapped: Option<Retired<Staged<Msg>>>,
+    outcome: Outcome,
+    moved: Moved,
+    payload: Payload,
 }
-
-/// Copies `len` bytes from the bounce pages to the sink.
-fn copy_to_sink<T>(
-    ni: &Ni<T>,
-    pools: &Pools,
-    bounce: &mut Bounce,
-    msg: &mut Option<Msg>,
-    len: u32,
-) -> Result {
-    match msg {
-        Some(sink) if sink.foreign().is_none() => bounce.copy_to(sink, len),
-        _ => gpu::write(ni, pools, msg, len, |at, to| bounce.read(at, to)),
-    }
-}
-
-/// A message and its status.
-pub(super) type Unmapped = Option<(Msg, Status)>;
 
 impl Finished {
-    /// Unmaps the pages, and gives what came from the pools. This fails while a peer can still reach
-    /// those pages.
-    #[inline(never)]
-    fn unmap_pages(&mut self, pools: &Pools) -> Result<Option<Resources>> {
-        let Some(retired) = self.mapped.take() else {
-            return Ok(None);
-        };
-        let (mapping, state) = retired.into_mapping().map_err(|retired| {
-            self.mapped = Some(retired);
-            EBUSY
-        })?;
-        let (staged, list) = mapping.unmap();
-        let (msg, bounce) = staged.into_parts();
-        self.msg = Some(msg);
-        let mut resources = Resources {
-            list: Some(list),
-            mr: None,
-            bounce,
-        };
-        match state {
-            MrState::Free(mr) => resources.mr = Some(mr),
-            MrState::Destroyed => pools.regions_lost(1),
-            MrState::Unregistered | MrState::Dirty => {}
+    /// `payload` must have been retired, if it is mapped.
+    pub(super) fn new(payload: Payload, outcome: Outcome, moved: Moved) -> Self {
+        Self {
+            outcome,
+            moved,
+            payload,
         }
-        Ok(Some(resources))
     }
 
-    /// Does all that must come before its message is finalized, and takes that. After an error, a
-    /// peer can still reach the pages, and it must be tried again.
-    pub(super) fn unmap<T>(
-        &mut self,
-        ni: &Ni<T>,
-        conn: &ConnName,
-        pools: &Pools,
-    ) -> Result<Unmapped> {
-        if self.mapped.is_some() {
-            self.release(ni, conn, pools)?;
+    pub(super) fn failed(payload: Payload, failure: Failure) -> Self {
+        Self::new(payload, Err(failure), Moved::Failed)
+    }
+
+    pub(super) fn take(&mut self) -> Self {
+        Self::new(core::mem::take(&mut self.payload), self.outcome, self.moved)
+    }
+
+    /// Finalizes its message, if it has one. This does not work while a peer can still reach the pages,
+    /// and must then be tried again.
+    pub(super) fn finalize<T>(&mut self, id: &Identity, ni: &Ni<T>, pools: &Pools) -> bool {
+        if matches!(self.payload, Payload::Mapped(_)) && self.unmap(id, ni, pools).is_none() {
+            return false;
         }
-        Ok(self.msg.take().map(|msg| {
+        if let Some(msg) = self.payload.take_msg() {
             let outcome = (self.outcome).map_err(|failure| msg::settled(failure, msg.has_reply()));
-            (msg, msg::status(outcome))
-        }))
+            id.stats.completed(self.moved, msg.since());
+            msg.finalize(msg::status(outcome));
+        }
+        true
     }
 
+    /// Leaves the bare message, and gives back what came from the pools.
     #[inline(never)]
-    fn release<T>(&mut self, ni: &Ni<T>, conn: &ConnName, pools: &Pools) -> Result {
-        let Some(mut resources) = self.unmap_pages(pools)? else {
-            return Ok(());
-        };
-        if let (Some(bounce), Ok(len)) = (&mut resources.bounce, self.outcome) {
-            if let Err(error) = copy_to_sink(ni, pools, bounce, &mut self.msg, len) {
-                log::unusable_buffer(*conn, error);
+    fn unmap<T>(&mut self, id: &Identity, ni: &Ni<T>, pools: &Pools) -> Option<()> {
+        let (msg, bounce) = self.payload.mapped().ok()?.unmap()?.into_parts();
+        if let Payload::Mapped(lease) = core::mem::replace(&mut self.payload, Payload::Msg(msg)) {
+            pools.put(lease);
+        }
+        if let Some(mut bounce) = bounce {
+            if let Err(error) = self.copy_to_sink(ni, pools, &mut bounce) {
+                log::unusable_buffer(id.name, error);
                 self.outcome = Err(Failure::local(error.to_errno()));
             }
+            pools.put_bounce(bounce);
         }
-        pools.put(resources);
-        Ok(())
+        Some(())
+    }
+
+    /// Copies what has arrived from the bounce pages.
+    fn copy_to_sink<T>(&mut self, ni: &Ni<T>, pools: &Pools, bounce: &mut Bounce) -> Result {
+        let (mut msg, len) = (self.payload.take_msg(), self.outcome.unwrap_or(0));
+        let result = match &mut msg {
+            Some(sink) if sink.foreign().is_none() => bounce.copy_to(sink, len),
+            _ => gpu::write(ni, pools, &mut msg, len, |at, to| bounce.read(at, to)),
+        };
+        self.payload = msg.map_or(Payload::None, Payload::Msg);
+        result
     }
 }

@@ -1,118 +1,300 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair, and the messages that wait for it.
+//! A queue pair with the messages that wait for it, on which a link's decisions are carried out.
 
 use super::{
+    counting::Tally,
     fmr::Fmr,
-    jobs::Jobs,
+    identity::Identity,
+    mapper::{Job, Mapper},
     payload::{Finished, Payload},
 };
 use crate::{
     lnd::{
-        msg,
-        pool::{PoolSet, Waiter},
+        encoding, log, msg,
+        pool::{Count, PoolSet},
+        run_queue::Poller,
     },
-    lnet::{MsgQueue, Outgoing},
+    lnet::{MsgQueue, Outgoing, Replier},
     proto::{
         cause::Cause,
-        fault::Fault,
-        link::{Id, Outcome, Violation, Waiting},
+        failure::{errno, Failure, Health},
+        fault::{FailedRequest, Fault},
+        link::{self, Delivery, FirstMsg, Id, LinkOps, Outcome, Rx, Transfer, Violation, Waiting},
         mtu::LargePayloads,
         plan::Route,
-        totals::{Moved, QueueLength, Resource, Traffic},
+        regions::Purpose,
+        totals::{Moved, Resource, Traffic},
+        wire::{Body, Cookie, Envelope, LnetHeader, Message, Part, RemoteBuffer},
         Millis,
     },
-    rdma::{MrCache, QueueError, QueuePair, Retired},
-    support::{pages::Pages, prelude::*},
+    rdma::{
+        Completion, DrainedQp, Messages, MrCache, QueueError, QueuePair, RemoteRange, SendFlags,
+    },
+    support::{
+        clock,
+        errno::ENOTRECOVERABLE,
+        invariant::{self, broken},
+        memory::gfp,
+        pages::Pages,
+        prelude::*,
+        task::Wake,
+        timer::Timer,
+        trace,
+    },
 };
+use core::task::{ready, Poll};
 use kernel::sync::Arc;
 
 /// A request is tagged with its transfer, if it has one.
 pub(super) type Qp = QueuePair<Option<Id>>;
+pub(super) type Link = link::Link<KVVec<Transfer<Payload>>>;
 
-/// What waited when the link last posted.
-#[derive(Default)]
-pub(super) struct Waits {
-    /// Any message did in the driver, and several in LNet.
-    pub(super) here: bool,
-    pub(super) in_lnet: bool,
-    /// The messages that lack a credit, a region and a slot.
-    pub(super) lengths: [QueueLength; 3],
-    /// What the unsent messages, the sinks and the sources lack.
-    pub(super) lacks: [Option<Resource>; 3],
+/// The end of a GET for which LNet could make no reply.
+const NO_REPLY: Failure = Failure {
+    errno: errno::EIO,
+    health: Health::LocalError,
+};
+
+/// The end of a message whose payload came with its header, and has been copied with that result.
+pub(super) fn copied(id: &Identity, result: Result) -> Outcome {
+    result.map(|()| 0).map_err(|error| {
+        log::unusable_buffer(id.name, error);
+        Failure::local(error.to_errno())
+    })
 }
 
 /// All of a connection that holds the device.
 pub(super) struct Queues {
-    pub(super) qp: Qp,
+    qp: Qp,
     /// Messages that have no transfer yet.
-    pub(super) backlog: MsgQueue,
+    backlog: MsgQueue,
+    /// The GET that has left the backlog to be mapped, with its header unless it got no reply.
+    next_get: Option<(Waiting, Option<LnetHeader>)>,
     /// No timeout starts before this.
-    pub(super) opened: Millis,
-    pub(super) jobs: KBox<Jobs>,
-    pub(super) fmr: Fmr,
-    pub(super) fault: Fault,
-    /// What has been added to the peer's totals, and what has yet to be.
-    pub(super) counted: Traffic,
-    pub(super) uncounted: Traffic,
-    pub(super) waits: Waits,
-    pub(super) payloads: LargePayloads,
-    pub(super) pools: Arc<PoolSet>,
+    opened: Millis,
+    mapper: Mapper,
+    fmr: Fmr,
+    fault: Fault,
+    tally: Tally,
+    payloads: LargePayloads,
+    /// Asks for a turn when a deadline of the link's or of the dirty regions' has come.
+    timer: Timer<Arc<Poller>>,
+    pools: Arc<PoolSet>,
+    replier: Replier,
 }
 
 impl Queues {
-    pub(super) fn new(qp: Qp, cache: MrCache, jobs: KBox<Jobs>, pools: Arc<PoolSet>) -> Self {
-        Self {
-            qp,
+    /// It keeps up to `dirty` regions. After a failure it gives the queue pair back.
+    pub(super) fn new(
+        qp: &mut Option<Qp>,
+        (id, replier): (&Identity, Replier),
+        waker: &Arc<dyn Wake>,
+        (pools, dirty): (&Arc<PoolSet>, usize),
+    ) -> Result<KBox<Self>> {
+        let own = qp.as_ref().ok_or_else(|| broken!())?;
+        let room = KBox::new_uninit(gfp()?)?;
+        Ok(room.write(Self {
             backlog: MsgQueue::default(),
+            next_get: None,
             opened: 0,
-            jobs,
-            fmr: Fmr::new(cache),
+            mapper: Mapper::new(waker, own.sq().max_sge())?,
+            fmr: Fmr::new(MrCache::new(own, dirty)?, waker)?,
             fault: Fault::default(),
-            counted: Traffic::default(),
-            uncounted: Traffic::default(),
-            waits: Waits::default(),
+            tally: Tally::default(),
             payloads: LargePayloads::default(),
-            pools,
-        }
+            timer: Timer::new(id.poller.clone())?,
+            pools: pools.clone(),
+            replier,
+            qp: qp.take().ok_or_else(|| broken!())?,
+        }))
     }
 
-    /// Counts a transfer that has ended, and takes its pages from the queue pair. They are leaked if
-    /// the device never let go of them.
-    pub(super) fn finish(
+    pub(super) fn qp(&mut self) -> &mut Qp {
+        &mut self.qp
+    }
+
+    pub(super) fn mapper(&mut self) -> &mut Mapper {
+        &mut self.mapper
+    }
+
+    pub(super) fn pools(&self) -> &Arc<PoolSet> {
+        &self.pools
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        self.tally.traffic()
+    }
+
+    /// How the large payloads have fared whose transfers have ended.
+    pub(super) fn payloads(&self) -> LargePayloads {
+        self.payloads
+    }
+
+    /// What a link works on.
+    pub(super) fn ops<'a>(&'a mut self, id: &'a Identity) -> Ops<'a> {
+        Ops { queues: self, id }
+    }
+
+    pub(super) fn push(&mut self, id: &Identity, msg: Outgoing) {
+        self.tally.count_held_back(&msg, &id.stats);
+        self.backlog.push(msg);
+    }
+
+    /// Takes over messages, whose timeout starts again.
+    pub(super) fn adopt(&mut self, waiting: &mut MsgQueue) {
+        self.opened = clock::now();
+        self.backlog.append(waiting);
+    }
+
+    /// Handles one completion, and gives the header that it brought for LNet.
+    pub(super) fn complete(
         &mut self,
-        holder: &Arc<Waiter>,
-        outcome: Outcome,
-        payload: Payload,
-    ) -> Finished {
-        let moved = match (outcome, &payload, payload.extent()) {
+        (id, link): (&Identity, &mut Link),
+        completion: Completion<Option<Id>>,
+        now: Millis,
+    ) -> Option<(LnetHeader, Delivery)> {
+        match completion {
+            Completion::Sent(tag) => link.completed(tag, now),
+            Completion::Stray => log::stray_completion(id.name),
+            Completion::Received(rx) => match link.receive(&mut self.ops(id), rx, now) {
+                Ok(delivery) => return delivery,
+                Err(violation) => {
+                    self.fault.set(Cause::Violation(violation));
+                    link.close();
+                }
+            },
+            Completion::Failed {
+                receive,
+                flushed,
+                local,
+                status,
+            } => {
+                let failed = FailedRequest {
+                    receive,
+                    flushed,
+                    local,
+                    status,
+                };
+                self.fault.request_failed(failed, self.pools.pd.is_iwarp());
+                // The peer takes the messages that arrived before a failed send for delivered.
+                if receive {
+                    link.close()
+                } else {
+                    link.halt()
+                }
+            }
+        }
+        None
+    }
+
+    /// Takes a transfer that has ended from `link`, counts it, and takes its pages from the queue pair.
+    /// They are leaked if the device never let go of them.
+    pub(super) fn finish(&mut self, id: &Identity, link: &mut Link) -> Option<Finished> {
+        if trace::messages_enabled() {
+            id.trace_transfer(link.first_finished()?);
+        }
+        let (_, outcome, mut payload) = link.next_finished()?;
+        let extent = payload.extent();
+        let moved = match (outcome, &payload, extent) {
             (Err(_), ..) => Moved::Failed,
             (Ok(len), Payload::Mapped(_), Some((_, true))) => Moved::In(len),
             (Ok(len), Payload::Mapped(_), _) => Moved::Out(len),
             (Ok(_), ..) => Moved::InMessages,
         };
-        self.uncounted.ended(moved);
-        if let Some((len, inbound)) = payload.extent() {
+        self.tally.recent().ended(moved);
+        if let Some((len, inbound)) = extent {
             self.payloads.ended(len, inbound, outcome.is_ok());
         }
-        let (msg, mapped) = match payload {
-            Payload::None => (None, None),
-            Payload::Msg(msg) | Payload::Copied(msg) => (Some(msg), None),
-            Payload::Mapped(ctx) => (None, ctx.retire(&self.qp, &mut self.fmr.cache).ok()),
-        };
-        if mapped.as_ref().is_some_and(Retired::is_dirty) {
-            self.fmr.note_dirty(holder, &self.pools);
+        if let Payload::Mapped(lease) = &mut payload {
+            if self.fmr.retire(lease, &self.qp, &self.pools).is_err() {
+                payload = Payload::None;
+            }
         }
-        Finished {
-            outcome,
-            moved,
-            msg,
-            mapped,
+        Some(Finished::new(payload, outcome, moved))
+    }
+
+    /// Posts what `link` can, and asks for a turn if that has left anything to do. NOOPs and arming are
+    /// left to a turn that is `due`, or to the post that follows a job.
+    pub(super) fn post(&mut self, (id, link): (&Identity, &mut Link), due: bool, now: Millis) {
+        let flushed = self.fmr.flush(&mut self.qp, &self.pools, now);
+        self.check(flushed);
+        link.post(&mut self.ops(id), now);
+        let last = !due && !self.mapper.has_job();
+        if last {
+            link.post_noop(&mut self.ops(id), now);
+        }
+        let posted = self.qp.post();
+        self.check(posted);
+        if self.tally.has_waits() || self.unsent() > 0 || !link.queued().is_empty() {
+            self.count_waits(id, link);
+        }
+        if let Some((module, line)) = link.take_broken() {
+            self.check(Err(invariant::report(module, line)));
+        }
+        if !last {
+            return;
+        }
+        // On iWARP only a connection that is seen to be idle closes gracefully.
+        let awaited = link.awaits_completion(self.unsent() > 0)
+            || self.fmr.is_flushing()
+            || self.pools.pd.is_iwarp();
+        if (awaited && self.qp.arm_sends()) || self.fault.is_pending() || link.has_finished() {
+            id.poller.wake();
         }
     }
 
+    #[inline(never)]
+    fn count_waits(&mut self, id: &Identity, link: &Link) {
+        let (queued, obstacle) = (link.queued(), |purpose| self.mapper.obstacle(purpose));
+        let first_unsent = match self.waiting() {
+            Some(first) if !link.has_credit_for(&first) => Some(Resource::Credit),
+            _ => obstacle(Purpose::GetSink),
+        };
+        let queues = [
+            (first_unsent, self.unsent() as u32),
+            (obstacle(Purpose::PutSink), queued.sinks),
+            (obstacle(Purpose::Source), queued.sources),
+            (Some(Resource::Slot), queued.answers),
+        ];
+        self.tally.count_waits(queues, &id.stats);
+    }
+
+    /// Ends a turn that has left no completion, unless it is to go on `again`.
+    pub(super) fn rest(
+        &mut self,
+        id: &Identity,
+        deadline: Option<Millis>,
+        again: bool,
+        now: Millis,
+    ) {
+        self.tally.count_traffic(&id.stats);
+        if again {
+            return;
+        }
+        if let Some(fault) = self.take_fault() {
+            id.fail(fault);
+        }
+        if let Some(time) = [deadline, self.fmr.deadline()].into_iter().flatten().min() {
+            self.timer.start(time.saturating_sub(now));
+        }
+    }
+
+    /// Takes the messages that have no transfer and those that have a job, as the connection closes.
+    pub(super) fn close(&mut self, id: &Identity) -> ([Option<Job>; 3], MsgQueue) {
+        self.tally.count_waits(Default::default(), &id.stats);
+        (self.mapper.take_all(), core::mem::take(&mut self.backlog))
+    }
+
+    /// Gives the messages that LNet may still ask for, and what is to be destroyed.
+    pub(super) fn dismantle(self) -> (Messages, (DrainedQp, MrCache)) {
+        let cache = self.fmr.into_cache(&self.qp, &self.pools);
+        let (received, rest) = self.qp.dismantle();
+        (received, (rest, cache))
+    }
+
     /// Takes the reason to end the connection, if there is a new one.
-    pub(super) fn take_fault(&mut self) -> Option<Cause> {
+    fn take_fault(&mut self) -> Option<Cause> {
         let event = self.qp.error().map(|error| match error {
             QueueError::AccessDenied => Cause::Violation(Violation::StrayWrite),
             QueueError::Remote(name) => Cause::Event { name, local: false },
@@ -126,7 +308,7 @@ impl Queues {
         self.fault.take(event)
     }
 
-    pub(super) fn check(&mut self, result: Result) {
+    fn check(&mut self, result: Result) {
         if let Err(error) = result {
             self.fault
                 .set(Cause::local("post a work request", error.to_errno()));
@@ -149,7 +331,7 @@ impl Queues {
 
     /// The first message that has no transfer yet.
     pub(super) fn waiting(&self) -> Option<Waiting> {
-        match self.jobs.next_get {
+        match self.next_get {
             Some((waiting, ..)) => Some(waiting),
             None => self.backlog.front().map(|first| self.describe(first)),
         }
@@ -157,7 +339,7 @@ impl Queues {
 
     /// Calls `visit` for each of those, with its length.
     pub(super) fn each_unsent(&self, mut visit: impl FnMut(Waiting, u32)) {
-        if let Some((waiting, ..)) = self.jobs.next_get {
+        if let Some((waiting, ..)) = self.next_get {
             visit(waiting, waiting.copyable.unwrap_or(0));
         }
         (self.backlog).each(|unsent| visit(self.describe(unsent), unsent.msg().len()));
@@ -165,6 +347,234 @@ impl Queues {
 
     /// The messages that have no transfer yet.
     pub(super) fn unsent(&self) -> usize {
-        (self.backlog.len()).saturating_add(self.jobs.next_get.is_some().into())
+        (self.backlog.len()).saturating_add(self.next_get.is_some().into())
+    }
+}
+
+pub(super) struct Ops<'a> {
+    queues: &'a mut Queues,
+    id: &'a Identity,
+}
+
+impl Ops<'_> {
+    #[cold]
+    fn unusable(&mut self, error: Error) -> Failure {
+        if error == EFAULT {
+            return msg::beyond_buffer(self.id.name.local, self.id.name.peer);
+        }
+        // That, or a queue pair that refuses requests, is the connection's failure and not this buffer's.
+        if error == ENOTRECOVERABLE {
+            self.queues.check(Err(error));
+        } else if !self.queues.qp.has_halted() {
+            log::unusable_buffer(self.id.name, error);
+        }
+        Failure::local(error.to_errno())
+    }
+
+    /// Registers a mapped transfer with the region that its job has given it.
+    fn register(&mut self, payload: &mut Payload) -> Result<RemoteRange> {
+        let (ctx, Queues { qp, pools, .. }) = (payload.mapped()?, &mut *self.queues);
+        let invalidates = ctx.has_valid_mr();
+        let range = ctx.reg_mr(qp)?;
+        pools.count(Count::Registrations);
+        if invalidates {
+            pools.count(Count::Invalidations);
+        }
+        Ok(range)
+    }
+
+    /// The same for a sink, if its job has `mapped` so many bytes.
+    fn open_sink(
+        &mut self,
+        payload: &mut Payload,
+        mapped: Result<u32>,
+    ) -> Result<RemoteBuffer, Failure> {
+        let sink = mapped.and_then(|len| {
+            let RemoteRange { key, address, .. } = self.register(payload)?;
+            Ok(RemoteBuffer { key, address, len })
+        });
+        sink.map_err(|error| self.unusable(error))
+    }
+
+    #[inline(never)]
+    fn admit_get(&mut self, payload: &mut Payload) -> Poll<Result<FirstMsg, Failure>> {
+        let (waiting, queues) = (self.queues.waiting(), &mut *self.queues);
+        let mapped = ready!(queues
+            .mapper
+            .poll((Purpose::GetSink, &queues.pools), payload, |_| {
+                let get = queues.backlog.pop()?;
+                let (header, len) = (LnetHeader(get.header()), get.msg().len());
+                let msg = get.expect_reply(&queues.replier);
+                queues.next_get = waiting.map(|it| (it, msg.has_reply().then_some(header)));
+                Some((msg, len))
+            }));
+        Poll::Ready(match queues.next_get.take() {
+            Some((_, Some(header))) => {
+                (self.open_sink(payload, mapped)).map(|sink| FirstMsg::Get(header, sink))
+            }
+            _ => Err(NO_REPLY),
+        })
+    }
+}
+
+impl LinkOps for Ops<'_> {
+    type Buffer = Payload;
+
+    fn free_slots(&self) -> u32 {
+        self.queues.qp.sq().free_slots()
+    }
+
+    fn has_buffers(&self, count: usize, size: usize) -> bool {
+        self.queues.qp.sq().has_buffers(count, size)
+    }
+
+    fn waiting(&self) -> Option<Waiting> {
+        self.queues.waiting()
+    }
+
+    fn admit(
+        &mut self,
+        _: Id,
+        payload: &mut Payload,
+        route: Route,
+    ) -> Poll<Result<FirstMsg, Failure>> {
+        if route == Route::Get {
+            return self.admit_get(payload);
+        }
+        let Some(next) = self.queues.backlog.pop() else {
+            return Poll::Pending;
+        };
+        let header = LnetHeader(next.header());
+        let first;
+        (*payload, first) = match route {
+            Route::Immediate => (
+                Payload::Copied(next.into_msg()),
+                Ok(FirstMsg::Immediate(header)),
+            ),
+            Route::Put => (Payload::Msg(next.into_msg()), Ok(FirstMsg::Put(header))),
+            Route::Get | Route::ShortGet => {
+                let msg = next.expect_reply(&self.queues.replier);
+                let first = msg
+                    .has_reply()
+                    .then_some(FirstMsg::ShortGet(header, msg.len()));
+                (Payload::Copied(msg), first.ok_or(NO_REPLY))
+            }
+        };
+        Poll::Ready(first)
+    }
+
+    #[inline(never)]
+    fn expose(&mut self, _: Id, payload: &mut Payload) -> Poll<Result<RemoteBuffer, Failure>> {
+        let Queues { mapper, pools, .. } = self.queues;
+        let mapped = ready!(mapper.poll((Purpose::PutSink, pools), payload, |payload| {
+            let msg = payload.take_msg()?;
+            let len = msg.len();
+            Some((msg, len))
+        }));
+        Poll::Ready(self.open_sink(payload, mapped))
+    }
+
+    #[inline(never)]
+    fn prepare(&mut self, _: Id, payload: &mut Payload, len: u32) -> Poll<Result<(), Failure>> {
+        let Queues {
+            mapper,
+            pools,
+            fmr,
+            qp,
+            ..
+        } = self.queues;
+        let new = |payload: &mut Payload| Some((payload.take_msg()?, len));
+        let mapped = ready!(mapper.poll((Purpose::Source, pools), payload, new));
+        let (Ok(_), Payload::Mapped(lease)) = (mapped, &mut *payload) else {
+            return Poll::Ready(mapped.map(drop).map_err(|error| self.unusable(error)));
+        };
+        if !(lease.ctx.can_register()
+            && (fmr.reuse(lease, qp, pools) || self.register(payload).is_ok()))
+        {
+            self.queues.pools.count(Count::GatheredSources);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn write(&mut self, _: Id, payload: &mut Payload, target: RemoteBuffer) -> u32 {
+        let (RemoteBuffer { key, address, len }, qp) = (target, &mut self.queues.qp);
+        let written =
+            (payload.mapped()).and_then(|ctx| ctx.write(qp, RemoteRange { key, address, len }));
+        self.queues.check(written.map(drop));
+        written.unwrap_or(0)
+    }
+
+    fn send(
+        &mut self,
+        transfer: Option<(Id, &mut Payload)>,
+        envelope: &Envelope,
+        body: &Body<RemoteBuffer>,
+        invalidate: Option<u32>,
+    ) {
+        let (id, payload) = transfer.unzip();
+        let flags = SendFlags {
+            // A source's pages wait for its DONE, and must not wait for the next transfer's too.
+            signalled: matches!(body, Body::PutDone(_) | Body::GetDone(_)),
+            invalidate,
+        };
+        let result = self.queues.qp.send(body.size(), id, flags, |buffer| {
+            if let Some(part) = body.part() {
+                let msg = payload.ok_or_else(|| broken!())?.copied()?;
+                msg.read(part.at, buffer.get_mut(part.range()).ok_or(EINVAL)?)?;
+            }
+            encoding::encode(buffer, envelope, body)
+        });
+        self.queues.check(result);
+    }
+
+    fn fill(&mut self, _: Id, payload: &mut Payload, rx: Rx, part: Part) -> Result<(), Failure> {
+        let data = self.received(rx).get(part.range()).ok_or(EFAULT);
+        data.and_then(|data| payload.copied()?.write(0, data))
+            .map_err(|error| self.unusable(error))
+    }
+
+    fn was_invalidated(&mut self, _: Id, payload: &mut Payload, rx: Rx) -> bool {
+        let Queues { qp, pools, .. } = &mut *self.queues;
+        let invalidated = payload
+            .mapped()
+            .is_ok_and(|ctx| ctx.was_invalidated(qp, rx));
+        if invalidated {
+            pools.count(Count::Invalidations);
+            pools.count(Count::RemoteInvalidations);
+        }
+        invalidated
+    }
+
+    fn invalidate(&mut self, id: Id, payload: &mut Payload) {
+        self.queues.pools.count(Count::Invalidations);
+        let result =
+            (payload.mapped()).and_then(|ctx| ctx.invalidate(&mut self.queues.qp, Some(id)));
+        self.queues.check(result);
+    }
+
+    fn received(&self, rx: Rx) -> &[u8] {
+        self.queues.qp.rq().get(rx).unwrap_or_else(|| {
+            self.id.fail_broken(broken!());
+            &[]
+        })
+    }
+
+    fn departs(&mut self, cookie: Cookie, envelope: &Envelope, body: &Body<RemoteBuffer>) {
+        self.queues.tally.recent().sent(body.carried());
+        if trace::messages_enabled() {
+            self.id.trace_send(cookie, envelope, body);
+        }
+    }
+
+    fn arrived(&mut self, message: &Message) {
+        self.queues.tally.recent().received(message.body.carried());
+        if trace::messages_enabled() {
+            self.id.trace_receive(message);
+        }
+    }
+
+    fn repost(&mut self, rx: Rx) {
+        let result = self.queues.qp.repost(rx);
+        self.queues.check(result);
     }
 }

@@ -3,12 +3,8 @@
 //! The steps that bring a connection up.
 
 use super::{
-    jobs::Jobs,
-    pacing::Unanswered,
-    poller,
-    queues::{Qp, Queues},
-    state::{Conn, Link},
-    teardown::PreparedTeardown,
+    queues::{Link, Qp, Queues},
+    shared::Conn,
 };
 use crate::{
     lnd::{config, encoding, limits, log, pool::PoolSet, stats::Limiter},
@@ -22,7 +18,7 @@ use crate::{
         wire::{self, Body, Envelope, Extensions, RemoteBuffer},
         Millis,
     },
-    rdma::{cm, CreateError, MrCache, QpConfig},
+    rdma::{cm, CreateError, QpConfig},
     support::{
         atomic::{Atomic, Relaxed},
         clock,
@@ -30,7 +26,7 @@ use crate::{
         invariant::broken,
         memory::{filled, gfp},
         prelude::*,
-        task::Starter,
+        task::Wake,
     },
 };
 use core::{net::SocketAddrV4, num::NonZeroU32, ops::Range};
@@ -84,16 +80,6 @@ fn impossible(_reported: Error) -> Cause {
     Cause::Broken
 }
 
-fn new_table<B: Default>(depth: u16) -> Result<KVVec<Transfer<B>>> {
-    let mut table = KVVec::with_capacity(link::table_size(depth).into(), gfp()?)?;
-    for _ in 0..link::table_size(depth) {
-        table
-            .push_within_capacity(Transfer::default())
-            .map_err(|_| ENOSPC)?;
-    }
-    Ok(table)
-}
-
 /// A buffer's size, which is never 0.
 const fn size(bytes: usize) -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add((bytes as u32).saturating_sub(1))
@@ -116,24 +102,54 @@ impl Role {
     }
 }
 
-/// What only a connection's task touches.
-pub(super) struct Control {
-    pub(super) role: Role,
+/// One end of a handshake.
+pub(super) struct Setup {
+    role: Role,
     /// The CM id, until the queue pair takes it.
-    pub(super) id: Option<cm::Id>,
-    pub(super) pools: Arc<PoolSet>,
+    id: Option<cm::Id>,
     /// The greatest depth that is worth trying, and later the one that the queue pair has.
-    pub(super) depth: u16,
-    /// Present while it is connecting.
-    pub(super) unanswered: Option<Unanswered>,
-    /// They start when it opens.
-    pub(super) pollers: KVec<Starter>,
-    pub(super) teardown: Option<PreparedTeardown>,
+    depth: u16,
+    pools: Arc<PoolSet>,
     // Dropped last, because that may let the NI's shutdown return.
-    pub(super) conn: Arc<Conn>,
+    conn: Arc<Conn>,
 }
 
-impl Control {
+impl Setup {
+    pub(super) fn new(conn: Arc<Conn>, pools: Arc<PoolSet>, role: Role) -> Self {
+        let depth = match role {
+            Role::Active(attempt) => attempt.depth,
+            Role::Passive(request) => request.params.depth,
+        };
+        Self {
+            role,
+            id: None,
+            depth,
+            pools,
+            conn,
+        }
+    }
+
+    pub(super) fn conn(&self) -> &Arc<Conn> {
+        &self.conn
+    }
+
+    pub(super) fn pools(&self) -> &Arc<PoolSet> {
+        &self.pools
+    }
+
+    /// What it has asked for, if it is the active end.
+    pub(super) fn attempt(&self) -> Option<Attempt> {
+        match self.role {
+            Role::Active(attempt) => Some(attempt),
+            Role::Passive(_) => None,
+        }
+    }
+
+    /// The place of the CM id, while no queue pair has that.
+    pub(super) fn id_place(&mut self) -> &mut Option<cm::Id> {
+        &mut self.id
+    }
+
     fn id(&mut self) -> Result<&mut cm::Id, Cause> {
         self.id.as_mut().ok_or_else(|| impossible(broken!()))
     }
@@ -141,7 +157,7 @@ impl Control {
     #[inline(never)]
     pub(super) fn bind_id(&mut self) -> Result<(), Cause> {
         let ni = &self.conn.ni;
-        let id = cm::Id::new(ni.lnet.namespace(), self.conn.events.clone());
+        let id = cm::Id::new(ni.lnet.namespace(), self.conn.id.events.clone());
         let id = self
             .id
             .insert(id.map_err(|error| failed("create a CM id", error))?);
@@ -173,23 +189,29 @@ impl Control {
     }
 
     #[inline(never)]
-    fn try_queue_pair(&self, id: cm::Id, shape: &QueueSizes) -> Result<Qp, CreateError> {
+    fn try_queue_pair(
+        &self,
+        id: cm::Id,
+        shape: &QueueSizes,
+        waker: &Arc<dyn Wake>,
+    ) -> Result<Qp, CreateError> {
+        let extensions = self.role.extensions();
         let config = QpConfig {
             send_slots: shape.send_slots(),
             sges: shape.sges,
             inline: shape.inline,
             receives: shape.receives(),
-            message_size: size(self.role.extensions().message_size()),
-            large_buffers: shape.depth,
+            message_size: size(extensions.message_size()),
+            send_bytes: shape.send_bytes(extensions),
             small_size: size(wire::CONTROL_SIZE.next_multiple_of(64)),
-            vector: self.conn.cpu.unwrap_or(0),
-            tasks: &self.conn.tasks,
+            vector: self.conn.id.cpu.unwrap_or(0),
+            waker,
         };
         Qp::new(id, &self.pools.pd, &config)
     }
 
     /// Makes the deepest queue pair, up to `self.depth`, that the device will give.
-    fn create_queues(&mut self) -> Result<Queues, Cause> {
+    fn create_queues(&mut self) -> Result<KBox<Queues>, Cause> {
         let short = |error| failed("allocate a connection's buffers", error);
         let refused = |error: Error| Cause::NoQueuePair(error.to_errno());
         let limits = limits::queues(self.pools.pd.capabilities());
@@ -198,14 +220,18 @@ impl Control {
         if self.pools.pd.capabilities().provider.sends_inline() {
             shape = shape.with_inline(self.pools.pd.is_iwarp());
         }
-        let mut refusal = None;
+        let waker = || -> Result<Arc<dyn Wake>> {
+            Conn::start_polling(&self.conn, &self.pools)?;
+            Ok(Arc::new(self.conn.id.poller.clone(), gfp()?)?)
+        };
+        let (waker, mut refusal) = (waker().map_err(short)?, None);
         let qp = loop {
             let id = self.id.take().ok_or_else(|| impossible(broken!()))?;
             let CreateError {
                 error,
                 by_device,
                 id,
-            } = match self.try_queue_pair(id, &shape) {
+            } = match self.try_queue_pair(id, &shape, &waker) {
                 Ok(qp) => break qp,
                 Err(failure) => failure,
             };
@@ -222,8 +248,8 @@ impl Control {
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
-        if shape.depth < asked && conn.stats.note_depth(shape.depth, Limiter::Device) {
-            log::depth_lowered(conn.name, asked, shape.depth, refusal);
+        if shape.depth < asked && conn.id.stats.note_depth(shape.depth, Limiter::Device) {
+            log::depth_lowered(conn.id.name, asked, shape.depth, refusal);
         }
         let room = match self.pools.config.policy {
             Policy::FastReg => 0,
@@ -232,13 +258,11 @@ impl Control {
                 trigger.saturating_add(link::table_size(shape.depth).into())
             }
         };
-        match MrCache::new(&qp, room).and_then(|cache| Ok((cache, Jobs::new()?))) {
-            Ok((cache, jobs)) => Ok(Queues::new(qp, cache, jobs, self.pools.clone())),
-            Err(error) => {
-                self.id = Some(qp.dismantle().1.into_id());
-                Err(short(error))
-            }
-        }
+        let (mut qp, own) = (Some(qp), (&conn.id, conn.ni.lnet.replier()));
+        Queues::new(&mut qp, own, &waker, (&self.pools, room)).map_err(|error| {
+            self.id = qp.map(|qp| qp.dismantle().1.into_id());
+            short(error)
+        })
     }
 
     /// Sends this end's half of the handshake with `verb`, and then shares the queues.
@@ -246,15 +270,15 @@ impl Control {
     /// The verb takes the lock of the id's handler, which nests outside the connection's.
     fn send_half(
         &self,
-        mut queues: Queues,
+        mut queues: KBox<Queues>,
         (envelope, body): (Envelope, Body<RemoteBuffer>),
         verb: impl FnOnce(&mut Qp, &cm::Handshake<'_>) -> Result,
     ) -> Result {
         let mut buffer = [0; encoding::HANDSHAKE_ROOM];
         let sent =
             encoding::encode_handshake(&mut buffer, &envelope, &body, self.role.extensions())
-                .and_then(|data| verb(&mut queues.qp, &config::handshake(data)));
-        self.conn.state.lock().queues = Some(queues);
+                .and_then(|data| verb(queues.qp(), &config::handshake(data)));
+        self.conn.with(|channel| channel.set_queues(queues));
         sent
     }
 
@@ -263,7 +287,7 @@ impl Control {
         let Role::Active(mut attempt) = self.role else {
             return Err(impossible(broken!()));
         };
-        attempt.extensions = config::extensions(self.pools.pd.capabilities().provider);
+        attempt.extensions = config::extensions(self.pools.pd.capabilities());
         self.role = Role::Active(attempt);
         let queues = self.create_queues()?;
         attempt.depth = self.depth;
@@ -273,12 +297,12 @@ impl Control {
         // It would go on for minutes while its SYNs are lost.
         let (tcp, start) = (self.pools.pd.is_iwarp(), clock::now());
         let (interrupt, time) = (
-            &self.conn.events.interrupt,
+            self.conn.id.events.interrupt(),
             handshake::answer_time(config::timeout()),
         );
         let connect = |qp: &mut Qp, handshake: &cm::Handshake<'_>| {
             if tcp {
-                interrupt.allow(time, || qp.connect(handshake))
+                interrupt.allow(time, || qp.connect(handshake))?
             } else {
                 qp.connect(handshake)
             }
@@ -287,6 +311,7 @@ impl Control {
             if tcp && (error == ERESTARTSYS || error == EINTR) {
                 let waited = clock::now().saturating_sub(start);
                 self.conn
+                    .id
                     .events
                     .take_cause()
                     .unwrap_or(Cause::NoAnswer(waited))
@@ -307,7 +332,7 @@ impl Control {
         let (Role::Passive(mut request), host) = (self.role, self.conn.ni.host()) else {
             return Err(impossible(broken!()));
         };
-        let own = config::extensions(self.pools.pd.capabilities().provider);
+        let own = config::extensions(self.pools.pd.capabilities());
         request.extensions = request.extensions.common(own);
         self.role = Role::Passive(request);
         // If a reject fails, destroying the id sends one without data.
@@ -321,8 +346,8 @@ impl Control {
                 .send_half(queues, answer, Qp::accept)
                 .map_err(|error| failed("accept a connection", error)),
             Err(error) => {
-                let _ = queues.qp.reject(&reject(error));
-                self.conn.state.lock().queues = Some(queues);
+                let _ = queues.qp().reject(&reject(error));
+                self.conn.with(|channel| channel.set_queues(queues));
                 Err(Cause::Handshake(error))
             }
         }
@@ -335,7 +360,7 @@ impl Control {
         let local = conn.ni.endpoint;
         let agreement = match self.role {
             Role::Active(attempt) => attempt
-                .confirm(conn.events.answer().bytes(), local, conn.peer())
+                .confirm(conn.id.events.answer().bytes(), local, conn.peer())
                 .map_err(Cause::Handshake)?,
             Role::Passive(request) => Agreement {
                 peer: request.from,
@@ -346,7 +371,7 @@ impl Control {
         let Agreement { peer, depth, .. } = agreement;
 
         let no_memory = |error| failed("allocate a connection's tables", error);
-        let table = new_table(depth);
+        let table = filled(link::table_size(depth).into(), || Ok(Transfer::default()));
         let tokens = filled(depth.into(), || Ok(KBox::new(None, gfp()?)?));
         let tunables = &conn.ni.settings.tunables;
         let mark = credits::return_mark(depth, tunables.peer_credits, tunables.peer_credits_hiw);
@@ -356,22 +381,16 @@ impl Control {
             link.mute();
         }
 
-        let mut state = conn.state.lock();
-        state.tokens = tokens.map_err(no_memory)?;
-        state.link = Some(link);
-        state.last_alive = now;
-        if let Some(charge) = &mut state.charge {
-            charge.establish();
-        }
-        drop(state);
+        let tokens = tokens.map_err(no_memory)?;
+        conn.with(|channel| channel.open(link, tokens));
         conn.owner
             .opened(conn, peer.incarnation)
             .map_err(impossible)?;
-        conn.stats.opened();
-        if depth < conn.ni.depth() && conn.stats.note_depth(depth, Limiter::Peer) {
-            log::depth_lowered_by_peer(conn.name, conn.ni.depth(), depth);
+        conn.id.stats.opened();
+        if depth < conn.ni.depth() && conn.id.stats.note_depth(depth, Limiter::Peer) {
+            log::depth_lowered_by_peer(conn.id.name, conn.ni.depth(), depth);
         }
-        poller::start(core::mem::take(&mut self.pollers), conn, &self.pools);
+        conn.id.poller.wake();
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 //! The task that destroys what a closed connection leaves, and sees to it that the peer is told.
 
-use super::{events::EventQueue, payload::Finished, state::Conn};
+use super::{channel::Remains, events::EventQueue, shared::Conn};
 use crate::{
     lnd::{log, pool::PoolSet, sched::Reaper},
     proto::{
@@ -10,7 +10,7 @@ use crate::{
         outage::SETTLE_TIME,
         Millis,
     },
-    rdma::{cm, DrainedQp, MrCache},
+    rdma::cm,
     support::{
         atomic::{Atomic, Relaxed},
         clock,
@@ -53,16 +53,11 @@ impl Drop for DreqSlot {
     }
 }
 
-/// What a closed connection hands over.
-pub(super) struct Zombie {
-    pub(super) closed: Closed,
-    pub(super) queue_pair: Option<(DrainedQp, MrCache)>,
-    /// The CM id, if it had no queue pair.
-    pub(super) id: Option<cm::Id>,
-    /// Transfers whose regions the device would not destroy.
-    pub(super) exposed: KVec<Finished>,
-    pub(super) pools: Arc<PoolSet>,
-    pub(super) conn: Arc<Conn>,
+/// What a closed connection has handed over.
+struct Zombie {
+    remains: Remains,
+    pools: Arc<PoolSet>,
+    conn: Arc<Conn>,
 }
 
 struct Teardown {
@@ -92,20 +87,30 @@ impl PreparedTeardown {
             closed: None,
             since: 0,
             address: None,
-            events: conn.events.clone(),
+            events: conn.id.events.clone(),
             reaper,
         };
         Ok(Self(starter, KBox::new(teardown, gfp()?)?))
     }
 
-    pub(super) fn start(self, mut zombie: Zombie) {
+    /// Takes over what is left of `conn`, with its CM `id` if it had no queue pair.
+    #[inline(never)]
+    pub(super) fn start(
+        self,
+        conn: &Arc<Conn>,
+        pools: &Arc<PoolSet>,
+        id: Option<cm::Id>,
+        closed: Closed,
+    ) {
         let Self(starter, mut teardown) = self;
-        let ni = &zombie.conn.ni;
-        teardown.address = zombie.pools.pd.is_roce().then_some(ni.address);
-        teardown.id = zombie.id.take();
-        teardown.closed = Some(zombie.closed);
-        teardown.since = clock::now();
-        teardown.zombie = Some(zombie);
+        teardown.address = pools.pd.is_roce().then_some(conn.ni.address);
+        (teardown.id, teardown.closed, teardown.since) = (id, Some(closed), clock::now());
+        conn.id.poller.set_target(None);
+        teardown.zombie = Some(Zombie {
+            remains: conn.with(|channel| channel.release()),
+            pools: pools.clone(),
+            conn: conn.clone(),
+        });
         starter.start(teardown);
     }
 }
@@ -113,20 +118,15 @@ impl PreparedTeardown {
 impl Zombie {
     /// Finalizes what no peer can reach any more, and says whether anything is left to wait for.
     fn finish_exposed(&mut self) -> bool {
-        while let Some(finished) = self.exposed.last_mut() {
-            let Ok(unmapped) = finished.unmap(&self.conn.ni, &self.conn.name, &self.pools) else {
-                break;
-            };
-            self.exposed.truncate(self.exposed.len().saturating_sub(1));
-            if let Some((msg, status)) = unmapped {
-                msg.finalize(status);
-            }
+        let (exposed, Conn { id, ni, .. }) = (&mut self.remains.exposed, &*self.conn);
+        while (exposed.last_mut()).is_some_and(|finished| finished.finalize(id, ni, &self.pools)) {
+            exposed.pop();
         }
-        if self.pools.pd.has_leaked() && !self.exposed.is_empty() {
-            log::undrained(self.conn.name);
-            self.exposed.clear();
+        if self.pools.pd.has_leaked() && !exposed.is_empty() {
+            log::undrained(id.name);
+            exposed.clear();
         }
-        !self.exposed.is_empty()
+        !exposed.is_empty()
     }
 }
 
@@ -135,7 +135,7 @@ impl Teardown {
     fn destroy_queue_pair(&mut self) {
         // The regions go after the queue pair.
         if let Some((queue_pair, _regions)) =
-            (self.zombie.as_mut()).and_then(|zombie| zombie.queue_pair.take())
+            (self.zombie.as_mut()).and_then(|zombie| zombie.remains.queue_pair.take())
         {
             self.id = Some(queue_pair.into_id());
         }

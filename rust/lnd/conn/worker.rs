@@ -3,21 +3,30 @@
 //! A connection's task, which feeds its [`Machine`] and takes the steps that it asks for.
 
 use super::{
-    completions::{Turn, BUDGET, WHOLE_QUEUE},
-    events::MtuChoice,
-    pacing::{self, Unanswered},
+    channel::{Turn, BUDGET, WHOLE_QUEUE},
+    close,
+    events::{EventQueue, MtuChoice},
+    identity::Identity,
+    queues::Qp,
     quota::Charge,
-    setup::{Control, Role},
-    state::{Conn, Ni, Owner},
+    setup::{Role, Setup},
+    shared::{Conn, Ni, Owner},
     teardown::PreparedTeardown,
 };
 use crate::{
-    lnd::{config, log, pool::PoolSet, sched::Sched},
+    lnd::{
+        config,
+        log::{self, ConnName},
+        pacing::{Pacer, Unanswered},
+        pool::PoolSet,
+        sched::Sched,
+        stats::NiStats,
+        waiters::Waiter,
+    },
     proto::{
         cause::Cause,
-        conn::{Activity, ConnOps, Machine, Timers},
+        conn::{ConnOps, Machine, Timers},
         disconnect::Closed,
-        handshake::PACING_TIME,
         nid::Nid,
         outage::Outage,
         phase::{Event, Phase},
@@ -25,10 +34,13 @@ use crate::{
     },
     rdma::cm,
     support::{
+        atomic::{Atomic, Relaxed},
         clock,
+        invariant::broken,
         memory::gfp,
         prelude::*,
-        task::{Next, Place, Starter, Work},
+        task::{Next, Place, Starter, Wake, Work},
+        trace,
     },
 };
 use kernel::sync::Arc;
@@ -36,10 +48,23 @@ use kernel::sync::Arc;
 /// How often a request looks whether LNet has published its NI.
 const STARTUP_POLL_TIME: Millis = 10;
 
+/// What only a connection's task touches.
+struct Control {
+    /// Present from when the pacer has let it connect until it has an answer.
+    unanswered: Option<Unanswered>,
+    teardown: Option<PreparedTeardown>,
+    setup: Setup,
+}
+
 struct Worker {
     machine: Machine,
-    control: Control,
+    pacer: Pacer,
+    waiter: Arc<Waiter>,
+    /// The event that waits for the pacer.
+    held: Option<Event>,
     created: Millis,
+    // Dropped last, because that may let the NI's shutdown return.
+    control: Control,
 }
 
 /// What new connections are made with.
@@ -64,6 +89,8 @@ impl NewConn {
         role: Role,
         mtu_limit: Option<u32>,
     ) -> Result<Self> {
+        static NUMBERS: Atomic<u32> = Atomic::new(1);
+
         let Context {
             ni,
             owner,
@@ -74,43 +101,53 @@ impl NewConn {
             imposed: ni.settings.mtu,
             limit: [mtu_limit, ni.mtu_limit()].into_iter().flatten().min(),
         };
-        let device = pools.pd.port().name();
-        let (conn, starters) = Conn::new(ni, owner, sched, (peer, device), mtu)?;
-        let (iwarp, now) = (pools.pd.is_iwarp(), clock::now());
-        let (machine, depth) = match role {
-            Role::Active(attempt) => (Machine::active(attempt.pause, iwarp, now), attempt.depth),
-            Role::Passive(request) => (Machine::passive(iwarp, now), request.params.depth),
-        };
-        let control = Control {
-            role,
-            id: None,
-            pools: pools.clone(),
-            depth,
-            unanswered: None,
-            teardown: Some(PreparedTeardown::new(
-                &conn,
-                sched.reaper.clone(),
-                starters.teardown,
-            )?),
-            pollers: starters.pollers,
-            conn,
-        };
-        let worker = KBox::new(
-            Worker {
-                machine,
-                control,
-                created: now,
+        let ((task, starter), (teardown, last_starter)) =
+            (sched.spawner.task()?, sched.reaper.spawner.task()?);
+        let (local, events) = (ni.nid(), EventQueue::new(task, teardown, mtu)?);
+        let waker: Arc<dyn Wake> = events.clone();
+        let id = Identity {
+            name: ConnName {
+                local,
+                peer,
+                device: pools.pd.port().name(),
             },
-            gfp()?,
-        )?;
-        Ok(Self {
-            worker,
-            starter: starters.task,
-        })
+            cpu: sched.next_cpu(),
+            trace: trace::Conn {
+                local: local.0,
+                peer: peer.0,
+                number: NUMBERS.fetch_add(1, Relaxed),
+            },
+            stats: NiStats::of_peer(&ni.stats, peer)?,
+            events,
+            poller: sched.queue.poller()?,
+        };
+        let conn = Conn::new(id, owner, ni)?;
+        let (iwarp, now) = (pools.pd.is_iwarp(), clock::now());
+        let worker = Worker {
+            machine: match role {
+                Role::Active(attempt) => Machine::active(attempt.pause, iwarp, now),
+                Role::Passive(_) => Machine::passive(iwarp, now),
+            },
+            pacer: sched.pacer.clone(),
+            waiter: Waiter::new(&waker)?,
+            held: None,
+            created: now,
+            control: Control {
+                unanswered: None,
+                teardown: Some(PreparedTeardown::new(
+                    &conn,
+                    sched.reaper.clone(),
+                    last_starter,
+                )?),
+                setup: Setup::new(conn, pools.clone(), role),
+            },
+        };
+        let worker = KBox::new(worker, gfp()?)?;
+        Ok(Self { worker, starter })
     }
 
     pub(crate) fn conn(&self) -> &Arc<Conn> {
-        &self.worker.control.conn
+        self.worker.control.setup.conn()
     }
 
     pub(crate) fn start(self) {
@@ -119,11 +156,11 @@ impl NewConn {
 
     /// Starts the passive end of `request`.
     pub(crate) fn start_with(self, request: cm::Request<'_>, charge: Charge) {
-        self.conn().state.lock().charge = Some(charge);
-        let events = self.conn().events.clone();
+        self.conn().with(|channel| channel.set_charge(charge));
+        let events = self.conn().id.events.clone();
         events.set_mtu(request.mtu());
         request.adopt(events, (self.starter, self.worker), |worker| {
-            &mut worker.control.id
+            worker.control.setup.id_place()
         });
     }
 }
@@ -138,164 +175,154 @@ impl ConnOps for Control {
     }
 
     fn entered(&mut self, phase: Phase) {
-        self.conn.trace.phase(format_args!("{phase:?}"));
+        self.setup.conn().id.trace.phase(format_args!("{phase:?}"));
         match (phase, self.unanswered.take()) {
-            (Phase::Connecting, _) => self.unanswered = Some(Unanswered::new()),
+            (Phase::Connecting, request) => self.unanswered = request,
             (Phase::Open, Some(request)) => request.answered(),
             _ => {}
         }
     }
 
     fn ignored(&mut self, phase: Phase, event: &Event) {
-        log::out_of_place(self.conn.name, phase, event);
+        log::out_of_place(self.setup.conn().id.name, phase, event);
     }
 
     fn bind(&mut self) -> Result<(), Cause> {
-        self.bind_id()
+        self.setup.bind_id()
     }
 
     fn resolve_address(&mut self, time: Millis) -> Result<(), Cause> {
-        self.query_address(time)
+        self.setup.query_address(time)
     }
 
     fn resolve_route(&mut self) -> Result<(), Cause> {
-        self.query_route()
+        self.setup.query_route()
     }
 
     fn connect(&mut self) -> Result<(), Cause> {
-        self.send_request()
+        self.setup.send_request()
     }
 
     fn accept(&mut self) -> Result<(), Cause> {
-        self.send_answer()
+        self.setup.send_answer()
     }
 
     fn open(&mut self, muted: bool) -> Result<(), Cause> {
-        self.open_link(muted)
+        self.setup.open_link(muted)
     }
 
     fn check_timers(&mut self, timers: &mut Timers, now: Millis) {
-        let conn = &self.conn;
+        let conn = self.setup.conn();
         // Its NI may have moved on to another device, so that nothing else watches this one.
-        if self.pools.pd.has_failed() {
-            return conn.fail(Cause::Outage(Outage::DeviceFatal));
-        }
-        let mut state = conn.state.lock();
-        let last_alive = state.last_alive;
-        let Some((link, ops)) = state.open(conn) else {
-            return;
-        };
-        let activity = Activity {
-            waiting: ops.queues.waiting(),
-            last_alive,
-            sending: !ops.queues.qp.sq().is_idle(),
-            timeout: config::timeout(),
-            keepalive: config::keepalive(),
-        };
-        match timers.check(link, &activity, now) {
-            Ok(true) => ops.queues.qp.notify_established(),
-            Ok(false) => {}
-            Err(cause) => return conn.fail(cause),
-        }
-        if state.post(conn, now) {
-            conn.events.task.wake();
+        if self.setup.pools().pd.has_failed() {
+            conn.id.fail(Cause::Outage(Outage::DeviceFatal));
+        } else if let Err(cause) = conn.with(|channel| channel.check_timers(&conn.id, timers, now))
+        {
+            conn.id.fail(cause);
         }
     }
 
     fn close(&mut self, from: Phase, cause: Cause, since: Millis) -> Closed {
-        self.stop(from, cause, since)
+        let setup = &self.setup;
+        close::stop(
+            (setup.conn(), setup.pools()),
+            setup.attempt(),
+            (from, since),
+            cause,
+        )
     }
 
     fn is_drained(&self) -> bool {
-        let state = self.conn.state.lock();
-        (state.queues.as_ref()).map_or(true, |queues| queues.qp.is_drained())
+        (self.setup.conn()).with(|channel| channel.qp().map_or(true, |qp| qp.is_drained()))
     }
 
     fn release(&mut self, closed: Closed) {
-        self.hand_over(closed);
-    }
-}
-
-impl Control {
-    /// Whether a first message has overtaken the connection manager.
-    fn has_traffic(&self) -> bool {
-        let mut state = self.conn.state.lock();
-        (state.queues.as_mut())
-            .is_some_and(|queues| queues.qp.poll() && queues.qp.recv_cq().has_success())
+        let id = self.setup.id_place().take();
+        let (conn, pools) = (self.setup.conn(), self.setup.pools());
+        close::abort(conn, pools, closed);
+        match self.teardown.take() {
+            Some(teardown) => teardown.start(conn, pools, id, closed),
+            None => conn.id.fail_broken(broken!()),
+        }
     }
 }
 
 impl Worker {
-    /// When to come back, if it should put off its request. It does so for `timeout` at most.
-    fn postponed(&self) -> Option<Millis> {
-        if self.machine.phase() != Phase::Routing || self.control.pools.pd.is_iwarp() {
+    /// When to come back at the latest, if it must put off its request. It does so for `timeout` at most.
+    fn postponed(&mut self) -> Option<Millis> {
+        let Control {
+            unanswered, setup, ..
+        } = &mut self.control;
+        if setup.pools().pd.is_iwarp() {
             return None;
         }
-        let now = clock::now();
-        let waits = pacing::must_wait(now)
-            && now.saturating_sub(self.created) < config::timeout()
-            && !self.control.conn.events.is_aborted();
-        waits.then(|| now.saturating_add(PACING_TIME))
+        let limit = self.created.saturating_add(config::timeout());
+        let waits = clock::now() < limit && !setup.conn().id.events.is_aborted();
+        *unanswered = self.pacer.admit(waits.then_some(&self.waiter));
+        unanswered.is_none().then_some(limit)
+    }
+
+    /// Handles completions, and says whether some may be left.
+    fn serve(&self, batches: u32) -> bool {
+        let setup = &self.control.setup;
+        Conn::serve(setup.conn(), setup.pools(), &mut Turn::new(batches))
+    }
+
+    /// Feeds the machine an event, and says whether the task is still in the right place.
+    fn handle(&mut self, event: Event) -> bool {
+        let place = self.place();
+        self.machine.handle(&mut self.control, event);
+        self.place() == place
     }
 }
 
 impl Work for Worker {
     fn run(&mut self) -> Next {
-        if let Some(time) = self.postponed() {
-            return Next::Until(time);
-        }
-        while let Some(mut event) = self.control.conn.events.take() {
+        let conn = self.control.setup.conn().clone();
+        while let Some(mut event) = self.held.take().or_else(|| conn.id.events.take()) {
+            if (self.machine.phase(), event) == (Phase::Routing, Event::RouteResolved) {
+                if let Some(time) = self.postponed() {
+                    self.held = Some(event);
+                    return Next::Until(time);
+                }
+            }
             if (self.machine.phase(), event) == (Phase::Open, Event::Disconnected) {
                 // The peer takes what it sent before it disconnected for delivered. And a request
                 // that failed meanwhile says more than the disconnect that it provoked.
-                Conn::serve(
-                    &self.control.conn,
-                    &self.control.pools,
-                    Turn::new(WHOLE_QUEUE),
-                );
-                event = self
-                    .control
-                    .conn
-                    .events
-                    .take_cause()
-                    .map_or(event, Event::Abort);
+                self.serve(WHOLE_QUEUE);
+                event = conn.id.events.take_cause().map_or(event, Event::Abort);
             }
-            let place = self.place();
-            self.machine.handle(&mut self.control, event);
-            if self.place() != place {
+            if !self.handle(event) {
                 return Next::Again;
             }
         }
-        let Self {
-            machine, control, ..
-        } = self;
-        if machine.phase() == Phase::Requested && control.conn.ni.lnet.is_starting() {
+        let phase = self.machine.phase();
+        if phase == Phase::Requested && conn.ni.lnet.is_starting() {
             return Next::Until(clock::now().saturating_add(STARTUP_POLL_TIME));
         }
-        if machine.phase() == Phase::Accepting && control.has_traffic() {
-            machine.handle(control, Event::Traffic);
+        // A first message may overtake the connection manager.
+        let has_traffic = |qp: &mut Qp| qp.poll() && qp.recv_cq().has_success();
+        if phase == Phase::Accepting && conn.with(|channel| channel.qp().is_some_and(has_traffic)) {
+            self.handle(Event::Traffic);
+            return Next::Again;
         }
-
-        let next = match machine.phase() {
-            Phase::Open | Phase::Draining => {
-                Conn::serve(&control.conn, &control.pools, Turn::new(BUDGET))
-            }
-            _ => Next::Idle,
-        };
-        match (machine.tick(control, matches!(next, Next::Again)), next) {
-            (None, _) => Next::Done,
-            (Some(0), _) => Next::Again,
-            (Some(time), Next::Until(sooner)) => Next::Until(time.min(sooner)),
-            (Some(time), _) => Next::Until(time),
+        let busy = phase == Phase::Draining && self.serve(BUDGET);
+        match self.machine.tick(&mut self.control, busy) {
+            None => Next::Done,
+            Some(0) => Next::Again,
+            Some(time) => Next::Until(time),
         }
     }
 
-    /// These phases end with making a queue pair, and on siw with waiting for TCP's handshake.
     fn place(&self) -> Place {
         match self.machine.phase() {
-            Phase::Routing if self.control.pools.pd.is_iwarp() => Place::Workqueue,
+            // Its timeouts must come without free memory too.
+            Phase::Open => Place::Reclaim,
+            // It waits for TCP's handshake.
+            Phase::Routing if self.control.setup.pools().pd.is_iwarp() => Place::Ordinary,
+            // These end with making a queue pair.
             Phase::Routing | Phase::Requested => Place::Commands,
-            _ => Place::Threads,
+            _ => Place::Ordinary,
         }
     }
 }

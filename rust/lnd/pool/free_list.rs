@@ -2,7 +2,10 @@
 
 //! One kind of pooled item: which are idle, and whether there should be more or fewer.
 
-use crate::support::{prelude::*, ring::Ring};
+use crate::{
+    proto::regions,
+    support::{prelude::*, ring::Ring},
+};
 
 /// Idle items, which are reused oldest first so that a region's key comes round as late as possible.
 pub(super) struct FreeList<T> {
@@ -12,8 +15,8 @@ pub(super) struct FreeList<T> {
     total: usize,
     /// The idle items to aim for.
     reserve: usize,
-    /// Somebody went without since the last one was added.
-    missed: bool,
+    /// The total at the end of the batch that it is adding, because somebody went without.
+    target: usize,
     /// The fewest that were idle since the last [`FreeList::surplus`].
     fewest: usize,
 }
@@ -25,7 +28,7 @@ impl<T> FreeList<T> {
             idle: Ring::new(reserve)?,
             total: 0,
             reserve,
-            missed: false,
+            target: 0,
             fewest: reserve,
         };
         for _ in 0..reserve {
@@ -34,11 +37,23 @@ impl<T> FreeList<T> {
         Ok(list)
     }
 
-    /// Whether more than `keep` are idle. If not, the list wants to grow.
+    /// The idle items beyond `keep`.
+    pub(super) fn spare(&self, keep: usize) -> usize {
+        self.idle.len().saturating_sub(keep)
+    }
+
+    /// Whether there are any. If not, the list wants to grow.
     pub(super) fn offers(&mut self, keep: usize) -> bool {
-        let offers = self.idle.len() > keep;
-        self.missed |= !offers;
+        let offers = self.spare(keep) > 0;
+        if !offers && self.target == 0 {
+            self.target = regions::grown(self.total, self.reserve);
+        }
         offers
+    }
+
+    /// Gives up the rest of a batch.
+    pub(super) fn stop_growing(&mut self) {
+        self.target = 0;
     }
 
     pub(super) fn take(&mut self) -> Option<T> {
@@ -51,13 +66,6 @@ impl<T> FreeList<T> {
         if item.is_some_and(|item| self.idle.push(item).is_err()) {
             self.forget(1);
         }
-        // Whoever went without is served now, even if the list could not grow.
-        self.missed &= self.idle.len() < self.reserve;
-    }
-
-    /// Notes an item that was made elsewhere. It is freed if there is no room when it is put here.
-    pub(super) fn count_taken(&mut self) {
-        self.total = self.total.saturating_add(1);
     }
 
     /// Notes that items which were taken will not come back.
@@ -72,7 +80,7 @@ impl<T> FreeList<T> {
 
     /// Whether it is time to start growing.
     pub(super) fn is_low(&self) -> bool {
-        self.missed || self.total < self.reserve || self.idle.len() < self.reserve / 2
+        self.target > 0 || self.total < self.reserve || self.idle.len() < self.reserve / 2
     }
 
     /// Whether it is too soon to stop growing.
@@ -94,7 +102,9 @@ impl<T> FreeList<T> {
 
     pub(super) fn add(&mut self, item: T) {
         self.total = self.total.saturating_add(1);
-        self.missed = false;
+        if self.total >= self.target {
+            self.stop_growing();
+        }
         self.put(Some(item));
     }
 

@@ -6,5 +6,5 @@ mod free_list;
 mod pools;
 mod resizer;
 
-pub(crate) use pools::{new_list, Count, PoolConfig, Pools, Resources, Waiter};
+pub(crate) use pools::{Count, Lease, PoolConfig, Pools};
 pub(crate) use resizer::PoolSet;

@@ -6,28 +6,25 @@
 
 use super::free_list::FreeList;
 use crate::{
+    lnd::waiters::{Waiter, Waiters},
+    lnet::Msg,
     proto::{
         plan,
-        regions::{self, MrShape, Policy, Want},
+        regions::{MrShape, Policy, Purpose},
         wire::MAX_PAYLOAD,
     },
-    rdma::{Loopback, Mr, MrConfig, Pd, ScatterList},
+    rdma::{Loopback, Mr, MrConfig, Pd, RwCtx},
     support::{
         atomic::{Atomic, Relaxed},
-        bounce::Bounce,
-        compat::list_item,
+        bounce::{Bounce, Staged},
         memory::gfp,
-        pages::Vector,
         prelude::*,
         shutdown::ShutdownRef,
         task::Task,
     },
 };
 use core::fmt;
-use kernel::{
-    list::{impl_list_arc_safe, AtomicTracker, List, ListArc, ListLinks, TryNewListArc},
-    sync::{new_mutex, Arc, Mutex},
-};
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// What the pools of an NI's partitions are like.
 #[derive(Clone, Copy)]
@@ -38,16 +35,7 @@ pub(crate) struct PoolConfig {
 }
 
 impl PoolConfig {
-    /// Whether one region can cover `vector` and nothing else.
-    pub(crate) fn fits(&self, vector: Vector<'_>) -> bool {
-        self.shape.fits(
-            vector
-                .fragments()
-                .map(|fragment| (fragment.offset, fragment.len)),
-        )
-    }
-
-    pub(super) fn new_region(&self, pd: &Arc<Pd>) -> Result<Mr> {
+    pub(super) fn new_region(&self, pd: &Arc<Pd>) -> Result<KBox<Mr>> {
         let config = MrConfig {
             gaps: self.shape.gaps,
             page_shift: self.shape.page_shift,
@@ -61,81 +49,65 @@ impl PoolConfig {
     }
 }
 
-pub(crate) fn new_list(pd: &Arc<Pd>) -> Result<ScatterList> {
-    ScatterList::new(pd, plan::MAX_VECTOR)
+pub(super) fn new_list(pd: &Arc<Pd>) -> Result<RwCtx<Staged<Msg>>> {
+    RwCtx::new(pd, plan::MAX_VECTOR)
 }
 
-pub(super) fn new_bounce() -> Result<Bounce> {
+pub(super) fn new_bounce() -> Result<KBox<Bounce>> {
     Bounce::new(MAX_PAYLOAD)
 }
 
-/// What a transfer takes from the pools.
-#[derive(Default)]
-pub(crate) struct Resources {
-    pub(crate) list: Option<ScatterList>,
-    pub(crate) mr: Option<Mr>,
-    pub(crate) bounce: Option<Bounce>,
-}
-
-/// A connection's place in a [`Waiters`].
-#[pin_data]
-pub(crate) struct Waiter {
-    task: Task,
-    #[pin]
-    links: ListLinks,
-    #[pin]
-    tracker: AtomicTracker,
-}
-
-impl_list_arc_safe! {
-    impl ListArcSafe<0> for Waiter { tracked_by tracker: AtomicTracker; }
-}
-list_item!(Waiter, links);
-
-impl Waiter {
-    pub(crate) fn new(task: Task) -> Result<Arc<Self>> {
-        let waiter = pin_init!(Self {
-            task,
-            links <- ListLinks::new(),
-            tracker <- AtomicTracker::new(),
-        });
-        Arc::pin_init(waiter, gfp()?)
-    }
-}
-
-/// Connections to wake. Joining never allocates.
-pub(super) struct Waiters(List<Waiter>);
-
-impl Waiters {
-    fn join(&mut self, waiter: &Arc<Waiter>) {
-        // It has no second reference for lists if it has joined already.
-        if let Ok(waiter) = ListArc::try_from_arc(waiter.clone()) {
-            self.0.push_back(waiter);
-        }
-    }
-
-    pub(super) fn wake_all(&mut self) {
-        while let Some(waiter) = self.0.pop_front() {
-            waiter.task.wake();
-        }
-    }
+/// A scatter list that a transfer has taken, perhaps with a region.
+pub(crate) struct Lease {
+    pub(crate) ctx: RwCtx<Staged<Msg>>,
+    /// The pools expect a region back with it.
+    pub(crate) has_region: bool,
 }
 
 pub(super) struct FreeLists {
-    pub(super) lists: FreeList<ScatterList>,
-    pub(super) regions: FreeList<Mr>,
-    pub(super) bounces: FreeList<Bounce>,
-    /// The connections that found too little.
-    pub(super) waiters: Waiters,
+    pub(super) lists: FreeList<RwCtx<Staged<Msg>>>,
+    pub(super) regions: FreeList<KBox<Mr>>,
+    pub(super) bounces: FreeList<KBox<Bounce>>,
+    /// The connections that found too little, for each [`Purpose`], and those that found no bounce pages.
+    waiters: [Waiters; 3],
+    bouncers: Waiters,
     /// The regions that connections keep valid, and those connections.
     dirty: usize,
     holders: Waiters,
+    reserve: usize,
     pub(super) retired: bool,
 }
 
 impl FreeLists {
-    fn is_low(&self) -> bool {
-        self.lists.is_low() || self.regions.is_low() || self.bounces.is_low()
+    /// Wakes the most urgent connections for which there is enough, but no more than `most`.
+    pub(super) fn wake(&mut self, mut most: usize) {
+        for (waiters, purpose) in self.waiters.iter_mut().zip(Purpose::ALL) {
+            if waiters.is_empty() {
+                continue;
+            }
+            let keep = purpose.leaves(self.reserve);
+            let spare = self
+                .lists
+                .spare(keep)
+                .min(self.regions.spare(keep))
+                .min(most);
+            most = most.saturating_sub((0..spare).take_while(|_| waiters.wake_one()).count());
+        }
+    }
+
+    /// The same for bounce pages.
+    pub(super) fn wake_bouncers(&mut self, most: usize) {
+        (0..self.bounces.spare(0).min(most)).all(|_| self.bouncers.wake_one());
+    }
+
+    /// Wakes the sources for which there are lists, as some need no region.
+    pub(super) fn wake_sources(&mut self) {
+        let [sources, ..] = &mut self.waiters;
+        (0..self.lists.spare(0)).all(|_| sources.wake_one());
+    }
+
+    pub(super) fn has_waiters(&self) -> bool {
+        !(self.waiters.iter().all(Waiters::is_empty) && self.bouncers.is_empty())
     }
 }
 
@@ -194,9 +166,11 @@ impl Pools {
             lists: FreeList::new(config.reserve, || new_list(pd))?,
             regions: FreeList::new(config.reserve, || config.new_region(pd))?,
             bounces: FreeList::new(1, new_bounce)?,
-            waiters: Waiters(List::new()),
+            waiters: Default::default(),
+            bouncers: Waiters::default(),
             dirty: 0,
-            holders: Waiters(List::new()),
+            holders: Waiters::default(),
+            reserve: config.reserve,
             retired: false,
         };
         let pools = pin_init!(Self {
@@ -223,69 +197,71 @@ impl Pools {
             .map_or(0, |count| count.load(Relaxed))
     }
 
-    /// Takes all that a transfer wants, or has `waiter` woken when that may be there.
-    pub(crate) fn take(&self, want: Want, waiter: &Arc<Waiter>) -> Option<Resources> {
-        let (keep_lists, keep_regions) = want.leaves(self.config.reserve);
-        let bounce = want.bounces();
-
-        let mut free = self.free.lock();
-        let available = free.lists.offers(keep_lists)
-            & keep_regions.map_or(true, |keep| free.regions.offers(keep))
-            & (!bounce || free.bounces.offers(0));
-        let resources = available.then(|| Resources {
-            list: free.lists.take(),
-            mr: keep_regions.and_then(|_| free.regions.take()),
-            bounce: bounce.then(|| free.bounces.take()).flatten(),
-        });
-        if !available {
-            free.waiters.join(waiter);
+    /// Takes a list, with a region or not, or has `waiter` woken when that may be there.
+    pub(crate) fn take(
+        &self,
+        purpose: Purpose,
+        has_region: bool,
+        waiter: &Arc<Waiter>,
+    ) -> Option<Lease> {
+        let (free, keep) = (&mut *self.free.lock(), purpose.leaves(self.config.reserve));
+        let available = free.lists.offers(keep) & (!has_region || free.regions.offers(keep));
+        let lease = available
+            .then(|| free.lists.take())
+            .flatten()
+            .map(|mut ctx| {
+                ctx.swap_mr(has_region.then(|| free.regions.take()).flatten());
+                Lease { ctx, has_region }
+            });
+        if lease.is_none() && free.waiters.get_mut(purpose as usize)?.join(waiter) {
             self.count(Count::Waits);
         }
-        if free.is_low() {
+        if free.lists.is_low() || free.regions.is_low() {
             self.resizer.wake();
         }
-        resources
+        lease
     }
 
-    /// Takes a region for a source, which can do without, if no sink will miss it.
-    pub(crate) fn spare_region(&self) -> Option<Mr> {
-        let mut free = self.free.lock();
-        let offered = free
-            .regions
-            .offers(regions::left_by_sources(self.config.reserve));
-        let mr = offered.then(|| free.regions.take()).flatten();
-        if free.is_low() {
+    /// The same for bounce pages.
+    pub(crate) fn take_bounce(&self, waiter: &Arc<Waiter>) -> Option<KBox<Bounce>> {
+        let free = &mut *self.free.lock();
+        if !free.bounces.offers(0) {
+            if free.bouncers.join(waiter) {
+                self.count(Count::Waits);
+            }
             self.resizer.wake();
         }
-        mr
+        free.bounces.take()
     }
 
-    /// Takes bounce pages for a sink that turns out to need them, and can no longer wait.
-    pub(crate) fn urgent_bounce(&self) -> Result<Bounce> {
-        let idle = {
-            let bounces = &mut self.free.lock().bounces;
-            bounces.offers(0).then(|| bounces.take()).flatten()
-        };
-        self.resizer.wake();
-        idle.map_or_else(
-            || new_bounce().inspect(|_| self.free.lock().bounces.count_taken()),
-            Ok,
-        )
-    }
-
-    pub(crate) fn put(&self, resources: Resources) {
-        let mut free = self.free.lock();
-        free.lists.put(resources.list);
-        free.regions.put(resources.mr);
-        free.bounces.put(resources.bounce);
-        free.waiters.wake_all();
-    }
-
-    /// The same, for what may be nothing.
-    pub(crate) fn put_any(&self, spare: Resources) {
-        if spare.list.is_some() || spare.mr.is_some() || spare.bounce.is_some() {
-            self.put(spare);
+    /// Takes back a list that has been unmapped.
+    pub(crate) fn put(
+        &self,
+        Lease {
+            mut ctx,
+            has_region,
+        }: Lease,
+    ) {
+        let mr = ctx.swap_mr(None);
+        if has_region && mr.is_none() {
+            self.regions_lost(1);
         }
+        let mut free = self.free.lock();
+        free.lists.put(Some(ctx));
+        free.regions.put(mr);
+        free.wake(1);
+    }
+
+    pub(crate) fn put_region(&self, mr: KBox<Mr>) {
+        let mut free = self.free.lock();
+        free.regions.put(Some(mr));
+        free.wake(1);
+    }
+
+    pub(crate) fn put_bounce(&self, bounce: KBox<Bounce>) {
+        let mut free = self.free.lock();
+        free.bounces.put(Some(bounce));
+        free.wake_bouncers(1);
     }
 
     /// Notes that regions were destroyed.
@@ -311,7 +287,7 @@ impl Pools {
         free.dirty = free.dirty.saturating_sub(count);
         // Closed connections must not pile up on the list.
         if free.dirty == 0 {
-            free.holders.0 = List::new();
+            free.holders = Waiters::default();
         }
     }
 }

@@ -8,10 +8,11 @@ use super::{
 };
 use crate::{
     lnd::log,
-    proto::{nid::Nid, Millis},
+    proto::{nid::Nid, regions::KEEP_TIME, Millis},
     rdma::Pd,
     support::{
         clock,
+        fault::Point,
         memory::gfp,
         prelude::*,
         ring::Ring,
@@ -21,9 +22,9 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// Items that nobody needed for this long are freed.
-const IDLE_TIME: Millis = 5000;
-/// The wait after a failed allocation.
+/// How often it runs while a pool has more than its reserve.
+const LOOK_TIME: Millis = 5000;
+/// The same after a failed allocation, and while a connection waits.
 const RETRY_TIME: Millis = 100;
 
 /// Pools with a resizer, which ends and frees them when this is dropped.
@@ -87,15 +88,16 @@ impl Resizer {
             .map(Ring::new)
             .transpose()
             .and_then(|ring| Ok((ring, make()?)));
-        let (ring, item) =
-            made.inspect_err(|&error| log::pool_cannot_grow(self.nid, what, error))?;
+        let (ring, item) = made.inspect_err(|&error| {
+            list(&mut self.pools.free.lock()).stop_growing();
+            log::pool_cannot_grow(self.nid, what, error);
+        })?;
 
         let mut free = self.pools.free.lock();
         if let Some(ring) = ring {
             list(&mut free).move_to(ring);
         }
         list(&mut free).add(item);
-        free.waiters.wake_all();
         Ok(true)
     }
 
@@ -129,20 +131,26 @@ impl Work for Resizer {
         ];
         let now = clock::now();
         if grown.contains(&Ok(true)) {
+            let mut free = self.pools.free.lock();
+            free.wake(1);
+            free.wake_bouncers(1);
             return Next::Again;
         }
-        if now >= self.next_trim {
-            self.next_trim = now.saturating_add(IDLE_TIME);
+        if now >= self.next_trim || Point::PoolIdle.strikes().is_some() {
+            self.next_trim = now.saturating_add(KEEP_TIME);
             self.trim(|free| &mut free.lists);
             self.trim(|free| &mut free.regions);
             self.trim(|free| &mut free.bounces);
         }
-        if grown.iter().any(Result::is_err) {
-            return Next::Until(now.saturating_add(RETRY_TIME));
-        }
-        let free = self.pools.free.lock();
-        if free.lists.has_grown() || free.regions.has_grown() || free.bounces.has_grown() {
-            Next::Until(self.next_trim)
+        // A connection that was woken may have closed, and left its share unused.
+        let mut free = self.pools.free.lock();
+        free.wake(usize::MAX);
+        free.wake_bouncers(usize::MAX);
+        free.wake_sources();
+        if grown.iter().any(Result::is_err) || free.has_waiters() {
+            Next::Until(now.saturating_add(RETRY_TIME))
+        } else if free.lists.has_grown() || free.regions.has_grown() || free.bounces.has_grown() {
+            Next::Until(now.saturating_add(LOOK_TIME))
         } else {
             Next::Idle
         }

@@ -56,8 +56,8 @@ pub trait LinkOps {
     /// The send slots that are free. Each has a buffer for any message without a payload.
     fn free_slots(&self) -> u32;
 
-    /// The free buffers for sending a message of `size`.
-    fn free_buffers(&self, size: usize) -> usize;
+    /// Whether there are buffers for sending `count` messages of `size`.
+    fn has_buffers(&self, count: usize, size: usize) -> bool;
 
     /// The oldest unsent message.
     fn waiting(&self) -> Option<Waiting>;

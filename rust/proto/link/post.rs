@@ -189,7 +189,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         let id = self.copies.head.filter(|_| ops.free_slots() > 0)?;
         let &Transfer { cookie, len, .. } = self.table.get(id)?;
         let body = Body::GetData(cookie, len);
-        (ops.free_buffers(body.size()) > 0).then_some(())?;
+        ops.has_buffers(1, body.size()).then_some(())?;
         self.table.pop(&mut self.copies);
         self.send(ops, Some(id), &body, None, now);
         self.conclude(id, Ok(len), self.urgency(true));
@@ -215,7 +215,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                 1 => Route::Immediate,
                 parts
                     if self.credits.can_send_all(parts)
-                        && ops.free_buffers(LONG_MESSAGE_SIZE) >= parts
+                        && ops.has_buffers(parts, LONG_MESSAGE_SIZE)
                         && self.has_spare(ops, parts as u32) =>
                 {
                     Route::Immediate
@@ -232,7 +232,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         let (role, slots) = match route {
             Route::Immediate => {
                 let size = PAYLOAD_OFFSET.saturating_add(waiting.copyable.unwrap_or(0) as usize);
-                (ops.free_buffers(size) > 0).then_some((Role::Message, 1))?
+                ops.has_buffers(1, size).then_some((Role::Message, 1))?
             }
             Route::Put => (Role::PutSource, 1),
             Route::Get => (Role::GetSink, 2),

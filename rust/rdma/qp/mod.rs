@@ -7,24 +7,28 @@ mod mr_cache;
 mod raw;
 mod rq;
 mod rw;
+mod send_ring;
 mod sq;
 
 pub(crate) use mr_cache::MrCache;
 pub(crate) use raw::CreateError;
 pub(super) use raw::RawQp;
 pub(crate) use rq::{Messages, RecvQueue};
-pub(crate) use rw::{MrState, RemoteRange, Retired, RwCtx};
+pub(crate) use rw::{RemoteRange, RwCtx};
 pub(crate) use sq::{SendFlags, SendQueue};
 
 use super::{
+    buffer::PIECE,
     cm::{Handshake, Id},
-    core_name, verbs, CompletionQueue, Pd, QueueError,
+    core_name,
+    cq::Entry,
+    verbs, CompletionQueue, Pd, QueueError,
 };
 use crate::support::{
     atomic::{Atomic, Relaxed},
     bindings,
     prelude::*,
-    task::Task,
+    task::Wake,
 };
 use core::num::NonZeroU32;
 use kernel::{error::to_result, sync::Arc};
@@ -53,16 +57,17 @@ pub(crate) struct QpConfig<'a> {
     pub(crate) inline: u32,
     /// Receive buffers, all of which are posted at once.
     pub(crate) receives: u16,
-    /// The size of a receive buffer, and of a large send buffer.
+    /// The size of a receive buffer, which is 8 KiB at most. A message takes a scatter/gather entry
+    /// for each 4 KiB.
     pub(crate) message_size: NonZeroU32,
-    /// The number of large send buffers.
-    pub(crate) large_buffers: u16,
+    /// The room that the sends share which are not small.
+    pub(crate) send_bytes: usize,
     /// The size of the small send buffers, of which there is one for each slot.
     pub(crate) small_size: NonZeroU32,
     /// The completion vector, modulo the device's number of them.
     pub(crate) vector: u32,
-    /// What to wake when there are completions: the first, and while those are busy the next.
-    pub(crate) tasks: &'a [Task],
+    /// What to wake when there are completions.
+    pub(crate) waker: &'a Arc<dyn Wake>,
 }
 
 /// Something that a queue pair has finished.
@@ -162,15 +167,16 @@ impl<T> QueuePair<T> {
     pub(crate) fn new(id: Id, pd: &Arc<Pd>, config: &QpConfig<'_>) -> Result<Self, CreateError> {
         static SERIALS: Atomic<u64> = Atomic::new(0);
 
+        let pieces = config.message_size.get().div_ceil(PIECE as u32);
         let asked = bindings::ib_qp_cap {
             max_send_wr: config.send_slots,
             max_recv_wr: config.receives.into(),
-            max_send_sge: config.sges,
-            max_recv_sge: 1,
+            max_send_sge: config.sges.max(pieces),
+            max_recv_sge: pieces,
             max_inline_data: config.inline,
             ..Default::default()
         };
-        let (raw, granted) = RawQp::new(id, pd, asked, Some((config.vector, config.tasks)))?;
+        let (raw, granted) = RawQp::new(id, pd, asked, Some((config.vector, config.waker)))?;
         let queues = || {
             Ok((
                 SendQueue::new(pd, config, &granted)?,
@@ -209,7 +215,7 @@ impl<T> QueuePair<T> {
         &self.raw.cqs.receives
     }
 
-    /// The failure that the device has reported apart from completions, if any. It wakes a task.
+    /// The failure that the device has reported apart from completions, if any. It wakes the waker.
     pub(crate) fn error(&self) -> Option<QueueError> {
         self.raw.cqs.receives.error().or(self.raw.cqs.sends.error())
     }
@@ -254,7 +260,7 @@ impl<T> QueuePair<T> {
     }
 
     /// Gets a batch of completions for [`QueuePair::next`], unless one is left. If there is none,
-    /// a task will be woken by the next receive.
+    /// the next receive will wake the waker.
     pub(crate) fn poll(&mut self) -> bool {
         // Sends are polled last, so that a flushed receive brings along the failure that caused it.
         let sending = !self.sq.is_idle() || self.has_halted();
@@ -267,7 +273,7 @@ impl<T> QueuePair<T> {
         self.raw.cqs.receives.expect_more();
     }
 
-    /// Has a task woken by the next send completion too. Says whether one has come already, and may
+    /// Has the waker woken by the next send completion too. Says whether one has come already, and may
     /// wake none.
     pub(crate) fn arm_sends(&mut self) -> bool {
         self.raw.qp().is_ok() && !self.sq.is_idle() && self.raw.cqs.sends.arm()
@@ -280,6 +286,19 @@ impl<T> QueuePair<T> {
 
     /// Takes the next completion of the batch. Sends come first, whatever the order on the wire.
     pub(crate) fn next(&mut self) -> Option<Completion<T>> {
+        self.next_from(|cqs| cqs.sends.take().or_else(|| cqs.receives.take()))
+    }
+
+    /// Takes the next completion of a send, and polls for it if need be.
+    pub(crate) fn collect_send(&mut self) -> Option<Completion<T>> {
+        self.raw.qp().ok()?;
+        self.next_from(|cqs| cqs.sends.poll().then(|| cqs.sends.take())?)
+    }
+
+    fn next_from(
+        &mut self,
+        take: impl Fn(&mut raw::Cqs) -> Option<Entry>,
+    ) -> Option<Completion<T>> {
         loop {
             match self.sq.retire() {
                 Ok(Some(tag)) => return Some(Completion::Sent(tag)),
@@ -287,7 +306,7 @@ impl<T> QueuePair<T> {
                 // The next post tells of it.
                 Err(error) => self.halted = self.halted.or(Some(error)),
             }
-            let entry = (self.raw.cqs.sends.take()).or_else(|| self.raw.cqs.receives.take())?;
+            let entry = take(&mut self.raw.cqs)?;
             let (receive, ok) = (
                 entry.id & RECEIVE_ID != 0,
                 entry.status == bindings::IB_WC_SUCCESS,

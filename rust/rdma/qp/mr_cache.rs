@@ -3,9 +3,9 @@
 //! Memory regions that stay registered after their transfers have ended.
 
 use super::{
-    super::{Mapping, Mr},
+    super::{scatter_list::ScatterList, Mr},
     batch::Request,
-    MrState, QueuePair,
+    QueuePair,
 };
 use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
 
@@ -28,10 +28,10 @@ use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
 pub(crate) struct MrCache {
     serial: u64,
     /// Oldest first. It never grows.
-    valid: KVVec<Mr>,
-    flushing: Ring<(Mr, u64)>,
+    valid: KVVec<KBox<Mr>>,
+    flushing: Ring<(KBox<Mr>, u64)>,
     /// They only wait to be destroyed.
-    spent: KVec<Mr>,
+    spent: KVec<KBox<Mr>>,
 }
 
 impl MrCache {
@@ -45,24 +45,13 @@ impl MrCache {
         })
     }
 
-    /// Keeps a source's region that no request uses, if there is room and its queue pair has not
-    /// `halted`.
-    pub(super) fn keep(&mut self, mr: Mr, halted: bool) -> MrState {
-        let kept = match halted {
-            true => Err(mr),
-            false => self.valid.push_within_capacity(mr).map_err(|full| full.0),
-        };
-        kept.map_or_else(
-            |mut mr| {
-                mr.valid = true;
-                MrState::Free(mr)
-            },
-            |()| MrState::Dirty,
-        )
+    /// Keeps a source's region that no request uses, or gives it back if there is no room.
+    pub(super) fn keep(&mut self, mr: KBox<Mr>) -> Option<KBox<Mr>> {
+        self.valid.push_within_capacity(mr).err().map(|full| full.0)
     }
 
     /// Has a region that no request uses destroyed with this, or without memory at once.
-    pub(super) fn discard(&mut self, mr: Mr) {
+    pub(super) fn discard(&mut self, mr: KBox<Mr>) {
         let _ = gfp().and_then(|flags| self.spent.push(mr, flags));
     }
 
@@ -71,7 +60,7 @@ impl MrCache {
     }
 
     /// Takes a region that is registered for just what `mapping` needs, on the queue pair with `serial`.
-    pub(super) fn take_match<P>(&mut self, serial: u64, mapping: &Mapping<P>) -> Option<Mr> {
+    pub(super) fn take_match(&mut self, serial: u64, mapping: &ScatterList) -> Option<KBox<Mr>> {
         if serial != self.serial {
             return None;
         }
@@ -105,7 +94,7 @@ impl MrCache {
         let end = qp.sq.push(Request::Invalidate { key }, None, false)?;
         // INVARIANT: Its invalidation has just been asked for. There is room, as checked above.
         let mr = self.valid.remove(0).map_err(|_| broken!())?;
-        if let Err((mr, _)) = self.flushing.push((mr, end)) {
+        if let Err((mut mr, _)) = self.flushing.push((mr, end)) {
             mr.leak();
             return Err(broken!());
         }
@@ -113,7 +102,7 @@ impl MrCache {
     }
 
     /// Takes a region whose invalidation has succeeded.
-    pub(crate) fn take_clean<T>(&mut self, qp: &QueuePair<T>) -> Option<Mr> {
+    pub(crate) fn take_clean<T>(&mut self, qp: &QueuePair<T>) -> Option<KBox<Mr>> {
         let &(_, end) = self.flushing.front()?;
         let clean = self.belongs_to(qp) && qp.sq.has_succeeded(end);
         clean.then(|| self.flushing.pop())?.map(|(mr, _)| mr)
@@ -131,7 +120,7 @@ impl MrCache {
 
 impl Drop for MrCache {
     fn drop(&mut self) {
-        while let Some((unfinished, _)) = self.flushing.pop() {
+        while let Some((mut unfinished, _)) = self.flushing.pop() {
             unfinished.leak();
         }
     }

@@ -4,7 +4,7 @@
 
 use super::super::{cm::Id, cq::CompletionQueue, Pd};
 use crate::rdma::verbs;
-use crate::support::{bindings, errno::EXDEV, fault::Point, memory::gfp, prelude::*, task::Task};
+use crate::support::{bindings, errno::EXDEV, fault::Point, memory::gfp, prelude::*, task::Wake};
 use core::ptr::NonNull;
 use kernel::{error::to_result, sync::Arc};
 
@@ -71,13 +71,13 @@ unsafe impl Send for RawQp {}
 impl RawQp {
     /// Gives `id` a queue pair, and gives the capacities that may be used.
     ///
-    /// `remote` has the completion vector and the tasks to wake. Without it, the queue pair must be
+    /// `remote` has the completion vector and what to wake. Without it, the queue pair must be
     /// connected only within this node.
     pub(in super::super) fn new(
         id: Id,
         pd: &Arc<Pd>,
         asked: bindings::ib_qp_cap,
-        remote: Option<(u32, &[Task])>,
+        remote: Option<(u32, &Arc<dyn Wake>)>,
     ) -> Result<(Self, bindings::ib_qp_cap), CreateError> {
         match Self::create(&id, pd, asked, remote) {
             Ok((qp, cqs, granted)) => {
@@ -96,16 +96,17 @@ impl RawQp {
         id: &Id,
         pd: &Arc<Pd>,
         asked: bindings::ib_qp_cap,
-        remote: Option<(u32, &[Task])>,
+        remote: Option<(u32, &Arc<dyn Wake>)>,
     ) -> Result<(OwnedQp, KBox<Cqs>, bindings::ib_qp_cap)> {
         // The connection manager would say `EINVAL`, as a device does to a size.
         if !id.is_on(pd.port().device()) || Point::OtherDevice.strikes().is_some() {
             return Err(EXDEV.into());
         }
-        let (vector, tasks) = remote.unwrap_or((0, &[]));
+        let (vector, waker) = remote.unzip();
+        let vector = vector.unwrap_or(0);
         let cqs = Cqs {
-            sends: CompletionQueue::new(pd, asked.max_send_wr, vector, tasks)?,
-            receives: CompletionQueue::new(pd, asked.max_recv_wr, vector, tasks)?,
+            sends: CompletionQueue::new(pd, asked.max_send_wr, vector, waker)?,
+            receives: CompletionQueue::new(pd, asked.max_recv_wr, vector, waker)?,
         };
         let cqs = KBox::new(cqs, gfp()?)?;
         let mut attr = bindings::ib_qp_init_attr {

@@ -13,13 +13,9 @@ use crate::support::{
     invariant::broken,
     memory::{filled, gfp},
     prelude::*,
-    ring::Ring,
 };
 use core::ptr::NonNull;
 use kernel::{error::to_result, sync::Arc};
-
-/// Receives posted in one call.
-const CHAIN: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -31,13 +27,45 @@ enum State {
     Filled(usize),
 }
 
+#[repr(C)]
 struct Slot {
-    buffer: Option<Buffer>,
+    /// Its latest request. No earlier one had that id, so a repeated completion shows.
+    request: bindings::ib_recv_wr,
+    buffer: Buffer,
     state: State,
-    /// The id of its latest request. No earlier one had it, so a repeated completion shows.
-    id: u64,
+    sges: [bindings::ib_sge; 2],
     /// The key that its latest message has invalidated.
     invalidated: Option<u32>,
+}
+
+// SAFETY: The pointers in the request are followed only during the call that sets them.
+unsafe impl Send for Slot {}
+
+impl Slot {
+    fn new(pd: &Arc<Pd>, size: usize) -> Result<Self> {
+        let buffer = Buffer::new(pd, size, Direction::FromDevice)?;
+        let (mut sges, mut count) = ([bindings::ib_sge::default(); 2], 0usize);
+        buffer.each_sge(0..size, |sge| {
+            sges.iter_mut().skip(count).for_each(|it| *it = sge);
+            count = count.wrapping_add(1);
+        });
+        let request = bindings::ib_recv_wr {
+            num_sge: sges.get(..count).ok_or(EINVAL)?.len() as c_int,
+            ..Default::default()
+        };
+        Ok(Self {
+            buffer,
+            state: State::Empty,
+            request,
+            sges,
+            invalidated: None,
+        })
+    }
+
+    fn id(&self) -> u64 {
+        // SAFETY: Both members of the union are initialized by either one.
+        unsafe { self.request.__bindgen_anon_1.wr_id }
+    }
 }
 
 /// The receive buffers of a queue pair.
@@ -55,10 +83,10 @@ struct Slot {
 /// }
 /// ```
 pub(crate) struct RecvQueue {
-    slots: KVec<Slot>,
+    slots: KVVec<Slot>,
     /// Room for [`RecvQueue::into_messages`].
-    spare: KVec<(u16, KVec<u8>)>,
-    queued: Ring<u16>,
+    spare: KVVec<(u16, KVVec<u8>)>,
+    queued: KVVec<u16>,
     posted: usize,
     /// The device has been offered buffers, and has not been seen to let go of them all.
     offered: bool,
@@ -66,20 +94,11 @@ pub(crate) struct RecvQueue {
 
 impl RecvQueue {
     pub(super) fn new(pd: &Arc<Pd>, config: &QpConfig<'_>) -> Result<Self> {
-        let slots = filled(config.receives.into(), || {
-            Ok(Slot {
-                buffer: Some(Buffer::new(pd, config.message_size, Direction::FromDevice)?),
-                state: State::Empty,
-                id: 0,
-                invalidated: None,
-            })
-        })?;
-        let mut queued = Ring::new(slots.len())?;
-        for number in 0..config.receives {
-            queued.push(number).map_err(|_| EINVAL)?;
-        }
+        let (count, mut numbers) = (config.receives.into(), 0..config.receives);
+        let slots = filled(count, || Slot::new(pd, config.message_size.get() as usize))?;
+        let queued = filled(count, || numbers.next().ok_or(EINVAL))?;
         Ok(Self {
-            spare: KVec::with_capacity(slots.len(), gfp()?)?,
+            spare: KVVec::with_capacity(count, gfp()?)?,
             slots,
             queued,
             posted: 0,
@@ -94,7 +113,7 @@ impl RecvQueue {
             return None;
         };
         // SAFETY: In that state it is the CPU's turn.
-        unsafe { slot.buffer.as_ref()?.bytes() }.get(..len)
+        unsafe { slot.buffer.get(len) }
     }
 
     /// Takes the key that the message in a buffer has invalidated.
@@ -104,10 +123,14 @@ impl RecvQueue {
 
     pub(super) fn requeue(&mut self, number: u16) -> Result {
         let slot = self.slots.get_mut(usize::from(number));
-        let filled = slot.filter(|slot| matches!(slot.state, State::Filled(_)));
-        filled.ok_or_else(|| broken!())?.state = State::Empty;
-        // The ring has room for every slot.
-        self.queued.push(number).map_err(|_| broken!())
+        let Some((State::Filled(len), slot)) = slot.map(|slot| (slot.state, slot)) else {
+            return Err(broken!());
+        };
+        slot.state = State::Empty;
+        // SAFETY: No request uses a buffer that was filled.
+        unsafe { slot.buffer.give_to_device(0..len, |_| {}) };
+        // There is room for every slot.
+        (self.queued.push_within_capacity(number)).map_err(|_| broken!())
     }
 
     /// Posts the queued buffers.
@@ -116,63 +139,51 @@ impl RecvQueue {
     ///
     /// `qp` must be the valid queue pair that these buffers were made for.
     pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
-        while self.queued.len() > 0 {
-            self.offered = true;
-            let mut chain = [(bindings::ib_recv_wr::default(), bindings::ib_sge::default()); CHAIN];
-            let mut first: *mut bindings::ib_recv_wr = core::ptr::null_mut();
-            for (request, sge) in &mut chain {
-                let Some(number) = self.queued.pop() else {
-                    break;
-                };
-                let slot = self
-                    .slots
-                    .get_mut(usize::from(number))
-                    .ok_or_else(|| broken!())?;
-                let buffer = slot.buffer.as_mut().ok_or_else(|| broken!())?;
-                // SAFETY: A queued buffer is empty, so no request uses it.
-                *sge = unsafe { buffer.give_to_device(buffer.size()) };
-                slot.id = slot.id.wrapping_add(1 << u16::BITS) | RECEIVE_ID | u64::from(number);
-                request.__bindgen_anon_1.wr_id = slot.id;
-                request.sg_list = sge;
-                request.num_sge = 1;
-                request.next = first;
-                first = request;
-                slot.state = State::Posted;
-                self.posted = self.posted.wrapping_add(1);
-            }
-
-            let mut refused = first.cast_const();
-            let result = Point::Verbs.check().and_then(|()| {
-                // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
-                // posted and so stay the device's.
-                to_result(unsafe { verbs::ib_post_recv(qp.as_ptr(), first, &mut refused) })
-            });
-            if result.is_err() {
-                // SAFETY: `refused` is in the chain, as is every link that follows it. None of
-                // those requests will complete.
-                while let Some(request) = unsafe { refused.as_ref() } {
-                    // SAFETY: The id was stored above.
-                    self.complete(unsafe { request.__bindgen_anon_1.wr_id }, None);
-                    refused = request.next;
-                }
-                return result;
-            }
+        let (slots, mut first) = (self.slots.as_mut_ptr(), core::ptr::null_mut());
+        while let Some(number) = self.queued.pop() {
+            // SAFETY: `queued` names each slot once at most, so this leaves the chain's others alone.
+            let slot = unsafe { &mut *slots.add(number.into()) };
+            let id = slot.id().wrapping_add(1 << u16::BITS) | RECEIVE_ID | u64::from(number);
+            slot.request.__bindgen_anon_1.wr_id = id;
+            (slot.request.sg_list, slot.request.next) = (slot.sges.as_mut_ptr(), first);
+            slot.state = State::Posted;
+            first = core::ptr::from_mut(slot).cast();
+            self.posted = self.posted.wrapping_add(1);
         }
-        Ok(())
+        if first.is_null() {
+            return Ok(());
+        }
+        self.offered = true;
+        let mut refused = first.cast_const();
+        let result = Point::Verbs.check().and_then(|()| {
+            // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
+            // posted and so stay the device's.
+            to_result(unsafe { verbs::ib_post_recv(qp.as_ptr(), first, &mut refused) })
+        });
+        while result.is_err() && !refused.is_null() {
+            // SAFETY: `refused` is in the chain, as is every link that follows it, and each starts a
+            // slot. None of those requests will complete.
+            unsafe {
+                let slot = refused.cast::<Slot>().cast_mut();
+                ((*slot).state, refused) = (State::Empty, (*refused).next);
+            }
+            self.posted = self.posted.wrapping_sub(1);
+        }
+        result
     }
 
     /// Notes that the device is done with request `id`, which brought a `message` of some length that
     /// may have invalidated a key, or none. Says whether it had that request.
     pub(super) fn complete(&mut self, id: u64, message: Option<(u32, Option<u32>)>) -> bool {
         let Some(Slot {
-            buffer: Some(buffer),
+            buffer,
             state: state @ State::Posted,
             invalidated,
             ..
         }) = self
             .slots
             .get_mut(usize::from(id as u16))
-            .filter(|slot| slot.id == id)
+            .filter(|slot| slot.id() == id)
         else {
             return false;
         };
@@ -207,13 +218,11 @@ impl RecvQueue {
             let State::Filled(len) = slot.state else {
                 continue;
             };
-            if let Some(buffer) = slot.buffer.take() {
-                // SAFETY: In that state no request uses it.
-                let mut bytes = unsafe { buffer.into_bytes() };
-                bytes.truncate(len);
-                // There is room for every slot.
-                let _ = messages.push_within_capacity((number, bytes));
-            }
+            // SAFETY: In that state no request uses it.
+            let mut bytes = unsafe { slot.buffer.take_bytes() };
+            bytes.truncate(len);
+            // There is room for every slot.
+            let _ = messages.push_within_capacity((number, bytes));
         }
         Messages(messages)
     }
@@ -230,7 +239,7 @@ impl RecvQueue {
 /// }
 /// ```
 #[derive(Default)]
-pub(crate) struct Messages(KVec<(u16, KVec<u8>)>);
+pub(crate) struct Messages(KVVec<(u16, KVVec<u8>)>);
 
 impl Messages {
     /// The message that was in a buffer.
@@ -243,8 +252,8 @@ impl Messages {
 impl Drop for RecvQueue {
     fn drop(&mut self) {
         for slot in self.slots.iter_mut().filter(|_| self.offered) {
-            if let (State::Empty | State::Posted, Some(buffer)) = (slot.state, &mut slot.buffer) {
-                buffer.leak();
+            if matches!(slot.state, State::Empty | State::Posted) {
+                slot.buffer.leak();
             }
         }
     }

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requests that move the pages of a mapping, and how long they hold it.
+//! Mapping pages, the requests that move them, and how long those hold them.
 
 use super::{
-    super::{Direction, Mapping, Mr},
+    super::{scatter_list::ScatterList, Direction, Mr, Pd},
     batch::Request,
     MrCache, QueuePair,
 };
-use crate::support::{bindings, fault::Point, invariant::broken, prelude::*};
+use crate::support::{
+    bindings, fault::Point, invariant::broken, memory::gfp, pages::Pages, prelude::*,
+};
 use kernel::sync::Arc;
 
 /// Memory that the other end of a connection may write.
@@ -27,13 +29,12 @@ pub(crate) struct RemoteRange {
     pub(crate) len: u32,
 }
 
-struct Registration {
-    mr: Mr,
-    key: Key,
-}
-
+/// The state of the region of an [`RwCtx`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Key {
+    /// There is no region, or it has nothing to do with the mapping. A source's key may be valid
+    /// still, but grants a peer nothing, and is invalidated with the next registration.
+    Spare,
     /// The region points at the mapping, and no request knows of that.
     Unregistered,
     Valid,
@@ -41,216 +42,185 @@ enum Key {
     Invalidating(u64),
     /// A message has invalidated it.
     Dead,
+    /// No request uses it any more, but a peer may still reach the mapping through it.
+    Exposed,
 }
 
+/// # Invariants
+///
+/// `list` is empty, or was filled from `pages`. Without a `serial`, no request uses it or the region.
 struct Inner<P> {
-    /// That of its queue pair, from its first request on.
+    // Dropped in this order.
+    list: ScatterList,
+    pages: Option<P>,
+    mr: Option<KBox<Mr>>,
+    key: Key,
+    /// That of its queue pair, from its first request until it is retired.
     serial: Option<u64>,
-    mapping: Mapping<P>,
-    registration: Option<Registration>,
     /// The bytes that WRITEs have taken.
     written: u32,
     /// The request after the last one that uses the mapping or the region.
     busy_until: u64,
 }
 
-/// What became of the region of an [`RwCtx`].
-///
-/// # Examples
-///
-/// ```
-/// fn reusable(state: MrState) -> Option<Mr> {
-///     match state {
-///         MrState::Free(mr) => Some(mr),
-///         _ => None,
-///     }
-/// }
-/// ```
-pub(crate) enum MrState {
-    /// It had none.
-    Unregistered,
-    /// It may be used again. A source's key is invalidated with the next registration, which saves
-    /// waiting for that: it grants a peer nothing.
-    Free(Mr),
-    /// The [`MrCache`] keeps it, with its key valid.
-    Dirty,
-    /// It is destroyed, because it had not been invalidated.
-    Destroyed,
-}
-
-/// An [`RwCtx`] that has ended, and whose key may be valid still. Dropping it then leaks its pages.
-///
-/// # Invariants
-///
-/// No request uses the mapping or the region. With a `state`, no peer can reach the mapping.
-///
-/// # Examples
-///
-/// ```
-/// fn pages<P>(retired: Retired<P>) -> Option<P> {
-///     let (mapping, _) = retired.into_mapping().ok()?;
-///     Some(mapping.unmap().0)
-/// }
-/// ```
-pub(crate) struct Retired<P> {
-    mapping: Option<Mapping<P>>,
-    state: Option<MrState>,
-    valid: Option<Mr>,
-}
-
-impl<P> Retired<P> {
-    pub(crate) fn is_dirty(&self) -> bool {
-        matches!(self.state, Some(MrState::Dirty))
-    }
-
-    /// Gives the mapping once no peer can reach it. Destroying a region for that sleeps.
-    ///
-    /// If the device refuses, the domain [fails](super::Pd::has_failed). This then works when
-    /// all queue pairs of the domain are destroyed.
-    #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
-    pub(crate) fn into_mapping(mut self) -> Result<(Mapping<P>, MrState), Self> {
-        if self.state.is_none() {
-            let destroyed = (self.valid.take()).is_some_and(|mr| mr.deregister().is_ok());
-            let unreachable = |mapping: &Mapping<P>| mapping.pd().is_unreachable();
-            if !destroyed && !self.mapping.as_ref().is_some_and(unreachable) {
-                return Err(self);
-            }
-        }
-        match self.mapping.take() {
-            Some(mapping) => Ok((mapping, self.state.take().unwrap_or(MrState::Destroyed))),
-            None => Err(self),
-        }
+impl<P> Inner<P> {
+    /// The region, if it is in the state `key`.
+    fn mr(&mut self, key: Key) -> Option<&mut Mr> {
+        self.mr.as_deref_mut().filter(|_| self.key == key)
     }
 }
 
-impl<P> Drop for Retired<P> {
+impl<P> Drop for Inner<P> {
     fn drop(&mut self) {
-        if let Some(mapping) = self.mapping.take() {
-            if self.state.is_none() {
-                mapping.leak();
-            }
+        if self.serial.is_some() || self.key == Key::Exposed {
+            self.list.leak();
+            core::mem::forget(self.pages.take());
+            self.mr.iter_mut().for_each(|mr| mr.leak());
         }
     }
 }
 
-impl Registration {
-    fn range(&self, len: u32) -> RemoteRange {
-        let (address, _, key) = self.mr.address_and_keys();
-        RemoteRange { key, address, len }
-    }
-}
-
-/// A mapping that one queue pair's requests use, with its region: the kernel's `rdma_rw_ctx`.
+/// A scatter list and perhaps a region, for one transfer after another: the kernel's `rdma_rw_ctx`.
 ///
-/// `P` owns the pages. Only [`RwCtx::retire`] and [`RwCtx::into_unused`] give them back, and dropping it
-/// leaks them. Every method fails for another queue pair than the first that it was given. Those
-/// that take none do all that takes longer for more pages.
+/// `P` owns the pages. From the first method that is given a queue pair until [`RwCtx::retire`], each
+/// fails for any other queue pair, and dropping it leaks the pages. The methods that take no queue
+/// pair do all that takes longer for more pages.
 ///
 /// # Examples
 ///
 /// ```
-/// fn expose<P>(qp: &mut QueuePair<()>, sink: &mut RwCtx<P>, mr: Mr) -> Result<RemoteRange> {
-///     sink.map_mr(mr).map_err(|(error, _)| error)?;
+/// fn expose<P: Pages>(qp: &mut QueuePair<()>, sink: &mut RwCtx<P>, pages: P) -> Result<RemoteRange> {
+///     let len = pages.vector().len();
+///     sink.load(pages);
+///     sink.fill(len, |_, _| {})?;
+///     sink.map_sg(Direction::FromDevice)?;
+///     sink.map_mr()?;
 ///     let range = sink.reg_mr(qp)?;
 ///     qp.post().map(|()| range)
 /// }
 /// ```
-pub(crate) struct RwCtx<P>(Option<Inner<P>>);
+pub(crate) struct RwCtx<P>(KBox<Inner<P>>);
 
-impl<P> Drop for RwCtx<P> {
-    fn drop(&mut self) {
-        if let Some(inner) = self.0.take() {
-            inner.mapping.leak();
-            if let Some(registration) = inner.registration {
-                registration.mr.leak();
-            }
-        }
-    }
-}
-
-impl<P> RwCtx<P> {
-    pub(crate) fn new(mapping: Mapping<P>) -> Self {
-        Self(Some(Inner {
+impl<P: Pages> RwCtx<P> {
+    /// Makes one for up to `entries` fragments.
+    pub(crate) fn new(pd: &Arc<Pd>, entries: u32) -> Result<Self> {
+        let inner = Inner {
+            list: ScatterList::new(pd, entries)?,
+            pages: None,
+            mr: None,
+            key: Key::Spare,
             serial: None,
-            mapping,
-            registration: None,
             written: 0,
             busy_until: 0,
-        }))
+        };
+        Ok(Self(KBox::new(inner, gfp()?)?))
     }
 
-    fn on<T>(&mut self, qp: &QueuePair<T>) -> Result<&mut Inner<P>> {
-        let inner = self.0.as_mut().ok_or_else(|| broken!())?;
-        let own = Arc::ptr_eq(inner.mapping.pd(), &qp.pd)
-            && *inner.serial.get_or_insert(qp.serial) == qp.serial;
-        own.then_some(inner).ok_or_else(|| broken!())
-    }
-
-    /// Gives the mapping and the region, unless it has been given a queue pair.
-    #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
-    pub(crate) fn into_unused(mut self) -> Result<(Mapping<P>, Option<Mr>), Self> {
-        match self.0.take() {
-            Some(inner @ Inner { serial: None, .. }) => {
-                Ok((inner.mapping, inner.registration.map(|it| it.mr)))
-            }
-            used => Err(Self(used)),
+    /// Takes `pages` until [`RwCtx::unmap`]. It must have no others.
+    pub(crate) fn load(&mut self, pages: P) {
+        match self.0.pages {
+            None => (self.0.pages, self.0.written) = (Some(pages), 0),
+            Some(_) => _ = broken!(),
         }
+    }
+
+    /// Fills its list with the first `len` bytes, or fails with `EFAULT` if there are fewer. It tells
+    /// `visit` the offset and the length of each run of adjacent pages.
+    pub(crate) fn fill(&mut self, len: u32, visit: impl FnMut(u32, u32)) -> Result {
+        let inner = &mut *self.0;
+        let unused = inner.serial.is_none() && inner.key == Key::Spare;
+        let pages = inner
+            .pages
+            .as_ref()
+            .filter(|_| unused)
+            .ok_or_else(|| broken!())?;
+        inner.list.fill(pages, len, visit)
+    }
+
+    /// Maps what it has been filled with, and gives the number of DMA segments.
+    pub(crate) fn map_sg(&mut self, direction: Direction) -> Result<u32> {
+        // SAFETY: The pages are only borrowed until `unmap`, which waits until they are not in use.
+        unsafe { self.0.list.map(direction) }
+    }
+
+    /// Gives back the pages, once it has been retired and no peer can reach them. A region that has
+    /// not been invalidated is destroyed for that, which sleeps.
+    ///
+    /// If the device refuses, the domain [fails](Pd::has_failed). This then works when all queue pairs
+    /// of the domain are destroyed.
+    pub(crate) fn unmap(&mut self) -> Option<P> {
+        let inner = &mut *self.0;
+        if inner.serial.is_some() {
+            return None;
+        }
+        if inner.key == Key::Exposed {
+            let destroyed = (inner.mr.take()).is_some_and(|mut mr| mr.deregister().is_ok());
+            (destroyed || inner.list.pd().is_unreachable()).then_some(())?;
+        }
+        inner.key = Key::Spare;
+        inner.list.unmap();
+        inner.pages.take()
     }
 
     /// The bytes that are mapped, and for which direction.
     pub(crate) fn extent(&self) -> Option<(u32, Direction)> {
-        let mapping = &self.0.as_ref()?.mapping;
-        Some((mapping.len(), mapping.direction()?))
+        Some((self.0.list.len(), self.0.list.direction()?))
     }
 
-    /// Points `mr` at the mapping for [`RwCtx::reg_mr`], or gives it back.
-    pub(crate) fn map_mr(&mut self, mut mr: Mr) -> Result<(), (Error, Mr)> {
-        let Some(inner) = self.0.as_mut().filter(|inner| {
-            inner.registration.is_none() && Arc::ptr_eq(mr.pd(), inner.mapping.pd())
-        }) else {
-            return Err((broken!(), mr));
-        };
-        if let Err(error) = mr.map_sg(&inner.mapping) {
-            return Err((error, mr));
+    /// Exchanges its region for `mr`, unless it has mapped its own.
+    pub(crate) fn swap_mr(&mut self, mr: Option<KBox<Mr>>) -> Option<KBox<Mr>> {
+        match self.0.key {
+            Key::Spare => core::mem::replace(&mut self.0.mr, mr),
+            _ => mr,
         }
-        let key = Key::Unregistered;
-        inner.registration = Some(Registration { mr, key });
-        Ok(())
+    }
+
+    /// Points its region at the mapping for [`RwCtx::reg_mr`]. It fails with `ENOENT` if it has none,
+    /// and with `ERANGE` if the DMA segments have gaps.
+    pub(crate) fn map_mr(&mut self) -> Result {
+        let Inner { list, mr, key, .. } = &mut *self.0;
+        let mr = mr.as_mut().ok_or(ENOENT)?;
+        if *key != Key::Spare || list.direction().is_none() || !Arc::ptr_eq(mr.pd(), list.pd()) {
+            return Err(broken!());
+        }
+        mr.map_sg(list).map(|()| *key = Key::Unregistered)
+    }
+
+    /// Whether it has a region, and that has been mapped and not registered.
+    pub(crate) fn can_register(&self) -> bool {
+        self.0.key == Key::Unregistered
     }
 
     /// Whether [`RwCtx::reg_mr`] will end the key of a source that the region has served.
     pub(crate) fn has_valid_mr(&self) -> bool {
-        let registration = self
-            .0
-            .as_ref()
-            .and_then(|inner| inner.registration.as_ref());
-        registration.is_some_and(|it| it.mr.valid)
+        self.0.mr.as_ref().is_some_and(|mr| mr.valid)
     }
 
-    /// Takes back the region of [`RwCtx::map_mr`], unless it has been registered.
-    pub(crate) fn unmap_mr(&mut self) -> Option<Mr> {
-        let registration = &mut self.0.as_mut()?.registration;
-        (registration.as_ref()?.key == Key::Unregistered)
-            .then(|| registration.take())?
-            .map(|it| it.mr)
+    fn on<T>(&mut self, qp: &QueuePair<T>) -> Result<&mut Inner<P>> {
+        let inner = &mut *self.0;
+        let own = Arc::ptr_eq(inner.list.pd(), &qp.pd)
+            && *inner.serial.get_or_insert(qp.serial) == qp.serial;
+        own.then_some(inner).ok_or_else(|| broken!())
     }
 
-    /// Registers that region, in one slot. It fails with `ENOENT` if there is none.
+    /// Registers the region of [`RwCtx::map_mr`], in one slot. It fails with `ENOENT` if there is none.
     ///
     /// The peer may write the result if the mapping is [`Direction::FromDevice`], and has no access
     /// otherwise.
     pub(crate) fn reg_mr<T>(&mut self, qp: &mut QueuePair<T>) -> Result<RemoteRange> {
         let inner = self.on(qp)?;
-        let unregistered = (inner.registration.as_mut()).filter(|it| it.key == Key::Unregistered);
-        let registration = unregistered.ok_or(ENOENT)?;
-        let mr = &mut registration.mr;
+        let mr = inner
+            .mr
+            .as_mut()
+            .filter(|_| inner.key == Key::Unregistered)
+            .ok_or(ENOENT)?;
         // rxe runs a registration again when it retransmits an earlier request, which fails the
         // queue pair. An invalidation waits for all earlier requests there, and one of a dead key
         // does nothing else.
         let invalidate = mr.valid || qp.sq.needs_fence();
         qp.make_room(if invalidate { 2 } else { 1 })?;
         Point::AbortRegistration.check()?;
-        let access = match inner.mapping.direction() {
+        let access = match inner.list.direction() {
             Some(Direction::FromDevice) => {
                 bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
             }
@@ -261,36 +231,28 @@ impl<P> RwCtx<P> {
             let (_, _, key) = mr.address_and_keys();
             inner.busy_until = qp.sq.push(Request::Invalidate { key }, None, false)?;
         }
-        registration.key = Key::Valid;
+        inner.key = Key::Valid;
         let request = Request::Register {
             mr: mr.as_raw(),
             key: mr.rekey(),
             access,
         };
         inner.busy_until = qp.sq.push(request, None, false)?;
-        Ok(registration.range(inner.mapping.len()))
+        let ((address, _, key), len) = (mr.address_and_keys(), inner.list.len());
+        Ok(RemoteRange { key, address, len })
     }
 
-    /// Takes a dirty region that is registered for the mapping already, and says whether there was
-    /// one. The region of [`RwCtx::map_mr`] then goes to `spare`.
+    /// Takes a dirty region that is registered for the mapping already, if there is one, and then
+    /// gives the one that it had mapped.
     pub(crate) fn reuse_mr<T>(
         &mut self,
         qp: &QueuePair<T>,
         cache: &mut MrCache,
-        spare: &mut Option<Mr>,
-    ) -> bool {
-        let registered = |it: &Registration| it.key != Key::Unregistered;
-        let Some(inner) =
-            (self.on(qp).ok()).filter(|inner| !inner.registration.as_ref().is_some_and(registered))
-        else {
-            return false;
-        };
-        let Some(mr) = cache.take_match(qp.serial, &inner.mapping) else {
-            return false;
-        };
-        let key = Key::Valid;
-        *spare = (inner.registration.replace(Registration { mr, key })).map(|it| it.mr);
-        true
+    ) -> Option<KBox<Mr>> {
+        let inner = self.on(qp).ok().filter(|it| it.key == Key::Unregistered)?;
+        let mr = cache.take_match(qp.serial, &inner.list)?;
+        inner.key = Key::Valid;
+        inner.mr.replace(mr)
     }
 
     /// Writes the next bytes to the start of `target`, as many as one request can carry, and says
@@ -298,20 +260,14 @@ impl<P> RwCtx<P> {
     pub(crate) fn write<T>(&mut self, qp: &mut QueuePair<T>, target: RemoteRange) -> Result<u32> {
         let inner = self.on(qp)?;
         qp.make_room(1)?;
-        let wanted = target
-            .len
-            .min(inner.mapping.len().wrapping_sub(inner.written));
-        if inner.mapping.direction() != Some(Direction::ToDevice) || wanted == 0 {
+        let wanted = target.len.min(inner.list.len().wrapping_sub(inner.written));
+        if inner.list.direction() != Some(Direction::ToDevice) || wanted == 0 {
             return Err(broken!());
         }
 
         let batch = &mut qp.sq.batch;
         let mut left = wanted;
-        if let Some(Registration {
-            mr,
-            key: Key::Valid,
-        }) = &inner.registration
-        {
+        if let Some(mr) = inner.mr(Key::Valid) {
             let (start, lkey, _) = mr.address_and_keys();
             let addr = start.wrapping_add(inner.written.into());
             batch.gather(bindings::ib_sge {
@@ -321,11 +277,11 @@ impl<P> RwCtx<P> {
             });
             left = 0;
         }
+        let lkey = qp.pd.dma_key();
         while batch.can_gather() {
-            let Some((addr, length)) = inner.mapping.gather(left) else {
+            let Some((addr, length)) = inner.list.gather(left) else {
                 break;
             };
-            let lkey = qp.pd.dma_key();
             batch.gather(bindings::ib_sge { addr, length, lkey });
             left = left.wrapping_sub(length);
         }
@@ -346,11 +302,12 @@ impl<P> RwCtx<P> {
     pub(crate) fn invalidate<T>(&mut self, qp: &mut QueuePair<T>, tag: T) -> Result {
         let inner = self.on(qp)?;
         qp.make_room(1)?;
-        let valid = (inner.registration.as_mut()).filter(|it| it.key == Key::Valid);
-        let registration = valid.ok_or_else(|| broken!())?;
-        let (_, _, key) = registration.mr.address_and_keys();
+        let (_, _, key) = inner
+            .mr(Key::Valid)
+            .ok_or_else(|| broken!())?
+            .address_and_keys();
         inner.busy_until = qp.sq.push(Request::Invalidate { key }, Some(tag), true)?;
-        registration.key = Key::Invalidating(inner.busy_until);
+        inner.key = Key::Invalidating(inner.busy_until);
         Ok(())
     }
 
@@ -359,63 +316,49 @@ impl<P> RwCtx<P> {
     /// A device can report that of a region which it has yet to register. So the message must show
     /// that its sender has had one that was sent after the registration.
     pub(crate) fn was_invalidated<T>(&mut self, qp: &mut QueuePair<T>, buffer: u16) -> bool {
-        let valid = (self
-            .on(qp)
-            .ok()
-            .and_then(|inner| inner.registration.as_mut()))
-        .filter(|it| it.key == Key::Valid);
-        let key = qp.rq.take_invalidated(buffer);
-        let named = valid.filter(|it| Some(it.mr.address_and_keys().2) == key);
-        named.map(|it| it.key = Key::Dead).is_some()
+        let invalidated = qp.rq.take_invalidated(buffer);
+        self.on(qp).is_ok_and(|inner| {
+            let key = inner.mr(Key::Valid).map(|mr| mr.address_and_keys().2);
+            let named = key.is_some() && key == invalidated;
+            if named {
+                inner.key = Key::Dead;
+            }
+            named
+        })
     }
 
-    /// Ends it, or gives it back if a request may still use it.
+    /// Ends its use by `qp`, or fails with `EBUSY` if a request may still use it.
     ///
-    /// A source's region that has not been invalidated goes to `cache` if there is room. One whose
-    /// state is not known goes there to be destroyed.
-    #[allow(clippy::result_large_err, reason = "the data path does not allocate")]
-    pub(crate) fn retire<T>(
-        mut self,
-        qp: &QueuePair<T>,
-        cache: &mut MrCache,
-    ) -> Result<Retired<P>, Self> {
-        let unused = self.0.as_ref().is_some_and(|inner| {
-            (inner.serial.unwrap_or(qp.serial) == qp.serial && cache.belongs_to(qp))
-                && (qp.quiet || qp.sq.has_completed(inner.busy_until))
-        });
-        let Some(Inner {
-            mapping,
-            registration,
-            busy_until,
-            ..
-        }) = unused.then(|| self.0.take()).flatten()
-        else {
-            return Err(self);
+    /// A source's region goes to `cache` if there is room, and it says so. One whose state is not known
+    /// goes there to be destroyed.
+    pub(crate) fn retire<T>(&mut self, qp: &QueuePair<T>, cache: &mut MrCache) -> Result<bool> {
+        let inner = self.on(qp)?;
+        if !cache.belongs_to(qp) || !(qp.quiet || qp.sq.has_completed(inner.busy_until)) {
+            return Err(EBUSY);
+        }
+        let busy_until = core::mem::take(&mut inner.busy_until);
+        let (succeeded, mut dirty) = (qp.sq.has_succeeded(busy_until), false);
+        inner.key = match (inner.key, inner.list.direction()) {
+            (Key::Spare | Key::Unregistered, _) => Key::Spare,
+            (Key::Dead, _) if succeeded => Key::Spare,
+            (Key::Invalidating(end), _) if succeeded && end == busy_until => Key::Spare,
+            // A source's key never granted a peer access.
+            (Key::Valid, Some(Direction::ToDevice)) if succeeded => {
+                if !qp.has_halted() {
+                    inner.mr = inner.mr.take().and_then(|mr| cache.keep(mr));
+                }
+                inner.mr.iter_mut().for_each(|mr| mr.valid = true);
+                dirty = inner.mr.is_none();
+                Key::Spare
+            }
+            (_, Some(Direction::ToDevice)) => {
+                inner.mr.take().into_iter().for_each(|mr| cache.discard(mr));
+                Key::Spare
+            }
+            _ => Key::Exposed,
         };
-        let succeeded = qp.sq.has_succeeded(busy_until);
-        let (state, valid) = match registration {
-            None => (Some(MrState::Unregistered), None),
-            Some(Registration { mr, key }) => match (key, mapping.direction()) {
-                (Key::Unregistered, _) => (Some(MrState::Free(mr)), None),
-                (Key::Dead, _) if succeeded => (Some(MrState::Free(mr)), None),
-                (Key::Invalidating(end), _) if succeeded && end == busy_until => {
-                    (Some(MrState::Free(mr)), None)
-                }
-                (Key::Valid, Some(Direction::ToDevice)) if succeeded => {
-                    (Some(cache.keep(mr, qp.has_halted())), None)
-                }
-                (_, Some(Direction::ToDevice)) => {
-                    cache.discard(mr);
-                    (Some(MrState::Destroyed), None)
-                }
-                _ => (None, Some(mr)),
-            },
-        };
-        // INVARIANT: Its requests are over. A source's key never granted a peer access.
-        Ok(Retired {
-            mapping: Some(mapping),
-            state,
-            valid,
-        })
+        // INVARIANT: Its requests are over.
+        inner.serial = None;
+        Ok(dirty)
     }
 }

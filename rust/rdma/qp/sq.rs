@@ -3,11 +3,12 @@
 //! The send queue: its slots, its buffers, and which requests have completed.
 
 use super::{
-    super::{buffer::Buffer, Direction, Pd},
+    super::{buffer::PIECE, Pd},
     batch::{Batch, Request},
+    send_ring::SendRing,
     QpConfig, QueuePair,
 };
-use crate::support::{bindings, invariant::broken, memory::filled, prelude::*, ring::Ring};
+use crate::support::{bindings, invariant::broken, prelude::*, ring::Ring};
 use core::ptr::NonNull;
 use kernel::sync::Arc;
 
@@ -31,9 +32,8 @@ pub(crate) struct SendFlags {
 /// What a request holds until it has completed.
 struct Record<T> {
     tag: Option<T>,
-    buffer: Option<Buffer>,
-    /// The bytes of the buffer that the device was given.
-    given: usize,
+    /// Whether its message is in the ring for small ones, and where it ends there.
+    message: Option<(bool, usize)>,
 }
 
 /// The send queue of a queue pair.
@@ -46,20 +46,21 @@ struct Record<T> {
 /// - The device has requests `completed..posted`. `batch` holds `posted..queued`, unless the queue
 ///   pair has halted; they are then never posted.
 /// - `records` belongs to requests `retired..queued`.
-/// - No request uses a buffer in `small` or `large`, and it is the CPU's turn with those.
+/// - `small` has room for `free_small` more messages of `small_size`.
 ///
 /// # Examples
 ///
 /// ```
 /// fn can_send(sq: &SendQueue<()>, size: usize) -> bool {
-///     sq.free_slots() > 0 && sq.free_buffers(size) > 0
+///     sq.free_slots() > 0 && sq.has_buffers(1, size)
 /// }
 /// ```
 pub(crate) struct SendQueue<T> {
     records: Ring<Record<T>>,
     pub(super) batch: Batch,
-    small: KVec<Buffer>,
-    large: KVec<Buffer>,
+    small: SendRing,
+    large: SendRing,
+    free_small: usize,
     small_size: usize,
     /// The largest message that a request carries itself.
     inline: usize,
@@ -87,13 +88,14 @@ impl<T> SendQueue<T> {
             return Err(EINVAL);
         }
         let usable = |slots: u32| slots.saturating_sub(1) as usize;
-        let buffers = |count, size| filled(count, || Buffer::new(pd, size, Direction::ToDevice));
+        let small_size = config.small_size.get() as usize;
         Ok(Self {
             records: Ring::new(usable(slots))?,
             batch: Batch::new(sges as usize)?,
-            small: buffers(usable(config.send_slots), config.small_size)?,
-            large: buffers(config.large_buffers.into(), config.message_size)?,
-            small_size: config.small_size.get() as usize,
+            small: SendRing::new(pd, usable(config.send_slots), small_size)?,
+            large: SendRing::new(pd, config.send_bytes.div_ceil(PIECE), PIECE)?,
+            free_small: usable(config.send_slots),
+            small_size,
             inline: granted.max_inline_data as usize,
             fences: pd.capabilities().provider.replays_registrations(),
             retired: 0,
@@ -118,13 +120,15 @@ impl<T> SendQueue<T> {
     /// The requests that may still be made, even if all are sends of small messages and one is a
     /// registration that an invalidation precedes.
     pub(crate) fn free_slots(&self) -> u32 {
-        self.room().saturating_sub(1).min(self.small.len()) as u32
+        self.room().saturating_sub(1).min(self.free_small) as u32
     }
 
-    /// The buffers that there are for sending `size` bytes.
-    pub(crate) fn free_buffers(&self, size: usize) -> usize {
-        let small = size <= self.small_size;
-        (if small { &self.small } else { &self.large }).len()
+    /// Whether there are buffers for sending `count` messages of `size`.
+    pub(crate) fn has_buffers(&self, count: usize, size: usize) -> bool {
+        match size <= self.small_size {
+            true => self.free_small >= count,
+            false => self.large.has_room(count, size),
+        }
     }
 
     /// The scatter/gather entries that a WRITE may have.
@@ -137,14 +141,6 @@ impl<T> SendQueue<T> {
         self.fences && self.completed != self.queued
     }
 
-    fn free_list(&mut self, size: usize) -> &mut KVec<Buffer> {
-        if size <= self.small_size {
-            &mut self.small
-        } else {
-            &mut self.large
-        }
-    }
-
     /// Adds a request to the batch, after [`QueuePair::make_room`], and gives the number that the
     /// next one will have.
     pub(super) fn push(
@@ -153,15 +149,7 @@ impl<T> SendQueue<T> {
         tag: Option<T>,
         signalled: bool,
     ) -> Result<u64> {
-        self.record(
-            request,
-            Record {
-                tag,
-                buffer: None,
-                given: 0,
-            },
-            signalled,
-        )
+        self.record(request, Record { tag, message: None }, signalled)
     }
 
     fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
@@ -221,16 +209,15 @@ impl<T> SendQueue<T> {
     /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
     pub(super) fn retire(&mut self) -> Result<Option<T>> {
         while self.retired < self.completed {
-            let Record { tag, buffer, given } = self.records.pop().ok_or_else(|| broken!())?;
+            let Record { tag, message } = self.records.pop().ok_or_else(|| broken!())?;
             self.retired = self.retired.wrapping_add(1);
-            if let Some(mut buffer) = buffer {
-                // SAFETY: Its request has completed.
-                unsafe { buffer.take_from_device(given) };
-                // It came from this list, so there is room.
-                let free_list = self.free_list(buffer.size());
-                free_list
-                    .push_within_capacity(buffer)
-                    .map_err(|_| broken!())?;
+            match message {
+                Some((true, end)) => {
+                    self.small.free(end);
+                    self.free_small = self.free_small.wrapping_add(1);
+                }
+                Some((false, end)) => self.large.free(end),
+                None => {}
             }
             if tag.is_some() && self.has_succeeded(self.retired) {
                 return Ok(tag);
@@ -262,9 +249,9 @@ impl<T> SendQueue<T> {
 
 impl<T> Drop for SendQueue<T> {
     fn drop(&mut self) {
-        while let Some(mut record) = self.records.pop() {
-            if let Some(buffer) = record.buffer.as_mut().filter(|_| self.offered) {
-                buffer.leak();
+        for ring in [&mut self.small, &mut self.large] {
+            if self.offered && !ring.is_empty() {
+                ring.buffer.leak();
             }
         }
     }
@@ -295,23 +282,35 @@ impl<T> QueuePair<T> {
         self.make_room(1)?;
         // siw cannot do both in one request, and no user in the kernel tries.
         let inline = size <= self.sq.inline && invalidate.is_none();
-        let free_list = self.sq.free_list(size);
-        let buffer = free_list.last_mut().ok_or_else(|| broken!())?;
-        // SAFETY: It is the CPU's turn with a buffer in a free list.
-        let bytes = unsafe { buffer.bytes_mut() };
-        fill(bytes.get_mut(..size).ok_or_else(|| broken!())?)?;
-        let (sge, given) = if inline {
-            (buffer.inline(size), 0)
-        } else {
-            // SAFETY: No request uses a buffer in a free list.
-            (unsafe { buffer.give_to_device(size) }, size)
+        let (batch, small) = (&mut self.sq.batch, size <= self.sq.small_size);
+        // Small messages all take the same room, so that they can be counted.
+        let (ring, room) = match small {
+            true => (&mut self.sq.small, self.sq.small_size),
+            false => (&mut self.sq.large, size),
         };
+        let fits = size > 0 && size.div_ceil(PIECE) <= batch.width();
+        let (place, end) = ring.next(room).filter(|_| fits).ok_or_else(|| broken!())?;
+        let range = place.start..place.start.wrapping_add(size);
+        // SAFETY: No request uses the range that a ring gives next.
+        let bytes = unsafe { ring.buffer.get_mut(range.clone()) }.ok_or_else(|| broken!())?;
+        fill(bytes)?;
+        if inline {
+            // The CPU copies it when it is posted.
+            batch.gather(bindings::ib_sge {
+                addr: bytes.as_ptr() as u64,
+                length: size as u32,
+                lkey: self.pd.dma_key(),
+            });
+        } else {
+            // SAFETY: As above.
+            unsafe { ring.buffer.give_to_device(range, |sge| batch.gather(sge)) };
+        }
+        ring.take(end);
+        self.sq.free_small = self.sq.free_small.saturating_sub(small.into());
         let record = Record {
             tag: Some(tag),
-            buffer: free_list.pop(),
-            given,
+            message: Some((small, end)),
         };
-        self.sq.batch.gather(sge);
         // siw passes an unsignalled buffer to TCP, which may read it after it has been filled again.
         let signalled = signalled || (!inline && self.pd.is_iwarp());
         self.sq

@@ -2,28 +2,23 @@
 
 //! Tasks: state that is run whenever it is woken or its time has come.
 //!
-//! The `kernel` crate can neither create a workqueue or a thread, nor wait for work at unload.
+//! The `kernel` crate can neither create a workqueue, nor wait for work at unload.
 
-mod threads;
 mod workers;
 
-pub(crate) use threads::Cpus;
-pub(crate) use workers::{Spawner, Workers};
+pub(crate) use workers::{Spawner, Workers, Workqueue};
 
 use super::{
     atomic::{Atomic, Full},
     bindings, clock,
+    fault::Point,
     memory::gfp,
     noio,
     prelude::*,
+    timer::{Expire, Timer},
 };
-use core::{cell::UnsafeCell, ptr::NonNull};
-use kernel::{
-    bindings::{timer_list, work_struct},
-    container_of,
-    sync::{Arc, ArcBorrow},
-    types::Opaque,
-};
+use core::cell::UnsafeCell;
+use kernel::{bindings::work_struct, container_of, sync::Arc, types::Opaque};
 
 /// When a task wants to run next, if nothing wakes it sooner.
 pub(crate) enum Next {
@@ -44,49 +39,61 @@ pub(crate) trait Work: Send {
 
     /// Where the next run should be.
     fn place(&self) -> Place {
-        Place::Threads
+        Place::Ordinary
     }
 }
 
-/// Where a task of [`Workers::on`] runs. Those of other workers all run on one workqueue.
+/// The kind of workqueue that a task runs on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Place {
-    Threads,
-    /// On a workqueue that runs only as many at once as a device takes commands.
+    /// One that reclaim does not wait for, so its tasks may flush any other work.
+    Ordinary,
+    /// One that makes progress without free memory. Its tasks must flush no ordinary work.
+    Reclaim,
+    /// An ordinary one that runs only as many tasks at once as a device takes commands.
     Commands,
-    /// On an ordinary workqueue, for a long wait.
-    Workqueue,
+}
+
+/// Something that is told of work. It may be used and dropped in any context.
+pub(crate) trait Wake: Send + Sync {
+    fn wake(&self);
+}
+
+impl<T: Wake> Expire for T {
+    fn expire(&self) -> Option<u64> {
+        self.wake();
+        None
+    }
+}
+
+/// Lets other threads have the CPU, in a run that may go on for long.
+pub(crate) fn cond_resched() {
+    // SAFETY: This has no preconditions.
+    unsafe { bindings::helper_cond_resched() };
 }
 
 impl Spawner {
     pub(crate) fn task(&self) -> Result<(Task, Starter)> {
-        let inner = Arc::pin_init(
-            // INVARIANT: The starter has the right to run it.
-            pin_init!(Inner {
-                work <- Opaque::ffi_init(|work| {
-                    // SAFETY: `work` is valid for writing and stays where it is.
-                    unsafe { bindings::helper_init_work(work, Some(Inner::work_function)) }
-                }),
-                timer <- Opaque::ffi_init(|timer| {
-                    // SAFETY: `timer` is valid for writing and stays where it is.
-                    unsafe { bindings::helper_timer_setup(timer, Some(Inner::timer_function)) }
-                }),
-                state: Atomic::new(BUSY),
-                next: UnsafeCell::new(None),
-                running: UnsafeCell::new(None),
-                spawner: self.clone(),
+        let inner = pin_init!(Inner {
+            work <- Opaque::ffi_init(|work| {
+                // SAFETY: `work` is valid for writing and stays where it is.
+                unsafe { bindings::helper_init_work(work, Some(Inner::work_function)) }
             }),
-            gfp()?,
-        )?;
-        Ok((Task(inner.clone()), Starter(inner)))
+            state: Atomic::new(BUSY),
+            running: UnsafeCell::new(None),
+            spawner: self.clone(),
+        });
+        // INVARIANT: The starter has the right to run it.
+        let task = Task(Arc::pin_init(inner, gfp()?)?);
+        Ok((task.clone(), Starter(Timer::new(task)?)))
     }
 }
 
 struct Running {
     work: KBox<dyn Work>,
     place: Place,
-    /// Keeps the task alive for its timer.
-    _task: Arc<Inner>,
+    /// It also keeps an idle task alive.
+    timer: Timer<Task>,
 }
 
 /// Nobody has the right to run the task. Who changes this state takes that right.
@@ -98,125 +105,70 @@ const WOKEN: u32 = 2;
 
 /// # Invariants
 ///
-/// - `next` and `running` belong to whoever has the right to run the task.
+/// - `running` belongs to whoever has the right to run the task.
 /// - While it is queued, `work` has that right and a reference to its `Inner`.
-/// - `timer` is pending or running only while `running` holds a value.
 #[pin_data]
 struct Inner {
     #[pin]
     work: Opaque<work_struct>,
-    #[pin]
-    timer: Opaque<timer_list>,
     state: Atomic<u32>,
-    /// The task behind it in the threads' queue.
-    next: UnsafeCell<Option<NonNull<Inner>>>,
     running: UnsafeCell<Option<Running>>,
     spawner: Spawner,
 }
 
-// SAFETY: The work item and the timer may be used from any thread, and the work is `Send`.
+// SAFETY: The work item may be used from any thread, and the work is `Send`.
 unsafe impl Send for Inner {}
-// SAFETY: They have their own locks, and by the invariants one thread at a time uses the cells.
+// SAFETY: The work item has its own lock, and by the invariants one thread at a time uses the cell.
 unsafe impl Sync for Inner {}
 
 impl Inner {
-    /// Says whether it was idle.
-    fn wake(self: ArcBorrow<'_, Self>) -> bool {
-        let idle = self.state.xchg(WOKEN, Full) == IDLE;
-        if idle {
-            // SAFETY: The exchange took the right to run it.
-            unsafe { self.queue() };
-        }
-        idle
-    }
-
     /// # Safety
     ///
     /// The caller must have the right to run the task, and gives it up.
-    unsafe fn queue(self: ArcBorrow<'_, Self>) {
-        let reference = Arc::<Self>::from(self);
-        // SAFETY: The caller has that right, and passes it on with the reference. The workqueues are
-        // valid by the invariant of `Spawner`, and the work item is initialized and not queued.
-        unsafe {
-            let running = &*self.running.get();
-            let place = running.as_ref().map(|running| running.place);
-            let queue = match (&self.spawner.threads, place) {
-                (Some((threads, _)), Some(Place::Threads)) => return threads.push(reference),
-                (Some((_, commands)), Some(Place::Commands)) => commands,
-                _ => &self.spawner.queue,
-            };
-            core::mem::forget(reference);
-            bindings::helper_queue_work(queue.as_ptr(), self.work.get());
-        }
+    unsafe fn queue(this: Arc<Self>) {
+        // SAFETY: The caller has that right.
+        let running = unsafe { &*this.running.get() };
+        let place = running.as_ref().map_or(Place::Ordinary, |it| it.place);
+        let (queue, work) = (this.spawner.queue(place), this.work.get());
+        core::mem::forget(this);
+        // SAFETY: The queue is valid by the invariant of `Spawner`. The work item is initialized and
+        // not queued, and now has the right and the reference.
+        unsafe { bindings::helper_queue_work(queue, work) };
     }
 
+    /// Makes the task idle, unless it has been woken or should run `again`.
+    ///
     /// # Safety
     ///
-    /// Only the timer of an `Inner` may call this.
-    unsafe extern "C" fn timer_function(timer: *mut timer_list) {
-        // SAFETY: The timer is in an `Inner`, which by the invariants is in an `Arc` that
-        // `running` keeps alive until this function has returned.
-        let this = unsafe {
-            ArcBorrow::from_raw(container_of!(
-                timer.cast::<Opaque<timer_list>>(),
-                Self,
-                timer
-            ))
-        };
-        this.wake();
+    /// As for [`Inner::queue`].
+    unsafe fn rest(this: Arc<Self>, again: bool) {
+        if again || this.state.cmpxchg(BUSY, IDLE, Full).is_err() {
+            // SAFETY: The task has not become idle, so the right is still here.
+            unsafe { Self::queue(this) };
+        }
     }
 
     /// # Safety
     ///
     /// Only the work item of an `Inner` may call this.
     unsafe extern "C" fn work_function(work: *mut work_struct) {
-        // SAFETY: The work item is in an `Inner`, and passes on the reference and the right that it
-        // was queued with.
-        unsafe {
-            let this = container_of!(work.cast::<Opaque<work_struct>>(), Self, work);
-            Self::run(Arc::from_raw(this), false);
-        }
-    }
-
-    /// Runs the task once. A caller that is `on_thread` gets it back, with the right to run it, if
-    /// it should run there again.
-    ///
-    /// # Safety
-    ///
-    /// The caller must have that right, and gives it up.
-    unsafe fn run(this: Arc<Self>, on_thread: bool) -> Option<Arc<Self>> {
+        let work = work.cast::<Opaque<work_struct>>();
+        // SAFETY: The work item is in an `Inner`, and passes on the reference that it was queued with.
+        let this = unsafe { Arc::from_raw(container_of!(work, Self, work)) };
         this.state.xchg(BUSY, Full);
-        // SAFETY: The caller has the right, which is not given up while this is in use.
+        // SAFETY: It passes on the right too, which is not given up while this is in use.
         let slot = unsafe { &mut *this.running.get() };
-        let running = slot.as_mut()?;
+        let Some(running) = slot else { return };
         let next = noio::scope(|| running.work.run());
-        let place = running.work.place();
-        running.place = place;
-
+        running.place = running.work.place();
         match next {
             Next::Again | Next::Idle => {}
-            Next::Until(time) => {
-                let left = u32::try_from(time.saturating_sub(clock::now())).unwrap_or(u32::MAX);
-                // SAFETY: The timer is initialized, and `running` holds a value.
-                unsafe { bindings::helper_timer_reduce(this.timer.get(), left.max(1)) };
-            }
-            Next::Done => {
-                // SAFETY: The timer is initialized, and its function takes no lock that is held.
-                unsafe { bindings::helper_timer_shutdown_sync(this.timer.get()) };
-                // INVARIANT: The timer has stopped for good, and the task is never idle again.
-                noio::scope(|| *slot = None);
-                return None;
-            }
+            Next::Until(time) => running.timer.start(time.saturating_sub(clock::now())),
+            // The task is never idle again, so nobody else gets the right.
+            Next::Done => return noio::scope(|| *slot = None),
         }
-        if !matches!(next, Next::Again) && this.state.cmpxchg(BUSY, IDLE, Full).is_ok() {
-            return None;
-        }
-        if on_thread && place == Place::Threads {
-            return Some(this);
-        }
-        // SAFETY: The task has not become idle, so the right is still here.
-        unsafe { this.as_arc_borrow().queue() };
-        None
+        // SAFETY: The right is here.
+        unsafe { Self::rest(this, matches!(next, Next::Again)) };
     }
 }
 
@@ -227,34 +179,41 @@ pub(crate) struct Task(Arc<Inner>);
 impl Task {
     /// Has the task run once more after this call, if it has started and is not done.
     pub(crate) fn wake(&self) {
-        self.0.as_arc_borrow().wake();
+        Point::Jitter.spin();
+        if self.0.state.xchg(WOKEN, Full) == IDLE {
+            // SAFETY: The exchange took the right to run it.
+            unsafe { Inner::queue(self.0.clone()) };
+        }
     }
+}
 
-    /// Wakes `tasks` in turn, up to the first that was idle.
-    pub(crate) fn wake_one(tasks: &[Self]) {
-        tasks.iter().any(|task| task.0.as_arc_borrow().wake());
+impl Wake for Task {
+    fn wake(&self) {
+        Task::wake(self);
     }
 }
 
 /// The right to give a task its work, and to run it for the first time.
-pub(crate) struct Starter(Arc<Inner>);
+pub(crate) struct Starter(Timer<Task>);
 
 impl Starter {
     /// Runs `work` on another thread: now, and from then on until it is [`Next::Done`].
     pub(crate) fn start(self, work: KBox<impl Work + 'static>) {
-        let place = work.place();
+        self.0.wake();
+        self.start_idle(work);
+    }
+
+    /// The same, but the first run waits until the task is woken.
+    pub(crate) fn start_idle(self, work: KBox<impl Work + 'static>) {
+        let (place, timer) = (work.place(), self.0);
         let work = KBox::into_raw(work);
         // SAFETY: The pointer is that of a box. Linux 6.12 does not coerce the box itself.
         let work = unsafe { KBox::<dyn Work>::from_raw(work) };
-        let running = Running {
-            work,
-            place,
-            _task: self.0.clone(),
-        };
+        let Task(inner) = Task::clone(&timer);
         // SAFETY: This is the only `Starter`, and so has the right to run the task.
         unsafe {
-            *self.0.running.get() = Some(running);
-            self.0.as_arc_borrow().queue();
+            *inner.running.get() = Some(Running { work, place, timer });
+            Inner::rest(inner, false);
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What runs tasks: an unbound workqueue, and perhaps threads on some CPUs.
+//! The unbound workqueues that run tasks.
 
 use super::{
     super::{
@@ -8,23 +8,29 @@ use super::{
         prelude::*,
         shutdown::{self, ShutdownRef, ShutdownWait},
     },
-    threads::{Cpus, RunQueue, Threads},
+    Place,
 };
 use core::ptr::NonNull;
-use kernel::{bindings::workqueue_struct, sync::Arc};
-
-/// The tasks of one [`Workers::on`] that may wait for a device at once. mlx5 has as many command slots.
-const COMMANDS: c_int = 32;
+use kernel::bindings::workqueue_struct;
 
 /// # Invariants
 ///
 /// The pointer is a workqueue that this value owns.
-struct Workqueue(NonNull<workqueue_struct>);
+pub(crate) struct Workqueue(NonNull<workqueue_struct>);
 
 // SAFETY: A workqueue may be used and destroyed from any thread.
 unsafe impl Send for Workqueue {}
 // SAFETY: A shared reference allows nothing.
 unsafe impl Sync for Workqueue {}
+
+impl Workqueue {
+    /// # Safety
+    ///
+    /// `raw` must be null, or a workqueue that the caller gives up.
+    pub(crate) unsafe fn from_raw(raw: *mut workqueue_struct) -> Result<Self> {
+        NonNull::new(raw).map(Self).ok_or(ENOMEM)
+    }
+}
 
 impl Drop for Workqueue {
     fn drop(&mut self) {
@@ -33,52 +39,42 @@ impl Drop for Workqueue {
     }
 }
 
-impl Workqueue {
-    fn new(max_active: c_int) -> Result<Self> {
-        // SAFETY: This has no preconditions.
-        let queue = unsafe { bindings::helper_alloc_workqueue(max_active) };
-        // INVARIANT: The queue is new.
-        NonNull::new(queue).map(Self).ok_or(ENOMEM)
-    }
-}
-
 /// Dropping it waits for all of its tasks.
 pub(crate) struct Workers {
     // Dropped in this order.
     spawner: Spawner,
     _wait: ShutdownWait,
-    _threads: Option<(Threads, Workqueue)>,
-    _queue: Workqueue,
+    _queues: (Workqueue, Option<[Workqueue; 2]>),
 }
 
 impl Workers {
-    /// Makes a workqueue that reclaim does not wait for, so its tasks may flush any other work.
+    /// Has one workqueue that reclaim does not wait for, whatever a task's [`Place`] is.
     pub(crate) fn plain() -> Result<Self> {
-        Self::new(None)
+        // SAFETY: The call has no preconditions, and gives a new queue or null.
+        let queue = unsafe { Workqueue::from_raw(bindings::helper_alloc_workqueue()) }?;
+        Self::with(queue, None)
     }
 
-    /// Adds threads with `number` in their name, of which `width` run at once on `cpus`. A few always
-    /// exist, and so make progress during reclaim. `manager` adds and removes the others, and must
-    /// outlive the result.
-    pub(crate) fn on(cpus: Cpus, width: usize, number: u32, manager: &Spawner) -> Result<Self> {
-        let threads = Threads::new(cpus, width, number, manager)?;
-        Self::new(Some((threads, Workqueue::new(COMMANDS)?)))
+    /// Has the workqueue that `make` gives for each [`Place`].
+    pub(crate) fn new(make: impl Fn(Place) -> Result<Workqueue>) -> Result<Self> {
+        let special = [make(Place::Reclaim)?, make(Place::Commands)?];
+        Self::with(make(Place::Ordinary)?, Some(special))
     }
 
-    fn new(threads: Option<(Threads, Workqueue)>) -> Result<Self> {
-        let queue = Workqueue::new(0)?;
+    fn with(ordinary: Workqueue, special: Option<[Workqueue; 2]>) -> Result<Self> {
         let (wait, shutdown_ref) = shutdown::pair()?;
+        let [reclaim, commands] =
+            (special.as_ref()).map_or([ordinary.0; 2], |[first, second]| [first.0, second.0]);
         Ok(Self {
-            // INVARIANT: The wait is dropped before the queues and the threads.
+            // INVARIANT: The wait is dropped before the queues.
             spawner: Spawner {
-                queue: queue.0,
-                threads: (threads.as_ref())
-                    .map(|(threads, commands)| (threads.queue(), commands.0)),
+                ordinary: ordinary.0,
+                reclaim,
+                commands,
                 _shutdown_ref: shutdown_ref,
             },
             _wait: wait,
-            _threads: threads,
-            _queue: queue,
+            _queues: (ordinary, special),
         })
     }
 
@@ -91,12 +87,12 @@ impl Workers {
 ///
 /// # Invariants
 ///
-/// The workqueues are valid, and the run queue is served, because of the `ShutdownRef`.
+/// The workqueues are valid, because of the `ShutdownRef`.
 #[derive(Clone)]
 pub(crate) struct Spawner {
-    pub(super) queue: NonNull<workqueue_struct>,
-    /// The threads, and the workqueue for [`Place::Commands`](super::Place::Commands).
-    pub(super) threads: Option<(Arc<RunQueue>, NonNull<workqueue_struct>)>,
+    ordinary: NonNull<workqueue_struct>,
+    reclaim: NonNull<workqueue_struct>,
+    commands: NonNull<workqueue_struct>,
     _shutdown_ref: ShutdownRef,
 }
 
@@ -104,3 +100,13 @@ pub(crate) struct Spawner {
 unsafe impl Send for Spawner {}
 // SAFETY: Work may be queued from several threads at once.
 unsafe impl Sync for Spawner {}
+
+impl Spawner {
+    pub(super) fn queue(&self, place: Place) -> *mut workqueue_struct {
+        match place {
+            Place::Ordinary => self.ordinary.as_ptr(),
+            Place::Reclaim => self.reclaim.as_ptr(),
+            Place::Commands => self.commands.as_ptr(),
+        }
+    }
+}

@@ -58,8 +58,8 @@ impl LinkOps for Watched {
         self.inner.free_slots()
     }
 
-    fn free_buffers(&self, size: usize) -> usize {
-        self.inner.free_buffers(size)
+    fn has_buffers(&self, count: usize, size: usize) -> bool {
+        self.inner.has_buffers(count, size)
     }
 
     fn waiting(&self) -> Option<Waiting> {

@@ -6,7 +6,7 @@
 
 use crate::rdma::{cm, Completion, Pd, QpConfig, QueuePair, SendFlags};
 use crate::support::atomic::{Acquire, Atomic, Release};
-use crate::support::task::{Next, Spawner, Starter, Task, Work};
+use crate::support::task::{Next, Spawner, Starter, Task, Wake, Work};
 use crate::support::{log::log, namespace::Namespace, prelude::*};
 use core::net::{Ipv4Addr, SocketAddrV4};
 use core::num::NonZeroU32;
@@ -54,16 +54,17 @@ fn send(qp: &mut QueuePair<()>, count: u8) -> Result {
 
 impl Conn {
     fn handshake(&mut self) -> Result {
+        let waker: Arc<dyn Wake> = Arc::new(self.events.1.clone(), GFP_KERNEL)?;
         let config = QpConfig {
             send_slots: 8,
             sges: 1,
             inline: 0,
             receives: 2,
             message_size: NonZeroU32::MIN,
-            large_buffers: 0,
+            send_bytes: 0,
             small_size: NonZeroU32::MIN,
             vector: 0,
-            tasks: core::slice::from_ref(&self.events.1),
+            waker: &waker,
         };
         let qp = QueuePair::new(self.id.take().ok_or(EINVAL)?, &self.pd, &config);
         let qp = self.qp.insert(qp.map_err(|failure| failure.error)?);

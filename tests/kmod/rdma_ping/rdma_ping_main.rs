@@ -23,7 +23,6 @@ mod support {
     pub(crate) mod errno;
     pub(crate) mod fault;
     pub(crate) mod invariant;
-    pub(crate) mod irq_lock;
     pub(crate) mod line;
     pub(crate) mod log;
     pub(crate) mod memory;
@@ -35,6 +34,8 @@ mod support {
     pub(crate) mod ring;
     pub(crate) mod shutdown;
     pub(crate) mod task;
+    pub(crate) mod thread;
+    pub(crate) mod timer;
 
     pub(crate) use compat::{atomic, prelude};
 }

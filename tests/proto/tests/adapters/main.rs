@@ -40,6 +40,8 @@ const RXE: Capabilities = Capabilities {
     region_pages: 512,
     requests: 1 << 20,
     sges: 32,
+    receive_sges: 32,
+    segment_size: u32::MAX,
     completions: 32_767,
     completion_vectors: 2,
     node: -1,

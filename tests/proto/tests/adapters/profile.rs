@@ -56,6 +56,8 @@ const MLX4: Capabilities = Capabilities {
     requests: 16_351,
     // Assumed, as are the next two.
     sges: 32,
+    receive_sges: 32,
+    segment_size: u32::MAX,
     completions: 4_194_303,
     completion_vectors: 8,
     node: -1,

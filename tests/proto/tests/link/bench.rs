@@ -76,8 +76,8 @@ impl LinkOps for Recorder {
         self.free_slots
     }
 
-    fn free_buffers(&self, _: usize) -> usize {
-        self.free_buffers
+    fn has_buffers(&self, count: usize, _: usize) -> bool {
+        self.free_buffers >= count
     }
 
     fn waiting(&self) -> Option<Waiting> {

@@ -3,13 +3,13 @@
 //! Routes, and regions with pages of 4, 16 and 64 KiB.
 
 use proto::plan::{
-    fits_region, max_iov, region_page_shift, region_pages, worth_registering, Route,
+    max_iov, region_page_shift, region_pages, worth_registering, Layout, Route,
 };
 
 const MIB: u32 = 1 << 20;
 
 /// `len` contiguous bytes from `offset`, as one fragment for each page.
-fn paged(mut offset: u32, mut len: u32, page: u32) -> Vec<(u32, u32)> {
+pub fn paged(mut offset: u32, mut len: u32, page: u32) -> Vec<(u32, u32)> {
     let mut fragments = Vec::new();
     while len > 0 {
         let piece = len.min(page - offset);
@@ -17,6 +17,21 @@ fn paged(mut offset: u32, mut len: u32, page: u32) -> Vec<(u32, u32)> {
         (offset, len) = (0, len - piece);
     }
     fragments
+}
+
+/// What a walk makes of these `(offset, length)` fragments, and their length.
+pub fn layout(fragments: impl IntoIterator<Item = (u32, u32)>) -> (Layout, u32) {
+    let (mut layout, mut total) = (Layout::default(), 0u32);
+    for (offset, len) in fragments {
+        layout.add(offset, len);
+        total += len;
+    }
+    (layout, total)
+}
+
+fn fits_region(fragments: impl IntoIterator<Item = (u32, u32)>, shift: u32, most: u32) -> bool {
+    let (layout, len) = layout(fragments);
+    layout.pages(len, shift).is_some_and(|pages| pages <= most)
 }
 
 #[test]

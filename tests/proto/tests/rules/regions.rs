@@ -2,7 +2,8 @@
 
 //! The choice of regions, the size of their pool, and when it is flushed.
 
-use proto::regions::{margin, reserve, MrLimits, MrShape, Policy, Unfit};
+use crate::plan::{layout, paged};
+use proto::regions::{grown, reserve, MrLimits, MrShape, Policy, Purpose, Unfit};
 
 const RXE: MrLimits = MrLimits {
     fast: true,
@@ -23,22 +24,16 @@ fn shape(device: MrLimits, host: u32) -> MrShape {
     MrShape::choose(&device, host, true).unwrap()
 }
 
-/// The fragments of `len` bytes that start `offset` bytes into a page.
-fn contiguous(shift: u32, mut offset: u32, mut len: u32) -> Vec<(u32, u32)> {
-    let mut fragments = Vec::new();
-    while len > 0 {
-        let part = len.min((1 << shift) - offset);
-        fragments.push((offset, part));
-        (offset, len) = (0, len - part);
-    }
-    fragments
+fn fits(shape: MrShape, fragments: Vec<(u32, u32)>) -> bool {
+    let (layout, len) = layout(fragments);
+    shape.fits(&layout, len)
 }
 
 #[test]
 fn regions_follow_the_hosts_page_size() {
     for (host, entries) in [(12, 257), (14, 65), (16, 17)] {
         assert_eq!(choose(RXE, host, false), Ok((false, host, entries)));
-        assert!(shape(RXE, host).fits(contiguous(host, 1, 1 << 20)));
+        assert!(fits(shape(RXE, host), paged(1, 1 << 20, 1 << host)));
     }
 }
 
@@ -49,7 +44,7 @@ fn a_device_with_smaller_pages_gets_more_of_them() {
         ..RXE
     };
     assert_eq!(choose(device, 16, false), Ok((false, 12, 257)));
-    assert!(shape(device, 16).fits(contiguous(16, 60_001, 1 << 20)));
+    assert!(fits(shape(device, 16), paged(60_001, 1 << 20, 1 << 16)));
 }
 
 #[test]
@@ -61,8 +56,8 @@ fn a_list_of_256_pages_leaves_an_unaligned_mebibyte_to_bounce_pages() {
         },
         12,
     );
-    assert!(siw.fits(contiguous(12, 0, 1 << 20)));
-    assert!(!siw.fits(contiguous(12, 8, 1 << 20)));
+    assert!(fits(siw, paged(0, 1 << 20, 1 << 12)));
+    assert!(!fits(siw, paged(8, 1 << 20, 1 << 12)));
 }
 
 #[test]
@@ -113,10 +108,10 @@ fn only_a_gap_region_covers_a_vector_with_gaps() {
             vec![(0, 1 << host), (8, 8)],
             vec![(3, 5); 257],
         ] {
-            assert!(shape(WITH_GAPS, host).fits(vector.clone()));
-            assert!(!shape(RXE, host).fits(vector));
+            assert!(fits(shape(WITH_GAPS, host), vector.clone()));
+            assert!(!fits(shape(RXE, host), vector));
         }
-        assert!(!shape(WITH_GAPS, host).fits(vec![(3, 5); 258]));
+        assert!(!fits(shape(WITH_GAPS, host), vec![(3, 5); 258]));
     }
 }
 
@@ -126,8 +121,8 @@ fn only_whole_pages_go_straight_to_a_device_behind_swiotlb() {
         keeps_offsets: false,
         ..RXE
     };
-    for (offset, len, fits) in [(0, 8192, true), (8, 8184, false), (0, 8191, false)] {
-        assert_eq!(shape(device, 12).fits(contiguous(12, offset, len)), fits);
+    for (offset, len, whole) in [(0, 8192, true), (8, 8184, false), (0, 8191, false)] {
+        assert_eq!(fits(shape(device, 12), paged(offset, len, 1 << 12)), whole);
     }
 }
 
@@ -141,8 +136,8 @@ fn the_reserve_is_a_sixteenth_of_a_partitions_share() {
         (u32::MAX, 1, 1024),
     ] {
         assert_eq!(reserve(size, partitions), expected);
-        // The least urgent rank leaves two margins, and must still get something.
-        assert!(margin(expected) >= 1 && 2 * margin(expected) < expected / 2);
+        // The least urgent must still get something.
+        assert!(Purpose::GetSink.leaves(expected) < expected / 2);
     }
 }
 
@@ -176,19 +171,14 @@ fn a_flush_starts_once_for_each_triggers_worth() {
 /// Otherwise transfers that wait for the peer could hold all that the peer's progress needs.
 #[test]
 fn each_rank_leaves_something_for_the_more_urgent() {
-    use proto::regions::{left_by_sources, reserve, Want};
-
     for size in [1, 512, 1 << 20] {
         let reserve = reserve(size, 1);
-        let bounce = false;
-        let [source, put, get] = [
-            Want::Source,
-            Want::PutSink { bounce },
-            Want::GetSink { bounce },
-        ]
-        .map(|want| want.leaves(reserve));
-        assert_eq!((source, put.1), ((0, None), Some(0)));
-        assert!(0 < put.0 && put.0 < get.0 && get.0 < reserve);
-        assert!(put.1 < get.1 && get.1 < Some(left_by_sources(reserve)));
+        let [source, put, get] = Purpose::ALL.map(|purpose| purpose.leaves(reserve));
+        assert!(source == 0 && 0 < put && put < get && get < reserve);
     }
+}
+
+#[test]
+fn a_pool_doubles_up_to_eight_reserves_at_once() {
+    assert_eq!([0, 32, 256, 512].map(|total| grown(total, 32)), [1, 64, 512, 768]);
 }

@@ -170,7 +170,7 @@ impl SimulatedOps {
             .front()
             .is_some_and(|script| script.route == Route::Immediate);
         self.seen
-            .note_if(copied && self.free_buffers(0) == 0, State::WaitedForBuffer);
+            .note_if(copied && !self.has_buffers(1, 0), State::WaitedForBuffer);
         self.seen
             .note_if(self.mapper.is_due(), State::WaitedForMapping);
     }
@@ -276,8 +276,8 @@ impl LinkOps for SimulatedOps {
         self.qp.free_slots()
     }
 
-    fn free_buffers(&self, _: usize) -> usize {
-        self.pools[Pool::Buffers as usize] as usize
+    fn has_buffers(&self, count: usize, _: usize) -> bool {
+        self.pools[Pool::Buffers as usize] as usize >= count
     }
 
     fn waiting(&self) -> Option<Waiting> {

@@ -1,0 +1,494 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection's lock protects, from its handshake until LNet has answered its last header.
+
+use super::{
+    identity::Identity,
+    mapper::Job,
+    payload::{Finished, Payload},
+    queues::{self, Link, Qp, Queues},
+    quota::Charge,
+};
+use crate::{
+    lnd::{config, pool::PoolSet},
+    lnet::{Msg, MsgQueue, Outgoing},
+    proto::{
+        cause::Cause,
+        conn::{Activity, Timers},
+        failure::{Blame, Failure, Progress},
+        link::{Delivery, Offer, Outcome, Pending, Wait},
+        mtu::LargePayloads,
+        turns::Listing,
+        wire::LnetHeader,
+        Millis,
+    },
+    rdma::{Completion, DrainedQp, Messages, MrCache},
+    support::{
+        clock,
+        fault::Point,
+        invariant::{self, broken},
+        memory::gfp,
+        pages::Pages,
+        prelude::*,
+        task::Wake,
+    },
+};
+use kernel::sync::Arc;
+
+/// Batches of completions before the other connections get a turn.
+pub(super) const BUDGET: u32 = 4;
+/// Enough batches for all that the deepest connection can have outstanding.
+pub(super) const WHOLE_QUEUE: u32 = 256;
+
+/// One thread's turn at the completions.
+pub(super) struct Turn {
+    /// How many more batches may be polled, or jobs run.
+    batches: u32,
+    /// It is a runner's, and so follows the poller's `Turns`.
+    of_runner: bool,
+    begun: bool,
+    /// The latest completion was a receive's.
+    received: bool,
+    listing: Listing,
+}
+
+impl Turn {
+    /// For the connection's own task, which serves it only as it closes.
+    pub(super) fn new(batches: u32) -> Self {
+        Self {
+            batches,
+            of_runner: false,
+            begun: false,
+            received: false,
+            listing: Listing::default(),
+        }
+    }
+
+    pub(super) fn of_runner() -> Self {
+        Self {
+            of_runner: true,
+            ..Self::new(BUDGET)
+        }
+    }
+
+    /// What its last [`Step`] has asked of the run queue.
+    pub(super) fn take_listing(&mut self) -> Listing {
+        core::mem::take(&mut self.listing)
+    }
+
+    /// Says whether it may go on after a step.
+    pub(super) fn resume(&self, id: &Identity) -> bool {
+        !self.of_runner || id.poller.turns.resume()
+    }
+
+    /// Lets another runner go on during a step: at once if a further message has arrived, and otherwise
+    /// with the next one.
+    fn pause(&mut self, id: &Identity, qp: &mut Qp) {
+        if self.of_runner {
+            // One receive behind a send is the usual answer to it, and not worth a wake-up.
+            let more = id.poller.is_parallel()
+                && (qp.recv_cq().pending() > usize::from(!self.received) || qp.arm_receives());
+            self.listing = id.poller.turns.pause(more);
+        }
+    }
+
+    fn end<T>(&mut self, id: &Identity, again: bool) -> Step<T> {
+        if self.of_runner {
+            self.listing = id.poller.turns.end(again);
+        }
+        Step::End(again)
+    }
+}
+
+/// What a turn must do without the lock.
+pub(super) enum Step<T> {
+    /// LNet is to parse a header, with a token.
+    Parse(LnetHeader, Option<(T, Delivery)>),
+    Finish(Finished),
+    Map(Option<Job>),
+    /// The turn is over, and may have left completions.
+    End(bool),
+}
+
+/// What is left for a connection's teardown.
+pub(super) struct Remains {
+    pub(super) queue_pair: Option<(DrainedQp, MrCache)>,
+    /// Transfers whose regions the device would not destroy.
+    pub(super) exposed: KVec<Finished>,
+}
+
+/// `T` is the token with which LNet parses a header.
+pub(super) struct Channel<T> {
+    /// From the handshake until the connection is released.
+    queues: Option<KBox<Queues>>,
+    /// From when it opens until it is released.
+    link: Option<Link>,
+    /// After that, the messages that LNet still holds.
+    received: Messages,
+    exposed: KVec<Finished>,
+    /// One for each credit that the peer has.
+    tokens: KVVec<T>,
+    /// It has left its peer, and takes no more messages. Those that were not posted end with this.
+    closing: Option<Failure>,
+    /// When a request last succeeded.
+    last_alive: Millis,
+    /// Present if the peer asked for the connection.
+    charge: Option<Charge>,
+}
+
+impl<T> Channel<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            queues: None,
+            link: None,
+            received: Messages::default(),
+            exposed: KVec::new(),
+            tokens: KVVec::new(),
+            closing: None,
+            last_alive: 0,
+            charge: None,
+        }
+    }
+
+    pub(super) fn set_charge(&mut self, charge: Charge) {
+        self.charge = Some(charge);
+    }
+
+    pub(super) fn set_queues(&mut self, queues: KBox<Queues>) {
+        self.queues = Some(queues);
+    }
+
+    pub(super) fn open(&mut self, link: Link, tokens: KVVec<T>) {
+        (self.link, self.tokens, self.last_alive) = (Some(link), tokens, clock::now());
+        self.charge.iter_mut().for_each(Charge::establish);
+    }
+
+    pub(super) fn qp(&mut self) -> Option<&mut Qp> {
+        Some(self.queues.as_mut()?.qp())
+    }
+
+    pub(super) fn pools(&self) -> Option<Arc<PoolSet>> {
+        Some(self.queues.as_ref()?.pools().clone())
+    }
+
+    fn parts(&mut self) -> Option<(&mut Queues, &mut Link)> {
+        self.queues.as_deref_mut().zip(self.link.as_mut())
+    }
+
+    pub(super) fn adopt(&mut self, waiting: &mut MsgQueue) -> Result {
+        self.queues
+            .as_mut()
+            .ok_or_else(|| broken!())?
+            .adopt(waiting);
+        Ok(())
+    }
+
+    /// Posts what can be posted, and gives the job that must follow.
+    fn post(&mut self, id: &Identity, now: Millis) -> Option<Job> {
+        let (queues, link) = self.closing.is_none().then(|| self.parts())??;
+        queues.post((id, link), id.poller.turns.is_due(), now);
+        queues.mapper().take_job()
+    }
+
+    /// Takes `msg`, unless the connection is closing.
+    pub(super) fn send(&mut self, id: &Identity, msg: &mut Option<Outgoing>) -> Option<Job> {
+        let queues = self.queues.as_mut().filter(|_| self.closing.is_none())?;
+        queues.push(id, msg.take()?);
+        self.post(id, clock::now())
+    }
+
+    /// Takes back a job that has been run, unless the connection has closed meanwhile. Gives the next
+    /// if the caller would run `more`.
+    pub(super) fn mapped(
+        &mut self,
+        id: &Identity,
+        job: Job,
+        more: bool,
+    ) -> Result<Option<Job>, (Job, Failure)> {
+        let (closing, now) = (self.closing, clock::now());
+        let Some((queues, link)) = self.parts().filter(|_| closing.is_none()) else {
+            return Err((
+                job,
+                closing.unwrap_or(Failure::aborted(Progress::Queued, Blame::Nobody)),
+            ));
+        };
+        queues.mapper().store(job);
+        queues.post((id, link), id.poller.turns.is_due(), now);
+        if !more && queues.mapper().has_job() {
+            id.poller.wake();
+        }
+        Ok(more.then(|| queues.mapper().take_job()).flatten())
+    }
+
+    /// Calls `visit` with the position and the bytes of each part, among the first `len` bytes of a
+    /// payload that came with its header.
+    pub(super) fn each_part(
+        &mut self,
+        delivery: &Delivery,
+        len: u32,
+        mut visit: impl FnMut(u32, &[u8]) -> Result,
+    ) -> Result {
+        let mut left = len;
+        for (rx, part) in delivery.parts(len) {
+            let received = match &mut self.queues {
+                Some(queues) => queues.qp().rq().get(rx),
+                None => self.received.get(rx),
+            };
+            let bytes = received.ok_or_else(|| broken!())?.get(part.range());
+            visit(part.at, bytes.ok_or(EFAULT)?)?;
+            left = left.saturating_sub(part.len);
+        }
+        (left == 0).then_some(()).ok_or(EFAULT)
+    }
+
+    /// Acts on LNet's answer to a header. Unless a transfer takes `msg`, it is to be finalized with the
+    /// result, which is `ended` if that is known. A `job` may have to follow.
+    #[inline(never)]
+    pub(super) fn answer(
+        &mut self,
+        id: &Identity,
+        (token, delivery): (T, Delivery),
+        msg: &mut Option<Msg>,
+        ended: Option<Outcome>,
+        job: &mut Option<Job>,
+    ) -> Outcome {
+        // It came from there, so there is room.
+        if self.tokens.push_within_capacity(token).is_err() {
+            id.fail_broken(broken!());
+        }
+        let (immediate, now) = (delivery.transfer().is_none(), clock::now());
+        let ended = ended.or_else(|| {
+            let msg = msg.as_mut().filter(|_| immediate)?;
+            let result = self.each_part(&delivery, msg.len(), |at, bytes| msg.write(at, bytes));
+            Some(queues::copied(id, result))
+        });
+        if let Some((queues, link)) = self.parts() {
+            match msg.as_mut().filter(|_| ended.is_none()) {
+                None => link.consume(&mut queues.ops(id), delivery, now),
+                Some(wanted) => {
+                    wanted.start();
+                    let (len, copyable) = (wanted.len(), wanted.foreign().is_none());
+                    let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
+                    link.accept(
+                        &mut queues.ops(id),
+                        delivery,
+                        &mut payload,
+                        Offer { len, copyable },
+                        now,
+                    );
+                    *msg = payload.take_msg();
+                }
+            }
+        }
+        if !(immediate && id.poller.turns.is_due()) {
+            *job = self.post(id, now);
+        }
+        ended.unwrap_or(Err(Failure::aborted(Progress::Offered, Blame::Remote)))
+    }
+
+    /// Goes on with `turn` until something must be done without the lock, and leaves that in `step`.
+    #[inline(never)]
+    pub(super) fn advance(&mut self, id: &Identity, turn: &mut Turn, step: &mut Step<T>) {
+        let (open, now) = (self.closing.is_none(), clock::now());
+        let Some(queues) = (self.queues.as_deref_mut())
+            .filter(|_| !turn.of_runner || (open && self.link.is_some()))
+        else {
+            // Before it opens and after it closes, completions are for the connection's own task.
+            if turn.of_runner {
+                id.events.wake();
+            }
+            return *step = turn.end(id, false);
+        };
+        let mut fresh = !core::mem::replace(&mut turn.begun, true);
+        if fresh {
+            queues.qp().expect_more();
+        }
+        *step = loop {
+            let link = self.link.as_mut();
+            if let Some(finished) = link
+                .filter(|it| it.has_finished())
+                .and_then(|it| queues.finish(id, it))
+            {
+                break Step::Finish(finished);
+            }
+            if let Some(completion) = queues.qp().next() {
+                turn.received = matches!(completion, Completion::Received(_));
+                match completion {
+                    Completion::Sent(_) | Completion::Received(_) => self.last_alive = now,
+                    Completion::Failed { receive: false, .. } => turn.batches = WHOLE_QUEUE,
+                    _ => {}
+                }
+                let link = self.link.as_mut();
+                let Some((header, delivery)) =
+                    link.and_then(|it| queues.complete((id, it), completion, now))
+                else {
+                    continue;
+                };
+                match self
+                    .tokens
+                    .pop()
+                    .filter(|_| Point::Invariant.strikes().is_none())
+                {
+                    Some(token) => break Step::Parse(header, Some((token, delivery))),
+                    // The link has charged a credit, and there is one for each.
+                    None => id.fail_broken(broken!()),
+                }
+                continue;
+            }
+
+            // The batch is through. If no other follows, nothing else will carry the credits.
+            let spent = turn.batches == 0;
+            let more = !spent && queues.qp().poll();
+            let posts = open && !(more && core::mem::take(&mut fresh));
+            if let Some(link) = self.link.as_mut().filter(|_| posts) {
+                queues.post((id, link), more, now);
+            }
+            let job = (posts && !spent)
+                .then(|| queues.mapper().take_job())
+                .flatten();
+            turn.batches = turn.batches.saturating_sub((more || job.is_some()).into());
+            if job.is_some() {
+                break Step::Map(job);
+            }
+            if !more {
+                let again = spent || (!open && queues.qp().arm_sends());
+                queues.rest(id, self.link.as_ref().and_then(Link::deadline), spent, now);
+                return *step = turn.end(id, again);
+            }
+        };
+        turn.pause(id, queues.qp());
+    }
+
+    pub(super) fn keep_exposed(&mut self, finished: &mut Finished) -> Result {
+        self.exposed.reserve(1, gfp()?)?;
+        (self.exposed.push_within_capacity(finished.take())).map_err(|_| broken!())
+    }
+
+    /// Takes the completions of sends. One that nobody waits for raises no event, and must not look
+    /// stuck for that.
+    fn collect_sends(&mut self, id: &Identity) -> Option<(&mut Queues, &mut Link)> {
+        let (queues, link) = self.queues.as_deref_mut().zip(self.link.as_mut())?;
+        let (now, mut any) = (clock::now(), false);
+        while let Some(completion) = queues.qp().collect_send() {
+            if matches!(completion, Completion::Sent(_)) {
+                self.last_alive = now;
+            }
+            queues.complete((id, link), completion, now);
+            any = true;
+        }
+        if any {
+            id.poller.wake();
+        }
+        Some((queues, link))
+    }
+
+    pub(super) fn check_timers(
+        &mut self,
+        id: &Identity,
+        timers: &mut Timers,
+        now: Millis,
+    ) -> Result<(), Cause> {
+        self.collect_sends(id);
+        let last_alive = self.last_alive;
+        let Some((queues, link)) = self.parts() else {
+            return Ok(());
+        };
+        let activity = Activity {
+            waiting: queues.waiting(),
+            last_alive,
+            sending: !queues.qp().sq().is_idle(),
+            timeout: config::timeout(),
+            keepalive: config::keepalive(),
+        };
+        if timers.check(link, &activity, now)? {
+            queues.qp().notify_established();
+        }
+        // The link may want a NOOP now.
+        id.poller.wake();
+        Ok(())
+    }
+
+    pub(super) fn longest_wait(&mut self, id: &Identity) -> Option<(Wait, Millis)> {
+        let (queues, link) = self.collect_sends(id)?;
+        link.longest_wait(queues.waiting())
+    }
+
+    pub(super) fn each_pending(&mut self, id: &Identity, mut visit: impl FnMut(Pending)) {
+        if let Some((queues, link)) = self.collect_sends(id) {
+            link.pending().for_each(&mut visit);
+            queues.each_unsent(|waiting, len| visit(link.unsent(&waiting, len)));
+        }
+    }
+
+    /// What an administrator is shown of it. That is copied, so that no lock is held while it is printed.
+    pub(super) fn figures(
+        &mut self,
+        mtu: u32,
+    ) -> Option<impl Iterator<Item = (&'static str, u64)> + Clone> {
+        let (queues, link) = self.parts()?;
+        let path = [
+            ("comp_vector", queues.qp().recv_cq().vector().into()),
+            ("mtu", mtu.into()),
+        ];
+        let gauges = link.gauges().map(|(name, value)| (name, value.into()));
+        let room = [
+            ("queued", queues.unsent() as u64),
+            ("free_slots", queues.qp().sq().free_slots().into()),
+        ];
+        Some((path.into_iter().chain(gauges).chain(room)).chain(queues.traffic().figures()))
+    }
+
+    /// How large payloads have fared, and whether anything is under way.
+    pub(super) fn payloads(&mut self) -> Option<(LargePayloads, bool)> {
+        let (queues, link) = self.parts()?;
+        let mut payloads = queues.payloads();
+        for (payload, moved) in link.buffers() {
+            if let Some((len, inbound)) = payload.extent() {
+                payloads.ended(len, inbound, moved);
+            }
+        }
+        Some((payloads, link.longest_wait(None).is_some()))
+    }
+
+    pub(super) fn stop_receiving(&mut self) {
+        self.link.iter_mut().for_each(Link::close);
+    }
+
+    /// Takes no more messages. Gives those that must now end with `failure`, and when a request last
+    /// succeeded.
+    pub(super) fn close(
+        &mut self,
+        id: &Identity,
+        failure: Failure,
+    ) -> (([Option<Job>; 3], MsgQueue), Millis) {
+        self.closing = Some(failure);
+        self.stop_receiving();
+        let unsent = self.queues.as_mut().map(|queues| queues.close(id));
+        (unsent.unwrap_or_default(), self.last_alive)
+    }
+
+    /// Ends every transfer, and says whether the device has let go of them.
+    pub(super) fn abort(&mut self, blame: Blame) -> bool {
+        let quiet = self.qp().map_or(true, Qp::quiesce);
+        self.link.iter_mut().for_each(|link| link.abort(blame));
+        quiet
+    }
+
+    /// Lets go of the device.
+    pub(super) fn release(&mut self) -> Remains {
+        if let Some((module, line)) = self.link.take().and_then(|mut link| link.take_broken()) {
+            invariant::report(module, line);
+        }
+        let parts = self
+            .queues
+            .take()
+            .map(|it| KBox::into_inner(it).dismantle());
+        let (received, queue_pair) = parts.unzip();
+        self.received = received.unwrap_or_default();
+        let exposed = core::mem::take(&mut self.exposed);
+        Remains {
+            queue_pair,
+            exposed,
+        }
+    }
+}

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What any thread may do with a connection, and all that must happen without its lock: upcalls,
+//! mapping, and copies to a GPU.
+
+use super::{
+    channel::{Channel, Step, Turn},
+    identity::Identity,
+    mapper::Job,
+    payload::Finished,
+    queues,
+};
+use crate::{
+    lnd::{
+        gpu, msg, ni,
+        pool::{PoolSet, Pools},
+        run_queue::{Poller, Serve},
+    },
+    lnet::{Msg, MsgQueue, Outgoing},
+    proto::{
+        cause::Cause,
+        handshake::Attempt,
+        history::ConnEnd,
+        link::{Delivery, Pending, Violation, Wait},
+        mtu::LargePayloads,
+        nid::Nid,
+        outage::Outage,
+        peer::{Connection, Verdict},
+        turns::Listing,
+        wire::LnetHeader,
+        Millis,
+    },
+    support::{
+        clock,
+        errno::{ENETDOWN, ESHUTDOWN},
+        fault::Point,
+        memory::gfp,
+        pages::Pages,
+        prelude::*,
+    },
+};
+use kernel::sync::{new_mutex, Arc, Mutex};
+
+/// What one thread maps before it leaves the rest to the runners. It may be an application's.
+const JOBS_AT_ONCE: usize = 4;
+
+/// What LNet holds for a message that it has parsed and not yet answered.
+pub(crate) struct Rx {
+    conn: Arc<Conn>,
+    delivery: Delivery,
+}
+
+/// Room for an [`Rx`], which is allocated ahead.
+pub(crate) type RxToken = Option<Rx>;
+pub(crate) type Ni = ni::Ni<RxToken>;
+
+/// What a connection must do after it has left its peer.
+#[derive(Default)]
+pub(crate) struct Detached {
+    pub(crate) verdict: Verdict,
+    /// Its failure is worth a line in the kernel's log.
+    pub(crate) news: bool,
+    /// Messages that waited for a connection in vain.
+    pub(crate) unsent: MsgQueue,
+}
+
+/// What keeps a connection with its peer. Its methods take a lock that nests outside the connection's.
+pub(crate) trait Owner: Send + Sync {
+    /// Lets `conn` carry messages, beginning with those that wait.
+    fn opened(&self, conn: &Conn, incarnation: u64) -> Result;
+
+    /// Takes `conn` away from its peer. `attempt` is what it asked for, if it was the active end.
+    fn closed(&self, conn: &Conn, attempt: Option<Attempt>, end: ConnEnd) -> Detached;
+
+    /// Lets `nid` make the next connection, if it is quick about it.
+    fn defer_to(&self, nid: Nid);
+
+    /// Notes how large payloads fared on `conn`, which had `opened` and has broken. Says whether the
+    /// next will have a smaller path MTU.
+    fn note_payloads(&self, conn: &Conn, payloads: &LargePayloads, opened: Millis) -> bool;
+
+    /// The pools on the NI's present device, if it has one.
+    fn pools(&self) -> Option<Arc<PoolSet>>;
+}
+
+/// LNet can hold this for any time, so only its queues and its tasks hold the device.
+#[pin_data]
+pub(crate) struct Conn {
+    #[pin]
+    channel: Mutex<Channel<KBox<RxToken>>>,
+    pub(super) id: Identity,
+    // Dropped last, because that may let the NI's shutdown return.
+    pub(crate) owner: Arc<dyn Owner>,
+    pub(super) ni: Arc<Ni>,
+}
+
+impl Conn {
+    pub(super) fn new(id: Identity, owner: Arc<dyn Owner>, ni: &Arc<Ni>) -> Result<Arc<Self>> {
+        let conn = pin_init!(Self {
+            channel <- new_mutex!(Channel::new()),
+            id,
+            owner,
+            ni: ni.clone(),
+        });
+        Arc::pin_init(conn, gfp()?)
+    }
+
+    /// Runs `work` under the connection's lock.
+    #[inline(always)]
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut Channel<KBox<RxToken>>) -> T) -> T {
+        let result = work(&mut self.channel.lock());
+        Point::Jitter.spin();
+        result
+    }
+
+    pub(crate) fn peer(&self) -> Nid {
+        self.id.name.peer
+    }
+
+    pub(crate) fn number(&self) -> u32 {
+        self.id.trace.number
+    }
+
+    /// The path MTU, or 0 if there is none.
+    pub(crate) fn path_mtu(&self) -> u32 {
+        self.id.events.mtu()
+    }
+
+    /// The figures that the connection has so far.
+    pub(crate) fn figures(&self) -> impl Iterator<Item = (&'static str, u64)> + Clone {
+        let cpu = self.id.cpu.map(|cpu| ("cpu", cpu.into()));
+        let open = self.with(|channel| channel.figures(self.path_mtu()));
+        ([("number", self.number().into())].into_iter().chain(cpu))
+            .chain(open.into_iter().flatten())
+    }
+
+    /// What has waited longest, and since when.
+    pub(crate) fn longest_wait(&self) -> Option<(Wait, Millis)> {
+        self.with(|channel| channel.longest_wait(&self.id))
+    }
+
+    /// Calls `visit`, under the connection's lock, for each transfer and then for each unsent message.
+    pub(crate) fn each_pending(&self, visit: impl FnMut(Pending)) {
+        self.with(|channel| channel.each_pending(&self.id, visit));
+    }
+
+    /// Takes over the messages that waited for the connection to open. Their timeout starts again.
+    pub(crate) fn adopt(&self, waiting: &mut MsgQueue) -> Result {
+        self.with(|channel| channel.adopt(waiting))
+    }
+
+    /// Sends a message, or leaves it if the connection is closing.
+    pub(crate) fn send(&self, msg: &mut Option<Outgoing>) {
+        if let Some(job) = self.with(|channel| channel.send(&self.id, msg)) {
+            self.map(job);
+        }
+    }
+
+    /// Runs `job`, and those that follow from it.
+    #[inline(never)]
+    fn map(&self, job: Job) {
+        let mut next = Some(job);
+        for left in (0..JOBS_AT_ONCE).rev() {
+            let Some(mut job) = next.take() else { return };
+            job.run();
+            match self.with(|channel| channel.mapped(&self.id, job, left > 0)) {
+                Ok(job) => next = job,
+                Err((job, failure)) => return job.abandon(&self.id, &self.ni, failure),
+            }
+        }
+    }
+
+    /// Has the device copy an IMMEDIATE's payload to a sink in GPU memory.
+    #[cold]
+    #[inline(never)]
+    fn copy_to_gpu(&self, delivery: &Delivery, msg: &mut Option<Msg>) -> Result {
+        let len = msg.as_ref().map_or(0, Msg::len);
+        let own = self.with(|channel| channel.pools());
+        let pools = own.or_else(|| self.owner.pools()).ok_or(ENETDOWN)?;
+        gpu::write(&self.ni, &pools, msg, len, |at, to| {
+            self.with(|channel| {
+                channel.each_part(delivery, len, |start, bytes| {
+                    let from = bytes.iter().skip(at.saturating_sub(start) as usize);
+                    let to = to.iter_mut().skip(start.saturating_sub(at) as usize);
+                    to.zip(from).for_each(|(to, from)| *to = *from);
+                    Ok(())
+                })
+            })
+        })
+    }
+
+    /// Acts on LNet's answer to a header: `msg` has the buffer for its data, if LNet wants that.
+    pub(crate) fn answer(mut token: KBox<RxToken>, mut msg: Option<Msg>) {
+        let Some(Rx { conn, delivery }) = token.take() else {
+            return;
+        };
+        let (id, immediate) = (&conn.id, delivery.transfer().is_none());
+        // How it has ended, if that is known without the connection.
+        let ended =
+            match (msg.as_ref()).and_then(|msg| msg::defect(id.name.local, id.name.peer, msg)) {
+                Some(failure) => Some(Err(failure)),
+                None if immediate && msg.as_ref().and_then(Msg::foreign).is_some() => {
+                    Some(queues::copied(id, conn.copy_to_gpu(&delivery, &mut msg)))
+                }
+                None => None,
+            };
+        let mut job = None;
+        let outcome =
+            conn.with(|channel| channel.answer(id, (token, delivery), &mut msg, ended, &mut job));
+        if let Some(job) = job {
+            conn.map(job);
+        }
+        if let Some(msg) = msg {
+            msg.finalize(msg::status(outcome));
+        }
+    }
+
+    /// Handles completions until `turn` is over, and says whether some may be left.
+    pub(super) fn serve(this: &Arc<Self>, pools: &Pools, turn: &mut Turn) -> bool {
+        let mut step = Step::End(false);
+        loop {
+            this.with(|channel| channel.advance(&this.id, turn, &mut step));
+            if let Step::End(again) = step {
+                return again;
+            }
+            Poller::list(&this.id.poller, turn.take_listing());
+            match &mut step {
+                Step::Parse(header, rx) => rx
+                    .take()
+                    .into_iter()
+                    .for_each(|rx| Self::parse(this, header, rx)),
+                Step::Finish(finished) => {
+                    if !finished.finalize(&this.id, &this.ni, pools) {
+                        this.keep_exposed(finished);
+                    }
+                }
+                Step::Map(job) => job.take().into_iter().for_each(|job| this.map(job)),
+                Step::End(_) => {}
+            }
+            if !turn.resume(&this.id) {
+                return false;
+            }
+        }
+    }
+
+    /// Keeps a transfer whose key may still be valid, until no queue pair is left to use it.
+    #[cold]
+    #[inline(never)]
+    fn keep_exposed(&self, finished: &mut Finished) {
+        self.id.fail(Cause::Outage(Outage::DeviceFatal));
+        // Its message could not be finalized otherwise.
+        while self.with(|channel| channel.keep_exposed(finished)).is_err() {
+            clock::sleep(100);
+        }
+    }
+
+    fn parse(
+        this: &Arc<Self>,
+        header: &LnetHeader,
+        (mut token, delivery): (KBox<RxToken>, Delivery),
+    ) {
+        Point::SlowUpcall.delay();
+        let (conn, rdma) = (this.clone(), delivery.transfer().is_some());
+        *token = Some(Rx { conn, delivery });
+        if let Err((error, token)) = this.ni.lnet.parse(&header.0, this.peer().0, token, rdma) {
+            this.with(Channel::stop_receiving);
+            this.id.fail(if error == ESHUTDOWN {
+                Cause::Requested
+            } else {
+                Cause::Violation(Violation::Header(error.to_errno()))
+            });
+            Self::answer(token, None);
+        }
+    }
+
+    /// Lets the runners serve it, until its poller is given no target.
+    pub(super) fn start_polling(this: &Arc<Self>, pools: &Arc<PoolSet>) -> Result {
+        let (pools, conn) = (pools.clone(), this.clone());
+        let target: Arc<dyn Serve> = Arc::new(Served { pools, conn }, gfp()?)?;
+        this.id.poller.set_target(Some(target));
+        Ok(())
+    }
+}
+
+struct Served {
+    pools: Arc<PoolSet>,
+    // Dropped last, because that may let the NI's shutdown return.
+    conn: Arc<Conn>,
+}
+
+impl Serve for Served {
+    fn serve(&self) -> Listing {
+        let mut turn = Turn::of_runner();
+        Conn::serve(&self.conn, &self.pools, &mut turn);
+        turn.take_listing()
+    }
+}
+
+impl Connection for Arc<Conn> {
+    fn mtu(&self) -> u32 {
+        self.path_mtu()
+    }
+
+    fn abort(&self, cause: Cause) {
+        self.id.fail(cause);
+    }
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel timers, which the `kernel` crate lacks.
+
+use super::{bindings, memory::gfp, prelude::*};
+use kernel::{bindings::timer_list, container_of, sync::Arc, types::Opaque};
+
+/// What a [`Timer`] calls.
+pub(crate) trait Expire: Send + Sync {
+    /// Runs in softirq context, and may give the milliseconds until it should run again.
+    fn expire(&self) -> Option<u64>;
+}
+
+#[pin_data]
+struct Inner<T> {
+    #[pin]
+    timer: Opaque<timer_list>,
+    #[pin]
+    value: T,
+}
+
+// SAFETY: A timer may be used from any thread.
+unsafe impl<T: Send> Send for Inner<T> {}
+// SAFETY: It has a lock of its own.
+unsafe impl<T: Sync> Sync for Inner<T> {}
+
+impl<T: Expire> Inner<T> {
+    fn start(&self, millis: u64) {
+        let millis = u32::try_from(millis).unwrap_or(u32::MAX).max(1);
+        // SAFETY: The timer is initialized. The caller borrows the `Timer`, or is the timer's
+        // function, so the `Timer` will stop it.
+        unsafe { bindings::helper_timer_reduce(self.timer.get(), millis) };
+    }
+
+    /// # Safety
+    ///
+    /// Only the timer of an `Inner<T>` may call this.
+    unsafe extern "C" fn function(timer: *mut timer_list) {
+        // SAFETY: The timer is in an `Inner`, whose `Timer` waits for this call before it is freed.
+        let this = unsafe { &*container_of!(timer.cast::<Opaque<timer_list>>(), Self, timer) };
+        if let Some(millis) = this.value.expire() {
+            this.start(millis);
+        }
+    }
+}
+
+/// A value with a timer. Dropping it waits for [`Expire::expire`], so that needs process context.
+///
+/// # Invariants
+///
+/// The timer is initialized, and this is the only reference.
+pub(crate) struct Timer<T: Expire>(Arc<Inner<T>>);
+
+impl<T: Expire + 'static> Timer<T> {
+    pub(crate) fn new(value: impl PinInit<T>) -> Result<Self> {
+        let inner = pin_init!(Inner::<T> {
+            timer <- Opaque::ffi_init(|timer| {
+                // SAFETY: `timer` is valid for writing and stays where it is.
+                unsafe { bindings::helper_timer_setup(timer, Some(Inner::<T>::function)) }
+            }),
+            value <- value,
+        });
+        Arc::pin_init(inner, gfp()?).map(Self)
+    }
+
+    /// Has it expire after about `millis` at the latest. This works in any context.
+    pub(crate) fn start(&self, millis: u64) {
+        self.0.start(millis);
+    }
+}
+
+impl<T: Expire> core::ops::Deref for Timer<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.value
+    }
+}
+
+impl<T: Expire> Drop for Timer<T> {
+    fn drop(&mut self) {
+        // SAFETY: The timer is initialized, and only its own function could start it again.
+        unsafe { bindings::helper_timer_shutdown_sync(self.0.timer.get()) };
+    }
+}
