@@ -59,6 +59,13 @@ void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags);
 
 void helper_cond_resched(void);
 /*
+ * rcuwait, which older kernels do not export. A thread begins, tests its condition,
+ * and ends. Whoever changes that condition needs a full barrier before the unpark.
+ */
+void helper_park_begin(struct task_struct **place);
+void helper_park_end(struct task_struct **place, bool sleep);
+void helper_unpark(struct task_struct **place);
+/*
  * Waits while a new kernel thread calls @function. With @raised, which the thread
  * completes too, it is signalled after @msecs, or a second after that completion.
  */

@@ -90,6 +90,7 @@ u64 helper_ib_dma_map_single(struct ib_device *device, void *address,
 int helper_ib_dma_mapping_error(struct ib_device *device, u64 address);
 void helper_ib_dma_unmap_single(struct ib_device *device, u64 address,
 				size_t size, enum dma_data_direction direction);
+bool helper_ib_dma_need_sync(struct ib_device *device, u64 address);
 void helper_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 address,
 				       size_t size,
 				       enum dma_data_direction direction);

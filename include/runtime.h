@@ -55,8 +55,8 @@ void runtime_free_page(struct page *page);
 
 /* Sets it to 1. */
 void runtime_refcount_init(refcount_t *count);
-void runtime_refcount_inc(refcount_t *count);
-bool runtime_refcount_dec_and_test(refcount_t *count);
+/* Keeps a count that has overflowed from ever reaching zero. */
+void runtime_refcount_saturate(refcount_t *count);
 
 void runtime_mutex_init(struct mutex *lock, const char *name,
 			struct lock_class_key *key);

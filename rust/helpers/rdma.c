@@ -229,6 +229,17 @@ void helper_ib_dma_unmap_single(struct ib_device *device, u64 address,
 	ib_dma_unmap_single(device, address, size, direction);
 }
 
+bool helper_ib_dma_need_sync(struct ib_device *device, u64 address)
+{
+	struct device *dma = helper_ib_dma_device(device);
+
+#if defined(HAS_DMA_NEED_SYNC) && !defined(CONFIG_DMA_API_DEBUG)
+	return dma && dma_need_sync(dma, address);
+#else
+	return dma;
+#endif
+}
+
 void helper_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 address,
 				       size_t size,
 				       enum dma_data_direction direction)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A lock for any context, and threads that make one call. */
+/* A lock for any context, parked threads, and threads that make one call. */
 
 #include <linux/kthread.h>
 #include <linux/module.h>
@@ -24,6 +24,32 @@ unsigned long helper_irq_lock(struct helper_irq_lock *lock)
 void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags)
 {
 	spin_unlock_irqrestore(&lock->lock, flags);
+}
+
+void helper_park_begin(struct task_struct **place)
+{
+	WRITE_ONCE(*place, current);
+	set_current_state(TASK_IDLE);
+}
+
+void helper_park_end(struct task_struct **place, bool sleep)
+{
+	if (sleep)
+		schedule();
+	__set_current_state(TASK_RUNNING);
+	WRITE_ONCE(*place, NULL);
+}
+
+void helper_unpark(struct task_struct **place)
+{
+	struct task_struct *thread;
+
+	/* A thread is freed only a grace period after it has left its place. */
+	rcu_read_lock();
+	thread = READ_ONCE(*place);
+	if (thread)
+		wake_up_process(thread);
+	rcu_read_unlock();
 }
 
 void helper_cond_resched(void)

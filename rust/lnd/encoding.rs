@@ -3,12 +3,17 @@
 //! Encoding messages as the module parameters ask.
 
 use crate::{
-    proto::wire::{self, Body, Envelope, Extensions, Order, RemoteBuffer, Signedness},
+    proto::wire::{self, Body, Envelope, Extensions, Header, Order, RemoteBuffer, Signedness},
     support::{params, prelude::*},
 };
 
 /// Fills `buffer` with a message, whose payload, if it has one, is in place already.
-pub(crate) fn encode(buffer: &mut [u8], envelope: &Envelope, body: &Body<RemoteBuffer>) -> Result {
+#[inline(always)]
+pub(crate) fn encode(
+    buffer: &mut [u8],
+    envelope: &Envelope,
+    body: &Body<RemoteBuffer, impl Header>,
+) -> Result {
     let order = Order::Native;
     wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
     if params::cksum() != 0 {

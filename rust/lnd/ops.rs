@@ -6,7 +6,7 @@ use super::{
     conn::{Conn, RxToken},
     diag, msg,
     net::Net,
-    peer::{Partition, Routed},
+    peer::Partition,
 };
 use crate::{
     lnet::{Entry, Interface, Msg, Outgoing},
@@ -18,7 +18,7 @@ use kernel::sync::Arc;
 impl Interface for Net {
     type Token = RxToken;
 
-    fn send(this: &Arc<Self>, mut msg: Outgoing) {
+    fn send(this: &Arc<Self>, msg: Outgoing) {
         let peer = Nid(msg.target());
         if let Some(status) = msg.simulated_failure() {
             return msg::fail(&this.ni, msg, status);
@@ -31,15 +31,16 @@ impl Interface for Net {
             Err(error) => return msg::unsent(&this.ni, msg, Failure::local(error.to_errno())),
         };
         // A connection leaves its peer before it refuses messages, so this does not spin.
-        loop {
-            let (conn, mut left) = match Partition::route(partition, peer, msg) {
-                Routed::Through(conn, ready) => (conn, Some(ready)),
-                Routed::Waiting => return,
-                Routed::Failed(msg, failure) => return msg::unsent(&this.ni, msg, failure),
-            };
-            conn.send(&mut left);
-            let Some(refused) = left else { return };
-            msg = refused;
+        let mut left = Some(msg);
+        while left.is_some() {
+            match Partition::route(partition, peer, &mut left) {
+                Ok(Some(conn)) => conn.send(&mut left),
+                Ok(None) => {}
+                Err(failure) => left
+                    .take()
+                    .into_iter()
+                    .for_each(|it| msg::unsent(&this.ni, it, failure)),
+            }
         }
     }
 

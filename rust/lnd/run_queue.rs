@@ -179,7 +179,7 @@ impl Work for RunnerWork {
                 }
             });
             let Some(poller) = poller else {
-                return if retired { Next::Done } else { Next::Idle };
+                return if retired { Next::Done } else { Next::Linger };
             };
             let target = poller.target.lock().clone();
             let listing = target.map_or_else(|| poller.turns.end(false), |it| it.serve());

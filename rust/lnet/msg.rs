@@ -113,6 +113,7 @@ impl Msg {
     /// Gives the message and its buffer back to LNet, and then its reply.
     ///
     /// This sleeps and may call into the driver again, so the caller must hold no lock.
+    #[inline(always)]
     pub(crate) fn finalize(self, status: Status) {
         let mut this = ManuallyDrop::new(self);
         // SAFETY: The message was ours, and is consumed.
@@ -217,11 +218,9 @@ impl Outgoing {
         self.held_back
     }
 
-    pub(crate) fn header(&self) -> Header {
-        let mut header = [0; size_of::<Header>()];
-        // SAFETY: The message came through `send`, and `header` has the full size.
-        unsafe { bindings::lnh_msg_header(self.msg.raw.as_ptr(), header.as_mut_ptr()) };
-        header
+    pub(crate) fn header(&self, to: &mut Header) {
+        // SAFETY: The message came through `send`, and `to` has the full size.
+        unsafe { bindings::lnh_msg_header(self.msg.raw.as_ptr(), to.as_mut_ptr()) };
     }
 
     /// How an administrator's rule wants this message to fail, if one does. Ask only once.

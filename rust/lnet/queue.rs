@@ -45,12 +45,17 @@ impl MsgQueue {
         self.len
     }
 
+    #[inline(always)]
     pub(crate) fn push(&mut self, msg: Outgoing) {
         self.len = self.len.wrapping_add(1);
-        if self.front.is_none() {
-            self.front = Some(msg);
-            return;
+        match self.front {
+            None => self.front = Some(msg),
+            Some(_) => self.link(msg),
         }
+    }
+
+    #[inline(always)]
+    fn link(&mut self, msg: Outgoing) {
         let (since, raw) = (msg.msg().since(), msg.into_raw());
         let scratch = lnh_scratch {
             next: core::ptr::null_mut(),
@@ -68,9 +73,19 @@ impl MsgQueue {
         });
     }
 
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<Outgoing> {
         let msg = self.front.take()?;
         self.len = self.len.wrapping_sub(1);
+        if self.rest.is_some() {
+            self.advance();
+        }
+        Some(msg)
+    }
+
+    /// Makes the first of the rest the front, which must be empty.
+    #[inline(never)]
+    fn advance(&mut self) {
         if let Some((first, last)) = self.rest {
             // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
             let scratch = unsafe { bindings::lnh_msg_scratch(first.as_ptr()).read() };
@@ -78,7 +93,6 @@ impl MsgQueue {
             // SAFETY: It was an `Outgoing`, and has just left the list.
             self.front = Some(unsafe { Outgoing::from_raw(first, scratch.word as u64) });
         }
-        Some(msg)
     }
 
     /// Moves all of `other` to the back.

@@ -93,7 +93,8 @@ impl Runners {
             self.awake = self.awake.wrapping_add(1);
             self.starting = self.starting.wrapping_add(1);
         }
-        let watch = waiting && !self.watched;
+        // One that is starting gives orders of its own.
+        let watch = waiting && !self.watched && self.starting == 0;
         if watch {
             (self.watched, self.moved) = (true, false);
         }

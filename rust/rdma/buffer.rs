@@ -24,6 +24,8 @@ pub(super) struct Buffer {
     bytes: KVVec<u8>,
     addresses: KVec<u64>,
     direction: Direction,
+    needs_sync: bool,
+    lkey: u32,
     pd: Arc<Pd>,
 }
 
@@ -35,6 +37,8 @@ impl Buffer {
             bytes: KVVec::from_elem(0, pieces.checked_mul(PIECE).ok_or(EINVAL)?, gfp()?)?,
             addresses: KVec::with_capacity(pieces, gfp()?)?,
             direction,
+            needs_sync: false,
+            lkey: pd.dma_key(),
             pd: pd.clone(),
         };
         for piece in buffer.bytes.chunks_exact_mut(PIECE) {
@@ -44,6 +48,8 @@ impl Buffer {
                 let linear = bindings::helper_linear_address(piece.as_mut_ptr().cast());
                 pd.map(linear.cast(), PIECE, direction)
             }?;
+            // SAFETY: It has just been mapped.
+            buffer.needs_sync |= unsafe { pd.needs_sync(address) };
             // INVARIANT: It has just been mapped, and there is room for every piece.
             let _ = buffer.addresses.push_within_capacity(address);
         }
@@ -55,8 +61,9 @@ impl Buffer {
     }
 
     /// Calls `visit` with a request's entry for the part of `range` in each piece.
+    #[inline(always)]
     pub(super) fn each_sge(&self, range: Range<usize>, mut visit: impl FnMut(ib_sge)) {
-        let (mut at, lkey) = (range.start, self.pd.dma_key());
+        let (mut at, lkey) = (range.start, self.lkey);
         while let Some(address) = self.addresses.get(at / PIECE).filter(|_| at < range.end) {
             let len = range
                 .end
@@ -71,32 +78,33 @@ impl Buffer {
         }
     }
 
-    /// Makes it the CPU's turn with the first `len` bytes, which the device has written.
-    ///
-    /// # Safety
-    ///
-    /// No request that uses the buffer may be outstanding.
-    pub(super) unsafe fn take_from_device(&mut self, len: usize) {
-        self.each_sge(0..len, |sge| {
-            // SAFETY: The range lies in one mapping, and the caller guarantees that it is not in use.
-            unsafe { (self.pd).sync_for_cpu(sge.addr, sge.length as usize, self.direction) }
-        });
-    }
-
-    /// Makes it the device's turn with a `range` that the CPU has used, and describes that to `visit`.
+    /// Makes it the CPU's turn with a `range` that the device has written, or the device's turn with
+    /// one that the CPU has used.
     ///
     /// # Safety
     ///
     /// No request that uses the range may be outstanding.
-    pub(super) unsafe fn give_to_device(
-        &mut self,
-        range: Range<usize>,
-        mut visit: impl FnMut(ib_sge),
-    ) {
+    #[inline(always)]
+    pub(super) unsafe fn sync(&mut self, range: Range<usize>, for_device: bool) {
+        if self.needs_sync {
+            // SAFETY: The caller guarantees it.
+            unsafe { self.sync_pieces(range, for_device) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Buffer::sync`].
+    #[inline(never)]
+    unsafe fn sync_pieces(&self, range: Range<usize>, for_device: bool) {
+        let sync = if for_device {
+            Pd::sync_for_device
+        } else {
+            Pd::sync_for_cpu
+        };
         self.each_sge(range, |sge| {
-            // SAFETY: The range lies in one mapping, and the caller guarantees that it is not in use.
-            unsafe { (self.pd).sync_for_device(sge.addr, sge.length as usize, self.direction) };
-            visit(sge);
+            // SAFETY: The entry lies in one mapping, and the caller guarantees that it is not in use.
+            unsafe { sync(&self.pd, sge.addr, sge.length as usize, self.direction) }
         });
     }
 

@@ -195,6 +195,10 @@ impl CompletionQueue {
         }
     }
 
+    pub(super) fn has_error(&self) -> bool {
+        self.context.failure.load(Relaxed) != NO_EVENT || self.failed_call.is_some()
+    }
+
     /// Whether a queue pair completes here.
     pub(super) fn is_used(&self) -> bool {
         // SAFETY: The queue is valid.

@@ -35,6 +35,16 @@ impl Direction {
 }
 
 impl Pd {
+    /// Whether the two sync calls do anything for a mapping.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be that of a mapping from [`Pd::map`].
+    pub(super) unsafe fn needs_sync(&self, address: u64) -> bool {
+        // SAFETY: The device is valid, and the caller guarantees the mapping.
+        unsafe { verbs::ib_dma_need_sync(self.port().device().as_raw(), address) }
+    }
+
     /// # Safety
     ///
     /// The `len` bytes at `cpu` must be in the linear map, and stay allocated until unmapped.

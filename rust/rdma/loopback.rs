@@ -195,7 +195,8 @@ impl Loopback {
         let mut sink = bindings::ib_sge { addr, length, lkey };
         let mut source = bindings::ib_sge::default();
         // SAFETY: By the invariant no request uses the buffer.
-        unsafe { (self.buffer).give_to_device(0..length as usize, |sge| source = sge) };
+        unsafe { self.buffer.sync(0..length as usize, true) };
+        self.buffer.each_sge(0..length as usize, |sge| source = sge);
         let receive = bindings::ib_recv_wr {
             sg_list: &mut sink,
             num_sge: 1,

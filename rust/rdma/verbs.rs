@@ -14,6 +14,7 @@ pub(crate) use bindings::{
     helper_ib_dma_device as ib_dma_device, helper_ib_dma_map_sg as ib_dma_map_sg,
     helper_ib_dma_map_single as ib_dma_map_single,
     helper_ib_dma_mapping_error as ib_dma_mapping_error,
+    helper_ib_dma_need_sync as ib_dma_need_sync,
     helper_ib_dma_sync_single_for_cpu as ib_dma_sync_single_for_cpu,
     helper_ib_dma_sync_single_for_device as ib_dma_sync_single_for_device,
     helper_ib_dma_unmap_sg as ib_dma_unmap_sg, helper_ib_dma_unmap_single as ib_dma_unmap_single,

@@ -81,14 +81,10 @@ void runtime_refcount_init(refcount_t *count)
 	refcount_set(count, 1);
 }
 
-void runtime_refcount_inc(refcount_t *count)
+void runtime_refcount_saturate(refcount_t *count)
 {
-	refcount_inc(count);
-}
-
-bool runtime_refcount_dec_and_test(refcount_t *count)
-{
-	return refcount_dec_and_test(count);
+	refcount_set(count, INT_MIN / 2);
+	WARN_ONCE(1, "a reference count has saturated; leaking memory\n");
 }
 
 void runtime_mutex_init(struct mutex *lock, const char *name,

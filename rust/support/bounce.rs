@@ -97,6 +97,7 @@ pub(crate) struct Staged<P> {
 
 impl<P: Pages> Staged<P> {
     /// Stages `buffer` in `bounce`, if given, which is zeroed so that no earlier use shows through.
+    #[inline(always)]
     pub(crate) fn new(buffer: P, bounce: Option<KBox<Bounce>>) -> Self {
         // They are used whole, as swiotlb may move part of a page off its boundary.
         let len = (buffer.vector().len() as usize).next_multiple_of(PAGE_SIZE) as u32;

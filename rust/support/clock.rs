@@ -13,11 +13,35 @@ fn scale<const PER_SECOND: u64>(time: bindings::timespec64) -> u64 {
 }
 
 /// Milliseconds on the monotonic clock, as of the last tick. It costs no hardware access.
+#[inline(never)]
 pub(crate) fn now() -> u64 {
     let mut time = bindings::timespec64::default();
     // SAFETY: `time` is valid for writing.
     unsafe { bindings::ktime_get_coarse_ts64(&mut time) };
     scale::<1000>(time)
+}
+
+/// The same clock, which it reads only once in each tick.
+#[derive(Default)]
+pub(crate) struct Cached {
+    tick: kernel::ffi::c_ulong,
+    millis: u64,
+}
+
+impl Cached {
+    #[inline(always)]
+    pub(crate) fn now(&mut self) -> u64 {
+        extern "C" {
+            static mut jiffies: kernel::ffi::c_ulong;
+        }
+
+        // SAFETY: It is aligned, and C reads it in the same way.
+        let tick = unsafe { (&raw const jiffies).read_volatile() };
+        if core::mem::replace(&mut self.tick, tick) != tick {
+            self.millis = now();
+        }
+        self.millis
+    }
 }
 
 /// Microseconds on the same clock, as of now.

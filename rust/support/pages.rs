@@ -75,6 +75,7 @@ impl<'a> Vector<'a> {
     }
 
     /// Calls `visit` for each fragment, none of them empty. It fails with `EFAULT` if they run out.
+    #[inline(always)]
     fn each_fragment(self, visit: impl FnMut(Fragment) -> Result) -> Result {
         self.each_run(0, 0, visit)
     }
@@ -100,7 +101,9 @@ impl<'a> Vector<'a> {
             let (page, mut len) = (entry.bv_page, held.min(left));
             let offset = entry.bv_offset.wrapping_add(core::mem::take(&mut skip));
             let mut next = page.wrapping_byte_add(stride);
-            if rest.first().is_some_and(|it| it.bv_page == next) && offset.wrapping_add(len) == PAGE
+            if most > 0
+                && rest.first().is_some_and(|it| it.bv_page == next)
+                && offset.wrapping_add(len) == PAGE
             {
                 let room = (left.min(most).saturating_sub(len) / PAGE) as usize;
                 let follows = |entry: &&bio_vec| {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     lnd::{config, pool::PoolSet},
-    lnet::{Msg, MsgQueue, Outgoing},
+    lnet::{Header, Msg, MsgQueue, Outgoing},
     proto::{
         cause::Cause,
         conn::{Activity, Timers},
@@ -19,7 +19,6 @@ use crate::{
         link::{Delivery, Offer, Outcome, Pending, Wait},
         mtu::LargePayloads,
         turns::Listing,
-        wire::LnetHeader,
         Millis,
     },
     rdma::{Completion, DrainedQp, Messages, MrCache},
@@ -33,6 +32,7 @@ use crate::{
         task::Wake,
     },
 };
+use core::ops::ControlFlow;
 use kernel::sync::Arc;
 
 /// Batches of completions before the other connections get a turn.
@@ -92,22 +92,21 @@ impl Turn {
         }
     }
 
-    fn end<T>(&mut self, id: &Identity, again: bool) -> Step<T> {
+    fn end(&mut self, id: &Identity, again: bool) -> ControlFlow<bool> {
         if self.of_runner {
             self.listing = id.poller.turns.end(again);
         }
-        Step::End(again)
+        ControlFlow::Break(again)
     }
 }
 
-/// What a turn must do without the lock.
-pub(super) enum Step<T> {
-    /// LNet is to parse a header, with a token.
-    Parse(LnetHeader, Option<(T, Delivery)>),
-    Finish(Finished),
-    Map(Option<Job>),
-    /// The turn is over, and may have left completions.
-    End(bool),
+/// What a turn must do without the lock: have a header parsed, or else run a job, or else finalize a
+/// transfer. It stays in one place, since it is large.
+pub(super) struct Step<T> {
+    pub(super) header: Header,
+    pub(super) received: Option<(T, Delivery)>,
+    pub(super) finished: Finished,
+    pub(super) job: Option<Job>,
 }
 
 /// What is left for a connection's teardown.
@@ -115,6 +114,28 @@ pub(super) struct Remains {
     pub(super) queue_pair: Option<(DrainedQp, MrCache)>,
     /// Transfers whose regions the device would not destroy.
     pub(super) exposed: KVec<Finished>,
+}
+
+/// Gives `msg` to the transfer of a request, unless the link has closed.
+#[inline(never)]
+fn accept(
+    queues: &mut Queues,
+    (id, link): (&Identity, &mut Link),
+    delivery: Delivery,
+    msg: &mut Option<Msg>,
+    now: Millis,
+) {
+    let Some(mut wanted) = msg.take() else { return };
+    wanted.start();
+    let (len, copyable) = (wanted.len(), wanted.foreign().is_none());
+    let mut payload = Payload::Msg(wanted);
+    let offer = Offer { len, copyable };
+    if link
+        .accept(&mut queues.ops(id), delivery, &mut payload, offer, now)
+        .is_none()
+    {
+        *msg = payload.take_msg();
+    }
 }
 
 /// `T` is the token with which LNet parses a header.
@@ -132,6 +153,7 @@ pub(super) struct Channel<T> {
     closing: Option<Failure>,
     /// When a request last succeeded.
     last_alive: Millis,
+    clock: clock::Cached,
     /// Present if the peer asked for the connection.
     charge: Option<Charge>,
 }
@@ -146,6 +168,7 @@ impl<T> Channel<T> {
             tokens: KVVec::new(),
             closing: None,
             last_alive: 0,
+            clock: clock::Cached::default(),
             charge: None,
         }
     }
@@ -184,7 +207,9 @@ impl<T> Channel<T> {
     }
 
     /// Posts what can be posted, and gives the job that must follow.
-    fn post(&mut self, id: &Identity, now: Millis) -> Option<Job> {
+    #[inline(always)]
+    fn post(&mut self, id: &Identity) -> Option<Job> {
+        let now = self.clock.now();
         let (queues, link) = self.closing.is_none().then(|| self.parts())??;
         queues.post((id, link), id.poller.turns.is_due(), now);
         queues.mapper().take_job()
@@ -194,7 +219,7 @@ impl<T> Channel<T> {
     pub(super) fn send(&mut self, id: &Identity, msg: &mut Option<Outgoing>) -> Option<Job> {
         let queues = self.queues.as_mut().filter(|_| self.closing.is_none())?;
         queues.push(id, msg.take()?);
-        self.post(id, clock::now())
+        self.post(id)
     }
 
     /// Takes back a job that has been run, unless the connection has closed meanwhile. Gives the next
@@ -205,7 +230,7 @@ impl<T> Channel<T> {
         job: Job,
         more: bool,
     ) -> Result<Option<Job>, (Job, Failure)> {
-        let (closing, now) = (self.closing, clock::now());
+        let (closing, now) = (self.closing, self.clock.now());
         let Some((queues, link)) = self.parts().filter(|_| closing.is_none()) else {
             return Err((
                 job,
@@ -222,6 +247,7 @@ impl<T> Channel<T> {
 
     /// Calls `visit` with the position and the bytes of each part, among the first `len` bytes of a
     /// payload that came with its header.
+    #[inline(always)]
     pub(super) fn each_part(
         &mut self,
         delivery: &Delivery,
@@ -243,7 +269,7 @@ impl<T> Channel<T> {
 
     /// Acts on LNet's answer to a header. Unless a transfer takes `msg`, it is to be finalized with the
     /// result, which is `ended` if that is known. A `job` may have to follow.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn answer(
         &mut self,
         id: &Identity,
@@ -256,7 +282,7 @@ impl<T> Channel<T> {
         if self.tokens.push_within_capacity(token).is_err() {
             id.fail_broken(broken!());
         }
-        let (immediate, now) = (delivery.transfer().is_none(), clock::now());
+        let (immediate, now) = (delivery.transfer().is_none(), self.clock.now());
         let ended = ended.or_else(|| {
             let msg = msg.as_mut().filter(|_| immediate)?;
             let result = self.each_part(&delivery, msg.len(), |at, bytes| msg.write(at, bytes));
@@ -265,31 +291,25 @@ impl<T> Channel<T> {
         if let Some((queues, link)) = self.parts() {
             match msg.as_mut().filter(|_| ended.is_none()) {
                 None => link.consume(&mut queues.ops(id), delivery, now),
-                Some(wanted) => {
-                    wanted.start();
-                    let (len, copyable) = (wanted.len(), wanted.foreign().is_none());
-                    let mut payload = msg.take().map_or(Payload::None, Payload::Msg);
-                    link.accept(
-                        &mut queues.ops(id),
-                        delivery,
-                        &mut payload,
-                        Offer { len, copyable },
-                        now,
-                    );
-                    *msg = payload.take_msg();
-                }
+                Some(_) => accept(queues, (id, link), delivery, msg, now),
             }
         }
         if !(immediate && id.poller.turns.is_due()) {
-            *job = self.post(id, now);
+            *job = self.post(id);
         }
         ended.unwrap_or(Err(Failure::aborted(Progress::Offered, Blame::Remote)))
     }
 
-    /// Goes on with `turn` until something must be done without the lock, and leaves that in `step`.
+    /// Goes on with `turn` until a step must follow. If it ends instead, this says whether it has left
+    /// completions.
     #[inline(never)]
-    pub(super) fn advance(&mut self, id: &Identity, turn: &mut Turn, step: &mut Step<T>) {
-        let (open, now) = (self.closing.is_none(), clock::now());
+    pub(super) fn advance(
+        &mut self,
+        id: &Identity,
+        turn: &mut Turn,
+        to: &mut Step<T>,
+    ) -> ControlFlow<bool> {
+        let (open, now) = (self.closing.is_none(), self.clock.now());
         let Some(queues) = (self.queues.as_deref_mut())
             .filter(|_| !turn.of_runner || (open && self.link.is_some()))
         else {
@@ -297,19 +317,19 @@ impl<T> Channel<T> {
             if turn.of_runner {
                 id.events.wake();
             }
-            return *step = turn.end(id, false);
+            return turn.end(id, false);
         };
         let mut fresh = !core::mem::replace(&mut turn.begun, true);
         if fresh {
             queues.qp().expect_more();
         }
-        *step = loop {
-            let link = self.link.as_mut();
-            if let Some(finished) = link
-                .filter(|it| it.has_finished())
-                .and_then(|it| queues.finish(id, it))
+        loop {
+            let link = self.link.as_mut().filter(|it| it.has_finished());
+            if link
+                .and_then(|it| queues.finish(id, it, &mut to.finished))
+                .is_some()
             {
-                break Step::Finish(finished);
+                break;
             }
             if let Some(completion) = queues.qp().next() {
                 turn.received = matches!(completion, Completion::Received(_));
@@ -319,20 +339,21 @@ impl<T> Channel<T> {
                     _ => {}
                 }
                 let link = self.link.as_mut();
-                let Some((header, delivery)) =
-                    link.and_then(|it| queues.complete((id, it), completion, now))
+                let Some(delivery) = link.and_then(|it| queues.complete((id, it), completion, now))
                 else {
                     continue;
                 };
-                match self
+                // The link has charged a credit, and there is a token for each.
+                let token = self
                     .tokens
                     .pop()
-                    .filter(|_| Point::Invariant.strikes().is_none())
-                {
-                    Some(token) => break Step::Parse(header, Some((token, delivery))),
-                    // The link has charged a credit, and there is one for each.
-                    None => id.fail_broken(broken!()),
+                    .filter(|_| Point::Invariant.strikes().is_none());
+                if let Some((token, header)) = token.zip(delivery.header(&queues.ops(id))) {
+                    to.header = *header;
+                    to.received = Some((token, delivery));
+                    break;
                 }
+                id.fail_broken(broken!());
                 continue;
             }
 
@@ -348,20 +369,25 @@ impl<T> Channel<T> {
                 .flatten();
             turn.batches = turn.batches.saturating_sub((more || job.is_some()).into());
             if job.is_some() {
-                break Step::Map(job);
+                to.job = job;
+                break;
             }
             if !more {
                 let again = spent || (!open && queues.qp().arm_sends());
                 queues.rest(id, self.link.as_ref().and_then(Link::deadline), spent, now);
-                return *step = turn.end(id, again);
+                return turn.end(id, again);
             }
-        };
+        }
         turn.pause(id, queues.qp());
+        ControlFlow::Continue(())
     }
 
     pub(super) fn keep_exposed(&mut self, finished: &mut Finished) -> Result {
         self.exposed.reserve(1, gfp()?)?;
-        (self.exposed.push_within_capacity(finished.take())).map_err(|_| broken!())
+        (self
+            .exposed
+            .push_within_capacity(core::mem::replace(finished, Finished::empty())))
+        .map_err(|_| broken!())
     }
 
     /// Takes the completions of sends. One that nobody waits for raises no event, and must not look

@@ -75,6 +75,11 @@ impl Fmr {
         self.deadline.filter(|_| !self.running)
     }
 
+    /// Whether [`Fmr::flush`] may have anything to do.
+    pub(super) fn has_regions(&self) -> bool {
+        self.deadline.is_some() || self.cache.flushing() > 0
+    }
+
     /// Whether it waits for the send queue.
     pub(super) fn is_flushing(&self) -> bool {
         self.running || self.cache.flushing() > 0
@@ -87,6 +92,7 @@ impl Fmr {
     }
 
     /// Returns the regions that are clean again, and invalidates the dirty ones if that is due.
+    #[inline(never)]
     pub(super) fn flush<T>(&mut self, qp: &mut QueuePair<T>, pools: &Pools, now: Millis) -> Result {
         self.return_clean(qp, pools);
         let Some(deadline) = self.deadline else {

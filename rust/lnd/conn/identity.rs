@@ -8,7 +8,7 @@ use crate::{
     proto::{
         cause::Cause,
         link::Outcome,
-        wire::{Body, Cookie, Descriptor, Envelope, Message, RemoteBuffer},
+        wire::{Announced, Body, Cookie, Descriptor, Message, RemoteBuffer},
     },
     support::{
         prelude::*,
@@ -43,16 +43,16 @@ impl Identity {
     pub(super) fn trace_send(
         &self,
         cookie: Cookie,
-        envelope: &Envelope,
-        body: &Body<RemoteBuffer>,
+        credits: u8,
+        body: Body<RemoteBuffer, Announced>,
     ) {
         let subject = Subject::new(cookie.0, body.announced(|sink| sink.len));
-        self.trace.send(body.name(), subject, envelope.credits);
+        self.trace.send(body.name(), subject, credits);
     }
 
     #[cold]
     #[inline(never)]
-    pub(super) fn trace_receive(&self, Message { envelope, body }: &Message) {
+    pub(super) fn trace_receive(&self, Message { envelope, body }: Message<Announced>) {
         let subject = Subject::new(body.cookie().0, body.announced(Descriptor::total));
         self.trace.receive(body.name(), subject, envelope.credits);
     }

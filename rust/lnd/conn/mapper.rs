@@ -26,6 +26,7 @@ use crate::{
     support::{
         bounce::{Bounce, Staged},
         invariant::broken,
+        memory::gfp,
         pages::Pages,
         prelude::*,
         task::Wake,
@@ -36,9 +37,11 @@ use kernel::sync::Arc;
 
 /// It must be run, and given back to its [`Mapper`] or abandoned.
 #[must_use]
-pub(super) struct Job {
+pub(super) struct Job(KBox<Work>);
+
+struct Work {
     /// It has the message.
-    lease: Lease,
+    lease: Option<Lease>,
     purpose: Purpose,
     /// The bytes to map, and the entries that a WRITE may have.
     len: u32,
@@ -47,18 +50,17 @@ pub(super) struct Job {
     bounce: Option<KBox<Bounce>>,
     bounced: bool,
     result: Result,
+    waiter: Arc<Waiter>,
     pools: Arc<PoolSet>,
 }
 
-impl Job {
-    #[inline(never)]
-    pub(super) fn run(&mut self) {
-        self.result = self.map();
-    }
-
+impl Work {
     /// It fails with `ERANGE` for a sink that no region can cover.
     fn map(&mut self) -> Result {
-        let (ctx, mut len) = (&mut self.lease.ctx, self.len);
+        let (ctx, mut len) = (
+            &mut self.lease.as_mut().ok_or_else(|| broken!())?.ctx,
+            self.len,
+        );
         if let Some(bounce) = self.bounce.take() {
             let (msg, _) = ctx.unmap().ok_or_else(|| broken!())?.into_parts();
             let staged = Staged::new(msg, Some(bounce));
@@ -86,148 +88,158 @@ impl Job {
         // An IOMMU whose pages are smaller than the host's can still put gaps between them.
         ctx.map_mr()
     }
+}
 
-    /// Fails its message, which no request has used.
+impl Job {
     #[inline(never)]
-    pub(super) fn abandon<T>(self, id: &Identity, ni: &Ni<T>, failure: Failure) {
-        self.bounce
+    pub(super) fn run(&mut self) {
+        self.0.result = self.0.map();
+    }
+
+    /// Fails its message, if it has one. No request has used that.
+    #[inline(never)]
+    pub(super) fn abandon<T>(mut self, id: &Identity, ni: &Ni<T>, failure: Failure) {
+        let Work {
+            lease,
+            bounce,
+            pools,
+            ..
+        } = &mut *self.0;
+        bounce
+            .take()
             .into_iter()
-            .for_each(|it| self.pools.put_bounce(it));
-        Finished::failed(Payload::Mapped(self.lease), failure).finalize(id, ni, &self.pools);
+            .for_each(|it| pools.put_bounce(it));
+        let payload = lease.take().map_or(Payload::None, Payload::Mapped);
+        Finished::failed(payload, failure).finalize(id, ni, pools);
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Idle,
     /// The pools had no list or no region for the message, which is still where it was.
     Starved,
     /// They had no bounce pages.
-    Bouncing(Job),
-    Ready(Job),
-    Running,
-    Done(Job),
-}
-
-struct Slot {
-    stage: Stage,
-    waiter: Arc<Waiter>,
+    Bouncing,
+    Ready,
+    /// The job has been taken, or is back.
+    Mapped,
 }
 
 /// The jobs of one connection, one at a time for each [`Purpose`].
 pub(super) struct Mapper {
-    slots: [Slot; 3],
-    sges: u32,
+    stages: [Stage; 3],
+    jobs: [Option<Job>; 3],
 }
 
 impl Mapper {
     /// `waker` is told when the pools have more. A WRITE may have `sges` entries.
-    pub(super) fn new(waker: &Arc<dyn Wake>, sges: u32) -> Result<Self> {
-        let slot = || {
-            let stage = Stage::Idle;
-            Waiter::new(waker).map(|waiter| Slot { stage, waiter })
-        };
-        let slots = [slot()?, slot()?, slot()?];
-        Ok(Self { slots, sges })
-    }
-
-    fn slot(&mut self, purpose: Purpose) -> &mut Slot {
-        let [source, put, get] = &mut self.slots;
-        match purpose {
-            Purpose::Source => source,
-            Purpose::PutSink => put,
-            Purpose::GetSink => get,
+    pub(super) fn new(pools: &Arc<PoolSet>, waker: &Arc<dyn Wake>, sges: u32) -> Result<Self> {
+        let mut jobs = [None, None, None];
+        for (job, purpose) in jobs.iter_mut().zip(Purpose::ALL) {
+            let work = Work {
+                lease: None,
+                purpose,
+                len: 0,
+                sges,
+                bounce: None,
+                bounced: false,
+                result: Ok(()),
+                waiter: Waiter::new(waker)?,
+                pools: pools.clone(),
+            };
+            *job = Some(Job(KBox::new(work, gfp()?)?));
         }
+        let stages = [Stage::Idle; 3];
+        Ok(Self { stages, jobs })
     }
 
     /// Puts in `payload` what the job for a `purpose` has mapped, and gives its length.
     ///
-    /// If there is no job, `new` is asked for the message and its length as soon as the pools have
-    /// enough. It must leave `payload` empty.
+    /// If there is no job, `new` is asked for a message as soon as the pools have enough. It must leave
+    /// `payload` empty. At `most` so many bytes are mapped.
+    #[inline(always)]
     pub(super) fn poll(
         &mut self,
-        (purpose, pools): (Purpose, &Arc<PoolSet>),
+        purpose: Purpose,
+        most: u32,
         payload: &mut Payload,
-        new: impl FnOnce(&mut Payload) -> Option<(Msg, u32)>,
+        new: impl FnOnce(&mut Payload) -> Option<Msg>,
     ) -> Poll<Result<u32>> {
-        let sges = self.sges;
-        let Slot { stage, waiter } = self.slot(purpose);
-        *stage = match core::mem::replace(stage, Stage::Starved) {
+        let index = purpose as usize;
+        let (Some(stage), Some(Some(Job(work)))) =
+            (self.stages.get_mut(index), self.jobs.get_mut(index))
+        else {
+            return Poll::Pending;
+        };
+        match *stage {
             Stage::Idle | Stage::Starved => {
                 let has_region = purpose != Purpose::Source
-                    || plan::worth_registering(payload.fragments(), sges);
-                let Some(mut lease) = pools.take(purpose, has_region, waiter) else {
-                    return Poll::Pending;
-                };
-                let Some((msg, len)) = new(payload) else {
-                    pools.put(lease);
-                    return Poll::Ready(Err(broken!()));
-                };
-                lease.ctx.load(Staged::new(msg, None));
-                Stage::Ready(Job {
-                    lease,
-                    purpose,
-                    len,
-                    sges,
-                    bounce: None,
-                    bounced: false,
-                    result: Ok(()),
-                    pools: pools.clone(),
-                })
-            }
-            Stage::Done(job) if job.result != Err(ERANGE) || job.bounced => {
-                (*stage, *payload) = (Stage::Idle, Payload::Mapped(job.lease));
-                return Poll::Ready(job.result.map(|()| job.len));
-            }
-            Stage::Done(mut job) | Stage::Bouncing(mut job) => {
-                job.bounce = pools.take_bounce(waiter);
-                match job.bounce {
-                    Some(_) => Stage::Ready(job),
-                    None => Stage::Bouncing(job),
+                    || plan::worth_registering(payload.fragments(), work.sges);
+                *stage = Stage::Starved;
+                if let Some(mut lease) = work.pools.take(purpose, has_region, &work.waiter) {
+                    let Some(msg) = new(payload) else {
+                        work.pools.put(lease);
+                        return Poll::Ready(Err(broken!()));
+                    };
+                    (work.len, work.bounced) = (msg.len().min(most), false);
+                    lease.ctx.load(Staged::new(msg, None));
+                    (*stage, work.lease) = (Stage::Ready, Some(lease));
                 }
             }
-            pending => pending,
-        };
+            Stage::Ready => {}
+            Stage::Mapped if work.result != Err(ERANGE) || work.bounced => {
+                (*stage, *payload) = (
+                    Stage::Idle,
+                    work.lease.take().map_or(Payload::None, Payload::Mapped),
+                );
+                return Poll::Ready(work.result.map(|()| work.len));
+            }
+            Stage::Mapped | Stage::Bouncing => {
+                work.bounce = work.pools.take_bounce(&work.waiter);
+                *stage = if work.bounce.is_some() {
+                    Stage::Ready
+                } else {
+                    Stage::Bouncing
+                };
+            }
+        }
         Poll::Pending
     }
 
     pub(super) fn has_job(&self) -> bool {
-        (self.slots.iter()).any(|slot| matches!(slot.stage, Stage::Ready(_)))
+        self.stages.contains(&Stage::Ready)
     }
 
     /// Takes a job that can be run. Sinks come first, as a peer waits for each.
     pub(super) fn take_job(&mut self) -> Option<Job> {
-        let mut slots = self.slots.iter_mut().rev();
-        slots
-            .find(|slot| matches!(slot.stage, Stage::Ready(_)))?
-            .take(Stage::Running)
+        let index = self
+            .stages
+            .iter()
+            .rposition(|&stage| stage == Stage::Ready)?;
+        *self.stages.get_mut(index)? = Stage::Mapped;
+        self.jobs.get_mut(index)?.take()
     }
 
     /// Takes back a job that has been run.
     pub(super) fn store(&mut self, job: Job) {
-        let purpose = job.purpose;
-        self.slot(purpose).stage = Stage::Done(job);
+        if let Some(place) = self.jobs.get_mut(job.0.purpose as usize) {
+            *place = Some(job);
+        }
     }
 
-    /// Takes the jobs that are not running.
+    /// Takes the jobs that are not running, for good.
     pub(super) fn take_all(&mut self) -> [Option<Job>; 3] {
-        self.slots.each_mut().map(|slot| slot.take(Stage::Idle))
+        core::mem::take(&mut self.jobs)
     }
 
     /// What holds up the first message for a `purpose`, unless it is being mapped.
     pub(super) fn obstacle(&self, purpose: Purpose) -> Option<Resource> {
-        match self.slots.get(purpose as usize)?.stage {
-            Stage::Starved | Stage::Bouncing(_) => Some(Resource::Region),
-            Stage::Idle | Stage::Done(_) => Some(Resource::Slot),
-            Stage::Ready(_) | Stage::Running => None,
-        }
-    }
-}
-
-impl Slot {
-    fn take(&mut self, next: Stage) -> Option<Job> {
-        match core::mem::replace(&mut self.stage, next) {
-            Stage::Bouncing(job) | Stage::Ready(job) | Stage::Done(job) => Some(job),
-            Stage::Idle | Stage::Starved | Stage::Running => None,
+        self.jobs.get(purpose as usize)?.as_ref()?;
+        match self.stages.get(purpose as usize)? {
+            Stage::Starved | Stage::Bouncing => Some(Resource::Region),
+            Stage::Idle | Stage::Mapped => Some(Resource::Slot),
+            Stage::Ready => None,
         }
     }
 }

@@ -59,13 +59,14 @@ impl Payload {
     }
 
     /// Takes a message that is not mapped.
+    #[inline(always)]
     pub(super) fn take_msg(&mut self) -> Option<Msg> {
+        if matches!(self, Self::Mapped(_)) {
+            return None;
+        }
         match core::mem::take(self) {
             Self::Msg(msg) | Self::Copied(msg) => Some(msg),
-            other => {
-                *self = other;
-                None
-            }
+            Self::None | Self::Mapped(_) => None,
         }
     }
 
@@ -93,25 +94,45 @@ pub(super) struct Finished {
 }
 
 impl Finished {
-    /// `payload` must have been retired, if it is mapped.
-    pub(super) fn new(payload: Payload, outcome: Outcome, moved: Moved) -> Self {
+    /// One that has failed, and whose pages no queue pair has seen.
+    pub(super) fn failed(payload: Payload, failure: Failure) -> Self {
         Self {
-            outcome,
-            moved,
+            outcome: Err(failure),
+            moved: Moved::Failed,
             payload,
         }
     }
 
-    pub(super) fn failed(payload: Payload, failure: Failure) -> Self {
-        Self::new(payload, Err(failure), Moved::Failed)
+    pub(super) fn empty() -> Self {
+        Self {
+            outcome: Ok(0),
+            moved: Moved::Failed,
+            payload: Payload::None,
+        }
     }
 
-    pub(super) fn take(&mut self) -> Self {
-        Self::new(core::mem::take(&mut self.payload), self.outcome, self.moved)
+    /// Where the next transfer's payload goes. If that is mapped, it must be retired there.
+    pub(super) fn payload(&mut self) -> &mut Payload {
+        &mut self.payload
+    }
+
+    /// Notes how that transfer has ended, and gives what it has moved.
+    pub(super) fn end(&mut self, outcome: Outcome) -> Moved {
+        self.outcome = outcome;
+        self.moved = match (outcome, &self.payload) {
+            (Err(_), _) => Moved::Failed,
+            (Ok(len), Payload::Mapped(_)) => match self.payload.extent() {
+                Some((_, true)) => Moved::In(len),
+                _ => Moved::Out(len),
+            },
+            (Ok(_), _) => Moved::InMessages,
+        };
+        self.moved
     }
 
     /// Finalizes its message, if it has one. This does not work while a peer can still reach the pages,
     /// and must then be tried again.
+    #[inline(always)]
     pub(super) fn finalize<T>(&mut self, id: &Identity, ni: &Ni<T>, pools: &Pools) -> bool {
         if matches!(self.payload, Payload::Mapped(_)) && self.unmap(id, ni, pools).is_none() {
             return false;

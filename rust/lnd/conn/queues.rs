@@ -15,7 +15,7 @@ use crate::{
         pool::{Count, PoolSet},
         run_queue::Poller,
     },
-    lnet::{MsgQueue, Outgoing, Replier},
+    lnet::{self, MsgQueue, Outgoing, Replier},
     proto::{
         cause::Cause,
         failure::{errno, Failure, Health},
@@ -24,8 +24,8 @@ use crate::{
         mtu::LargePayloads,
         plan::Route,
         regions::Purpose,
-        totals::{Moved, Resource, Traffic},
-        wire::{Body, Cookie, Envelope, LnetHeader, Message, Part, RemoteBuffer},
+        totals::{Resource, Traffic},
+        wire::{Announced, Body, Cookie, Envelope, Header, Message, Part, RemoteBuffer, HEADER},
         Millis,
     },
     rdma::{
@@ -59,6 +59,9 @@ const NO_REPLY: Failure = Failure {
 /// The end of a message whose payload came with its header, and has been copied with that result.
 pub(super) fn copied(id: &Identity, result: Result) -> Outcome {
     result.map(|()| 0).map_err(|error| {
+        if error == EFAULT {
+            return msg::beyond_buffer(id.name.local, id.name.peer);
+        }
         log::unusable_buffer(id.name, error);
         Failure::local(error.to_errno())
     })
@@ -69,8 +72,11 @@ pub(super) struct Queues {
     qp: Qp,
     /// Messages that have no transfer yet.
     backlog: MsgQueue,
-    /// The GET that has left the backlog to be mapped, with its header unless it got no reply.
-    next_get: Option<(Waiting, Option<LnetHeader>)>,
+    /// The GET that has left the backlog to be mapped, whether it got a reply, and its header.
+    next_get: Option<(Waiting, bool)>,
+    get_header: lnet::Header,
+    /// That of the message which is being admitted.
+    header: lnet::Header,
     /// No timeout starts before this.
     opened: Millis,
     mapper: Mapper,
@@ -97,8 +103,10 @@ impl Queues {
         Ok(room.write(Self {
             backlog: MsgQueue::default(),
             next_get: None,
+            get_header: [0; 72],
+            header: [0; 72],
             opened: 0,
-            mapper: Mapper::new(waker, own.sq().max_sge())?,
+            mapper: Mapper::new(pools, waker, own.sq().max_sge())?,
             fmr: Fmr::new(MrCache::new(own, dirty)?, waker)?,
             fault: Fault::default(),
             tally: Tally::default(),
@@ -136,6 +144,7 @@ impl Queues {
         Ops { queues: self, id }
     }
 
+    #[inline(always)]
     pub(super) fn push(&mut self, id: &Identity, msg: Outgoing) {
         self.tally.count_held_back(&msg, &id.stats);
         self.backlog.push(msg);
@@ -147,23 +156,18 @@ impl Queues {
         self.backlog.append(waiting);
     }
 
-    /// Handles one completion, and gives the header that it brought for LNet.
+    /// Handles one completion, and gives what it brought for LNet.
+    #[inline(always)]
     pub(super) fn complete(
         &mut self,
         (id, link): (&Identity, &mut Link),
         completion: Completion<Option<Id>>,
         now: Millis,
-    ) -> Option<(LnetHeader, Delivery)> {
+    ) -> Option<Delivery> {
         match completion {
             Completion::Sent(tag) => link.completed(tag, now),
             Completion::Stray => log::stray_completion(id.name),
-            Completion::Received(rx) => match link.receive(&mut self.ops(id), rx, now) {
-                Ok(delivery) => return delivery,
-                Err(violation) => {
-                    self.fault.set(Cause::Violation(violation));
-                    link.close();
-                }
-            },
+            Completion::Received(rx) => return self.receive(id, link, rx, now),
             Completion::Failed {
                 receive,
                 flushed,
@@ -188,37 +192,47 @@ impl Queues {
         None
     }
 
+    #[inline(never)]
+    fn receive(&mut self, id: &Identity, link: &mut Link, rx: Rx, now: Millis) -> Option<Delivery> {
+        link.receive(&mut self.ops(id), rx, now)
+            .unwrap_or_else(|violation| {
+                self.fault.set(Cause::Violation(violation));
+                link.close();
+                None
+            })
+    }
+
     /// Takes a transfer that has ended from `link`, counts it, and takes its pages from the queue pair.
     /// They are leaked if the device never let go of them.
-    pub(super) fn finish(&mut self, id: &Identity, link: &mut Link) -> Option<Finished> {
+    pub(super) fn finish(
+        &mut self,
+        id: &Identity,
+        link: &mut Link,
+        to: &mut Finished,
+    ) -> Option<()> {
         if trace::messages_enabled() {
             id.trace_transfer(link.first_finished()?);
         }
-        let (_, outcome, mut payload) = link.next_finished()?;
-        let extent = payload.extent();
-        let moved = match (outcome, &payload, extent) {
-            (Err(_), ..) => Moved::Failed,
-            (Ok(len), Payload::Mapped(_), Some((_, true))) => Moved::In(len),
-            (Ok(len), Payload::Mapped(_), _) => Moved::Out(len),
-            (Ok(_), ..) => Moved::InMessages,
-        };
-        self.tally.recent().ended(moved);
-        if let Some((len, inbound)) = extent {
+        let (_, outcome) = link.next_finished(to.payload())?;
+        self.tally.recent().ended(to.end(outcome));
+        if let Some((len, inbound)) = to.payload().extent() {
             self.payloads.ended(len, inbound, outcome.is_ok());
         }
-        if let Payload::Mapped(lease) = &mut payload {
+        if let Payload::Mapped(lease) = to.payload() {
             if self.fmr.retire(lease, &self.qp, &self.pools).is_err() {
-                payload = Payload::None;
+                *to.payload() = Payload::None;
             }
         }
-        Some(Finished::new(payload, outcome, moved))
+        Some(())
     }
 
     /// Posts what `link` can, and asks for a turn if that has left anything to do. NOOPs and arming are
     /// left to a turn that is `due`, or to the post that follows a job.
     pub(super) fn post(&mut self, (id, link): (&Identity, &mut Link), due: bool, now: Millis) {
-        let flushed = self.fmr.flush(&mut self.qp, &self.pools, now);
-        self.check(flushed);
+        if self.fmr.has_regions() {
+            let flushed = self.fmr.flush(&mut self.qp, &self.pools, now);
+            self.check(flushed);
+        }
         link.post(&mut self.ops(id), now);
         let last = !due && !self.mapper.has_job();
         if last {
@@ -272,8 +286,10 @@ impl Queues {
         if again {
             return;
         }
-        if let Some(fault) = self.take_fault() {
-            id.fail(fault);
+        if self.fault.is_pending() || self.qp.has_error() {
+            self.take_fault()
+                .into_iter()
+                .for_each(|fault| id.fail(fault));
         }
         if let Some(time) = [deadline, self.fmr.deadline()].into_iter().flatten().min() {
             self.timer.start(time.saturating_sub(now));
@@ -294,6 +310,7 @@ impl Queues {
     }
 
     /// Takes the reason to end the connection, if there is a new one.
+    #[cold]
     fn take_fault(&mut self) -> Option<Cause> {
         let event = self.qp.error().map(|error| match error {
             QueueError::AccessDenied => Cause::Violation(Violation::StrayWrite),
@@ -315,6 +332,7 @@ impl Queues {
         }
     }
 
+    #[inline(always)]
     fn describe(&self, unsent: &Outgoing) -> Waiting {
         let route = msg::route(unsent);
         Waiting {
@@ -330,6 +348,7 @@ impl Queues {
     }
 
     /// The first message that has no transfer yet.
+    #[inline(always)]
     pub(super) fn waiting(&self) -> Option<Waiting> {
         match self.next_get {
             Some((waiting, ..)) => Some(waiting),
@@ -397,28 +416,28 @@ impl Ops<'_> {
     }
 
     #[inline(never)]
-    fn admit_get(&mut self, payload: &mut Payload) -> Poll<Result<FirstMsg, Failure>> {
+    fn admit_get(&mut self, payload: &mut Payload) -> Poll<Result<FirstMsg<Announced>, Failure>> {
         let (waiting, queues) = (self.queues.waiting(), &mut *self.queues);
         let mapped = ready!(queues
             .mapper
-            .poll((Purpose::GetSink, &queues.pools), payload, |_| {
-                let get = queues.backlog.pop()?;
-                let (header, len) = (LnetHeader(get.header()), get.msg().len());
-                let msg = get.expect_reply(&queues.replier);
-                queues.next_get = waiting.map(|it| (it, msg.has_reply().then_some(header)));
-                Some((msg, len))
+            .poll(Purpose::GetSink, u32::MAX, payload, |_| {
+                queues.backlog.front()?.header(&mut queues.get_header);
+                let msg = queues.backlog.pop()?.expect_reply(&queues.replier);
+                queues.next_get = waiting.map(|it| (it, msg.has_reply()));
+                Some(msg)
             }));
-        Poll::Ready(match queues.next_get.take() {
-            Some((_, Some(header))) => {
-                (self.open_sink(payload, mapped)).map(|sink| FirstMsg::Get(header, sink))
-            }
-            _ => Err(NO_REPLY),
-        })
+        if !matches!(queues.next_get.take(), Some((_, true))) {
+            return Poll::Ready(Err(NO_REPLY));
+        }
+        queues.header = queues.get_header;
+        let header = Announced::of(&queues.header);
+        Poll::Ready((self.open_sink(payload, mapped)).map(|sink| FirstMsg::Get(header, sink)))
     }
 }
 
 impl LinkOps for Ops<'_> {
     type Buffer = Payload;
+    type Header = Announced;
 
     fn free_slots(&self) -> u32 {
         self.queues.qp.sq().free_slots()
@@ -432,19 +451,26 @@ impl LinkOps for Ops<'_> {
         self.queues.waiting()
     }
 
+    #[inline(always)]
     fn admit(
         &mut self,
         _: Id,
         payload: &mut Payload,
         route: Route,
-    ) -> Poll<Result<FirstMsg, Failure>> {
+    ) -> Poll<Result<FirstMsg<Announced>, Failure>> {
         if route == Route::Get {
             return self.admit_get(payload);
         }
-        let Some(next) = self.queues.backlog.pop() else {
+        let Queues {
+            backlog, header, ..
+        } = self.queues;
+        backlog
+            .front()
+            .into_iter()
+            .for_each(|next| next.header(header));
+        let (header, Some(next)) = (Announced::of(header), backlog.pop()) else {
             return Poll::Pending;
         };
-        let header = LnetHeader(next.header());
         let first;
         (*payload, first) = match route {
             Route::Immediate => (
@@ -465,12 +491,11 @@ impl LinkOps for Ops<'_> {
 
     #[inline(never)]
     fn expose(&mut self, _: Id, payload: &mut Payload) -> Poll<Result<RemoteBuffer, Failure>> {
-        let Queues { mapper, pools, .. } = self.queues;
-        let mapped = ready!(mapper.poll((Purpose::PutSink, pools), payload, |payload| {
-            let msg = payload.take_msg()?;
-            let len = msg.len();
-            Some((msg, len))
-        }));
+        let mapped =
+            ready!(self
+                .queues
+                .mapper
+                .poll(Purpose::PutSink, u32::MAX, payload, Payload::take_msg));
         Poll::Ready(self.open_sink(payload, mapped))
     }
 
@@ -483,8 +508,7 @@ impl LinkOps for Ops<'_> {
             qp,
             ..
         } = self.queues;
-        let new = |payload: &mut Payload| Some((payload.take_msg()?, len));
-        let mapped = ready!(mapper.poll((Purpose::Source, pools), payload, new));
+        let mapped = ready!(mapper.poll(Purpose::Source, len, payload, Payload::take_msg));
         let (Ok(_), Payload::Mapped(lease)) = (mapped, &mut *payload) else {
             return Poll::Ready(mapped.map(drop).map_err(|error| self.unusable(error)));
         };
@@ -504,11 +528,12 @@ impl LinkOps for Ops<'_> {
         written.unwrap_or(0)
     }
 
+    #[inline(always)]
     fn send(
         &mut self,
         transfer: Option<(Id, &mut Payload)>,
         envelope: &Envelope,
-        body: &Body<RemoteBuffer>,
+        body: &Body<RemoteBuffer, Announced>,
         invalidate: Option<u32>,
     ) {
         let (id, payload) = transfer.unzip();
@@ -517,13 +542,24 @@ impl LinkOps for Ops<'_> {
             signalled: matches!(body, Body::PutDone(_) | Body::GetDone(_)),
             invalidate,
         };
-        let result = self.queues.qp.send(body.size(), id, flags, |buffer| {
-            if let Some(part) = body.part() {
-                let msg = payload.ok_or_else(|| broken!())?.copied()?;
-                msg.read(part.at, buffer.get_mut(part.range()).ok_or(EINVAL)?)?;
-            }
-            encoding::encode(buffer, envelope, body)
-        });
+        let Queues { qp, header, .. } = self.queues;
+        let result = qp.send(
+            body.size(),
+            id,
+            flags,
+            #[inline(always)]
+            |buffer| {
+                if body.has_header() {
+                    *(buffer.get_mut(HEADER).and_then(<[u8]>::first_chunk_mut)).ok_or(EINVAL)? =
+                        *header;
+                }
+                if let Some(part) = body.part() {
+                    let msg = payload.ok_or_else(|| broken!())?.copied()?;
+                    msg.read(part.at, buffer.get_mut(part.range()).ok_or(EINVAL)?)?;
+                }
+                encoding::encode(buffer, envelope, body)
+            },
+        );
         self.queues.check(result);
     }
 
@@ -559,17 +595,24 @@ impl LinkOps for Ops<'_> {
         })
     }
 
-    fn departs(&mut self, cookie: Cookie, envelope: &Envelope, body: &Body<RemoteBuffer>) {
+    #[inline(always)]
+    fn departs(
+        &mut self,
+        cookie: Cookie,
+        envelope: &Envelope,
+        body: &Body<RemoteBuffer, Announced>,
+    ) {
         self.queues.tally.recent().sent(body.carried());
         if trace::messages_enabled() {
-            self.id.trace_send(cookie, envelope, body);
+            self.id.trace_send(cookie, envelope.credits, *body);
         }
     }
 
-    fn arrived(&mut self, message: &Message) {
+    #[inline(always)]
+    fn arrived(&mut self, message: &Message<Announced>) {
         self.queues.tally.recent().received(message.body.carried());
         if trace::messages_enabled() {
-            self.id.trace_receive(message);
+            self.id.trace_receive(*message);
         }
     }
 

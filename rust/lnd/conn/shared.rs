@@ -16,18 +16,17 @@ use crate::{
         pool::{PoolSet, Pools},
         run_queue::{Poller, Serve},
     },
-    lnet::{Msg, MsgQueue, Outgoing},
+    lnet::{Header, Msg, MsgQueue, Outgoing},
     proto::{
         cause::Cause,
         handshake::Attempt,
         history::ConnEnd,
-        link::{Delivery, Pending, Violation, Wait},
+        link::{Delivery, Outcome, Pending, Violation, Wait},
         mtu::LargePayloads,
         nid::Nid,
         outage::Outage,
         peer::{Connection, Verdict},
         turns::Listing,
-        wire::LnetHeader,
         Millis,
     },
     support::{
@@ -39,6 +38,7 @@ use crate::{
         prelude::*,
     },
 };
+use core::ops::ControlFlow;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// What one thread maps before it leaves the rest to the runners. It may be an application's.
@@ -194,19 +194,8 @@ impl Conn {
         let Some(Rx { conn, delivery }) = token.take() else {
             return;
         };
-        let (id, immediate) = (&conn.id, delivery.transfer().is_none());
-        // How it has ended, if that is known without the connection.
-        let ended =
-            match (msg.as_ref()).and_then(|msg| msg::defect(id.name.local, id.name.peer, msg)) {
-                Some(failure) => Some(Err(failure)),
-                None if immediate && msg.as_ref().and_then(Msg::foreign).is_some() => {
-                    Some(queues::copied(id, conn.copy_to_gpu(&delivery, &mut msg)))
-                }
-                None => None,
-            };
         let mut job = None;
-        let outcome =
-            conn.with(|channel| channel.answer(id, (token, delivery), &mut msg, ended, &mut job));
+        let outcome = conn.take_answer((token, delivery), &mut msg, &mut job);
         if let Some(job) = job {
             conn.map(job);
         }
@@ -215,27 +204,48 @@ impl Conn {
         }
     }
 
+    /// See [`Channel::answer`].
+    #[inline(never)]
+    fn take_answer(
+        &self,
+        (token, delivery): (KBox<RxToken>, Delivery),
+        msg: &mut Option<Msg>,
+        job: &mut Option<Job>,
+    ) -> Outcome {
+        let (id, immediate, mut ended) = (&self.id, delivery.transfer().is_none(), None);
+        // An ordinary copy finds a defect by itself.
+        if let Some(wanted) = msg
+            .as_ref()
+            .filter(|msg| !immediate || msg.foreign().is_some())
+        {
+            ended = msg::defect(id.name.local, id.name.peer, wanted).map(Err);
+            if immediate && ended.is_none() {
+                ended = Some(queues::copied(id, self.copy_to_gpu(&delivery, msg)));
+            }
+        }
+        self.with(|channel| channel.answer(id, (token, delivery), msg, ended, job))
+    }
+
     /// Handles completions until `turn` is over, and says whether some may be left.
     pub(super) fn serve(this: &Arc<Self>, pools: &Pools, turn: &mut Turn) -> bool {
-        let mut step = Step::End(false);
+        let mut on = Step {
+            header: [0; 72],
+            received: None,
+            finished: Finished::empty(),
+            job: None,
+        };
         loop {
-            this.with(|channel| channel.advance(&this.id, turn, &mut step));
-            if let Step::End(again) = step {
+            let step = this.with(|channel| channel.advance(&this.id, turn, &mut on));
+            if let ControlFlow::Break(again) = step {
                 return again;
             }
             Poller::list(&this.id.poller, turn.take_listing());
-            match &mut step {
-                Step::Parse(header, rx) => rx
-                    .take()
-                    .into_iter()
-                    .for_each(|rx| Self::parse(this, header, rx)),
-                Step::Finish(finished) => {
-                    if !finished.finalize(&this.id, &this.ni, pools) {
-                        this.keep_exposed(finished);
-                    }
-                }
-                Step::Map(job) => job.take().into_iter().for_each(|job| this.map(job)),
-                Step::End(_) => {}
+            if let Some(received) = on.received.take() {
+                Self::parse(this, &on.header, received);
+            } else if let Some(job) = on.job.take() {
+                this.map(job);
+            } else if !on.finished.finalize(&this.id, &this.ni, pools) {
+                this.keep_exposed(&mut on.finished);
             }
             if !turn.resume(&this.id) {
                 return false;
@@ -254,15 +264,11 @@ impl Conn {
         }
     }
 
-    fn parse(
-        this: &Arc<Self>,
-        header: &LnetHeader,
-        (mut token, delivery): (KBox<RxToken>, Delivery),
-    ) {
+    fn parse(this: &Arc<Self>, header: &Header, (mut token, delivery): (KBox<RxToken>, Delivery)) {
         Point::SlowUpcall.delay();
         let (conn, rdma) = (this.clone(), delivery.transfer().is_some());
         *token = Some(Rx { conn, delivery });
-        if let Err((error, token)) = this.ni.lnet.parse(&header.0, this.peer().0, token, rdma) {
+        if let Err((error, token)) = this.ni.lnet.parse(header, this.peer().0, token, rdma) {
             this.with(Channel::stop_receiving);
             this.id.fail(if error == ESHUTDOWN {
                 Cause::Requested

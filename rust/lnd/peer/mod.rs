@@ -5,4 +5,4 @@
 mod partition;
 mod table;
 
-pub(crate) use partition::{Partition, Routed, Summary};
+pub(crate) use partition::{Partition, Summary};

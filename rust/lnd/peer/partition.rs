@@ -26,15 +26,6 @@ use crate::{
 };
 use kernel::sync::{new_mutex, Arc, Mutex};
 
-/// What became of a message that needs a connection.
-pub(crate) enum Routed {
-    /// It should be offered to this one.
-    Through(Arc<Conn>, Outgoing),
-    /// It waits for one.
-    Waiting,
-    Failed(Outgoing, Failure),
-}
-
 /// What an administrator is shown of a peer, apart from its connections.
 pub(crate) struct Summary {
     pub(crate) nid: Nid,
@@ -197,24 +188,30 @@ impl Partition {
         )
     }
 
-    /// Finds a message a connection to `nid`, and makes one if there is none.
-    pub(crate) fn route(this: &Arc<Self>, nid: Nid, msg: Outgoing) -> Routed {
+    /// Gives a connection to `nid` that `msg` should be offered to, or takes `msg` to wait for one.
+    pub(crate) fn route(
+        this: &Arc<Self>,
+        nid: Nid,
+        msg: &mut Option<Outgoing>,
+    ) -> Result<Option<Arc<Conn>>, Failure> {
         let mut state = this.state.lock();
-        if let Some(conn) = state.table.peers.get_mut(&nid).and_then(Peer::pick) {
-            return Routed::Through(conn, msg);
+        match state.table.peers.get_mut(&nid).and_then(Peer::pick) {
+            Some(conn) => Ok(Some(conn)),
+            None => (Self::wait(this, &mut state, nid, msg).map(|()| None))
+                .map_err(|error| Failure::dropped(error.to_errno())),
         }
+    }
 
-        let connecting =
-            this.with_connector(&mut state, (this.clone(), nid), |peer, ops, settings| {
-                (peer.connect(ops, settings, clock::now())).map_err(Error::from_errno)
-            });
-        match connecting.and_then(|()| state.table.peers.get_mut(&nid).ok_or(ENOENT)) {
-            Ok(peer) => {
-                peer.waiting.push(msg);
-                Routed::Waiting
-            }
-            Err(error) => Routed::Failed(msg, Failure::dropped(error.to_errno())),
-        }
+    #[inline(never)]
+    fn wait(this: &Arc<Self>, state: &mut State, nid: Nid, msg: &mut Option<Outgoing>) -> Result {
+        this.with_connector(state, (this.clone(), nid), |peer, ops, settings| {
+            (peer.connect(ops, settings, clock::now())).map_err(Error::from_errno)
+        })?;
+        let peer = state.table.peers.get_mut(&nid).ok_or(ENOENT)?;
+        msg.take()
+            .into_iter()
+            .for_each(|msg| peer.waiting.push(msg));
+        Ok(())
     }
 
     /// Connects in place of a peer whose request was rejected.

@@ -45,11 +45,18 @@ impl Peer {
 
     /// The open connections take turns.
     pub(super) fn pick(&mut self) -> Option<Arc<Conn>> {
-        let conns = self.conns.iter().enumerate();
-        let (index, entry) = Iterator::chain(conns.clone().skip(self.turn), conns)
-            .find(|(_, entry)| entry.is_open())?;
-        self.turn = index.wrapping_add(1);
-        Some(entry.conn.clone())
+        for _ in 0..self.conns.len() {
+            let index = if self.turn < self.conns.len() {
+                self.turn
+            } else {
+                0
+            };
+            self.turn = index.wrapping_add(1);
+            if let Some(entry) = self.conns.get(index).filter(|entry| entry.is_open()) {
+                return Some(entry.conn.clone());
+            }
+        }
+        None
     }
 
     pub(super) fn position(&self, conn: &Conn) -> Option<usize> {

@@ -5,7 +5,7 @@
 use super::{
     super::{
         failure::{errno, Failure},
-        wire::{Part, MAX_PARTS},
+        wire::{Part, HEADER, MAX_PARTS},
         Millis,
     },
     table::{Request, Role, Stage},
@@ -46,6 +46,12 @@ impl Delivery {
     /// it is shorter.
     pub fn parts(&self, len: u32) -> impl Iterator<Item = (Rx, Part)> + '_ {
         self.buffers().iter().copied().zip(Part::all(len))
+    }
+
+    /// Its LNet header, until its buffers have been posted again.
+    pub fn header<'a>(&self, ops: &'a impl LinkOps) -> Option<&'a [u8; 72]> {
+        let [first, ..] = self.buffers;
+        ops.received(first).get(HEADER)?.first_chunk()
     }
 
     /// The transfer that a request started; [`None`] if the payload came with the header.

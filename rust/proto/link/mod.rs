@@ -38,7 +38,7 @@ use super::{
     moderation::Moderation,
     plan::Cursor,
     sizing,
-    wire::{Endpoint, Extensions, LnetHeader},
+    wire::{Endpoint, Extensions},
     Millis,
 };
 use core::ops::DerefMut;
@@ -94,8 +94,8 @@ pub struct Link<S> {
     /// The transfers of [`Urgency::Deferred`], and those of [`Urgency::Prompt`].
     deferred: u16,
     prompt: u16,
-    /// A message whose last part has not arrived.
-    partial: Option<(LnetHeader, Delivery)>,
+    /// A message whose last part has not arrived, and the length of its payload.
+    partial: Option<(u32, Delivery)>,
     reserved_slots: u32,
     table: Table<S>,
     /// Entries left for this end's messages.
@@ -246,13 +246,14 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
 
     /// Whether [`Link::next_finished`] has anything.
     pub fn has_finished(&self) -> bool {
-        self.finished.head.is_some()
+        self.finished.len > 0
     }
 
-    /// Takes a transfer that has ended. Each one comes out here exactly once, with its buffer.
-    pub fn next_finished(&mut self) -> Option<(Id, Outcome, B)> {
+    /// Takes a transfer that has ended. Each one comes out here exactly once, and its buffer goes `to` there.
+    pub fn next_finished(&mut self, to: &mut B) -> Option<(Id, Outcome)> {
         let id = self.table.pop(&mut self.finished)?;
-        let transfer = self.table.release(id)?;
+        let transfer = self.table.get_mut(id)?;
+        *to = core::mem::take(&mut transfer.buffer);
         let room = match transfer.role {
             Role::Message | Role::PutSource | Role::GetSink => &mut self.own_room,
             Role::PutSink | Role::GetSource => &mut self.peer_room,
@@ -262,9 +263,10 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             Stage::Finished(outcome) => Some(outcome),
             _ => None,
         };
+        self.table.release(id);
         holds!(self, outcome.is_some());
         let outcome = outcome.unwrap_or(Err(Failure::local(errno::EIO)));
-        Some((id, outcome, transfer.buffer))
+        Some((id, outcome))
     }
 
     /// Where it has met a state that cannot be, as a module and a line. The connection must close.

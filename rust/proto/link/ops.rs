@@ -6,7 +6,9 @@ use super::{
     super::{
         failure::Failure,
         plan::Route,
-        wire::{Body, Cookie, Envelope, LnetHeader, Message, Part, RemoteBuffer},
+        wire::{
+            Announced, Body, Cookie, Envelope, Header, LnetHeader, Message, Part, RemoteBuffer,
+        },
         Millis,
     },
     Id, Rx,
@@ -32,15 +34,15 @@ impl Waiting {
 
 /// What the first message of an exchange says.
 #[derive(Clone, Copy, Debug)]
-pub enum FirstMsg {
+pub enum FirstMsg<H = LnetHeader> {
     /// The header, followed by the payload that it announces.
-    Immediate(LnetHeader),
+    Immediate(H),
     /// The header of a payload to offer.
-    Put(LnetHeader),
+    Put(H),
     /// The header of a GET, and its sink, whose registration is queued.
-    Get(LnetHeader, RemoteBuffer),
+    Get(H, RemoteBuffer),
     /// The header of a GET, and the length of its sink, which is not registered.
-    ShortGet(LnetHeader, u32),
+    ShortGet(H, u32),
 }
 
 /// The driver's side of a link.
@@ -52,6 +54,9 @@ pub enum FirstMsg {
 pub trait LinkOps {
     /// What a transfer holds: its message, and what maps and registers its pages.
     type Buffer;
+
+    /// What [`LinkOps::admit`] gives of an LNet header. It comes back in the next [`LinkOps::send`].
+    type Header: Header;
 
     /// The send slots that are free. Each has a buffer for any message without a payload.
     fn free_slots(&self) -> u32;
@@ -68,7 +73,7 @@ pub trait LinkOps {
         id: Id,
         buffer: &mut Self::Buffer,
         route: Route,
-    ) -> Poll<Result<FirstMsg, Failure>>;
+    ) -> Poll<Result<FirstMsg<Self::Header>, Failure>>;
 
     /// Registers the sink of an accepted PUT or of a SHORT_GET, which takes one slot.
     fn expose(&mut self, id: Id, buffer: &mut Self::Buffer) -> Poll<Result<RemoteBuffer, Failure>>;
@@ -87,7 +92,7 @@ pub trait LinkOps {
         &mut self,
         transfer: Option<(Id, &mut Self::Buffer)>,
         envelope: &Envelope,
-        body: &Body<RemoteBuffer>,
+        body: &Body<RemoteBuffer, Self::Header>,
         invalidate: Option<u32>,
     );
 
@@ -110,10 +115,10 @@ pub trait LinkOps {
     fn received(&self, rx: Rx) -> &[u8];
 
     /// Notes a message that is about to be sent, with this end's name for its transfer or 0.
-    fn departs(&mut self, _: Cookie, _: &Envelope, _: &Body<RemoteBuffer>) {}
+    fn departs(&mut self, _: Cookie, _: &Envelope, _: &Body<RemoteBuffer, Self::Header>) {}
 
     /// Notes a message that has parsed, before the link acts on it.
-    fn arrived(&mut self, _: &Message) {}
+    fn arrived(&mut self, _: &Message<Announced>) {}
 
     /// Posts a receive buffer again.
     fn repost(&mut self, rx: Rx);

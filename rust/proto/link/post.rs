@@ -7,8 +7,8 @@ use super::{
         failure::{errno, Failure},
         plan::{Cursor, Route},
         wire::{
-            Body, CompletionMsg, Cookie, Envelope, LnetHeader, Part, RemoteBuffer,
-            LONG_MESSAGE_SIZE, MAX_CHAINED, MAX_GET_DATA, PAYLOAD_OFFSET,
+            Body, CompletionMsg, Cookie, Envelope, Header, Part, RemoteBuffer, LONG_MESSAGE_SIZE,
+            MAX_CHAINED, MAX_GET_DATA, PAYLOAD_OFFSET,
         },
         Millis,
     },
@@ -38,13 +38,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             return;
         }
         // A step can queue an urgent one, and a short transfer must not wait for the next call.
-        while self
-            .post_urgent(ops, now)
-            .or_else(|| self.post_sink(ops, now))
-            .or_else(|| self.post_copy(ops, now))
-            .or_else(|| self.post_message(ops, now))
-            .or_else(|| self.post_source(ops, now))
-            .is_some()
+        while (self.urgent.len > 0 && self.post_urgent(ops, now).is_some())
+            || (self.sinks.len > 0 && self.post_sink(ops, now).is_some())
+            || (self.copies.len > 0 && self.post_copy(ops, now).is_some())
+            || self.post_message(ops, now).is_some()
+            || (self.sources.len > 0 && self.post_source(ops, now).is_some())
         {}
     }
 
@@ -64,11 +62,25 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         }
     }
 
-    fn send(
+    #[inline(never)]
+    fn send<O: LinkOps<Buffer = B>>(
         &mut self,
-        ops: &mut impl LinkOps<Buffer = B>,
+        ops: &mut O,
         id: Option<Id>,
-        body: &Body<RemoteBuffer>,
+        body: &Body<RemoteBuffer, O::Header>,
+        invalidate: Option<u32>,
+        now: Millis,
+    ) {
+        self.send_inline(ops, id, body, invalidate, now);
+    }
+
+    /// The same for the commonest type of message, whose code then tests for no other.
+    #[inline(always)]
+    fn send_inline<O: LinkOps<Buffer = B>>(
+        &mut self,
+        ops: &mut O,
+        id: Option<Id>,
+        body: &Body<RemoteBuffer, O::Header>,
         invalidate: Option<u32>,
         now: Millis,
     ) {
@@ -136,8 +148,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.table.cookie(id)
     }
 
+    #[inline(never)]
     fn post_urgent(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
-        self.urgent.head.filter(|_| ops.free_slots() > 0)?;
+        self.urgent.head().filter(|_| ops.free_slots() > 0)?;
         let id = self.table.pop(&mut self.urgent)?;
         let source = self.table.cookie(id);
         let transfer = self.table.get_mut(id)?;
@@ -159,8 +172,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Some(())
     }
 
+    #[inline(never)]
     fn post_sink(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
-        let id = self.sinks.head.filter(|_| ops.free_slots() >= 2)?;
+        let id = self.sinks.head().filter(|_| ops.free_slots() >= 2)?;
         let exposed = ready(ops.expose(id, &mut self.table.get_mut(id)?.buffer))?;
         self.table.pop(&mut self.sinks);
         match exposed {
@@ -185,8 +199,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Some(())
     }
 
+    #[inline(never)]
     fn post_copy(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
-        let id = self.copies.head.filter(|_| ops.free_slots() > 0)?;
+        let id = self.copies.head().filter(|_| ops.free_slots() > 0)?;
         let &Transfer { cookie, len, .. } = self.table.get(id)?;
         let body = Body::GetData(cookie, len);
         ops.has_buffers(1, body.size()).then_some(())?;
@@ -282,30 +297,32 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     }
 
     /// Sends a header with its payload.
-    fn send_whole(
+    #[inline(never)]
+    fn send_whole<O: LinkOps<Buffer = B>>(
         &mut self,
-        ops: &mut impl LinkOps<Buffer = B>,
+        ops: &mut O,
         id: Id,
-        header: LnetHeader,
+        header: O::Header,
         now: Millis,
     ) {
-        let total = header.payload_len();
-        for Part { at, len, .. } in Part::all(total) {
-            let body = match at {
-                0 if len == total => Body::Immediate(header),
-                0 => Body::ImmediateFirst(header),
-                _ => Body::ImmediateNext { at, len },
-            };
+        let mut parts = Part::all(header.payload_len()).skip(1).peekable();
+        self.credits.spend(false);
+        match parts.peek() {
+            None => self.send_inline(ops, Some(id), &Body::Immediate(header), None, now),
+            Some(_) => self.send(ops, Some(id), &Body::ImmediateFirst(header), None, now),
+        }
+        for Part { at, len, .. } in parts {
             self.credits.spend(false);
-            self.send(ops, Some(id), &body, None, now);
+            self.send(ops, Some(id), &Body::ImmediateNext { at, len }, None, now);
         }
         let usual = self.moderation.repeats(header.portal());
         self.conclude(id, Ok(0), self.urgency(usual));
     }
 
     /// Posts the next request of the first source: its registration, a WRITE, or its DONE.
+    #[inline(never)]
     fn post_source(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
-        let id = self.sources.head.filter(|_| self.has_spare(ops, 1))?;
+        let id = self.sources.head().filter(|_| self.has_spare(ops, 1))?;
         let transfer = self.table.get_mut(id)?;
         let Stage::Write(rx, sink) = transfer.stage else {
             holds!(self, false);

@@ -6,7 +6,8 @@ use super::{
     super::{
         failure::Failure,
         wire::{
-            self, Body, CompletionMsg, Cookie, Descriptor, LnetHeader, Message, Part, MAX_CHAINED,
+            self, Announced, Body, CompletionMsg, Cookie, Descriptor, Header, Message, Part,
+            MAX_CHAINED,
         },
         Millis,
     },
@@ -16,7 +17,7 @@ use super::{
 use core::ops::DerefMut;
 
 /// What LNet should see of a message.
-type Received = Result<Option<(LnetHeader, Delivery)>, Violation>;
+type Received = Result<Option<Delivery>, Violation>;
 
 fn too_long(message: &'static str, stated: u32, buffer: u32) -> Violation {
     Violation::Length {
@@ -35,7 +36,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.muted = false;
         let bytes = ops.received(rx);
         let long = bytes.len() > wire::MESSAGE_SIZE;
-        let message = wire::decode(bytes).map_err(Violation::Malformed)?;
+        let message = wire::decode_as::<Announced>(bytes).map_err(Violation::Malformed)?;
         ops.arrived(&message);
         let Message { envelope, body } = message;
         if (envelope.from, envelope.to) != (self.peer, self.local) {
@@ -48,29 +49,27 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             .refund(envelope.credits)
             .ok_or(Violation::SurplusCredits(envelope.credits))?;
         if self.partial.is_some() {
-            return self.continued(rx, &body);
+            return self.continued(rx, body);
         }
-        if body != Body::Noop {
+        if !matches!(body, Body::Noop) {
             self.moderation.received(now);
         }
 
-        let name = body.name();
+        let name = || body.name();
         match body {
             Body::ConnReq(_) | Body::ConnAck(_) => return Err(Violation::Handshake),
-            Body::Immediate(header) => return self.deliver(header, rx, None),
-            Body::ImmediateFirst(header) => return self.begun(header, rx),
-            Body::ImmediateNext { .. } => return Err(Violation::Sequence(name)),
-            Body::PutReq(header, cookie) => {
-                return self.deliver(header, rx, Some((cookie, Request::Put)))
-            }
-            Body::GetReq(header, cookie, sink) => {
-                return self.deliver(header, rx, Some((cookie, Request::Get(sink))))
+            Body::Immediate(_) => return self.deliver(rx, None),
+            Body::ImmediateFirst(header) => return self.begun(header.payload_len(), rx),
+            Body::ImmediateNext { .. } => return Err(Violation::Sequence(name())),
+            Body::PutReq(_, cookie) => return self.deliver(rx, Some((cookie, Request::Put))),
+            Body::GetReq(_, cookie, sink) => {
+                return self.deliver(rx, Some((cookie, Request::Get(sink))))
             }
             Body::ShortGet(_, _, len) if len > wire::MAX_GET_DATA => {
-                return Err(too_long(name, len, wire::MAX_GET_DATA))
+                return Err(too_long(name(), len, wire::MAX_GET_DATA))
             }
-            Body::ShortGet(header, cookie, len) => {
-                return self.deliver(header, rx, Some((cookie, Request::ShortGet(len))))
+            Body::ShortGet(_, cookie, len) => {
+                return self.deliver(rx, Some((cookie, Request::ShortGet(len))))
             }
             Body::PutAck {
                 source,
@@ -82,26 +81,30 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                 return Ok(None);
             }
             Body::Noop => {}
-            Body::PutNak(completion) => self.ended(ops, rx, name, completion, |_, stage| {
+            Body::PutNak(completion) => self.ended(ops, rx, name(), completion, |_, stage| {
                 matches!(stage, Stage::Offered)
             })?,
-            Body::GetDone(completion) => self.ended(ops, rx, name, completion, |role, stage| {
-                role == Role::GetSink && matches!(stage, Stage::Asked | Stage::Exposed)
-            })?,
-            Body::PutDone(completion) => self.ended(ops, rx, name, completion, |role, stage| {
-                role == Role::PutSink && matches!(stage, Stage::Exposed)
-            })?,
+            Body::GetDone(completion) => {
+                self.ended(ops, rx, name(), completion, |role, stage| {
+                    role == Role::GetSink && matches!(stage, Stage::Asked | Stage::Exposed)
+                })?
+            }
+            Body::PutDone(completion) => {
+                self.ended(ops, rx, name(), completion, |role, stage| {
+                    role == Role::PutSink && matches!(stage, Stage::Exposed)
+                })?
+            }
             Body::GetData(cookie, len) => {
-                let (id, transfer) = self.asked(cookie, name)?;
+                let (id, transfer) = self.asked(cookie, name())?;
                 let part = body.part().filter(|_| len <= transfer.len);
-                let part = part.ok_or(too_long(name, len, transfer.len))?;
+                let part = part.ok_or(too_long(name(), len, transfer.len))?;
                 let filled = ops.fill(id, &mut transfer.buffer, rx, part);
                 self.receive_freed(id);
                 self.conclude(id, filled.map(|()| len), Urgency::Prompt);
             }
             // This receive is posted again for the GET_DONE.
             Body::SinkReq { sink, source } => {
-                let (id, transfer) = self.asked(sink, name)?;
+                let (id, transfer) = self.asked(sink, name())?;
                 (transfer.stage, transfer.cookie, transfer.since) = (Stage::Expose, source, now);
                 self.table.push(&mut self.sinks, id);
                 self.short_gets = false;
@@ -125,15 +128,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Ok(())
     }
 
-    fn deliver(
-        &mut self,
-        header: LnetHeader,
-        rx: Rx,
-        request: Option<(Cookie, Request)>,
-    ) -> Received {
+    #[inline(always)]
+    fn deliver(&mut self, rx: Rx, request: Option<(Cookie, Request)>) -> Received {
         self.charge()?;
         let Some((cookie, request)) = request else {
-            return Ok(Some((header, Delivery::new(rx, None))));
+            return Ok(Some(Delivery::new(rx, None)));
         };
         let role = match request {
             Request::Put => Role::PutSink,
@@ -144,31 +143,31 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.peer_room = self.peer_room.checked_sub(1).ok_or(Violation::Overdraft)?;
         let (id, transfer) = self.table.claim(role, 0).ok_or(Violation::Overdraft)?;
         (transfer.stage, transfer.cookie) = (Stage::Held(request), cookie);
-        Ok(Some((header, Delivery::new(rx, Some(id)))))
+        Ok(Some(Delivery::new(rx, Some(id))))
     }
 
-    fn begun(&mut self, header: LnetHeader, rx: Rx) -> Received {
-        let total = header.payload_len();
+    fn begun(&mut self, total: u32, rx: Rx) -> Received {
         if total > MAX_CHAINED || Part::all(total).nth(1).is_none() {
             return Err(too_long("IMMEDIATE_FIRST", total, MAX_CHAINED));
         }
-        self.partial = self.deliver(header, rx, None)?;
+        self.partial = self.deliver(rx, None)?.map(|delivery| (total, delivery));
         Ok(None)
     }
 
-    fn continued(&mut self, rx: Rx, body: &Body<Descriptor>) -> Received {
+    #[inline(never)]
+    fn continued(&mut self, rx: Rx, body: Body<Descriptor, Announced>) -> Received {
         let misplaced = Violation::Sequence(body.name());
-        let (header, mut delivery) = self.partial.take().ok_or(misplaced)?;
-        let mut due = Part::all(header.payload_len()).skip(delivery.buffers().len());
+        let (total, mut delivery) = self.partial.take().ok_or(misplaced)?;
+        let mut due = Part::all(total).skip(delivery.buffers().len());
         if !matches!(body, Body::ImmediateNext { .. }) || body.part() != due.next() {
             return Err(misplaced);
         }
         self.charge()?;
         delivery.add(rx).ok_or(misplaced)?;
         if due.next().is_none() {
-            return Ok(Some((header, delivery)));
+            return Ok(Some(delivery));
         }
-        self.partial = Some((header, delivery));
+        self.partial = Some((total, delivery));
         Ok(None)
     }
 

@@ -160,7 +160,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
 
     /// The cookie, length and outcome of the one that [`Link::next_finished`] gives next.
     pub fn first_finished(&self) -> Option<(Cookie, u32, Outcome)> {
-        let id = self.finished.head?;
+        let id = self.finished.head()?;
         let transfer = self.table.get(id)?;
         let Stage::Finished(outcome) = transfer.stage else {
             return None;

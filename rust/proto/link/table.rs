@@ -100,7 +100,8 @@ pub struct Transfer<B> {
     pub(super) registered: bool,
     /// Counts the entry's uses, so that a cookie names just one of them.
     generation: u32,
-    next: Option<Id>,
+    /// The entry behind it in its queue, unless it is the last.
+    next: u16,
 }
 
 impl<B> Transfer<B> {
@@ -112,9 +113,36 @@ impl<B> Transfer<B> {
 /// A first-in, first-out list of entries. An entry is in one at most.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Queue {
-    pub(super) head: Option<Id>,
-    tail: Option<Id>,
+    /// Both mean nothing while it is empty.
+    head: u16,
+    tail: u16,
     pub(super) len: u16,
+}
+
+impl Queue {
+    pub(super) fn head(&self) -> Option<Id> {
+        (self.len > 0).then_some(Id(self.head))
+    }
+
+    fn push<B>(&mut self, entries: &mut [Transfer<B>], Id(id): Id) {
+        match entries
+            .get_mut(usize::from(self.tail))
+            .filter(|_| self.len > 0)
+        {
+            Some(tail) => tail.next = id,
+            None => self.head = id,
+        }
+        (self.tail, self.len) = (id, self.len.wrapping_add(1));
+    }
+
+    fn pop<B>(&mut self, entries: &[Transfer<B>]) -> Option<Id> {
+        let id = self.head()?;
+        (self.head, self.len) = (
+            entries.get(usize::from(id.0))?.next,
+            self.len.wrapping_sub(1),
+        );
+        Some(id)
+    }
 }
 
 pub(super) struct Table<S> {
@@ -162,53 +190,34 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Table<S> {
     }
 
     pub(super) fn push(&mut self, queue: &mut Queue, id: Id) {
-        if let Some(entry) = self.get_mut(id) {
-            entry.next = None;
-        }
-        queue.len = queue.len.saturating_add(1);
-        match queue.tail.replace(id).and_then(|tail| self.get_mut(tail)) {
-            Some(tail) => tail.next = Some(id),
-            None => queue.head = Some(id),
-        }
+        queue.push(&mut self.entries, id);
     }
 
     pub(super) fn pop(&mut self, queue: &mut Queue) -> Option<Id> {
-        let id = queue.head?;
-        queue.head = self.get(id)?.next;
-        queue.len = queue.len.saturating_sub(1);
-        if queue.head.is_none() {
-            queue.tail = None;
-        }
-        Some(id)
+        queue.pop(&self.entries)
     }
 
     /// The entry that [`Table::claim`] takes next.
     pub(super) fn next_free(&self) -> Option<Id> {
-        self.free.head
+        self.free.head()
     }
 
     pub(super) fn claim(&mut self, role: Role, since: Millis) -> Option<(Id, &mut Transfer<B>)> {
-        let mut free = self.free;
-        let id = self.pop(&mut free)?;
-        self.free = free;
+        let id = self.free.pop(&self.entries)?;
         let entry = self.get_mut(id)?;
         entry.role = role;
         entry.since = since;
         Some((id, entry))
     }
 
-    /// Frees an entry that is in no queue, and gives what it held.
-    pub(super) fn release(&mut self, id: Id) -> Option<Transfer<B>> {
-        let entry = self.get_mut(id)?;
-        let fresh = Transfer {
-            generation: entry.generation.wrapping_add(1),
-            ..Transfer::default()
-        };
-        let old = core::mem::replace(entry, fresh);
-        let mut free = self.free;
-        self.push(&mut free, id);
-        self.free = free;
-        Some(old)
+    /// Frees an entry that is in no queue, and whose buffer has been taken.
+    pub(super) fn release(&mut self, id: Id) {
+        if let Some(entry) = self.get_mut(id) {
+            (entry.stage, entry.urgency, entry.registered) = (Stage::Free, Urgency::None, false);
+            (entry.cookie, entry.len, entry.posted) = (Cookie::default(), 0, 0);
+            entry.generation = entry.generation.wrapping_add(1);
+            self.free.push(&mut self.entries, id);
+        }
     }
 
     /// This end's name for the present use of an entry.

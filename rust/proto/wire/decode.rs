@@ -3,8 +3,11 @@
 //! Parsing and checking what a peer sent.
 
 use super::{
-    checksum, fields::Reader, kind, Body, Cookie, Envelope, LnetHeader, LnetKind, Message, Nid,
-    Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS, MAX_PAYLOAD, VERSION,
+    checksum,
+    fields::Reader,
+    header::{self, LnetKind},
+    kind, Body, Cookie, Envelope, Header, Message, Nid, Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS,
+    MAX_PAYLOAD, VERSION,
 };
 use core::fmt;
 
@@ -129,22 +132,29 @@ fn whole<T>(field: Option<T>) -> Result<T, Malformed> {
     field.ok_or(Malformed::Truncated)
 }
 
-fn lnet_header(reader: &mut Reader<'_>, kinds: &[LnetKind]) -> Result<LnetHeader, Malformed> {
-    let header = LnetHeader(whole(reader.raw())?);
-    if !header.kind().is_some_and(|kind| kinds.contains(&kind)) {
+#[inline(always)]
+fn lnet_header<H: Header>(reader: &mut Reader<'_>, kinds: &[LnetKind]) -> Result<H, Malformed> {
+    let bytes = whole(reader.borrow())?;
+    if !kinds.iter().any(|&kind| Some(kind) == header::kind(bytes)) {
         return Err(Malformed::LnetKind);
     }
     // LNet would answer through its loopback driver, which asserts that the offsets are sound.
-    if header.is_from_loopback() {
+    if header::is_from_loopback(bytes) {
         return Err(Malformed::Loopback);
     }
+    let header = H::of(bytes);
     match header.payload_len() {
         0..=MAX_PAYLOAD => Ok(header),
         len => Err(Malformed::PayloadLength(len)),
     }
 }
 
-fn body(kind: u8, r: &mut Reader<'_>, len: usize) -> Result<Body<Descriptor>, Malformed> {
+#[inline(always)]
+fn body<H: Header>(
+    kind: u8,
+    r: &mut Reader<'_>,
+    len: usize,
+) -> Result<Body<Descriptor, H>, Malformed> {
     use LnetKind::{Ack, Get, Put, Reply};
 
     let cookie = |r: &mut Reader<'_>| whole(r.raw()).map(Cookie);
@@ -184,6 +194,12 @@ fn body(kind: u8, r: &mut Reader<'_>, len: usize) -> Result<Body<Descriptor>, Ma
 
 /// Parses the message at the start of `received`. Bytes after its end are ignored.
 pub fn decode(received: &[u8]) -> Result<Message, Malformed> {
+    decode_as(received)
+}
+
+/// The same, with what `H` keeps of an LNet header.
+#[inline(always)]
+pub fn decode_as<H: Header>(received: &[u8]) -> Result<Message<H>, Malformed> {
     let mut reader = Reader::new(received, Order::Native);
     let magic = whole(reader.u32())?;
     reader.order = Order::of_magic(magic, MAGIC).ok_or(Malformed::Magic(magic))?;
@@ -210,7 +226,7 @@ pub fn decode(received: &[u8]) -> Result<Message, Malformed> {
         return Err(Malformed::Anonymous);
     }
 
-    let body = body(kind, &mut reader, len)?;
+    let body: Body<_, H> = body(kind, &mut reader, len)?;
     if let Some(part) = body.part() {
         whole(received.get(part.range()))?;
     }

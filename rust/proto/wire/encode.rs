@@ -3,11 +3,12 @@
 //! Building messages.
 
 use super::{
-    fields::Writer, kind, Body, Envelope, Order, RemoteBuffer, CONTROL_SIZE, HANDSHAKE_SIZE, MAGIC,
-    VERSION,
+    fields::Writer, kind, Body, Envelope, Header, Order, RemoteBuffer, CONTROL_SIZE,
+    HANDSHAKE_SIZE, MAGIC, VERSION,
 };
 
-impl Body<RemoteBuffer> {
+impl<H: Header> Body<RemoteBuffer, H> {
+    #[inline(always)]
     fn kind(&self) -> u8 {
         match self {
             Self::ConnReq(_) => kind::CONNREQ,
@@ -29,6 +30,7 @@ impl Body<RemoteBuffer> {
     }
 
     /// The size of the whole message, its payload included.
+    #[inline(always)]
     pub fn size(&self) -> usize {
         match self {
             Self::ConnReq(_) | Self::ConnAck(_) => HANDSHAKE_SIZE,
@@ -57,11 +59,12 @@ fn descriptor(w: &mut Writer<'_>, remote: &RemoteBuffer) -> Option<()> {
 /// Writes a message of [`Body::size`] bytes to the start of `buffer`, if it fits.
 ///
 /// Its [part](Body::part) of a payload is left for the caller to fill in.
+#[inline(always)]
 pub fn encode(
     buffer: &mut [u8],
     order: Order,
     envelope: &Envelope,
-    body: &Body<RemoteBuffer>,
+    body: &Body<RemoteBuffer, impl Header>,
 ) -> Option<()> {
     let size = body.size();
     let w = &mut Writer::new(buffer.get_mut(..size)?, order);
@@ -76,13 +79,13 @@ pub fn encode(
     match body {
         Body::ConnReq(params) | Body::ConnAck(params) => w.params(*params),
         Body::Noop => Some(()),
-        Body::Immediate(header) | Body::ImmediateFirst(header) => w.raw(header.0),
+        Body::Immediate(header) | Body::ImmediateFirst(header) => w.raw_or_skip(header.bytes()),
         Body::ImmediateNext { at, len } => {
             w.u32(*at)?;
             w.u32(*len)
         }
         Body::ShortGet(header, cookie, len) => {
-            w.raw(header.0)?;
+            w.raw_or_skip(header.bytes())?;
             w.raw(cookie.0)?;
             w.u32(*len)
         }
@@ -95,7 +98,7 @@ pub fn encode(
             w.raw(source.0)
         }
         Body::PutReq(header, cookie) => {
-            w.raw(header.0)?;
+            w.raw_or_skip(header.bytes())?;
             w.raw(cookie.0)
         }
         Body::PutNak(completion) | Body::PutDone(completion) | Body::GetDone(completion) => {
@@ -111,7 +114,7 @@ pub fn encode(
             descriptor(w, target)
         }
         Body::GetReq(header, cookie, target) => {
-            w.raw(header.0)?;
+            w.raw_or_skip(header.bytes())?;
             w.raw(cookie.0)?;
             descriptor(w, target)
         }

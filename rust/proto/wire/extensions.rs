@@ -2,7 +2,7 @@
 
 //! What two of these drivers add to the protocol, and how they agree on it.
 
-use super::{Body, HANDSHAKE_SIZE, MESSAGE_SIZE, PAYLOAD_OFFSET};
+use super::{Body, Header, HANDSHAKE_SIZE, MESSAGE_SIZE, PAYLOAD_OFFSET};
 use core::ops::Range;
 
 /// The size of a receive buffer with [`Extensions::long_messages`].
@@ -129,8 +129,9 @@ impl Part {
     }
 }
 
-impl<S> Body<S> {
+impl<S, H: Header> Body<S, H> {
     /// What it carries of a payload, if it is of a type that does.
+    #[inline(always)]
     pub fn part(&self) -> Option<Part> {
         let (at, len, offset) = match *self {
             Self::Immediate(header) => (0, header.payload_len(), PAYLOAD_OFFSET),

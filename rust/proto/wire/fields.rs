@@ -34,10 +34,14 @@ impl<'a> Reader<'a> {
         Self { rest, order }
     }
 
-    pub(super) fn raw<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub(super) fn borrow<const N: usize>(&mut self) -> Option<&'a [u8; N]> {
         let (field, rest) = self.rest.split_first_chunk()?;
         self.rest = rest;
-        Some(*field)
+        Some(field)
+    }
+
+    pub(super) fn raw<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.borrow().copied()
     }
 
     pub(super) fn u16(&mut self) -> Option<u16> {
@@ -55,6 +59,7 @@ impl<'a> Reader<'a> {
         Some(self.order.apply(value, u64::swap_bytes))
     }
 
+    #[inline(always)]
     pub(super) fn endpoint(&mut self) -> Option<Endpoint> {
         Some(Endpoint {
             nid: Nid(self.u64()?),
@@ -70,6 +75,7 @@ impl<'a> Reader<'a> {
         })
     }
 
+    #[inline(always)]
     pub(super) fn completion(&mut self) -> Option<CompletionMsg> {
         Some(CompletionMsg {
             cookie: Cookie(self.raw()?),
@@ -96,6 +102,14 @@ impl<'a> Writer<'a> {
         Some(())
     }
 
+    pub(super) fn raw_or_skip<const N: usize>(&mut self, bytes: Option<&[u8; N]>) -> Option<()> {
+        if let Some(bytes) = bytes {
+            return self.raw(*bytes);
+        }
+        self.rest = core::mem::take(&mut self.rest).get_mut(N..)?;
+        Some(())
+    }
+
     pub(super) fn u16(&mut self, value: u16) -> Option<()> {
         self.raw(self.order.apply(value, u16::swap_bytes).to_ne_bytes())
     }
@@ -108,6 +122,7 @@ impl<'a> Writer<'a> {
         self.raw(self.order.apply(value, u64::swap_bytes).to_ne_bytes())
     }
 
+    #[inline(always)]
     pub(super) fn endpoint(&mut self, endpoint: Endpoint) -> Option<()> {
         self.u64(endpoint.nid.0)?;
         self.u64(endpoint.incarnation)
@@ -119,6 +134,7 @@ impl<'a> Writer<'a> {
         self.u32(params.message_size)
     }
 
+    #[inline(always)]
     pub(super) fn completion(&mut self, completion: CompletionMsg) -> Option<()> {
         self.raw(completion.cookie.0)?;
         self.u32(completion.status as u32)

@@ -9,12 +9,14 @@ mod decode;
 mod encode;
 mod extensions;
 mod fields;
+mod header;
 mod reject;
 
 pub use checksum::{seal, Signedness};
-pub use decode::{decode, Descriptor, Malformed};
+pub use decode::{decode, decode_as, Descriptor, Malformed};
 pub use encode::encode;
 pub use extensions::{Extensions, Part, LONG_MESSAGE_SIZE, MAX_CHAINED, MAX_GET_DATA, MAX_PARTS};
+pub use header::{Announced, Header, LnetHeader, HEADER};
 pub use reject::{Reason, Reject};
 
 use super::nid::Nid;
@@ -111,57 +113,6 @@ pub struct RemoteBuffer {
     pub len: u32,
 }
 
-/// The kinds of LNet message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LnetKind {
-    /// Acknowledges a PUT.
-    Ack,
-    /// Carries data.
-    Put,
-    /// Asks for data.
-    Get,
-    /// Carries the data that a GET asked for.
-    Reply,
-}
-
-/// An LNet header in wire form. It passes through unchanged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LnetHeader(pub [u8; 72]);
-
-impl LnetHeader {
-    fn word(&self, offset: usize) -> u32 {
-        let bytes = self.0.get(offset..).and_then(<[u8]>::first_chunk);
-        bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes))
-    }
-
-    /// The kind of message, if it is one that may travel on a connection.
-    pub fn kind(&self) -> Option<LnetKind> {
-        match self.word(24) {
-            0 => Some(LnetKind::Ack),
-            1 => Some(LnetKind::Put),
-            2 => Some(LnetKind::Get),
-            3 => Some(LnetKind::Reply),
-            _ => None,
-        }
-    }
-
-    /// Whether its source NID is on the loopback driver's net.
-    pub fn is_from_loopback(&self) -> bool {
-        const LOOPBACK: u32 = 9;
-        self.word(12).wrapping_shr(16) == LOOPBACK
-    }
-
-    /// The length of the payload.
-    pub fn payload_len(&self) -> u32 {
-        self.word(28)
-    }
-
-    /// The portal of a PUT.
-    pub fn portal(&self) -> Option<u32> {
-        (self.kind() == Some(LnetKind::Put)).then(|| self.word(64))
-    }
-}
-
 /// How a transfer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CompletionMsg {
@@ -175,7 +126,7 @@ pub struct CompletionMsg {
 ///
 /// `S` describes a sink: a [`Descriptor`] when received, one [`RemoteBuffer`] when sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Body<S> {
+pub enum Body<S, H = LnetHeader> {
     /// Asks for a connection.
     ConnReq(ConnParams),
     /// Grants a connection.
@@ -183,9 +134,9 @@ pub enum Body<S> {
     /// Carries credits alone.
     Noop,
     /// A whole LNet message. See [`Body::part`].
-    Immediate(LnetHeader),
+    Immediate(H),
     /// Offers a payload.
-    PutReq(LnetHeader, Cookie),
+    PutReq(H, Cookie),
     /// Declines an offer.
     PutNak(CompletionMsg),
     /// Accepts an offer.
@@ -200,11 +151,11 @@ pub enum Body<S> {
     /// Follows the WRITEs of a PUT.
     PutDone(CompletionMsg),
     /// Asks for a payload to be written to a sink.
-    GetReq(LnetHeader, Cookie, S),
+    GetReq(H, Cookie, S),
     /// Follows the WRITEs of a GET.
     GetDone(CompletionMsg),
     /// Starts an LNet message that is too long for an IMMEDIATE.
-    ImmediateFirst(LnetHeader),
+    ImmediateFirst(H),
     /// Goes on with it.
     ImmediateNext {
         /// The bytes of its payload that came before.
@@ -213,7 +164,7 @@ pub enum Body<S> {
         len: u32,
     },
     /// Asks for up to so many bytes to be sent back.
-    ShortGet(LnetHeader, Cookie, u32),
+    ShortGet(H, Cookie, u32),
     /// Answers a SHORT_GET with so many bytes.
     GetData(Cookie, u32),
     /// Answers a SHORT_GET whose source cannot be copied, and asks for a PUT_ACK.
@@ -225,7 +176,19 @@ pub enum Body<S> {
     },
 }
 
-impl<S> Body<S> {
+impl<S, H: Header> Body<S, H> {
+    /// Whether it starts with an LNet header.
+    pub fn has_header(&self) -> bool {
+        matches!(
+            self,
+            Self::Immediate(_)
+                | Self::ImmediateFirst(_)
+                | Self::PutReq(..)
+                | Self::GetReq(..)
+                | Self::ShortGet(..)
+        )
+    }
+
     /// The name of its type.
     pub fn name(&self) -> &'static str {
         match self {
@@ -262,6 +225,7 @@ impl<S> Body<S> {
     }
 
     /// The bytes of payload in it.
+    #[inline(always)]
     pub fn carried(&self) -> u32 {
         self.part().map_or(0, |part| part.len)
     }
@@ -280,9 +244,9 @@ impl<S> Body<S> {
 
 /// A received message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Message {
+pub struct Message<H = LnetHeader> {
     /// The common part.
     pub envelope: Envelope,
     /// The rest.
-    pub body: Body<Descriptor>,
+    pub body: Body<Descriptor, H>,
 }

@@ -7,7 +7,7 @@ use crate::rdma::verbs;
 use crate::support::{
     bindings::{self, ib_rdma_wr, ib_reg_wr, ib_send_wr, ib_sge},
     fault::Point,
-    memory::gfp,
+    memory::filled,
     prelude::*,
 };
 use core::ptr::NonNull;
@@ -46,12 +46,14 @@ union Raw {
 
 /// # Invariants
 ///
-/// `sges` starts with the entries of `requests`, in order and as many as their `num_sge` says. The
-/// `open` entries at its end belong to the next request.
+/// The first `len` of `requests` are a chain that has yet to end. Their entries are the first `used` of
+/// `sges`, and the next `open` belong to the next request. `sges` has `width` for each request.
 pub(super) struct Batch {
-    requests: KVec<Raw>,
-    sges: KVec<ib_sge>,
-    open: c_int,
+    requests: KVVec<Raw>,
+    sges: KVVec<ib_sge>,
+    len: usize,
+    used: usize,
+    open: usize,
     /// The most entries in one request.
     width: usize,
 }
@@ -61,9 +63,13 @@ unsafe impl Send for Batch {}
 
 impl Batch {
     pub(super) fn new(width: usize) -> Result<Self> {
+        let sges = width.checked_mul(REQUESTS).ok_or(EINVAL)?;
         Ok(Self {
-            requests: KVec::with_capacity(REQUESTS, gfp()?)?,
-            sges: KVec::with_capacity(width.checked_mul(REQUESTS).ok_or(EINVAL)?, gfp()?)?,
+            // SAFETY: All of a request's fields may be zero.
+            requests: filled(REQUESTS, || Ok(unsafe { core::mem::zeroed() }))?,
+            sges: filled(sges, || Ok(ib_sge::default()))?,
+            len: 0,
+            used: 0,
             open: 0,
             width,
         })
@@ -73,80 +79,83 @@ impl Batch {
         self.width
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     pub(super) fn has_room(&self, requests: usize) -> bool {
-        self.requests.len().saturating_add(requests) <= REQUESTS
+        requests <= REQUESTS.wrapping_sub(self.len)
     }
 
     /// Whether the next request can take another entry.
     pub(super) fn can_gather(&self) -> bool {
-        self.has_room(1) && (self.open as usize) < self.width
+        self.has_room(1) && self.open < self.width
     }
 
     /// Adds an entry to the next request, if [`Batch::can_gather`].
     pub(super) fn gather(&mut self, sge: ib_sge) {
-        if self.can_gather() && self.sges.push_within_capacity(sge).is_ok() {
+        if self.can_gather() {
+            // SAFETY: By the invariants there is room for every entry of every request.
+            unsafe {
+                self.sges
+                    .as_mut_ptr()
+                    .add(self.used)
+                    .add(self.open)
+                    .write(sge)
+            };
             self.open = self.open.wrapping_add(1);
         }
     }
 
     /// Adds a request, with the entries gathered since the last one.
+    #[inline(always)]
     pub(super) fn push(&mut self, id: u64, request: Request, signalled: bool) -> Result {
-        let mut wr = ib_send_wr {
-            num_sge: self.open,
-            send_flags: if signalled {
-                bindings::IB_SEND_SIGNALED as c_int
+        if !self.has_room(1) {
+            return Err(ENOSPC);
+        }
+        let (mut flags, mut invalidated) = (
+            if signalled {
+                bindings::IB_SEND_SIGNALED
             } else {
                 0
             },
-            ..Default::default()
-        };
-        wr.__bindgen_anon_1.wr_id = id | SEND_ID;
-        let raw = match request {
-            Request::Send { inline, invalidate } => {
-                if inline {
-                    wr.send_flags |= bindings::IB_SEND_INLINE as c_int;
+            0,
+        );
+        // SAFETY: There is room for the request, of which every member starts with the common part.
+        unsafe {
+            let raw = self.requests.as_mut_ptr().add(self.len);
+            (*raw).common.opcode = match request {
+                Request::Send { inline, invalidate } => {
+                    flags |= if inline { bindings::IB_SEND_INLINE } else { 0 };
+                    invalidated = invalidate.unwrap_or(0);
+                    invalidate.map_or(bindings::IB_WR_SEND, |_| bindings::IB_WR_SEND_WITH_INV)
                 }
-                wr.opcode =
-                    invalidate.map_or(bindings::IB_WR_SEND, |_| bindings::IB_WR_SEND_WITH_INV);
-                wr.ex.invalidate_rkey = invalidate.unwrap_or(0);
-                Raw { common: wr }
-            }
-            Request::Write { address, key } => {
-                wr.opcode = bindings::IB_WR_RDMA_WRITE;
-                let rdma = ib_rdma_wr {
-                    wr,
-                    remote_addr: address,
-                    rkey: key,
-                };
-                Raw { rdma }
-            }
-            Request::Register { mr, key, access } => {
-                wr.opcode = bindings::IB_WR_REG_MR;
-                let register = ib_reg_wr {
-                    wr,
-                    mr,
-                    key,
-                    access: access as c_int,
-                };
-                Raw { register }
-            }
-            Request::Invalidate { key } => {
-                wr.opcode = bindings::IB_WR_LOCAL_INV;
-                wr.ex.invalidate_rkey = key;
-                Raw { common: wr }
-            }
-        };
-        self.requests
-            .push_within_capacity(raw)
-            .map_err(|_| ENOSPC)?;
-        self.open = 0;
+                Request::Write { address, key } => {
+                    ((*raw).rdma.remote_addr, (*raw).rdma.rkey) = (address, key);
+                    bindings::IB_WR_RDMA_WRITE
+                }
+                Request::Register { mr, key, access } => {
+                    let register = &mut (*raw).register;
+                    (register.mr, register.key, register.access) = (mr, key, access as c_int);
+                    bindings::IB_WR_REG_MR
+                }
+                Request::Invalidate { key } => {
+                    invalidated = key;
+                    bindings::IB_WR_LOCAL_INV
+                }
+            };
+            let wr = &mut (*raw).common;
+            (wr.next, wr.__bindgen_anon_1.wr_id) = (raw.add(1).cast(), id | SEND_ID);
+            (wr.sg_list, wr.num_sge) = (self.sges.as_mut_ptr().add(self.used), self.open as c_int);
+            (wr.send_flags, wr.ex.invalidate_rkey) = (flags as c_int, invalidated);
+        }
+        self.used = self.used.wrapping_add(core::mem::take(&mut self.open));
+        self.len = self.len.wrapping_add(1);
         Ok(())
     }
 
     pub(super) fn clear(&mut self) {
-        self.requests.clear();
-        self.sges.clear();
-        self.open = 0;
+        (self.len, self.used, self.open) = (0, 0, 0);
     }
 
     /// Posts and empties the batch, with its last request signalled. Gives how many requests the
@@ -156,41 +165,23 @@ impl Batch {
     ///
     /// `qp` must be valid. The memory and regions that the requests name must belong to its domain,
     /// and must stay valid until the requests have completed.
+    #[inline(always)]
     pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> (usize, Result) {
-        let (count, first) = (self.requests.len(), self.requests.as_mut_ptr());
-        if count == 0 {
-            return (0, Ok(()));
-        }
-        if let Err(error) = Point::Verbs.check() {
-            self.clear();
-            return (0, Err(error));
-        }
-        let mut sges = self.sges.as_mut_ptr();
-        for index in 0..count {
-            // SAFETY: `index` is in range, and every request starts with the common part. By the
-            // invariants, its entries are at `sges`.
-            unsafe {
-                let wr = first.add(index).cast::<ib_send_wr>();
-                (*wr).sg_list = sges;
-                sges = sges.add((*wr).num_sge as usize);
-                if index.wrapping_add(1) < count {
-                    (*wr).next = first.add(index).add(1).cast();
-                } else {
-                    (*wr).send_flags |= bindings::IB_SEND_SIGNALED as c_int;
-                }
-            }
-        }
-
-        let mut refused = first.cast::<ib_send_wr>().cast_const();
-        // SAFETY: The chain is complete, and the caller guarantees the rest.
-        let result =
-            to_result(unsafe { verbs::ib_post_send(qp.as_ptr(), first.cast(), &mut refused) });
-        let taken = (0..count)
-            .position(|index| {
-                result.is_err() && core::ptr::eq(first.wrapping_add(index).cast(), refused)
-            })
-            .unwrap_or(count);
+        let (count, first) = (self.len, self.requests.as_mut_ptr());
         self.clear();
-        (taken, result)
+        let Some(last) = count.checked_sub(1) else {
+            return (0, Ok(()));
+        };
+        let mut refused = first.cast::<ib_send_wr>().cast_const();
+        // SAFETY: This ends the chain of the invariants, and the caller guarantees the rest.
+        let result = Point::Verbs.check().and_then(|()| unsafe {
+            let last = &mut (*first.add(last)).common;
+            last.next = core::ptr::null_mut();
+            last.send_flags |= bindings::IB_SEND_SIGNALED as c_int;
+            to_result(verbs::ib_post_send(qp.as_ptr(), first.cast(), &mut refused))
+        });
+        let is_refused = |&index: &usize| core::ptr::eq(first.wrapping_add(index).cast(), refused);
+        let taken = result.err().and_then(|_| (0..count).find(is_refused));
+        (taken.unwrap_or(count), result)
     }
 }

@@ -220,6 +220,11 @@ impl<T> QueuePair<T> {
         self.raw.cqs.receives.error().or(self.raw.cqs.sends.error())
     }
 
+    /// Whether there is such a failure.
+    pub(crate) fn has_error(&self) -> bool {
+        self.raw.cqs.receives.has_error() || self.raw.cqs.sends.has_error()
+    }
+
     /// Turns down the request that the id came with.
     pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
         self.raw.id.reject(data)
@@ -285,6 +290,7 @@ impl<T> QueuePair<T> {
     }
 
     /// Takes the next completion of the batch. Sends come first, whatever the order on the wire.
+    #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<Completion<T>> {
         self.next_from(|cqs| cqs.sends.take().or_else(|| cqs.receives.take()))
     }
@@ -295,6 +301,7 @@ impl<T> QueuePair<T> {
         self.next_from(|cqs| cqs.sends.poll().then(|| cqs.sends.take())?)
     }
 
+    #[inline(always)]
     fn next_from(
         &mut self,
         take: impl Fn(&mut raw::Cqs) -> Option<Entry>,

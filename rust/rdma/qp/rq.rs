@@ -128,7 +128,7 @@ impl RecvQueue {
         };
         slot.state = State::Empty;
         // SAFETY: No request uses a buffer that was filled.
-        unsafe { slot.buffer.give_to_device(0..len, |_| {}) };
+        unsafe { slot.buffer.sync(0..len, true) };
         // There is room for every slot.
         (self.queued.push_within_capacity(number)).map_err(|_| broken!())
     }
@@ -174,6 +174,7 @@ impl RecvQueue {
 
     /// Notes that the device is done with request `id`, which brought a `message` of some length that
     /// may have invalidated a key, or none. Says whether it had that request.
+    #[inline(always)]
     pub(super) fn complete(&mut self, id: u64, message: Option<(u32, Option<u32>)>) -> bool {
         let Some(Slot {
             buffer,
@@ -190,7 +191,7 @@ impl RecvQueue {
         *invalidated = message.and_then(|(_, key)| key);
         *state = message.map_or(State::Empty, |(len, _)| {
             // SAFETY: The buffer's one request has completed.
-            unsafe { buffer.take_from_device(len as usize) };
+            unsafe { buffer.sync(0..len as usize, false) };
             State::Filled(len as usize)
         });
         self.posted = self.posted.wrapping_sub(1);

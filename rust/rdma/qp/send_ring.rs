@@ -2,20 +2,17 @@
 
 //! The memory that sends are made from, which is freed in the order in which it was taken.
 
-use super::super::{
-    buffer::{Buffer, PIECE},
-    Direction, Pd,
-};
+use super::super::{buffer::Buffer, Direction, Pd};
 use crate::support::prelude::*;
-use core::ops::Range;
 use kernel::sync::Arc;
 
 /// Messages start on a cache line.
-const ALIGN: usize = 64;
+const ALIGN: u32 = 64;
+const PIECE: u32 = super::PIECE as u32;
 
 /// Rounds up to a multiple of `unit`, a power of two.
-fn round_up(position: usize, unit: usize) -> usize {
-    position.wrapping_add(position.wrapping_neg() & unit.wrapping_sub(1))
+fn round_up(position: u32, unit: u32) -> u32 {
+    position.wrapping_add(unit.wrapping_sub(1)) & unit.wrapping_neg()
 }
 
 /// A message lies in no more pieces than its size demands, and never wraps around.
@@ -26,61 +23,65 @@ fn round_up(position: usize, unit: usize) -> usize {
 /// outside `tail..head`, which is no longer than the buffer.
 pub(super) struct SendRing {
     pub(super) buffer: Buffer,
-    head: usize,
-    tail: usize,
+    head: u32,
+    tail: u32,
 }
 
 impl SendRing {
     /// Makes one that always has room for `count` messages of `size`, which is a piece at most.
     pub(super) fn new(pd: &Arc<Pd>, count: usize, size: usize) -> Result<Self> {
         let in_piece = PIECE
-            .checked_div(round_up(size, ALIGN))
+            .checked_div(round_up(size.try_into()?, ALIGN))
             .filter(|&it| it > 0);
-        let pieces = count
-            .div_ceil(in_piece.ok_or(EINVAL)?)
-            .checked_next_power_of_two();
-        let size = pieces.and_then(|it| it.checked_mul(PIECE)).ok_or(EINVAL)?;
+        let pieces = u32::try_from(count)?.div_ceil(in_piece.ok_or(EINVAL)?);
+        let size = pieces
+            .checked_next_power_of_two()
+            .and_then(|it| it.checked_mul(PIECE));
         Ok(Self {
-            buffer: Buffer::new(pd, size, Direction::ToDevice)?,
+            buffer: Buffer::new(pd, size.ok_or(EINVAL)? as usize, Direction::ToDevice)?,
             head: 0,
             tail: 0,
         })
     }
 
-    /// The position at which a message of `size` would end if it followed `head`.
-    fn end(&self, head: usize, size: usize) -> Option<usize> {
-        let (len, total) = (round_up(size, ALIGN), self.buffer.size());
+    /// The positions that a message of `size` would take if it followed `head`.
+    #[inline(always)]
+    fn place(&self, head: u32, size: usize) -> Option<(u32, u32)> {
+        let total = self.buffer.size() as u32;
+        let len = (size <= total as usize).then(|| round_up(size as u32, ALIGN))?;
         let mut start = head;
-        if (start % PIECE).saturating_add(len) > round_up(len, PIECE) {
-            start = round_up(start, PIECE);
-        }
-        if (start & total.wrapping_sub(1)).saturating_add(len) > total {
-            start = round_up(start, total);
+        if (start % PIECE).wrapping_add(len) > PIECE {
+            if (start % PIECE).wrapping_add(len) > round_up(len, PIECE) {
+                start = round_up(start, PIECE);
+            }
+            if (start & total.wrapping_sub(1)).wrapping_add(len) > total {
+                start = round_up(start, total);
+            }
         }
         let end = start.wrapping_add(len);
-        (size <= total && end.wrapping_sub(self.tail) <= total).then_some(end)
+        (end.wrapping_sub(self.tail) <= total).then_some((start, end))
     }
 
     pub(super) fn has_room(&self, count: usize, size: usize) -> bool {
         (0..count)
-            .try_fold(self.head, |head, _| self.end(head, size))
+            .try_fold(self.head, |head, _| Some(self.place(head, size)?.1))
             .is_some()
     }
 
     /// Where in the buffer the next `size` bytes go, which no request uses, and their end.
-    pub(super) fn next(&self, size: usize) -> Option<(Range<usize>, usize)> {
-        let end = self.end(self.head, size)?;
-        let start = end.wrapping_sub(round_up(size, ALIGN)) & self.buffer.size().wrapping_sub(1);
-        Some((start..start.wrapping_add(size), end))
+    #[inline(always)]
+    pub(super) fn next(&self, size: usize) -> Option<(usize, u32)> {
+        let (start, end) = self.place(self.head, size)?;
+        Some((start as usize & self.buffer.size().wrapping_sub(1), end))
     }
 
     /// Takes the bytes up to an `end` from [`SendRing::next`].
-    pub(super) fn take(&mut self, end: usize) {
+    pub(super) fn take(&mut self, end: u32) {
         self.head = end;
     }
 
     /// Frees the bytes up to an `end` that was taken, whose requests must have completed.
-    pub(super) fn free(&mut self, end: usize) {
+    pub(super) fn free(&mut self, end: u32) {
         self.tail = end;
         // The start has the most room, and is the likeliest to be in a cache.
         if self.head == end {

@@ -8,7 +8,7 @@ use super::{
     send_ring::SendRing,
     QpConfig, QueuePair,
 };
-use crate::support::{bindings, invariant::broken, prelude::*, ring::Ring};
+use crate::support::{bindings, invariant::broken, memory::filled, prelude::*};
 use core::ptr::NonNull;
 use kernel::sync::Arc;
 
@@ -33,7 +33,7 @@ pub(crate) struct SendFlags {
 struct Record<T> {
     tag: Option<T>,
     /// Whether its message is in the ring for small ones, and where it ends there.
-    message: Option<(bool, usize)>,
+    message: Option<(bool, u32)>,
 }
 
 /// The send queue of a queue pair.
@@ -45,7 +45,8 @@ struct Record<T> {
 /// - `retired <= completed <= posted <= queued`, and `succeeded <= completed`.
 /// - The device has requests `completed..posted`. `batch` holds `posted..queued`, unless the queue
 ///   pair has halted; they are then never posted.
-/// - `records` belongs to requests `retired..queued`.
+/// - `records` has those of requests `retired..queued`, at their numbers modulo its length. That is a
+///   power of two, and no less than `capacity`.
 /// - `small` has room for `free_small` more messages of `small_size`.
 ///
 /// # Examples
@@ -56,7 +57,9 @@ struct Record<T> {
 /// }
 /// ```
 pub(crate) struct SendQueue<T> {
-    records: Ring<Record<T>>,
+    records: KVVec<Record<T>>,
+    /// The requests that it can have at once.
+    capacity: usize,
     pub(super) batch: Batch,
     small: SendRing,
     large: SendRing,
@@ -90,7 +93,16 @@ impl<T> SendQueue<T> {
         let usable = |slots: u32| slots.saturating_sub(1) as usize;
         let small_size = config.small_size.get() as usize;
         Ok(Self {
-            records: Ring::new(usable(slots))?,
+            records: filled(
+                usable(slots).checked_next_power_of_two().ok_or(EINVAL)?,
+                || {
+                    Ok(Record {
+                        tag: None,
+                        message: None,
+                    })
+                },
+            )?,
+            capacity: usable(slots),
             batch: Batch::new(sges as usize)?,
             small: SendRing::new(pd, usable(config.send_slots), small_size)?,
             large: SendRing::new(pd, config.send_bytes.div_ceil(PIECE), PIECE)?,
@@ -110,11 +122,12 @@ impl<T> SendQueue<T> {
 
     /// The requests that it can have at once.
     pub(super) fn capacity(&self) -> usize {
-        self.records.capacity()
+        self.capacity
     }
 
     fn room(&self) -> usize {
-        self.capacity().saturating_sub(self.records.len())
+        self.capacity
+            .wrapping_sub(self.queued.wrapping_sub(self.retired) as usize)
     }
 
     /// The requests that may still be made, even if all are sends of small messages and one is a
@@ -152,9 +165,15 @@ impl<T> SendQueue<T> {
         self.record(request, Record { tag, message: None }, signalled)
     }
 
+    fn record_of(&mut self, request: u64) -> Result<&mut Record<T>> {
+        let index = request as usize & self.records.len().wrapping_sub(1);
+        self.records.get_mut(index).ok_or_else(|| broken!())
+    }
+
+    #[inline(always)]
     fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
         // After `make_room`, both have room.
-        self.records.push(record).map_err(|_| broken!())?;
+        *self.record_of(self.queued)? = record;
         (self.batch.push(self.queued, request, signalled)).map_err(|_| broken!())?;
         self.queued = self.queued.wrapping_add(1);
         Ok(self.queued)
@@ -166,6 +185,9 @@ impl<T> SendQueue<T> {
     ///
     /// `qp` must be the valid queue pair that this queue was made for, and must not have halted.
     pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
         self.offered = true;
         // SAFETY: The records and the `RwCtx`s keep all that the requests name.
         let (taken, result) = unsafe { self.batch.post(qp) };
@@ -207,9 +229,11 @@ impl<T> SendQueue<T> {
     }
 
     /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
+    #[inline(always)]
     pub(super) fn retire(&mut self) -> Result<Option<T>> {
         while self.retired < self.completed {
-            let Record { tag, message } = self.records.pop().ok_or_else(|| broken!())?;
+            let record = self.record_of(self.retired)?;
+            let (tag, message) = (record.tag.take(), record.message);
             self.retired = self.retired.wrapping_add(1);
             match message {
                 Some((true, end)) => {
@@ -259,6 +283,7 @@ impl<T> Drop for SendQueue<T> {
 
 impl<T> QueuePair<T> {
     /// Makes sure that the send queue and the batch can take more `requests`.
+    #[inline(always)]
     pub(super) fn make_room(&mut self, requests: usize) -> Result {
         if self.halted.is_some() || !self.sq.batch.has_room(requests) {
             self.post()?;
@@ -269,6 +294,7 @@ impl<T> QueuePair<T> {
     }
 
     /// Sends the `size` bytes that `fill` writes.
+    #[inline(always)]
     pub(crate) fn send(
         &mut self,
         size: usize,
@@ -289,8 +315,8 @@ impl<T> QueuePair<T> {
             false => (&mut self.sq.large, size),
         };
         let fits = size > 0 && size.div_ceil(PIECE) <= batch.width();
-        let (place, end) = ring.next(room).filter(|_| fits).ok_or_else(|| broken!())?;
-        let range = place.start..place.start.wrapping_add(size);
+        let (start, end) = ring.next(room).filter(|_| fits).ok_or_else(|| broken!())?;
+        let range = start..start.wrapping_add(size);
         // SAFETY: No request uses the range that a ring gives next.
         let bytes = unsafe { ring.buffer.get_mut(range.clone()) }.ok_or_else(|| broken!())?;
         fill(bytes)?;
@@ -303,7 +329,8 @@ impl<T> QueuePair<T> {
             });
         } else {
             // SAFETY: As above.
-            unsafe { ring.buffer.give_to_device(range, |sge| batch.gather(sge)) };
+            unsafe { ring.buffer.sync(range.clone(), true) };
+            ring.buffer.each_sge(range, |sge| batch.gather(sge));
         }
         ring.take(end);
         self.sq.free_small = self.sq.free_small.saturating_sub(small.into());

@@ -13,8 +13,14 @@ use core::{
     mem::{offset_of, ManuallyDrop},
     ops::{CoerceUnsized, Deref},
     ptr::NonNull,
+    sync::atomic::{fence, AtomicI32, Ordering::{Acquire, Relaxed, Release}},
 };
 use pinned_init::PinInit;
+
+/// Whether a count has neither run out nor overflowed, and can take one more.
+fn is_ordinary(count: i32) -> bool {
+    count.wrapping_add(1) > 1
+}
 
 struct Shared<T: ?Sized> {
     count: Opaque<bindings::refcount_t>,
@@ -111,6 +117,23 @@ impl<T: ?Sized> Arc<T> {
         unsafe { &raw const (*this.0.as_ptr()).value }
     }
 
+    /// # Safety
+    ///
+    /// This must have given up its count, which was `old`, and must not be used again.
+    #[cold]
+    #[inline(never)]
+    unsafe fn drop_last(&mut self, old: i32) {
+        fence(Acquire);
+        // SAFETY: The last count frees the box, after every other thread's use. A saturated one never
+        // gets there, so its box is alive.
+        unsafe {
+            match old {
+                1 => drop(KBox::from_raw(self.0.as_ptr())),
+                _ => bindings::runtime_refcount_saturate(self.count()),
+            }
+        }
+    }
+
     fn count(&self) -> *mut bindings::refcount_t {
         // SAFETY: The allocation is live. No reference to it is made, as another thread may free
         // it as soon as the count has been given up.
@@ -129,21 +152,25 @@ impl<T: ?Sized> Deref for Arc<T> {
 
 impl<T: ?Sized> Clone for Arc<T> {
     fn clone(&self) -> Self {
-        // SAFETY: Ours keeps the count above zero.
-        unsafe { bindings::runtime_refcount_inc(self.count()) };
+        // SAFETY: Ours keeps the count above zero, and so the allocation alive.
+        unsafe {
+            if !is_ordinary(AtomicI32::from_ptr(self.count().cast()).fetch_add(1, Relaxed)) {
+                bindings::runtime_refcount_saturate(self.count());
+            }
+        }
         // INVARIANT: The clone has the new count.
         Self(self.0, PhantomData)
     }
 }
 
 impl<T: ?Sized> Drop for Arc<T> {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: The count is ours. If it was the last, the call orders every other thread's use
-        // before the box is dropped.
-        unsafe {
-            if bindings::runtime_refcount_dec_and_test(self.count()) {
-                drop(KBox::from_raw(self.0.as_ptr()));
-            }
+        // SAFETY: The count is ours, so the allocation is alive.
+        let old = unsafe { AtomicI32::from_ptr(self.count().cast()) }.fetch_sub(1, Release);
+        if old <= 1 {
+            // SAFETY: That is what the count was.
+            unsafe { self.drop_last(old) };
         }
     }
 }
