@@ -19,6 +19,7 @@ mod peer;
 mod phase;
 mod plan;
 mod regions;
+mod runners;
 mod sizing;
 mod totals;
 mod tunables;
