@@ -190,6 +190,9 @@ fn a_repeated_attempt_is_paced_and_ends() {
 fn requests_wait_for_a_queue_of_answers_and_not_for_silent_peers() {
     use proto::handshake::{room, PACING_TIME};
 
-    assert_eq!([0, 63, 64, 2000].map(|n| room(n, PACING_TIME - 1)), [64, 1, 0, 0]);
+    assert_eq!(
+        [0, 63, 64, 2000].map(|n| room(n, PACING_TIME - 1)),
+        [64, 1, 0, 0]
+    );
     assert_eq!(room(2000, PACING_TIME), u32::MAX);
 }

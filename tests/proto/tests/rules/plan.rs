@@ -2,9 +2,7 @@
 
 //! Routes, and regions with pages of 4, 16 and 64 KiB.
 
-use proto::plan::{
-    max_iov, region_page_shift, region_pages, worth_registering, Layout, Route,
-};
+use proto::plan::{max_iov, region_page_shift, region_pages, worth_registering, Layout, Route};
 
 const MIB: u32 = 1 << 20;
 

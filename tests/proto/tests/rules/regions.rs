@@ -180,5 +180,8 @@ fn each_rank_leaves_something_for_the_more_urgent() {
 
 #[test]
 fn a_pool_doubles_up_to_eight_reserves_at_once() {
-    assert_eq!([0, 32, 256, 512].map(|total| grown(total, 32)), [1, 64, 512, 768]);
+    assert_eq!(
+        [0, 32, 256, 512].map(|total| grown(total, 32)),
+        [1, 64, 512, 768]
+    );
 }
