@@ -27,6 +27,8 @@ void helper_timer_setup(struct timer_list *timer,
 			void (*func)(struct timer_list *));
 /* timer_reduce(), for a time from now. */
 void helper_timer_reduce(struct timer_list *timer, unsigned int msecs);
+/* Does not wait for its function. */
+void helper_timer_delete(struct timer_list *timer);
 /* For a timer that nothing starts again. */
 void helper_timer_shutdown_sync(struct timer_list *timer);
 /* The least CPU of @mask from @from on, or -1. */
@@ -58,13 +60,16 @@ unsigned long helper_irq_lock(struct helper_irq_lock *lock);
 void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags);
 
 void helper_cond_resched(void);
-/*
- * rcuwait, which older kernels do not export. A thread begins, tests its condition,
- * and ends. Whoever changes that condition needs a full barrier before the unpark.
- */
-void helper_park_begin(struct task_struct **place);
-void helper_park_end(struct task_struct **place, bool sleep);
-void helper_unpark(struct task_struct **place);
+/* kthread_run(), with a reference that helper_thread_stop() gives up. */
+struct task_struct *helper_thread_start(int (*function)(void *data), void *data,
+					unsigned int number);
+void helper_thread_stop(struct task_struct *thread);
+/* Sets @woken, and wakes the thread that waits for that. */
+void helper_thread_wake(struct task_struct *thread, int *woken);
+/* Keeps the current thread to @cpus. */
+void helper_thread_enter(const struct cpumask *cpus);
+/* Waits for @woken and clears it, or returns false. It goes on on one of @cpus. */
+bool helper_thread_wait(int *woken, const struct cpumask *cpus);
 /*
  * Waits while a new kernel thread calls @function. With @raised, which the thread
  * completes too, it is signalled after @msecs, or a second after that completion.

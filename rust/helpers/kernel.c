@@ -57,6 +57,15 @@ void helper_timer_reduce(struct timer_list *timer, unsigned int msecs)
 	timer_reduce(timer, jiffies + msecs_to_jiffies(msecs));
 }
 
+void helper_timer_delete(struct timer_list *timer)
+{
+#ifdef HAS_TIMER_DELETE
+	timer_delete(timer);
+#else
+	del_timer(timer);
+#endif
+}
+
 void helper_timer_shutdown_sync(struct timer_list *timer)
 {
 #ifdef HAS_TIMER_SHUTDOWN_SYNC

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A lock for any context, parked threads, and threads that make one call. */
+/* Kernel threads, and a lock for any context. */
 
 #include <linux/kthread.h>
 #include <linux/module.h>
@@ -26,30 +26,52 @@ void helper_irq_unlock(struct helper_irq_lock *lock, unsigned long flags)
 	spin_unlock_irqrestore(&lock->lock, flags);
 }
 
-void helper_park_begin(struct task_struct **place)
-{
-	WRITE_ONCE(*place, current);
-	set_current_state(TASK_IDLE);
-}
-
-void helper_park_end(struct task_struct **place, bool sleep)
-{
-	if (sleep)
-		schedule();
-	__set_current_state(TASK_RUNNING);
-	WRITE_ONCE(*place, NULL);
-}
-
-void helper_unpark(struct task_struct **place)
+struct task_struct *helper_thread_start(int (*function)(void *data), void *data,
+					unsigned int number)
 {
 	struct task_struct *thread;
 
-	/* A thread is freed only a grace period after it has left its place. */
-	rcu_read_lock();
-	thread = READ_ONCE(*place);
-	if (thread)
+	thread = kthread_create(function, data, KBUILD_MODNAME "/%u", number);
+	if (!IS_ERR(thread)) {
+		get_task_struct(thread);
 		wake_up_process(thread);
-	rcu_read_unlock();
+	}
+	return thread;
+}
+
+void helper_thread_stop(struct task_struct *thread)
+{
+	kthread_stop(thread);
+	put_task_struct(thread);
+}
+
+void helper_thread_wake(struct task_struct *thread, int *woken)
+{
+	if (!xchg(woken, 1))
+		wake_up_process(thread);
+}
+
+void helper_thread_enter(const struct cpumask *cpus)
+{
+	/* If none of them is online, it runs anywhere. */
+	set_cpus_allowed_ptr(current, cpus);
+}
+
+bool helper_thread_wait(int *woken, const struct cpumask *cpus)
+{
+	for (;;) {
+		set_current_state(TASK_IDLE);
+		if (READ_ONCE(*woken) || kthread_should_stop())
+			break;
+		schedule();
+	}
+	__set_current_state(TASK_RUNNING);
+	if (!xchg(woken, 0))
+		return false;
+	/* The scheduler widens the mask for good when all of its CPUs go offline. */
+	if (unlikely(!cpumask_test_cpu(raw_smp_processor_id(), cpus)))
+		helper_thread_enter(cpus);
+	return true;
 }
 
 void helper_cond_resched(void)

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A partition's connections that have work, and the tasks that give them their turns.
+//! A partition's connections that have work, and the runners that give them their turns.
 //!
-//! [`Turns`] decides when a connection joins the queue, and [`Runners`] when a task starts.
+//! [`Turns`] decides when a connection joins the queue, and [`Runners`] when a runner starts. The
+//! first `nscheds` runners are threads, because a workqueue makes each wake-up about 800 instructions
+//! dearer. The others, which stand in for those that sleep, are tasks on the partition's workqueue.
 
 use crate::{
     proto::{
@@ -12,11 +14,13 @@ use crate::{
     support::{
         atomic::{Atomic, Full, Relaxed},
         compat::list_item,
+        fault::Point,
         invariant::broken,
         irq_lock::IrqLock,
         memory::gfp,
         prelude::*,
         task::{self, Next, Place, Spawner, Task, Wake, Work},
+        thread::{Cpus, Routine, Thread},
         timer::{Expire, Timer},
     },
 };
@@ -25,8 +29,8 @@ use kernel::{
     sync::{new_spinlock, Arc, SpinLock},
 };
 
-/// The upcalls of one partition that may sleep at once.
-const RUNNERS: u32 = 256;
+/// The runners that may stand in for those of one partition that sleep.
+const TASKS: u32 = 256;
 
 impl Word for Atomic<u32> {
     fn load(&self) -> u32 {
@@ -85,6 +89,7 @@ impl Poller {
 
 impl Wake for Arc<Poller> {
     fn wake(&self) {
+        Point::Jitter.spin();
         Poller::list(self, self.turns.wake());
     }
 }
@@ -92,8 +97,10 @@ impl Wake for Arc<Poller> {
 struct State {
     pollers: List<Poller>,
     runners: Runners,
-    /// The one that ran last is last. There is room for all.
-    idle: KVec<Task>,
+    threads: KVec<Thread<ThreadWork>>,
+    /// The runners that are idle, with the one that ran last at the end. There is room for all.
+    idle_threads: KVec<usize>,
+    idle_tasks: KVec<Task>,
     retired: bool,
 }
 
@@ -106,6 +113,17 @@ impl State {
                 Err(_) => _ = broken!(),
             }
         }
+    }
+
+    /// Starts a runner if `orders` say so, and says whether to start the timer.
+    fn obey(&mut self, orders: Orders) -> bool {
+        if orders.start {
+            match self.idle_threads.pop() {
+                Some(index) => self.threads.get(index).into_iter().for_each(Thread::wake),
+                None => self.idle_tasks.pop().iter().for_each(Task::wake),
+            }
+        }
+        orders.watch
     }
 
     /// Takes the turn of the first connection that has work.
@@ -128,63 +146,81 @@ struct Shared {
     width: u32,
 }
 
-impl Shared {
-    /// Runs `work` under the lock, and starts a runner if it says so. Says whether to start the timer.
-    fn obey(&self, work: impl FnOnce(&mut State) -> Orders) -> bool {
-        let (task, watch) = self.state.with(|state| {
-            let Orders { start, watch } = work(state);
-            (start.then(|| state.idle.pop()).flatten(), watch)
-        });
-        task.iter().for_each(Task::wake);
-        watch
-    }
-}
-
 impl Expire for Shared {
     fn expire(&self) -> Option<u64> {
-        let watch = self.obey(|state| state.runners.expire(!state.pollers.is_empty()));
-        watch.then_some(STALL_TIME)
+        self.state.with(|state| {
+            let orders = state.runners.expire(!state.pollers.is_empty());
+            state.obey(orders).then_some(STALL_TIME)
+        })
     }
 }
 
-fn change(queue: &Timer<Shared>, work: impl FnOnce(&mut State)) {
-    let watch = queue.obey(|state| {
-        work(state);
-        state.runners.orders(!state.pollers.is_empty())
-    });
-    if watch {
-        queue.start(STALL_TIME);
-    }
+#[inline(always)]
+fn change<T>(queue: &Timer<Shared>, work: impl FnOnce(&mut State) -> T) -> T {
+    queue.state.with(|state| {
+        let result = work(state);
+        let orders = state.runners.orders(!state.pollers.is_empty());
+        if state.obey(orders) {
+            queue.start(STALL_TIME);
+        }
+        result
+    })
 }
 
-struct RunnerWork {
-    queue: Arc<Timer<Shared>>,
-    task: Task,
-}
-
-impl Work for RunnerWork {
-    fn run(&mut self) -> Next {
-        let (mut runner, mut last) = (Runner::default(), None);
-        loop {
-            let (mut poller, mut retired) = (None, false);
-            change(&self.queue, |state| {
-                if let Some((poller, listing)) = last.take() {
-                    state.list(poller, listing);
+/// Gives turns for as long as there are any, and then has `rest` make the runner idle. Says whether the
+/// queue goes on.
+fn run(queue: &Timer<Shared>, rest: &dyn Fn(&mut State)) -> bool {
+    let (mut runner, mut last, mut served) = (Runner::default(), None, false);
+    loop {
+        let next = change(queue, |state| {
+            if let Some((poller, listing)) = last.take() {
+                state.list(poller, listing);
+            }
+            let admitted = !state.retired && state.runners.admit(&mut runner);
+            let poller = admitted.then(|| state.take()).flatten();
+            if poller.is_none() && !state.retired {
+                state.runners.leave(&mut runner);
+                rest(state);
+                // An idle CPU is not to be woken for nothing.
+                if state.runners.unwatch(!state.pollers.is_empty()) {
+                    queue.stop();
                 }
-                retired = state.retired;
-                poller = (state.runners.admit(&mut runner).then(|| state.take())).flatten();
-                if poller.is_none() && !retired {
-                    state.runners.leave(&mut runner);
-                    let _ = state.idle.push_within_capacity(self.task.clone());
-                }
-            });
-            let Some(poller) = poller else {
-                return if retired { Next::Done } else { Next::Linger };
-            };
-            let target = poller.target.lock().clone();
-            let listing = target.map_or_else(|| poller.turns.end(false), |it| it.serve());
-            last = Some((poller, listing));
+            }
+            poller.ok_or(!state.retired)
+        });
+        let poller = match next {
+            Ok(poller) => poller,
+            Err(goes_on) => return goes_on,
+        };
+        // Before the first turn it has only just been given the CPU.
+        if core::mem::replace(&mut served, true) {
             task::cond_resched();
+        }
+        let target = poller.target.lock().clone();
+        let listing = target.map_or_else(|| poller.turns.end(false), |it| it.serve());
+        last = Some((poller, listing));
+    }
+}
+
+struct ThreadWork(Arc<Timer<Shared>>, usize);
+
+impl Routine for ThreadWork {
+    fn run(&self) {
+        run(&self.0, &|state| {
+            _ = state.idle_threads.push_within_capacity(self.1)
+        });
+    }
+}
+
+struct TaskWork(Arc<Timer<Shared>>, Task);
+
+impl Work for TaskWork {
+    fn run(&mut self) -> Next {
+        match run(&self.0, &|state| {
+            _ = state.idle_tasks.push_within_capacity(self.1.clone())
+        }) {
+            true => Next::Idle,
+            false => Next::Done,
         }
     }
 
@@ -198,40 +234,49 @@ impl Work for RunnerWork {
 pub(crate) struct RunQueue(Arc<Timer<Shared>>);
 
 impl RunQueue {
-    /// Makes one that `width` tasks serve at once, unless they sleep.
+    /// Makes one that `width` runners serve at once, unless they sleep.
     pub(crate) fn new(width: u32) -> Result<Self> {
+        let width = width.max(1);
         let state = State {
             pollers: List::new(),
-            runners: Runners::new(width, RUNNERS),
-            idle: KVec::with_capacity(RUNNERS as usize, gfp()?)?,
+            runners: Runners::new(width, width.saturating_add(TASKS)),
+            threads: KVec::with_capacity(width as usize, gfp()?)?,
+            idle_threads: KVec::with_capacity(width as usize, gfp()?)?,
+            idle_tasks: KVec::with_capacity(TASKS as usize, gfp()?)?,
             retired: false,
         };
         let shared = Timer::new(pin_init!(Shared { state <- IrqLock::new(state), width }))?;
         Ok(Self(Arc::new(shared, gfp()?)?))
     }
 
-    /// Gives it its tasks. Even after a failure, they must be [retired](Self::retire).
-    pub(crate) fn start(&self, spawner: &Spawner) -> Result {
-        for _ in 0..RUNNERS {
-            let ((task, starter), queue) = (spawner.task()?, self.0.clone());
-            let work = KBox::new(RunnerWork { queue, task }, gfp()?)?;
-            let task = work.task.clone();
-            starter.start_idle(work);
-            let _ = self
-                .0
-                .state
-                .with(|state| state.idle.push_within_capacity(task));
+    /// Gives it its runners, for the partition with this `number`. Even after a failure, they must be
+    /// [retired](Self::retire).
+    pub(crate) fn start(&self, number: u32, cpus: Cpus, spawner: &Spawner) -> Result {
+        for index in 0..self.0.width as usize {
+            let thread = Thread::new(number, cpus, ThreadWork(self.0.clone(), index))?;
+            let _ = self.0.state.with(|state| {
+                let _ = state.idle_threads.push_within_capacity(index);
+                state.threads.push_within_capacity(thread)
+            });
+        }
+        for _ in 0..TASKS {
+            let (task, starter) = spawner.task()?;
+            starter.start_idle(KBox::new(TaskWork(self.0.clone(), task.clone()), gfp()?)?);
+            let _ = (self.0.state).with(|state| state.idle_tasks.push_within_capacity(task));
         }
         Ok(())
     }
 
-    /// Has its tasks end, once no connection is left.
+    /// Has its runners end, once no connection is left.
     pub(crate) fn retire(&self) {
-        let idle = self.0.state.with(|state| {
+        let (_threads, tasks) = self.0.state.with(|state| {
             state.retired = true;
-            core::mem::take(&mut state.idle)
+            (
+                core::mem::take(&mut state.threads),
+                core::mem::take(&mut state.idle_tasks),
+            )
         });
-        idle.iter().for_each(Task::wake);
+        tasks.iter().for_each(Task::wake);
     }
 
     pub(crate) fn poller(&self) -> Result<Arc<Poller>> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The workqueues and run queues that all NIs share.
+//! The threads, workqueues and run queues that all NIs share.
 
 use super::{config, pacing::Pacer, run_queue::RunQueue};
 use crate::{
@@ -56,13 +56,14 @@ struct Partition {
 
 impl Partition {
     fn new(host: &lnet::Host, number: u32) -> Result<Self> {
-        let cpus = host.cpus(number)?;
+        let allowed = host.cpus(number)?;
+        let cpus = allowed.list()?;
         let this = Self {
             workers: Workers::new(|place| host.workqueue(number, place))?,
             queue: RunQueue::new(config::schedulers(cpus.len()).try_into()?)?,
             cpus,
         };
-        this.queue.start(&this.workers.spawner())?;
+        this.queue.start(number, allowed, &this.workers.spawner())?;
         Ok(this)
     }
 }

@@ -21,10 +21,10 @@ use crate::support::{
     bindings,
     line::Line,
     log,
-    memory::gfp,
     pages::DmaDevice,
     prelude::*,
     task::{Place, Workqueue},
+    thread::Cpus,
 };
 use kernel::error::{from_err_ptr, to_result};
 
@@ -61,24 +61,17 @@ impl Host {
     }
 
     /// The CPUs of a partition, which may be none.
-    pub(crate) fn cpus(&self, partition: u32) -> Result<KVec<u32>> {
+    pub(crate) fn cpus(&self, partition: u32) -> Result<Cpus> {
         self.check(partition)?;
-        let (mut cpus, mut from) = (KVec::new(), 0);
-        // SAFETY: The partition exists.
-        let mask = unsafe { bindings::lnh_cpt_cpus(partition) };
-        // SAFETY: A partition's mask never goes away, and any start is allowed.
-        while let cpu @ 0.. = unsafe { bindings::helper_cpumask_next(from, mask) } {
-            cpus.push(cpu.unsigned_abs(), gfp()?)?;
-            from = cpu.saturating_add(1);
-        }
-        Ok(cpus)
+        // SAFETY: The partition exists, so it has a mask of possible CPUs that never goes away.
+        Ok(unsafe { Cpus::from_raw(bindings::lnh_cpt_cpus(partition)) })
     }
 
     /// Makes an unbound workqueue that keeps to the CPUs of a partition.
     pub(crate) fn workqueue(&self, partition: u32, place: Place) -> Result<Workqueue> {
         self.check(partition)?;
         let (suffix, flags, active) = match place {
-            Place::Reclaim => ("", bindings::HELPER_WQ_MEM_RECLAIM, 0),
+            Place::Reclaim => ("-io", bindings::HELPER_WQ_MEM_RECLAIM, 0),
             Place::Commands => ("-cm", 0, COMMANDS),
             Place::Ordinary => ("-ctl", 0, 0),
         };

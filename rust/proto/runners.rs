@@ -101,7 +101,12 @@ impl Runners {
         Orders { start, watch }
     }
 
-    /// Ends a watch.
+    /// Says whether to call off the watch, after a runner has left a queue in which none is `waiting`.
+    pub fn unwatch(&mut self, waiting: bool) -> bool {
+        !waiting && self.awake == 0 && core::mem::take(&mut self.watched)
+    }
+
+    /// Ends a watch. A call that comes after it has been called off may start one runner too many.
     pub fn expire(&mut self, waiting: bool) -> Orders {
         if waiting && !self.moved && self.starting == 0 {
             (self.stalls, self.awake) = (self.stalls.wrapping_add(1), 0);

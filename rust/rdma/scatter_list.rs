@@ -134,7 +134,7 @@ impl ScatterList {
             unsafe {
                 let entry = follow(place);
                 entry.write(scatterlist {
-                    page_link: run.page as _,
+                    page_link: run.page as c_ulong,
                     offset: run.offset,
                     length: run.len,
                     ..Default::default()

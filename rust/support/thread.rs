@@ -1,11 +1,120 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work that needs a kernel thread of its own: to be signalled, or to flush any other work.
+//! Work that needs a kernel thread of its own: to be woken cheaply, to be signalled, or to flush any
+//! other work.
 
-use super::{bindings, noio, prelude::*};
-use kernel::{error::to_result, types::Opaque};
+use super::{bindings, memory::gfp, noio, prelude::*};
+use kernel::{
+    bindings::cpumask,
+    error::{from_err_ptr, to_result},
+    sync::Arc,
+    types::Opaque,
+};
 
-/// Ends the interruptible sleeps of such work.
+/// A set of CPUs.
+///
+/// # Invariants
+///
+/// The mask outlives this module, and holds only possible CPUs.
+#[derive(Clone, Copy)]
+pub(crate) struct Cpus(*const cpumask);
+
+impl Cpus {
+    /// # Safety
+    ///
+    /// The invariants must hold.
+    pub(crate) unsafe fn from_raw(mask: *const cpumask) -> Self {
+        Self(mask)
+    }
+
+    /// Their numbers.
+    pub(crate) fn list(self) -> Result<KVec<u32>> {
+        let (mut cpus, mut from) = (KVec::new(), 0);
+        // SAFETY: The mask is valid, and any start is allowed.
+        while let cpu @ 0.. = unsafe { bindings::helper_cpumask_next(from, self.0) } {
+            cpus.push(cpu.unsigned_abs(), gfp()?)?;
+            from = cpu.saturating_add(1);
+        }
+        Ok(cpus)
+    }
+}
+
+/// What a [`Thread`] does once after each wake-up, under [`noio::scope`].
+pub(crate) trait Routine: Send + Sync + 'static {
+    fn run(&self);
+}
+
+struct Inner<T> {
+    woken: Opaque<c_int>,
+    cpus: Cpus,
+    routine: T,
+}
+
+/// A thread that keeps to some CPUs. Dropping it waits for its routine.
+///
+/// # Invariants
+///
+/// `raw` is a thread that works on `inner`, and that only this value stops.
+pub(crate) struct Thread<T> {
+    raw: *mut bindings::task_struct,
+    inner: Arc<Inner<T>>,
+}
+
+// SAFETY: Any thread may wake or stop another. The mask is only read, and only the helpers touch
+// `woken`.
+unsafe impl<T: Routine> Send for Thread<T> {}
+
+impl<T: Routine> Thread<T> {
+    /// Starts one with `number` in its name.
+    pub(crate) fn new(number: u32, cpus: Cpus, routine: T) -> Result<Self> {
+        let woken = Opaque::new(0);
+        let inner = Arc::new(
+            Inner {
+                woken,
+                cpus,
+                routine,
+            },
+            gfp()?,
+        )?;
+        let data = Arc::as_ptr(&inner).cast_mut().cast();
+        // SAFETY: The function expects an `Inner`, which the result keeps until the thread has ended.
+        let raw = from_err_ptr(unsafe {
+            bindings::helper_thread_start(Some(Self::function), data, number)
+        })?;
+        // INVARIANT: It has just been started.
+        Ok(Self { raw, inner })
+    }
+
+    /// # Safety
+    ///
+    /// This must be a kernel thread's function, and `inner` an `Inner<T>` that outlives the thread.
+    unsafe extern "C" fn function(inner: *mut c_void) -> c_int {
+        // SAFETY: The caller guarantees the value and the thread. The mask is valid.
+        noio::scope(|| unsafe {
+            let inner = &*inner.cast::<Inner<T>>();
+            bindings::helper_thread_enter(inner.cpus.0);
+            while bindings::helper_thread_wait(inner.woken.get(), inner.cpus.0) {
+                inner.routine.run();
+            }
+        });
+        0
+    }
+
+    /// This works in any context.
+    pub(crate) fn wake(&self) {
+        // SAFETY: The thread has not been stopped, and waits for that word.
+        unsafe { bindings::helper_thread_wake(self.raw, self.inner.woken.get()) };
+    }
+}
+
+impl<T> Drop for Thread<T> {
+    fn drop(&mut self) {
+        // SAFETY: The thread is ours to stop.
+        unsafe { bindings::helper_thread_stop(self.raw) };
+    }
+}
+
+/// Ends the interruptible sleeps of work that has a thread for one call.
 ///
 /// # Invariants
 ///

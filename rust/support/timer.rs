@@ -67,6 +67,12 @@ impl<T: Expire + 'static> Timer<T> {
     pub(crate) fn start(&self, millis: u64) {
         self.0.start(millis);
     }
+
+    /// Keeps it from expiring, unless it is doing so already. This works in any context too.
+    pub(crate) fn stop(&self) {
+        // SAFETY: The timer is initialized.
+        unsafe { bindings::helper_timer_delete(self.0.timer.get()) };
+    }
 }
 
 impl<T: Expire> core::ops::Deref for Timer<T> {

@@ -15,7 +15,7 @@ use proto::{
     nid::Nid,
     plan::Cursor,
     wire::{
-        self, decode, Body, Descriptor, Envelope, Malformed, Order, Reject, RemoteBuffer,
+        self, decode, Body, Descriptor, Envelope, Header, Malformed, Order, Reject, RemoteBuffer,
         LONG_MESSAGE_SIZE, MAX_FRAGMENTS, MAX_PAYLOAD, PAYLOAD_OFFSET, VERSION,
     },
 };

@@ -461,7 +461,10 @@ impl<T> Channel<T> {
             ("queued", queues.unsent() as u64),
             ("free_slots", queues.qp().sq().free_slots().into()),
         ];
-        Some((path.into_iter().chain(gauges).chain(room)).chain(queues.traffic().figures()))
+        Some(Iterator::chain(
+            Iterator::chain(path.into_iter(), gauges),
+            Iterator::chain(room.into_iter(), queues.traffic().figures()),
+        ))
     }
 
     /// How large payloads have fared, and whether anything is under way.

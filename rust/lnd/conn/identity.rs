@@ -8,7 +8,7 @@ use crate::{
     proto::{
         cause::Cause,
         link::Outcome,
-        wire::{Announced, Body, Cookie, Descriptor, Message, RemoteBuffer},
+        wire::{self, Announced, Body, Cookie, Descriptor, Message, RemoteBuffer},
     },
     support::{
         prelude::*,
@@ -52,7 +52,10 @@ impl Identity {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn trace_receive(&self, Message { envelope, body }: Message<Announced>) {
+    pub(super) fn trace_receive(&self, message: &[u8]) {
+        let Ok(Message { envelope, body }) = wire::decode(message) else {
+            return;
+        };
         let subject = Subject::new(body.cookie().0, body.announced(Descriptor::total));
         self.trace.receive(body.name(), subject, envelope.credits);
     }

@@ -25,7 +25,7 @@ use crate::{
         plan::Route,
         regions::Purpose,
         totals::{Resource, Traffic},
-        wire::{Announced, Body, Cookie, Envelope, Header, Message, Part, RemoteBuffer, HEADER},
+        wire::{Announced, Body, Cookie, Envelope, Header, Part, RemoteBuffer, HEADER},
         Millis,
     },
     rdma::{
@@ -609,10 +609,10 @@ impl LinkOps for Ops<'_> {
     }
 
     #[inline(always)]
-    fn arrived(&mut self, message: &Message<Announced>) {
-        self.queues.tally.recent().received(message.body.carried());
+    fn arrived(&mut self, rx: Rx, carried: u32) {
+        self.queues.tally.recent().received(carried);
         if trace::messages_enabled() {
-            self.id.trace_receive(*message);
+            self.id.trace_receive(self.received(rx));
         }
     }
 

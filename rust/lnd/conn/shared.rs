@@ -130,8 +130,8 @@ impl Conn {
     pub(crate) fn figures(&self) -> impl Iterator<Item = (&'static str, u64)> + Clone {
         let cpu = self.id.cpu.map(|cpu| ("cpu", cpu.into()));
         let open = self.with(|channel| channel.figures(self.path_mtu()));
-        ([("number", self.number().into())].into_iter().chain(cpu))
-            .chain(open.into_iter().flatten())
+        let number = [("number", self.number().into())].into_iter();
+        Iterator::chain(Iterator::chain(number, cpu), open.into_iter().flatten())
     }
 
     /// What has waited longest, and since when.

@@ -6,9 +6,7 @@ use super::{
     super::{
         failure::Failure,
         plan::Route,
-        wire::{
-            Announced, Body, Cookie, Envelope, Header, LnetHeader, Message, Part, RemoteBuffer,
-        },
+        wire::{Body, Cookie, Envelope, Header, LnetHeader, Part, RemoteBuffer},
         Millis,
     },
     Id, Rx,
@@ -117,8 +115,9 @@ pub trait LinkOps {
     /// Notes a message that is about to be sent, with this end's name for its transfer or 0.
     fn departs(&mut self, _: Cookie, _: &Envelope, _: &Body<RemoteBuffer, Self::Header>) {}
 
-    /// Notes a message that has parsed, before the link acts on it.
-    fn arrived(&mut self, _: &Message<Announced>) {}
+    /// Notes that the message in a buffer has parsed, and carries so many bytes of a payload. The link
+    /// has yet to act on it.
+    fn arrived(&mut self, _: Rx, _carried: u32) {}
 
     /// Posts a receive buffer again.
     fn repost(&mut self, rx: Rx);

@@ -36,9 +36,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.muted = false;
         let bytes = ops.received(rx);
         let long = bytes.len() > wire::MESSAGE_SIZE;
-        let message = wire::decode_as::<Announced>(bytes).map_err(Violation::Malformed)?;
-        ops.arrived(&message);
-        let Message { envelope, body } = message;
+        let Message { envelope, body } =
+            wire::decode_as::<Announced>(bytes).map_err(Violation::Malformed)?;
+        ops.arrived(rx, body.carried());
         if (envelope.from, envelope.to) != (self.peer, self.local) {
             return Err(Violation::Misaddressed);
         }

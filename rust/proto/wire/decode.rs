@@ -3,11 +3,8 @@
 //! Parsing and checking what a peer sent.
 
 use super::{
-    checksum,
-    fields::Reader,
-    header::{self, LnetKind},
-    kind, Body, Cookie, Envelope, Header, Message, Nid, Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS,
-    MAX_PAYLOAD, VERSION,
+    checksum, fields::Reader, header, kind, Body, Cookie, Envelope, Header, LnetKind, Message, Nid,
+    Order, RemoteBuffer, MAGIC, MAX_FRAGMENTS, MAX_PAYLOAD, VERSION,
 };
 use core::fmt;
 
@@ -135,7 +132,7 @@ fn whole<T>(field: Option<T>) -> Result<T, Malformed> {
 #[inline(always)]
 fn lnet_header<H: Header>(reader: &mut Reader<'_>, kinds: &[LnetKind]) -> Result<H, Malformed> {
     let bytes = whole(reader.borrow())?;
-    if !kinds.iter().any(|&kind| Some(kind) == header::kind(bytes)) {
+    if !kinds.iter().any(|&kind| Some(kind) == LnetKind::of(bytes)) {
         return Err(Malformed::LnetKind);
     }
     // LNet would answer through its loopback driver, which asserts that the offsets are sound.
@@ -200,9 +197,23 @@ pub fn decode(received: &[u8]) -> Result<Message, Malformed> {
 /// The same, with what `H` keeps of an LNet header.
 #[inline(always)]
 pub fn decode_as<H: Header>(received: &[u8]) -> Result<Message<H>, Malformed> {
-    let mut reader = Reader::new(received, Order::Native);
-    let magic = whole(reader.u32())?;
-    reader.order = Order::of_magic(magic, MAGIC).ok_or(Malformed::Magic(magic))?;
+    let magic = whole(Reader::new(received, Order::Native).u32())?;
+    match Order::of_magic(magic, MAGIC).ok_or(Malformed::Magic(magic))? {
+        Order::Native => decode_in(received, Order::Native),
+        Order::Swapped => decode_swapped(received),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn decode_swapped<H: Header>(received: &[u8]) -> Result<Message<H>, Malformed> {
+    decode_in(received, Order::Swapped)
+}
+
+#[inline(always)]
+fn decode_in<H: Header>(received: &[u8], order: Order) -> Result<Message<H>, Malformed> {
+    let mut reader = Reader::new(received, order);
+    whole(reader.u32())?;
     let version = whole(reader.u16())?;
     if version != VERSION {
         return Err(Malformed::Version(version));

@@ -44,13 +44,16 @@ fn word(bytes: &[u8; 72], offset: usize) -> u32 {
     bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes))
 }
 
-pub(super) fn kind(bytes: &[u8; 72]) -> Option<LnetKind> {
-    match word(bytes, 24) {
-        0 => Some(LnetKind::Ack),
-        1 => Some(LnetKind::Put),
-        2 => Some(LnetKind::Get),
-        3 => Some(LnetKind::Reply),
-        _ => None,
+impl LnetKind {
+    /// That of a header, if it is one that may travel on a connection.
+    pub fn of(bytes: &[u8; 72]) -> Option<Self> {
+        match word(bytes, 24) {
+            0 => Some(Self::Ack),
+            1 => Some(Self::Put),
+            2 => Some(Self::Get),
+            3 => Some(Self::Reply),
+            _ => None,
+        }
     }
 }
 
@@ -89,7 +92,7 @@ impl Header for Announced {
     fn of(bytes: &[u8; 72]) -> Self {
         Self {
             len: word(bytes, 28),
-            portal: (kind(bytes) == Some(LnetKind::Put)).then(|| word(bytes, 64)),
+            portal: (LnetKind::of(bytes) == Some(LnetKind::Put)).then(|| word(bytes, 64)),
         }
     }
 

@@ -16,7 +16,7 @@ pub use checksum::{seal, Signedness};
 pub use decode::{decode, decode_as, Descriptor, Malformed};
 pub use encode::encode;
 pub use extensions::{Extensions, Part, LONG_MESSAGE_SIZE, MAX_CHAINED, MAX_GET_DATA, MAX_PARTS};
-pub use header::{Announced, Header, LnetHeader, HEADER};
+pub use header::{Announced, Header, LnetHeader, LnetKind, HEADER};
 pub use reject::{Reason, Reject};
 
 use super::nid::Nid;

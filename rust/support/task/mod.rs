@@ -9,7 +9,7 @@ mod workers;
 pub(crate) use workers::{Spawner, Workers, Workqueue};
 
 use super::{
-    atomic::{Atomic, Full, Relaxed},
+    atomic::{Atomic, Full},
     bindings, clock,
     fault::Point,
     memory::gfp,
@@ -20,9 +20,6 @@ use super::{
 use core::cell::UnsafeCell;
 use kernel::{bindings::work_struct, container_of, sync::Arc, types::Opaque};
 
-/// A worker goes back to its workqueue after so many milliseconds, since it may be the rescuer.
-const LINGER_TIME: u64 = 1000;
-
 /// When a task wants to run next, if nothing wakes it sooner.
 pub(crate) enum Next {
     /// After the other tasks that are ready.
@@ -31,9 +28,6 @@ pub(crate) enum Next {
     Until(u64),
     /// Only when woken.
     Idle,
-    /// The same, but its worker waits for that for up to [`LINGER_TIME`], which saves a third of the
-    /// cost of the next wake-up. A task that lingers cannot use [`Next::Until`].
-    Linger,
     /// Never. Its work is dropped.
     Done,
 }
@@ -86,14 +80,12 @@ impl Spawner {
                 unsafe { bindings::helper_init_work(work, Some(Inner::work_function)) }
             }),
             state: Atomic::new(BUSY),
-            lingers: Atomic::new(false),
-            worker: Opaque::new(core::ptr::null_mut()),
             running: UnsafeCell::new(None),
             spawner: self.clone(),
         });
         // INVARIANT: The starter has the right to run it.
         let task = Task(Arc::pin_init(inner, gfp()?)?);
-        Ok((task.clone(), Starter(Timer::new(Alarm(task))?)))
+        Ok((task.clone(), Starter(Timer::new(task)?)))
     }
 }
 
@@ -101,7 +93,7 @@ struct Running {
     work: KBox<dyn Work>,
     place: Place,
     /// It also keeps an idle task alive.
-    timer: Timer<Alarm>,
+    timer: Timer<Task>,
 }
 
 /// Nobody has the right to run the task. Who changes this state takes that right.
@@ -110,8 +102,6 @@ const IDLE: u32 = 0;
 const BUSY: u32 = 1;
 /// Somebody has, and must begin another run.
 const WOKEN: u32 = 2;
-/// A worker has, and sleeps until this state changes.
-const PARKED: u32 = 3;
 
 /// # Invariants
 ///
@@ -122,9 +112,6 @@ struct Inner {
     #[pin]
     work: Opaque<work_struct>,
     state: Atomic<u32>,
-    lingers: Atomic<bool>,
-    /// The thread that is parked, or null. Only the helpers touch it.
-    worker: Opaque<*mut bindings::task_struct>,
     running: UnsafeCell<Option<Running>>,
     spawner: Spawner,
 }
@@ -168,64 +155,20 @@ impl Inner {
         let work = work.cast::<Opaque<work_struct>>();
         // SAFETY: The work item is in an `Inner`, and passes on the reference that it was queued with.
         let this = unsafe { Arc::from_raw(container_of!(work, Self, work)) };
+        this.state.xchg(BUSY, Full);
         // SAFETY: It passes on the right too, which is not given up while this is in use.
         let slot = unsafe { &mut *this.running.get() };
         let Some(running) = slot else { return };
-        let next = noio::scope(|| loop {
-            this.state.xchg(BUSY, Full);
-            let next = running.work.run();
-            if !(matches!(next, Next::Linger) && this.park(&running.timer)) {
-                break next;
-            }
-        });
+        let next = noio::scope(|| running.work.run());
         running.place = running.work.place();
         match next {
-            Next::Again | Next::Idle | Next::Linger => {}
+            Next::Again | Next::Idle => {}
             Next::Until(time) => running.timer.start(time.saturating_sub(clock::now())),
             // The task is never idle again, so nobody else gets the right.
             Next::Done => return noio::scope(|| *slot = None),
         }
         // SAFETY: The right is here.
         unsafe { Self::rest(this, matches!(next, Next::Again)) };
-    }
-
-    /// Sleeps until the task is woken or the timer expires, and says whether it was woken.
-    fn park(&self, timer: &Timer<Alarm>) -> bool {
-        self.lingers.store(true, Relaxed);
-        let mut state = self
-            .state
-            .cmpxchg(BUSY, PARKED, Full)
-            .map_or_else(|it| it, |_| PARKED);
-        timer.start(LINGER_TIME);
-        while state == PARKED {
-            // SAFETY: The place is valid, and only the task's one worker parks there.
-            unsafe {
-                bindings::helper_park_begin(self.worker.get());
-                bindings::helper_park_end(self.worker.get(), self.state.load(Relaxed) == PARKED);
-            }
-            state = self.state.load(Relaxed);
-        }
-        state == WOKEN
-    }
-
-    fn unpark(&self) {
-        // SAFETY: The place is valid, and holds null or what `helper_park_begin` has put there.
-        unsafe { bindings::helper_unpark(self.worker.get()) };
-    }
-}
-
-/// What a task's timer does.
-struct Alarm(Task);
-
-impl Expire for Alarm {
-    fn expire(&self) -> Option<u64> {
-        let Task(inner) = &self.0;
-        if inner.state.cmpxchg(PARKED, BUSY, Full).is_ok() {
-            inner.unpark();
-        } else if !inner.lingers.load(Relaxed) {
-            self.0.wake();
-        }
-        None
     }
 }
 
@@ -237,11 +180,9 @@ impl Task {
     /// Has the task run once more after this call, if it has started and is not done.
     pub(crate) fn wake(&self) {
         Point::Jitter.spin();
-        match self.0.state.xchg(WOKEN, Full) {
+        if self.0.state.xchg(WOKEN, Full) == IDLE {
             // SAFETY: The exchange took the right to run it.
-            IDLE => unsafe { Inner::queue(self.0.clone()) },
-            PARKED => self.0.unpark(),
-            _ => {}
+            unsafe { Inner::queue(self.0.clone()) };
         }
     }
 }
@@ -253,12 +194,12 @@ impl Wake for Task {
 }
 
 /// The right to give a task its work, and to run it for the first time.
-pub(crate) struct Starter(Timer<Alarm>);
+pub(crate) struct Starter(Timer<Task>);
 
 impl Starter {
     /// Runs `work` on another thread: now, and from then on until it is [`Next::Done`].
     pub(crate) fn start(self, work: KBox<impl Work + 'static>) {
-        (*self.0).0.wake();
+        self.0.wake();
         self.start_idle(work);
     }
 
@@ -268,7 +209,7 @@ impl Starter {
         let work = KBox::into_raw(work);
         // SAFETY: The pointer is that of a box. Linux 6.12 does not coerce the box itself.
         let work = unsafe { KBox::<dyn Work>::from_raw(work) };
-        let Task(inner) = (*timer).0.clone();
+        let Task(inner) = Task::clone(&timer);
         // SAFETY: This is the only `Starter`, and so has the right to run the task.
         unsafe {
             *inner.running.get() = Some(Running { work, place, timer });

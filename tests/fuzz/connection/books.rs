@@ -10,7 +10,7 @@ use crate::{
 };
 use proto::{
     plan::Route,
-    wire::{decode, Body, CompletionMsg, Cookie, LnetHeader, RemoteBuffer},
+    wire::{decode, Body, CompletionMsg, Cookie, Header, LnetHeader, RemoteBuffer},
     Millis,
 };
 use std::collections::VecDeque;

@@ -28,7 +28,7 @@ use proto::{
     moderation::WINDOW,
     plan::Route,
     sizing::{QueueLimits, QueueSizes},
-    wire::{self, Body, MAX_IMMEDIATE},
+    wire::{self, Body, Header, MAX_IMMEDIATE},
     Millis,
 };
 
@@ -209,7 +209,8 @@ impl End {
                     continue;
                 }
             };
-            let (delivered, delivery) = received.expect("LNet never got a message");
+            let delivery = received.expect("LNet never got a message");
+            let delivered = proto::wire::LnetHeader(*delivery.header(ops).unwrap());
             assert_eq!((delivered, delivery.buffers()), (header, &self.parts[..]));
             assert_eq!(delivery.transfer().is_some(), theirs.is_some());
             let script = match body {
@@ -320,7 +321,7 @@ impl End {
     /// Takes the transfers that have ended, and says whether there were any.
     pub fn finish(&mut self) -> bool {
         let any = self.link.has_finished();
-        while let Some((id, outcome, _)) = self.link.next_finished() {
+        while let Some((id, outcome)) = self.link.next_finished(&mut None) {
             self.finalize(id, outcome);
         }
         any

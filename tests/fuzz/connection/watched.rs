@@ -53,6 +53,7 @@ impl Watched {
 
 impl LinkOps for Watched {
     type Buffer = Buffer;
+    type Header = proto::wire::LnetHeader;
 
     fn free_slots(&self) -> u32 {
         self.inner.free_slots()

@@ -14,7 +14,7 @@ use proto::{
     nid::Nid,
     wire::{
         self, decode, Body, CompletionMsg, ConnParams, Cookie, Endpoint, Envelope, Extensions,
-        LnetHeader, LnetKind, Malformed, Order, Reason, Reject, RemoteBuffer,
+        Header, LnetHeader, LnetKind, Malformed, Order, Reason, Reject, RemoteBuffer,
     },
 };
 use std::fs;
@@ -68,7 +68,10 @@ fn completion(name: &str, offset: usize, status: i32) -> CompletionMsg {
 /// The LNet header of a capture, which must be of this kind and payload length.
 fn header(name: &str, kind: LnetKind, len: u32) -> LnetHeader {
     let header = LnetHeader(capture(name)[48..120].try_into().unwrap());
-    assert_eq!((header.kind(), header.payload_len()), (Some(kind), len));
+    assert_eq!(
+        (LnetKind::of(&header.0), header.payload_len()),
+        (Some(kind), len)
+    );
     header
 }
 

@@ -71,6 +71,7 @@ impl Recorder {
 
 impl LinkOps for Recorder {
     type Buffer = ();
+    type Header = proto::wire::LnetHeader;
 
     fn free_slots(&self) -> u32 {
         self.free_slots
@@ -235,8 +236,7 @@ impl Bench {
     pub fn receive(&mut self, message: Vec<u8>) -> Result<Option<Delivery>, Violation> {
         let rx = self.ops.buffers.len() as Rx;
         self.ops.buffers.push(message);
-        let received = self.link.receive(&mut self.ops, rx, self.now)?;
-        Ok(received.map(|(_, delivery)| delivery))
+        self.link.receive(&mut self.ops, rx, self.now)
     }
 
     /// Receives a request, for which LNet has `len` bytes.
@@ -263,7 +263,7 @@ impl Bench {
     }
 
     pub fn finished(&mut self) -> Vec<Outcome> {
-        let next = || self.link.next_finished().map(|(_, outcome, ())| outcome);
+        let next = || self.link.next_finished(&mut ()).map(|(_, outcome)| outcome);
         std::iter::from_fn(next).collect()
     }
 

@@ -105,10 +105,11 @@ impl Node {
         self.changed();
 
         let received = self.link.receive(&mut self.ops, rx, self.now);
-        let Some((header, delivery)) = received.expect("the peer broke the protocol") else {
+        let Some(delivery) = received.expect("the peer broke the protocol") else {
             return;
         };
         assert!(!self.closed, "a closed link delivered a message");
+        let header = proto::wire::LnetHeader(*delivery.header(&self.ops).unwrap());
         let tag = Script::tag_of(&header);
         assert!(self.last_tag.replace(tag) < Some(tag), "out of order");
         let script = ledger[tag].script;
@@ -291,7 +292,8 @@ impl Node {
     /// Takes the transfers that have finished, and says whether there were any.
     pub fn take_finished(&mut self, ledger: &mut [Record]) -> bool {
         let mut any = false;
-        while let Some((id, outcome, buffer)) = self.link.next_finished() {
+        let mut buffer = None;
+        while let Some((id, outcome)) = self.link.next_finished(&mut buffer) {
             let place = self.ops.vacate(id);
             let discarded = !place.own && place.script.mishap == Mishap::Discard;
             assert_eq!(buffer, (!discarded).then_some(id));

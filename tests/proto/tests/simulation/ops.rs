@@ -271,6 +271,7 @@ impl SimulatedOps {
 
 impl LinkOps for SimulatedOps {
     type Buffer = Buffer;
+    type Header = proto::wire::LnetHeader;
 
     fn free_slots(&self) -> u32 {
         self.qp.free_slots()

@@ -197,6 +197,8 @@ impl Partition {
                 self.add(&mut state, index, listing);
             }
             state.runners.leave(&mut runner);
+            let waiting = !state.listed.is_empty();
+            state.timer_runs &= !state.runners.unwatch(waiting);
         }
     }
 }
