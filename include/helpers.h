@@ -68,7 +68,7 @@ void helper_thread_stop(struct task_struct *thread);
 void helper_thread_wake(struct task_struct *thread, int *woken);
 /* Keeps the current thread to @cpus. */
 void helper_thread_enter(const struct cpumask *cpus);
-/* Waits for @woken and clears it, or returns false. It goes on on one of @cpus. */
+/* Waits for @woken and clears it, or returns false. It then runs on one of @cpus. */
 bool helper_thread_wait(int *woken, const struct cpumask *cpus);
 /*
  * Waits while a new kernel thread calls @function. With @raised, which the thread

@@ -56,7 +56,10 @@ impl Layout {
     pub fn pages(&self, len: u32, page_shift: u32) -> Option<u32> {
         let page_size = 1u32.checked_shl(page_shift)?;
         let end = (self.first_offset.checked_rem(page_size)?).checked_add(len)?;
-        (self.joints.trailing_zeros() >= page_shift).then(|| end.div_ceil(page_size))
+        let pages = end
+            .checked_add(page_size.wrapping_sub(1))?
+            .checked_shr(page_shift);
+        pages.filter(|_| self.joints.trailing_zeros() >= page_shift)
     }
 
     /// Whether it begins and ends on page boundaries.

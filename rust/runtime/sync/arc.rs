@@ -13,7 +13,10 @@ use core::{
     mem::{offset_of, ManuallyDrop},
     ops::{CoerceUnsized, Deref},
     ptr::NonNull,
-    sync::atomic::{fence, AtomicI32, Ordering::{Acquire, Relaxed, Release}},
+    sync::atomic::{
+        fence, AtomicI32,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 use pinned_init::PinInit;
 
