@@ -107,7 +107,7 @@ struct State {
 impl State {
     fn list(&mut self, poller: Arc<Poller>, listing: Listing) {
         self.runners.hurry(listing.hurry);
-        if listing.add {
+        if listing.add && !self.retired {
             match ListArc::try_from_arc(poller) {
                 Ok(poller) => self.pollers.push_back(poller),
                 Err(_) => _ = broken!(),
@@ -271,6 +271,7 @@ impl RunQueue {
     pub(crate) fn retire(&self) {
         let (_threads, tasks) = self.0.state.with(|state| {
             state.retired = true;
+            while state.pollers.pop_front().is_some() {}
             (
                 core::mem::take(&mut state.threads),
                 core::mem::take(&mut state.idle_tasks),

@@ -68,10 +68,11 @@ impl Runners {
     /// Says whether `runner` may take a connection. If not, it must [leave](Self::leave).
     pub fn admit(&mut self, runner: &mut Runner) -> bool {
         match runner.0 {
-            None => self.starting = self.starting.wrapping_sub(1),
             Some(stalls) if stalls == self.stalls => {}
-            Some(_) if self.awake < self.width => self.awake = self.awake.wrapping_add(1),
-            Some(_) => return false,
+            // One that has slept may take the place of one that has yet to get a thread.
+            _ if self.starting > 0 => self.starting = self.starting.wrapping_sub(1),
+            _ if self.awake < self.width => self.awake = self.awake.wrapping_add(1),
+            _ => return false,
         }
         (runner.0, self.moved) = (Some(self.stalls), true);
         true
@@ -80,7 +81,11 @@ impl Runners {
     /// Notes that `runner` is idle again.
     pub fn leave(&mut self, runner: &mut Runner) {
         let counted = runner.0.take() == Some(self.stalls);
-        self.awake = self.awake.wrapping_sub(counted.into());
+        if counted {
+            // It has emptied the queue, so the next connection must not rely on those that are starting.
+            let starting = core::mem::take(&mut self.starting);
+            self.awake = self.awake.wrapping_sub(starting).wrapping_sub(1);
+        }
         self.idle = self.idle.wrapping_add(1);
     }
 

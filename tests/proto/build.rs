@@ -57,8 +57,8 @@ const RUNNERS: &[[&str; 3]] = &[
     ["watch_is_not_renewed", "self.watched = false;", ""],
     [
         "late_runner_counts",
-        "self.awake.wrapping_sub(counted.into())",
-        "self.awake.wrapping_sub(1)",
+        "if counted {",
+        "if counted || self.awake > 0 {",
     ],
 ];
 

@@ -151,6 +151,8 @@ pub(super) struct Channel<T> {
     tokens: KVVec<T>,
     /// It has left its peer, and takes no more messages. Those that were not posted end with this.
     closing: Option<Failure>,
+    /// Its peer has it for open, so a reply to what it receives finds it. The runners serve it meanwhile.
+    served: bool,
     /// When a request last succeeded.
     last_alive: Millis,
     clock: clock::Cached,
@@ -167,6 +169,7 @@ impl<T> Channel<T> {
             exposed: KVec::new(),
             tokens: KVVec::new(),
             closing: None,
+            served: false,
             last_alive: 0,
             clock: clock::Cached::default(),
             charge: None,
@@ -184,6 +187,12 @@ impl<T> Channel<T> {
     pub(super) fn open(&mut self, link: Link, tokens: KVVec<T>) {
         (self.link, self.tokens, self.last_alive) = (Some(link), tokens, clock::now());
         self.charge.iter_mut().for_each(Charge::establish);
+    }
+
+    /// Leaves its completions to the runners from now on.
+    pub(super) fn start_serving(&mut self, id: &Identity) {
+        self.served = true;
+        id.poller.wake();
     }
 
     pub(super) fn qp(&mut self) -> Option<&mut Qp> {
@@ -310,8 +319,7 @@ impl<T> Channel<T> {
         to: &mut Step<T>,
     ) -> ControlFlow<bool> {
         let (open, now) = (self.closing.is_none(), self.clock.now());
-        let Some(queues) = (self.queues.as_deref_mut())
-            .filter(|_| !turn.of_runner || (open && self.link.is_some()))
+        let Some(queues) = (self.queues.as_deref_mut()).filter(|_| !turn.of_runner || self.served)
         else {
             // Before it opens and after it closes, completions are for the connection's own task.
             if turn.of_runner {
@@ -490,7 +498,7 @@ impl<T> Channel<T> {
         id: &Identity,
         failure: Failure,
     ) -> (([Option<Job>; 3], MsgQueue), Millis) {
-        self.closing = Some(failure);
+        (self.closing, self.served) = (Some(failure), false);
         self.stop_receiving();
         let unsent = self.queues.as_mut().map(|queues| queues.close(id));
         (unsent.unwrap_or_default(), self.last_alive)

@@ -390,7 +390,7 @@ impl Setup {
         if depth < conn.ni.depth() && conn.id.stats.note_depth(depth, Limiter::Peer) {
             log::depth_lowered_by_peer(conn.id.name, conn.ni.depth(), depth);
         }
-        conn.id.poller.wake();
+        conn.with(|channel| channel.start_serving(&conn.id));
         Ok(())
     }
 }

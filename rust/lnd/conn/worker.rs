@@ -316,8 +316,8 @@ impl Work for Worker {
 
     fn place(&self) -> Place {
         match self.machine.phase() {
-            // Its timeouts must come without free memory too.
-            Phase::Open => Place::Reclaim,
+            // Its messages must fail without free memory too, so that LNet can send them another way.
+            Phase::Connecting | Phase::Accepting | Phase::Open | Phase::Draining => Place::Reclaim,
             // It waits for TCP's handshake.
             Phase::Routing if self.control.setup.pools().pd.is_iwarp() => Place::Ordinary,
             // These end with making a queue pair.

@@ -29,6 +29,7 @@ use crate::support::{
     bindings,
     prelude::*,
     task::Wake,
+    thread,
 };
 use core::num::NonZeroU32;
 use kernel::{error::to_result, sync::Arc};
@@ -387,7 +388,9 @@ impl<T> QueuePair<T> {
     /// pair has drained, it is destroyed, which sleeps.
     pub(crate) fn quiesce(&mut self) -> bool {
         self.halted.get_or_insert(EPIPE);
-        self.quiet = self.quiet || (self.stopped && self.is_drained()) || self.raw.destroy_qp();
+        self.quiet |= self.stopped && self.is_drained();
+        // The caller may be on a workqueue that must not flush the provider's.
+        self.quiet = self.quiet || thread::run(|| self.raw.destroy_qp()) == Ok(true);
         if self.quiet {
             self.sq.take_back();
             self.rq.take_back();

@@ -228,6 +228,10 @@ impl Queues {
         if let Some((module, line)) = link.take_broken() {
             self.check(Err(invariant::report(module, line)));
         }
+        // The fault is passed on when the completions have run out, and this sees to it that they do.
+        if self.fault.is_pending() {
+            link.halt();
+        }
         if !last {
             return;
         }

@@ -106,3 +106,24 @@ fn a_late_runner_leaves_unless_its_place_is_free() {
         assert_eq!(hurry(&mut runners, 2), 1);
     }
 }
+
+#[test]
+fn a_runner_that_gets_no_thread_holds_up_nothing_once_a_sleeper_is_back() {
+    let (mut runners, mut sleeper) = busy(3);
+    assert!(runners.expire(true).start);
+    assert!(runners.admit(&mut sleeper));
+    runners.delisted(true);
+    runners.leave(&mut sleeper);
+    assert_eq!(hurry(&mut runners, 1), 1);
+}
+
+#[test]
+fn the_last_runner_to_leave_an_empty_queue_calls_off_the_watch() {
+    let (mut runners, mut runner) = busy(2);
+    assert!(!runners.unwatch(false));
+    runners.leave(&mut runner);
+    assert_eq!(
+        [true, false, false].map(|it| runners.unwatch(it)),
+        [false, true, false]
+    );
+}
