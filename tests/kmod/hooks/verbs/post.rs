@@ -43,13 +43,16 @@ unsafe fn inspect(qp: *mut ib_qp, wr: *mut ib_send_wr) {
                     (*mr).iova = wire::sink_address((*mr).iova);
                 }
             }
-            (bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_INV, [sge])
+            (bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_INV, sges @ [_, ..])
                 if wire::is_on() && is_plain(qp) =>
             {
-                let message =
-                    core::slice::from_raw_parts(sge.addr as *const u8, sge.length as usize);
-                if let Some(copy) = state().buffers.lock().rewritten(message) {
+                let parts = (sges.iter()).map(|sge| {
+                    core::slice::from_raw_parts(sge.addr as *const u8, sge.length as usize)
+                });
+                if let Some(copy) = state().buffers.lock().rewritten(parts) {
+                    let sge = &mut *sges.as_mut_ptr();
                     (sge.addr, sge.length) = (copy.as_ptr() as u64, copy.len() as u32);
+                    (*wr).num_sge = 1;
                     (*wr).send_flags &= !INLINE;
                 }
             }

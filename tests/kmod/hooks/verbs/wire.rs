@@ -33,7 +33,7 @@ pub(super) fn sink_address(address: u64) -> u64 {
     }
 }
 
-/// Buffers for rewritten messages, which are used in turn.
+/// Buffers for rewritten messages, which are used in turn. The last is for joining a message's parts.
 pub(super) struct Buffers {
     all: KVec<KVec<u8>>,
     turn: usize,
@@ -51,10 +51,17 @@ impl Buffers {
         Ok(Self { all, turn: 0 })
     }
 
-    pub(super) fn rewritten(&mut self, message: &[u8]) -> Option<&[u8]> {
-        self.turn = self.turn.wrapping_add(1) % BUFFERS;
-        let buffer = self.all.get_mut(self.turn)?;
-        let len = rewrite(message, buffer)?;
+    /// Takes the parts of a message.
+    pub(super) fn rewritten<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>) -> Option<&[u8]> {
+        let (whole, buffers) = self.all.split_last_mut()?;
+        let copied = parts
+            .flatten()
+            .zip(whole.iter_mut())
+            .map(|(from, to)| *to = *from);
+        let size = copied.count();
+        self.turn = self.turn.wrapping_add(1) % (BUFFERS - 1);
+        let buffer = buffers.get_mut(self.turn)?;
+        let len = rewrite(whole.get(..size)?, buffer)?;
         buffer.get(..len)
     }
 }
