@@ -61,6 +61,7 @@ void runtime_refcount_saturate(refcount_t *count);
 void runtime_mutex_init(struct mutex *lock, const char *name,
 			struct lock_class_key *key);
 void runtime_mutex_lock(struct mutex *lock);
+bool runtime_mutex_trylock(struct mutex *lock);
 void runtime_mutex_unlock(struct mutex *lock);
 void runtime_spin_lock_init(spinlock_t *lock, const char *name,
 			    struct lock_class_key *key);

@@ -99,6 +99,11 @@ void runtime_mutex_lock(struct mutex *lock)
 	mutex_lock(lock);
 }
 
+bool runtime_mutex_trylock(struct mutex *lock)
+{
+	return mutex_trylock(lock);
+}
+
 void runtime_mutex_unlock(struct mutex *lock)
 {
 	mutex_unlock(lock);

@@ -31,6 +31,7 @@ use crate::{
     },
     support::{
         clock,
+        compat::lock_promptly,
         errno::{ENETDOWN, ESHUTDOWN},
         fault::Point,
         memory::gfp,
@@ -108,7 +109,7 @@ impl Conn {
     /// Runs `work` under the connection's lock.
     #[inline(always)]
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut Channel<KBox<RxToken>>) -> T) -> T {
-        let result = work(&mut self.channel.lock());
+        let result = work(&mut lock_promptly(&self.channel));
         Point::Jitter.spin();
         result
     }

@@ -22,7 +22,10 @@ use crate::{
         peer::{self, ConnState, PeerOps, Settings},
         Millis,
     },
-    support::{clock, errno::ENETDOWN, invariant::broken, memory::gfp, prelude::*, tree},
+    support::{
+        clock, compat::lock_promptly, errno::ENETDOWN, invariant::broken, memory::gfp, prelude::*,
+        tree,
+    },
 };
 use kernel::sync::{new_mutex, Arc, Mutex};
 
@@ -194,7 +197,7 @@ impl Partition {
         nid: Nid,
         msg: &mut Option<Outgoing>,
     ) -> Result<Option<Arc<Conn>>, Failure> {
-        let mut state = this.state.lock();
+        let mut state = lock_promptly(&this.state);
         match state.table.peers.get_mut(&nid).and_then(Peer::pick) {
             Some(conn) => Ok(Some(conn)),
             None => (Self::wait(this, &mut state, nid, msg).map(|()| None))

@@ -17,6 +17,7 @@ use crate::{
     support::{
         atomic::{Atomic, Relaxed},
         bounce::{Bounce, Staged},
+        compat::lock_promptly,
         memory::gfp,
         prelude::*,
         shutdown::ShutdownRef,
@@ -204,7 +205,10 @@ impl Pools {
         has_region: bool,
         waiter: &Arc<Waiter>,
     ) -> Option<Lease> {
-        let (free, keep) = (&mut *self.free.lock(), purpose.leaves(self.config.reserve));
+        let (free, keep) = (
+            &mut *lock_promptly(&self.free),
+            purpose.leaves(self.config.reserve),
+        );
         let available = free.lists.offers(keep) & (!has_region || free.regions.offers(keep));
         let lease = available
             .then(|| free.lists.take())
@@ -246,7 +250,7 @@ impl Pools {
         if has_region && mr.is_none() {
             self.regions_lost(1);
         }
-        let mut free = self.free.lock();
+        let mut free = lock_promptly(&self.free);
         free.lists.put(Some(ctx));
         free.regions.put(mr);
         free.wake(1);

@@ -253,7 +253,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     pub fn next_finished(&mut self, to: &mut B) -> Option<(Id, Outcome)> {
         let id = self.table.pop(&mut self.finished)?;
         let transfer = self.table.get_mut(id)?;
-        *to = core::mem::take(&mut transfer.buffer);
+        *to = B::default();
+        core::mem::swap(to, &mut transfer.buffer);
         let room = match transfer.role {
             Role::Message | Role::PutSource | Role::GetSink => &mut self.own_room,
             Role::PutSink | Role::GetSource => &mut self.peer_room,

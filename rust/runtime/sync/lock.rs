@@ -125,6 +125,18 @@ impl<T, B: Backend> Lock<T, B> {
     }
 }
 
+impl<T> mutex::Mutex<T> {
+    /// Takes the lock if it is free.
+    pub fn try_lock(&self) -> Option<Guard<'_, T, mutex::MutexBackend>> {
+        // SAFETY: It is initialized.
+        // INVARIANT: There is a guard only if this thread has just taken it.
+        unsafe { bindings::runtime_mutex_trylock(self.raw.get()) }.then(|| Guard {
+            lock: self,
+            _thread: PhantomData,
+        })
+    }
+}
+
 /// The use of a [`Lock`]'s value.
 ///
 /// # Invariants

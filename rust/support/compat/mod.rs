@@ -64,6 +64,21 @@ macro_rules! list_item {
 }
 pub(crate) use list_item;
 
+/// Takes a mutex of the data path.
+///
+/// `mutex_lock()` first offers the CPU to the threads that the caller has woken, which then run for each
+/// message and not for a batch. Lockdep needs that call to see the order of locks.
+#[inline(always)]
+pub(crate) fn lock_promptly<T>(
+    mutex: &kernel::sync::Mutex<T>,
+) -> impl core::ops::DerefMut<Target = T> + '_ {
+    #[cfg(all(has_try_lock, not(CONFIG_LOCKDEP)))]
+    if let Some(guard) = mutex.try_lock() {
+        return guard;
+    }
+    mutex.lock()
+}
+
 /// Adds text to what a file shows.
 ///
 /// # Safety
