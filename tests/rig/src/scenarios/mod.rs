@@ -4,6 +4,7 @@
 
 mod adapters;
 mod alerts;
+mod asleep;
 mod build;
 mod commands;
 mod connect;
@@ -28,6 +29,7 @@ mod lnetctl;
 mod log_peer;
 mod mtu;
 mod outages;
+mod pacing;
 mod page_size;
 mod parameters;
 mod partitions;
@@ -40,6 +42,7 @@ pub mod routers;
 mod sample;
 mod scripted;
 mod simulated;
+mod single_pages;
 mod steps;
 mod storm;
 mod switch;
@@ -350,6 +353,9 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         injected::registration::SCENARIOS,
         injected::pressure::SCENARIOS,
         injected::sweeps::SCENARIOS,
+        asleep::SCENARIOS,
+        pacing::SCENARIOS,
+        single_pages::SCENARIOS,
         paused::SCENARIOS,
         storm::SCENARIOS,
         lifecycle::SCENARIOS,

@@ -2,8 +2,8 @@
 
 //! Pools, workers and completion vectors on a node with 4 CPUs in 2 partitions.
 
+use super::steps::while_asleep;
 use super::{Scenario, EACH_LNET, ONCE};
-use crate::fault::Fault;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
 use crate::status::Status;
@@ -12,27 +12,57 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("partitions", EACH_LNET, partitions).with_partitions(),
+    Scenario::new("partitions-nscheds", EACH_LNET, nscheds).with_partitions(),
+    Scenario::new("partitions-hotplug", EACH_LNET, hotplug).with_partitions(),
     Scenario::new("partitions-real-time-task", ONCE, real_time_task).with_partitions(),
     Scenario::new("partitions-sleeping-upcall", EACH_LNET, sleeping_upcall)
         .with_hooks()
         .with_partitions(),
 ];
 
+/// Each partition, with its CPUs.
+const BOTH: &[(u64, &[u64])] = &[(0, &[0, 2]), (1, &[1, 3])];
+
 /// Both LNets put a's own NID and b's in different partitions.
 fn partitions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("")?;
     a.up("conns_per_peer=2")?;
-    expect_placement(a, b, &[(0, &[0, 2]), (1, &[1, 3])]).context("on both partitions")?;
+    expect_placement(a, b, BOTH).context("on both partitions")?;
 
     a.net_del(0)?;
     b.wait_for_connections(a, 0)?;
     a.net_add_in(1)?;
-    expect_placement(a, b, &[(1, &[1, 3])]).context("on partition 1")?;
+    expect_placement(a, b, &BOTH[1..]).context("on partition 1")
+}
 
-    a.down()?;
-    b.wait_for_connections(a, 0)?;
+/// It limits how much runs at once, and not which completion vectors are used.
+fn nscheds(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    b.up("")?;
     a.up("conns_per_peer=2 nscheds=1")?;
-    expect_placement(a, b, &[(0, &[0]), (1, &[1])]).context("with nscheds=1")
+    expect_placement(a, b, BOTH)
+}
+
+/// A partition's work goes on while all of its CPUs are offline, and then returns to them.
+fn hotplug(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    b.up("")?;
+    a.up("conns_per_peer=2")?;
+    expect_placement(a, b, BOTH)?;
+    let set_online = |online: u8| {
+        a.guest.run(&format!(
+            "for cpu in 1 3; do echo {online} >/sys/devices/system/cpu/cpu$cpu/online; done"
+        ))
+    };
+    set_online(0)?;
+    use_both_partitions(a, b).context("without the CPUs of partition 1")?;
+    a.host.stop_traffic()?;
+    set_online(1)?;
+    expect_placement(a, b, BOTH).context("after their return")
+}
+
+fn use_both_partitions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let gets = [Transfer::new(Op::Get, 8192).repeat(2, 4)];
+    a.transfer(a, &gets)?;
+    a.transfer(b, &gets)
 }
 
 /// A task that nothing throttles spins on the CPU of the connection's completion vector.
@@ -63,19 +93,14 @@ fn real_time_task(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn sleeping_upcall(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
     a.verify(b)?;
-    let stall = Fault::new(a, "slow_upcall");
-    stall.arm(u32::MAX, 1, 1)?;
-    let held = b
-        .guest
-        .spawn(&format!("{} || :", b.ping_command(a.nid())))?;
-    stall.wait_for_hits(1)?;
-    b.transfer(
-        a,
-        &[Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 4)),
-    )?;
-    ensure!(a.connections_to(b)? == 1, "another connection carried them");
-    stall.disarm()?;
-    held.finish().map(drop)
+    while_asleep(a, b, || {
+        b.transfer(
+            a,
+            &[Op::Put, Op::Get].map(|op| Transfer::new(op, 65536).repeat(4, 4)),
+        )?;
+        ensure!(a.connections_to(b)? == 1, "another connection carried them");
+        Ok(())
+    })
 }
 
 /// Has a send to itself and to b, which must use just these partitions and, in each, these vectors.
@@ -92,11 +117,7 @@ fn expect_placement(a: &Node<'_>, b: &Node<'_>, expected: &[(u64, &[u64])]) -> R
     a.ping(b)?;
     b.wait_for_connections(a, 2)?;
     a.wait_for_connections(a, 4)?;
-    let ran = trace_receives(a, || {
-        let gets = [Transfer::new(Op::Get, 8192).repeat(2, 4)];
-        a.transfer(a, &gets)?;
-        a.transfer(b, &gets)
-    })?;
+    let ran = trace_receives(a, || use_both_partitions(a, b))?;
 
     let mut placed = BTreeMap::new();
     let mut used = BTreeMap::<_, BTreeSet<_>>::new();

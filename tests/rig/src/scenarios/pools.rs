@@ -2,15 +2,20 @@
 
 //! The pools of memory regions, under both policies.
 
-use super::{rust_first, transfer, Scenario, Scope};
-use crate::host::{Op, Transfer, BY_RDMA, MIB};
+use super::steps::starve;
+use super::{rust_first, transfer, Scenario, Scope, ONCE};
+use crate::fault::Fault;
+use crate::host::{Minilnet, Op, Transfer, BY_RDMA, MIB};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
 use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::Duration;
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("pool-grows-and-shrinks", Scope::Minilnet, grows_and_shrinks),
+    Scenario::new("pool-grows-and-shrinks", Scope::Minilnet, grows_and_shrinks).with_hooks(),
+    Scenario::new("pool-repeated-burst", ONCE, repeated_burst).only_where(|_| false),
     Scenario::new(
         "pool-shrinks-from-its-limit",
         Scope::Minilnet,
@@ -19,6 +24,9 @@ pub const SCENARIOS: &[Scenario] = &[
     .with_hooks()
     .rxe_only(),
     Scenario::new("pool-runs-dry", Scope::Minilnet, runs_dry).with_hooks(),
+    Scenario::new("pool-dry-sources", ONCE, dry_sources)
+        .with_hooks()
+        .only_where(|_| false),
     Scenario::new("pool-half-built", Scope::OneNode, half_built).with_hooks(),
     Scenario::new("pool-unknown-policy", Scope::Minilnet, unknown_policy),
     Scenario::new("fastreg-revokes-every-key", Scope::Rust, revokes_every_key),
@@ -84,7 +92,48 @@ fn grows_and_shrinks(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b.host.release(b.guest)?;
         a.host.stop_traffic()
     })?;
+    end_keep_time(a)?;
     a.guest.wait_until("the pools shrank", at_reserve)
+}
+
+fn end_keep_time(node: &Node<'_>) -> Result<()> {
+    Fault::new(node, "pool_idle").arm(0, 1, -1)
+}
+
+/// A checkpoint finds the regions that the last one needed.
+fn repeated_burst(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const PUTS: u64 = 255;
+
+    a.connect(b, "peer_credits=255 conns_per_peer=32")?;
+    b.wait_for_connections(a, 32)?;
+    // b gets them all before it answers one, so the bursts are alike on a host of any speed.
+    let burst = || {
+        b.host.hold(b.guest)?;
+        let puts = a.guest.spawn(&Minilnet::command(&format!(
+            "put to={} size=65536 count={PUTS} concurrency={PUTS}",
+            b.nid()
+        )))?;
+        b.guest
+            .wait_until("it held every PUT", || Ok(b.host.held(b.guest)? == PUTS))?;
+        b.host.release(b.guest)?;
+        puts.finish()
+    };
+    let waits = || anyhow::Ok(pooled(a, "waits")? + pooled(b, "waits")?);
+
+    a.without_errors(b, burst)?;
+    let (pools, first) = (Status::pools(b)?, waits()?);
+    ensure!(
+        pools.sum("regions")? > pools.sum("reserve")? + PUTS / 10,
+        "the reserve was nearly enough: {pools:?}"
+    );
+    sleep(Duration::from_secs(12));
+    a.without_errors(b, burst)?;
+    let again = waits()? - first;
+    ensure!(
+        again <= PUTS / 10,
+        "the first burst waited {first} times, and the second {again}"
+    );
+    Ok(())
 }
 
 /// A pool that could not grow as far as it wanted still frees what it got.
@@ -100,11 +149,12 @@ fn shrinks_from_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     })?;
     b.host.release(b.guest)?;
     a.host.stop_traffic()?;
+    end_keep_time(a)?;
     a.guest
         .wait_until("the pool shrank", || Ok(pooled(a, "regions")? == 16))
 }
 
-/// With no region beyond the reserve, sinks wait and sources gather.
+/// With no region beyond the reserve, transfers wait for one.
 fn runs_dry(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // Each of the two partitions has a reserve of 8.
     a.connect(b, "peer_credits=32 fmr_pool_size=1 test_region_limit=16")?;
@@ -113,12 +163,42 @@ fn runs_dry(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
         let pools = Status::pools(node)?;
         ensure!(
-            pools.sum("regions")? == 16
-                && pools.sum("waits")? > 0
-                && pools.sum("gathered_sources")? > 0,
+            pools.sum("regions")? == 16 && pools.sum("waits")? > 0,
             "{pools:?}"
         );
     }
+    Ok(())
+}
+
+/// A source waits for a region too: hfi1 accelerates only the WRITEs of 256 KiB or more.
+fn dry_sources(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const SOURCES: u64 = 4;
+
+    starve(a, b)?;
+    let received = || Minilnet::stat(a.guest, "messages_received");
+    let before = received()?;
+    a.guest.record(|| {
+        let gets = b.guest.spawn(&Minilnet::command(&format!(
+            "get to={} size={MIB} count={SOURCES} concurrency={SOURCES}",
+            a.nid()
+        )))?;
+        a.guest.wait_until(
+            "it had every source",
+            || Ok(received()? == before + SOURCES),
+        )?;
+        // A driver that would do without a region has the time to.
+        sleep(Duration::from_secs(1));
+        b.host.release(b.guest)?;
+        gets.finish().map(drop)
+    })?;
+    a.host.stop_traffic()?;
+
+    let writes = a.guest.recorded_transport()?.writes;
+    let lengths = writes.get(&a.guest.address);
+    ensure!(
+        lengths.and_then(BTreeSet::first) >= Some(&(MIB / 4)),
+        "a's WRITEs had {lengths:?} bytes"
+    );
     Ok(())
 }
 

@@ -2,8 +2,9 @@
 
 //! Steps that scenarios of several files take.
 
+use crate::fault::Fault;
 use crate::guest::Provider;
-use crate::host::{Op, Transfer, HEALTH};
+use crate::host::{Op, Transfer, BY_RDMA, HEALTH};
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::status::Status;
@@ -120,6 +121,19 @@ pub fn while_connecting(
     b.guest.repair()
 }
 
+/// Runs `body` while a's upcall for a ping of b's sleeps. It needs the test hooks.
+pub fn while_asleep(a: &Node<'_>, b: &Node<'_>, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stall = Fault::new(a, "slow_upcall");
+    stall.arm(u32::MAX, 1, 1)?;
+    let ping = b
+        .guest
+        .spawn(&format!("{} || :", b.ping_command(a.nid())))?;
+    stall.wait_for_hits(1)?;
+    body()?;
+    stall.disarm()?;
+    ping.finish().map(drop)
+}
+
 /// Has b hold four of a's GETs, whose keys so stay valid.
 pub fn hold_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.host.hold(b.guest)?;
@@ -127,6 +141,24 @@ pub fn hold_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.host.start_load(&[a.flow(b, &gets)])?;
     b.guest
         .wait_until("it held every GET", || Ok(b.host.held(b.guest)? == 4))
+}
+
+/// Brings both up, and has b hold more of a's GETs than a may have regions for. Gives their number.
+/// It needs the test hooks.
+pub fn starve(a: &Node<'_>, b: &Node<'_>) -> Result<u64> {
+    const GETS: u32 = 12;
+
+    // Each of the two partitions has a reserve of 8.
+    a.up("peer_credits=32 fmr_pool_size=1 test_region_limit=16")?;
+    b.up("peer_credits=32")?;
+    a.ping(b)?;
+    b.host.hold(b.guest)?;
+    let gets = Transfer::new(Op::Get, BY_RDMA).repeat(GETS, 1);
+    a.host.start_load(&[a.flow(b, &gets)])?;
+    a.guest.wait_until("a GET waited for a region", || {
+        Ok(Status::pools(a)?.sum("waits")? > 0)
+    })?;
+    Ok(gets.count())
 }
 
 pub const LEAKED: &str = "did not give back";

@@ -4,13 +4,16 @@
 
 use super::{packets, Carrier, UDP};
 use anyhow::Result;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 const ROCE_PORT: [u8; 2] = 4791u16.to_be_bytes();
 const RC_SEND_FIRST: u8 = 0x00;
 const RC_SEND_ONLY: u8 = 0x04;
 const RC_SEND_ONLY_WITH_INVALIDATE: u8 = 0x17;
+const RC_WRITE_FIRST: u8 = 0x06;
 const RC_WRITE_MIDDLE: u8 = 0x07;
+const RC_WRITE_ONLY: u8 = 0x0a;
 const UD_SEND_ONLY: u8 = 0x64;
 const CM_CLASS: u8 = 0x07;
 const CM_REQUEST: u16 = 0x10;
@@ -23,6 +26,8 @@ pub struct Transport {
     pub tos: BTreeSet<u8>,
     /// The payload sizes of packets in the middle of a WRITE, which are full.
     pub mtus: BTreeSet<usize>,
+    /// The lengths of each sender's whole WRITEs.
+    pub writes: BTreeMap<Ipv4Addr, BTreeSet<u32>>,
     /// The ports that requests were sent to.
     pub services: BTreeSet<u16>,
     /// The retry and RNR retry counts in requests.
@@ -45,6 +50,12 @@ impl Transport {
                     seen.tos.insert(packet.tos);
                     seen.mtus
                         .extend((opcode == RC_WRITE_MIDDLE).then_some(payload.len()));
+                    if matches!(opcode, RC_WRITE_FIRST | RC_WRITE_ONLY) {
+                        // It follows the address and the key.
+                        let length = payload.get(12..).and_then(<[u8]>::first_chunk);
+                        let lengths = seen.writes.entry(packet.ends[0]).or_default();
+                        lengths.extend(length.copied().map(u32::from_be_bytes));
+                    }
                 }
                 None => {}
             }
