@@ -21,9 +21,7 @@ pub(crate) enum Point {
     SlowStartup,
     SlowRead,
     Invariant,
-    #[allow(dead_code)]
     Jitter,
-    #[allow(dead_code)]
     PoolIdle,
 }
 
@@ -42,7 +40,6 @@ impl Point {
     pub(crate) fn delay(self) {}
 
     /// Spins for a random moment if it strikes. Any context may call this.
-    #[allow(dead_code)]
     #[inline(always)]
     pub(crate) fn spin(self) {}
 }

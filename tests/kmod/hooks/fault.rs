@@ -81,7 +81,6 @@ points! {
     /// An unlock or a wake-up spins for a random time, of at most the value in microseconds.
     Jitter = c"jitter",
     /// A pool takes the time for which it keeps its idle items to be over.
-    #[allow(dead_code)]
     PoolIdle = c"pool_idle",
 }
 
@@ -133,7 +132,6 @@ impl Point {
     }
 
     /// While it is armed, spins at random chances for a random time. Any context may call this.
-    #[allow(dead_code)]
     pub(crate) fn spin(self) {
         // SAFETY: The number is in range, as asserted above.
         unsafe { bindings::ko2iblnd_fault_spin(self as u32) };

@@ -3,8 +3,9 @@
 //! Connections and peers that both nodes keep closing while they are in use.
 
 use super::super::steps::recover;
-use super::super::{Scenario, Scope};
+use super::super::{Scenario, Scope, ONCE};
 use super::failures;
+use crate::fault::Fault;
 use crate::host::Minilnet;
 use crate::node::Node;
 use anyhow::{ensure, Result};
@@ -16,6 +17,9 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("closes-at-length", Scope::Minilnet, |a, b| closes(a, b, 8))
         .in_parallel()
         .lengthy(),
+    Scenario::new("closes-with-jitter", ONCE, with_jitter)
+        .with_hooks()
+        .in_parallel(),
 ];
 
 /// The senders run while this file exists.
@@ -35,6 +39,14 @@ fn senders(node: &Node<'_>, peer: &Node<'_>) -> Vec<String> {
     };
     let repeat = |command| format!("while [ -e {FLAG} ]; do {command} || true; done");
     commands.iter().map(repeat).collect()
+}
+
+fn with_jitter(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.preset("test_jitter=50");
+    b.preset("test_jitter=50");
+    closes(a, b, 1)?;
+    ensure!(Fault::new(a, "jitter").hits()? > 0, "nothing was delayed");
+    Ok(())
 }
 
 /// In a round, each node disconnects and deletes its peer twice.
