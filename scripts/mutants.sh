@@ -26,13 +26,13 @@ mkdir -p "$copy"
 tar -C "$TOP" --exclude=./{build,target,.git} -c . | tar -C "$copy" -x --touch
 
 check mutant/no-sync-for-cpu mutant mlx5-swiotlb 'magic' \
-	rdma/buffer.rs '/self.pd.sync_for_cpu/d'
+	rdma/qp/rq.rs 's/sync\(0..len as usize, false\)/sync(0..0, false)/'
 check mutant/no-sync-for-device mutant mlx5-swiotlb 'magic' \
-	rdma/buffer.rs '/self.pd.sync_for_device/d'
+	rdma/qp/sq.rs 's/sync\(range.clone\(\), true\)/sync(0..0, true)/'
 # A source's invalidation does not wait for its last WRITE.
 check mutant/no-fence mutant mlx5-swiotlb 'a source was changed or invalidated|"local QP operation error"' \
-	rdma/qp/rw.rs 's/^ +Ok\(len\)$/if let (Some(it), true) = (\&inner.registration, inner.written == inner.mapping.len()) {\
-		qp.make_room(1)?; qp.sq.push(Request::Invalidate { key: it.mr.address_and_keys().2 }, None, false)?; } &/'
+	rdma/qp/rw.rs 's/^ +Ok\(len\)$/if let (Some(it), true) = (\&inner.mr, inner.key == Key::Valid \&\& inner.written == inner.list.len()) {\
+		qp.make_room(1)?; qp.sq.push(Request::Invalidate { key: it.address_and_keys().2 }, None, false)?; } &/'
 check mutant/no-sink-invalidation mutant mlx5 'registered again without an invalidation' \
 	rdma/qp/rw.rs 's/push\(Request::Invalidate \{ key \}, Some/push(Request::Write { address: 0, key }, Some/'
 check mutant/no-source-invalidation mutant mlx5-swiotlb 'registered again without an invalidation' \

@@ -33,7 +33,7 @@ pub fn region_pages(page_shift: u32, device_limit: u32) -> u32 {
 /// What a walk over a buffer's fragments has seen of their places in their pages.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
-    pub(super) fragments: u32,
+    begun: bool,
     first_offset: u32,
     last_end: u32,
     /// The bits of every offset at which one fragment ends and another begins.
@@ -41,14 +41,13 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Notes the next fragment.
+    /// Notes the next fragment, or several whole pages.
     pub fn add(&mut self, offset: u32, len: u32) {
-        match self.fragments {
-            0 => self.first_offset = offset,
-            _ => self.joints |= self.last_end | offset,
+        match core::mem::replace(&mut self.begun, true) {
+            false => self.first_offset = offset,
+            true => self.joints |= self.last_end | offset,
         }
         self.last_end = offset.wrapping_add(len);
-        self.fragments = self.fragments.wrapping_add(1);
     }
 
     /// The pages of an ordinary region that covers the fragments, of `len` bytes in all, and nothing

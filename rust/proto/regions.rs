@@ -122,10 +122,10 @@ impl MrShape {
         })
     }
 
-    /// Whether one region can cover a buffer of `len` bytes and nothing else.
-    pub fn fits(&self, layout: &plan::Layout, len: u32) -> bool {
+    /// Whether one region can cover a buffer of so many `fragments` and `len` bytes, and nothing else.
+    pub fn fits(&self, layout: &plan::Layout, fragments: u32, len: u32) -> bool {
         if self.gaps {
-            return layout.fragments <= self.entries;
+            return fragments <= self.entries;
         }
         (layout.pages(len, self.page_shift)).is_some_and(|pages| pages <= self.entries)
             && (!self.whole_pages || layout.is_aligned(self.page_shift))

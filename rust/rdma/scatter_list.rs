@@ -28,10 +28,15 @@ const END: c_ulong = bindings::HELPER_SG_END as c_ulong;
 unsafe fn follow(place: *mut scatterlist) -> *mut scatterlist {
     // SAFETY: The caller guarantees it.
     let link = unsafe { (*place).page_link };
-    match link & CHAIN {
-        0 => place,
-        _ => (link & !(CHAIN | END)) as *mut scatterlist,
+    if link & CHAIN == 0 {
+        return place;
     }
+    chained(link)
+}
+
+#[cold]
+fn chained(link: c_ulong) -> *mut scatterlist {
+    (link & !(CHAIN | END)) as *mut scatterlist
 }
 
 /// A position in a mapped list.
@@ -113,14 +118,17 @@ impl ScatterList {
         })
     }
 
-    /// Fills the list with the first `len` bytes of `pages`, in one walk, and tells `visit` the offset
-    /// and the length of each entry. It fails with `EFAULT` if `pages` has fewer, or if `len` is 0.
+    /// Fills the list with the first `len` bytes of `pages` in one walk, and gives the number of entries.
+    /// It fails with `EFAULT` if `pages` has fewer bytes, or if `len` is 0.
+    ///
+    /// `note` is told the offset and the length of each fragment, with all whole pages in a row as one.
+    #[inline(never)]
     pub(super) fn fill(
         &mut self,
         pages: &impl Pages,
         len: u32,
-        mut visit: impl FnMut(u32, u32),
-    ) -> Result {
+        note: impl FnMut(u32, u32),
+    ) -> Result<u32> {
         self.unmap();
         (self.entries, self.foreign, self.writable) = (0, pages.foreign(), pages.is_writable());
         let (vector, device) = (pages.vector().prefix(len), self.pd.capabilities());
@@ -128,7 +136,7 @@ impl ScatterList {
         let merges = self.stride > 0 && self.foreign.is_none() && device.keeps_offsets;
         let most = if merges { device.segment_size } else { 0 };
         let (mut place, mut room) = (self.table.sgl, self.table.orig_nents);
-        vector.each_run(self.stride, most, |run| {
+        vector.each_run((self.stride, most), note, |run| {
             room = room.checked_sub(1).ok_or(EMSGSIZE)?;
             // SAFETY: The table has room for another entry. This also clears what the last mapping left.
             unsafe {
@@ -141,7 +149,6 @@ impl ScatterList {
                 });
                 place = entry.add(1);
             }
-            visit(run.offset, run.len);
             Ok(())
         })?;
         if len == 0 || vector.len() < len {
@@ -149,8 +156,9 @@ impl ScatterList {
         }
         // SAFETY: There were bytes, so the entry before `place` is the last that was filled.
         unsafe { (*place.sub(1)).page_link |= END };
-        (self.entries, self.len) = (self.table.orig_nents.wrapping_sub(room).try_into()?, len);
-        Ok(())
+        let entries = self.table.orig_nents.wrapping_sub(room);
+        (self.entries, self.len) = (entries.try_into()?, len);
+        Ok(entries)
     }
 
     /// Maps a list that has been filled, and gives the number of DMA segments.

@@ -74,54 +74,74 @@ impl<'a> Vector<'a> {
         self.each_fragment(|_| Ok(())).is_ok()
     }
 
-    /// Calls `visit` for each fragment, none of them empty. It fails with `EFAULT` if they run out.
+    /// Takes the first fragment that is not empty. It fails with `EFAULT` if the entries run out.
     #[inline(always)]
-    fn each_fragment(self, visit: impl FnMut(Fragment) -> Result) -> Result {
-        self.each_run(0, 0, visit)
+    fn take_fragment(&mut self) -> Result<Option<Fragment>> {
+        while self.len > 0 {
+            let (entry, rest) = self.entries.split_first().ok_or(EFAULT)?;
+            self.entries = rest;
+            let Some(held @ 1..) = entry.bv_len.checked_sub(self.skip) else {
+                self.skip = self.skip.wrapping_sub(entry.bv_len);
+                continue;
+            };
+            let (page, len) = (entry.bv_page, held.min(self.len));
+            let offset = entry
+                .bv_offset
+                .wrapping_add(core::mem::take(&mut self.skip));
+            self.len = self.len.wrapping_sub(len);
+            return Ok(Some(Fragment { page, offset, len }));
+        }
+        Ok(None)
     }
 
-    /// The same, but whole pages join a fragment that they follow in physical memory, for as long as
-    /// it has at most `most` bytes. The structures of such pages are `stride` bytes apart.
+    #[inline(always)]
+    fn each_fragment(mut self, mut visit: impl FnMut(Fragment) -> Result) -> Result {
+        while let Some(fragment) = self.take_fragment()? {
+            visit(fragment)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` for each fragment, but joins whole pages that are physically adjacent, up to `most`
+    /// bytes. The structures of such pages are `stride` bytes apart.
+    ///
+    /// `note` is told each offset and length too, with all whole pages in a row as one.
     #[inline(always)]
     pub(crate) fn each_run(
-        self,
-        stride: usize,
-        most: u32,
+        mut self,
+        (stride, most): (usize, u32),
+        mut note: impl FnMut(u32, u32),
         mut visit: impl FnMut(Fragment) -> Result,
     ) -> Result {
         const PAGE: u32 = PAGE_SIZE as u32;
-        let (mut entries, mut skip, mut left) = (self.entries, self.skip, self.len);
-        while left > 0 {
-            let (entry, rest) = entries.split_first().ok_or(EFAULT)?;
-            entries = rest;
-            let Some(held @ 1..) = entry.bv_len.checked_sub(skip) else {
-                skip = skip.wrapping_sub(entry.bv_len);
-                continue;
-            };
-            let (page, mut len) = (entry.bv_page, held.min(left));
-            let offset = entry.bv_offset.wrapping_add(core::mem::take(&mut skip));
-            let mut next = page.wrapping_byte_add(stride);
-            if most > 0
-                && rest.first().is_some_and(|it| it.bv_page == next)
-                && offset.wrapping_add(len) == PAGE
-            {
-                let room = (left.min(most).saturating_sub(len) / PAGE) as usize;
-                let follows = |entry: &&bio_vec| {
-                    let expected =
-                        core::mem::replace(&mut next, entry.bv_page.wrapping_byte_add(stride));
-                    entry.bv_page == expected && entry.bv_len == PAGE
-                };
-                let pages = rest
-                    .get(..room)
-                    .unwrap_or(rest)
-                    .iter()
-                    .take_while(follows)
-                    .count();
-                entries = rest.get(pages..).unwrap_or_default();
-                len = len.wrapping_add((pages as u32).wrapping_mul(PAGE));
+        while let Some(mut run) = self.take_fragment()? {
+            let (offset, mut len) = (run.offset, run.len);
+            if len == PAGE {
+                let wanted = self
+                    .entries
+                    .get(..(self.len / PAGE) as usize)
+                    .unwrap_or(self.entries);
+                let (mut whole, mut last) = (wanted.iter(), run.page);
+                while let Some(entry) = whole.as_slice().first().filter(|it| it.bv_len == PAGE) {
+                    let page = entry.bv_page;
+                    if page == last.wrapping_byte_add(stride)
+                        && run.len <= most.saturating_sub(PAGE)
+                    {
+                        run.len = run.len.wrapping_add(PAGE);
+                    } else {
+                        visit(Fragment { offset: 0, ..run })?;
+                        (run.page, run.len) = (page, PAGE);
+                    }
+                    last = page;
+                    whole.next();
+                }
+                let pages = wanted.len().wrapping_sub(whole.len());
+                let bytes = (pages as u32).wrapping_mul(PAGE);
+                self.entries = self.entries.get(pages..).unwrap_or_default();
+                (self.len, len) = (self.len.wrapping_sub(bytes), len.wrapping_add(bytes));
             }
-            left = left.wrapping_sub(len);
-            visit(Fragment { page, offset, len })?;
+            note(offset, len);
+            visit(run)?;
         }
         Ok(())
     }

@@ -69,8 +69,8 @@ impl Work {
             self.pools.count(Count::BouncedSinks);
         }
         let mut layout = Layout::default();
-        ctx.fill(len, |offset, len| layout.add(offset, len))?;
-        let fits = self.pools.config.shape.fits(&layout, len);
+        let entries = ctx.fill(len, |offset, len| layout.add(offset, len))?;
+        let fits = self.pools.config.shape.fits(&layout, entries, len);
         if self.purpose == Purpose::Source {
             let segments = ctx.map_sg(Direction::ToDevice)?;
             // Otherwise it is gathered, whatever that takes.

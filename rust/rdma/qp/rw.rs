@@ -124,9 +124,9 @@ impl<P: Pages> RwCtx<P> {
         }
     }
 
-    /// Fills its list with the first `len` bytes, or fails with `EFAULT` if there are fewer. It tells
-    /// `visit` the offset and the length of each run of adjacent pages.
-    pub(crate) fn fill(&mut self, len: u32, visit: impl FnMut(u32, u32)) -> Result {
+    /// Fills its list with the first `len` bytes and gives the number of entries, or fails with `EFAULT`
+    /// if there are fewer bytes. `note` is told where they lie in their pages, as offsets and lengths.
+    pub(crate) fn fill(&mut self, len: u32, note: impl FnMut(u32, u32)) -> Result<u32> {
         let inner = &mut *self.0;
         let unused = inner.serial.is_none() && inner.key == Key::Spare;
         let pages = inner
@@ -134,7 +134,7 @@ impl<P: Pages> RwCtx<P> {
             .as_ref()
             .filter(|_| unused)
             .ok_or_else(|| broken!())?;
-        inner.list.fill(pages, len, visit)
+        inner.list.fill(pages, len, note)
     }
 
     /// Maps what it has been filled with, and gives the number of DMA segments.

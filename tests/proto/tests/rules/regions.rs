@@ -25,8 +25,9 @@ fn shape(device: MrLimits, host: u32) -> MrShape {
 }
 
 fn fits(shape: MrShape, fragments: Vec<(u32, u32)>) -> bool {
+    let count = fragments.len() as u32;
     let (layout, len) = layout(fragments);
-    shape.fits(&layout, len)
+    shape.fits(&layout, count, len)
 }
 
 #[test]

@@ -57,8 +57,8 @@ const START_VERBS: Plan = Plan {
 const START_ALLOC: Plan = Plan {
     point: "alloc",
     files: "driver.rs shutdown.rs shutdown.rs ni.rs net.rs net.rs sched.rs table.rs partition.rs \
-            quota.rs listener.rs pd.rs event.rs list.rs list.rs task/mod.rs free_list.rs mapping.rs \
-            mr.rs bounce.rs bounce.rs pools.rs resizer.rs cm/mod.rs",
+            quota.rs listener.rs pd.rs event.rs list.rs list.rs task/mod.rs free_list.rs timer.rs \
+            scatter_list.rs rw.rs mr.rs bounce.rs bounce.rs pools.rs resizer.rs cm/mod.rs",
     spared: "cm/mod.rs",
 };
 /// The last posts come when the data has arrived.
@@ -76,9 +76,10 @@ const ACCEPT_VERBS: Plan = Plan {
 /// Without memory for a completion queue, the driver tries a smaller one.
 const HANDSHAKE_ALLOC: Plan = Plan {
     point: "alloc",
-    files: "table.rs task/mod.rs events.rs events.rs pools.rs state.rs teardown.rs worker.rs \
-            partition.rs cq.rs cq.rs sq.rs sq.rs batch.rs batch.rs buffer.rs rq.rs rq.rs rq.rs \
-            mr_cache.rs mr_cache.rs setup.rs setup.rs",
+    files: "table.rs task/mod.rs timer.rs events.rs events.rs waiters.rs run_queue.rs shared.rs \
+            shared.rs teardown.rs worker.rs partition.rs cq.rs cq.rs sq.rs batch.rs batch.rs \
+            buffer.rs buffer.rs rq.rs rq.rs rq.rs queues/mod.rs mapper.rs mr_cache.rs mr_cache.rs \
+            setup.rs setup.rs setup.rs",
     spared: "cq.rs",
 };
 /// A source that cannot be registered is gathered.
@@ -90,7 +91,7 @@ const TRANSFER_VERBS: Plan = Plan {
 /// Only the growth of the pools allocates, and no transfer depends on that.
 const TRANSFER_ALLOC: Plan = Plan {
     point: "alloc",
-    files: "mapping.rs mr.rs",
+    files: "scatter_list.rs mr.rs",
     spared: "",
 };
 
