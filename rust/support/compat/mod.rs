@@ -69,7 +69,7 @@ pub(crate) use list_item;
 /// `mutex_lock()` first offers the CPU to the threads that the caller has woken, which then run for each
 /// message and not for a batch. Lockdep needs that call to see the order of locks.
 #[inline(always)]
-pub(crate) fn lock_promptly<T>(
+pub(crate) fn lock_promptly<T: Unpin>(
     mutex: &kernel::sync::Mutex<T>,
 ) -> impl core::ops::DerefMut<Target = T> + '_ {
     #[cfg(all(has_try_lock, not(CONFIG_LOCKDEP)))]
