@@ -3,6 +3,7 @@
 
 #include "yardstick.h"
 
+#include <linux/hash.h>
 #include <linux/tracepoint.h>
 #include <rdma/ib_verbs.h>
 
@@ -13,11 +14,19 @@ static u64 crossings, requests, registrations, doorbells, completions, interrupt
 static u64 registered, extents;
 static struct tracepoint *wakeup;
 
-/* The first completion queues that were armed, and their own handlers. */
-static struct {
+#define QUEUE_BITS 12
+
+/* The completion queues that were armed, and their own handlers. */
+static struct queue {
 	struct ib_cq *cq;
 	ib_comp_handler handler;
-} queues[16];
+} queues[1 << QUEUE_BITS];
+
+/* Where to look for a completion queue, at each attempt. */
+static struct queue *place(struct ib_cq *cq, int attempt)
+{
+	return &queues[(hash_ptr(cq, QUEUE_BITS) + attempt) % ARRAY_SIZE(queues)];
+}
 
 static int count_send(struct ib_qp *qp, const struct ib_send_wr *first,
 		      const struct ib_send_wr **refused)
@@ -67,17 +76,17 @@ static void count_event(struct ib_cq *cq, void *context)
 {
 	interrupts++;
 	for (int i = 0; i < ARRAY_SIZE(queues); i++)
-		if (queues[i].cq == cq)
-			return queues[i].handler(cq, context);
+		if (place(cq, i)->cq == cq)
+			return place(cq, i)->handler(cq, context);
 }
 
 static int count_arm(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
 	doorbells++;
 	for (int i = 0; cq->comp_handler != count_event && i < ARRAY_SIZE(queues); i++) {
-		if (cmpxchg(&queues[i].cq, NULL, cq))
+		if (cmpxchg(&place(cq, i)->cq, NULL, cq))
 			continue;
-		queues[i].handler = cq->comp_handler;
+		place(cq, i)->handler = cq->comp_handler;
 		/* The event must find the handler. */
 		smp_store_release(&cq->comp_handler, count_event);
 	}
