@@ -10,6 +10,8 @@ pub const MAX_VECTOR: u32 = 257;
 
 /// A source is gathered if it takes no more WRITEs than this. Registering one costs three requests.
 const FEW_WRITES: u32 = 4;
+/// hfi1 accelerates WRITEs from this size on, so a source that has it is not split into smaller ones.
+const LARGE_WRITE: u32 = 256 << 10;
 
 /// The pages that the largest payload fills.
 pub fn max_iov(page_shift: u32) -> u32 {
@@ -67,9 +69,13 @@ impl Layout {
     }
 }
 
-/// Whether a source of `segments` DMA segments is better registered than gathered.
-pub fn worth_registering(segments: u32, sges: u32) -> bool {
-    segments > sges.saturating_mul(FEW_WRITES)
+/// Whether a source of `len` bytes in `segments` DMA segments is better registered than gathered.
+pub fn worth_registering(len: u32, segments: u32, sges: u32) -> bool {
+    let writes = match len / LARGE_WRITE {
+        0 => FEW_WRITES,
+        large => large.min(FEW_WRITES),
+    };
+    segments > sges.saturating_mul(writes)
 }
 
 /// The exchange that carries an LNet message.

@@ -74,7 +74,9 @@ impl Work {
         if self.purpose == Purpose::Source {
             let segments = ctx.map_sg(Direction::ToDevice)?;
             // Otherwise it is gathered, whatever that takes.
-            if fits && plan::worth_registering(segments, self.sges) && !lnet::simulates_short_map()
+            if fits
+                && plan::worth_registering(len, segments, self.sges)
+                && !lnet::simulates_short_map()
             {
                 let _ = ctx.map_mr();
             }
@@ -175,7 +177,7 @@ impl Mapper {
         match *stage {
             Stage::Idle | Stage::Starved => {
                 let has_region = purpose != Purpose::Source
-                    || plan::worth_registering(payload.fragments(), work.sges);
+                    || plan::worth_registering(most, payload.fragments(), work.sges);
                 *stage = Stage::Starved;
                 if let Some(mut lease) = work.pools.take(purpose, has_region, &work.waiter) {
                     let Some(msg) = new(payload) else {

@@ -101,8 +101,8 @@ fn regions_use_the_hosts_pages_or_the_largest_smaller_ones() {
 #[test]
 fn a_source_is_gathered_while_four_writes_suffice() {
     for sges in [1, 2, 30] {
-        assert!(!worth_registering(4 * sges, sges));
-        assert!(worth_registering(4 * sges + 1, sges));
+        assert!(!worth_registering(MIB, 4 * sges, sges));
+        assert!(worth_registering(MIB, 4 * sges + 1, sges));
     }
 }
 
@@ -111,4 +111,12 @@ fn a_buffer_that_the_cpu_must_not_touch_moves_by_rdma_at_any_size() {
     assert_eq!(Route::choose(false, 1, false), Route::Put);
     assert_eq!(Route::choose(true, 1, false), Route::Get);
     assert_eq!(Route::choose(false, 0, false), Route::Immediate);
+}
+
+#[test]
+fn a_large_source_is_not_split_into_writes_below_256_kib() {
+    for (kib, writes) in [(255, 4), (256, 1), (511, 1), (512, 2), (1024, 4)] {
+        let registered = [0, 1].map(|more| worth_registering(kib << 10, 8 * writes + more, 8));
+        assert_eq!(registered, [false, true], "{kib} KiB");
+    }
 }
