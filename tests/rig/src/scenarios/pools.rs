@@ -376,11 +376,12 @@ fn close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn fmr_under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     transfer::both_ways_with(a, b, "mr_policy=fmr fmr_flush_trigger=8")?;
     let (node, peer) = rust_first(a, b);
-    node.transfer(peer, &[registered().repeat(4, 4)])?;
-    wait_until_clean(node)?;
-    ensure!(
-        pooled(node, "triggered_flushes")? + pooled(node, "timed_flushes")? > 0,
-        "nothing was flushed"
-    );
-    Ok(())
+    // A source of adjacent pages needs no region, and lst takes whichever are free. Nine runs of them
+    // are enough at this size.
+    let source = || Transfer::new(Op::Put, 127 * 4096).repeat(4, 4);
+    node.guest.wait_until("dirty regions were flushed", || {
+        node.transfer(peer, &[source()])?;
+        wait_until_clean(node)?;
+        Ok(pooled(node, "triggered_flushes")? + pooled(node, "timed_flushes")? > 0)
+    })
 }
