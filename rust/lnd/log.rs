@@ -7,7 +7,7 @@ use crate::{
     proto::{
         cause::Cause,
         code::Code,
-        handshake::{HandshakeError, Refusal},
+        handshake::HandshakeError,
         mtu,
         nid::Nid,
         outage::Outage,
@@ -160,27 +160,22 @@ pub(crate) fn gap_regions(device: &dyn Display, granted: bool) {
     }
 }
 
+/// Each code has a rate limit of its own, so that a flood of one kind hides no other.
+fn warn_of(code: Code, line: fmt::Arguments<'_>) {
+    static LIMITS: [RateLimit; Code::ALL.len()] = [const { RateLimit::new() }; Code::ALL.len()];
+
+    if let Some(limit) = LIMITS.get(code as usize) {
+        limit.warn(line);
+    }
+}
+
 /// `peer` is its NID, or its address if the request does not tell that.
 pub(crate) fn refused(local: Nid, peer: &dyn Display, error: &HandshakeError) {
-    static PORT: RateLimit = RateLimit::new();
-    static ADDRESS: RateLimit = RateLimit::new();
-    static CROWDING: RateLimit = RateLimit::new();
-    static RESOURCES: RateLimit = RateLimit::new();
-    static VIOLATION: RateLimit = RateLimit::new();
-
-    let limit = match error {
-        HandshakeError::Unprivileged(_) => &PORT,
-        HandshakeError::WrongReceiver(_)
-        | HandshakeError::WrongSender(_)
-        | HandshakeError::Mtu { .. } => &ADDRESS,
-        HandshakeError::NoResources(_) => &RESOURCES,
-        HandshakeError::Connections(_) | HandshakeError::Handshakes(_) => &CROWDING,
-        _ => &VIOLATION,
-    };
-    limit.warn(format_args!(
-        "{local}: refused a connection from {peer}: {error} [{}]",
-        Code::from(*error)
-    ));
+    let code = Code::from(*error);
+    warn_of(
+        code,
+        format_args!("{local}: refused a connection from {peer}: {error} [{code}]"),
+    );
 }
 
 /// Says why a connection ended, or why an attempt in `phase` did. Unless that is `news`, only LNet's
@@ -192,39 +187,16 @@ pub(crate) fn ended(
     cause: &Cause,
     news: bool,
 ) {
-    // A flood of one kind must not hide another.
-    static UNRESOLVED: RateLimit = RateLimit::new();
-    static UNANSWERED: RateLimit = RateLimit::new();
-    static UNHEARD: RateLimit = RateLimit::new();
-    static REFUSED: RateLimit = RateLimit::new();
-    static VIOLATION: RateLimit = RateLimit::new();
-    static STALLED: RateLimit = RateLimit::new();
-    static FAILED: RateLimit = RateLimit::new();
-    static LOCAL: RateLimit = RateLimit::new();
-    static GONE: RateLimit = RateLimit::new();
-
-    let limit = match cause {
-        // One line about the NI, or about the path MTU, speaks for all of the connections.
-        Cause::Requested | Cause::Outage(_) | Cause::BlackHole => None,
-        Cause::NoAddress(_) | Cause::NoRoute(_) => Some(&UNRESOLVED),
-        Cause::Unreachable(_) | Cause::NoAnswer(_) => Some(&UNANSWERED),
-        Cause::Refused(Refusal::NoListener) => Some(&UNHEARD),
-        Cause::Refused(_) => Some(&REFUSED),
-        Cause::Violation(_) | Cause::Handshake(_) => Some(&VIOLATION),
-        Cause::Stalled(..) => Some(&STALLED),
-        Cause::Completion { .. } | Cause::Event { .. } => Some(&FAILED),
-        Cause::Local { .. }
-        | Cause::NoQueuePair(_)
-        | Cause::PortBusy
-        | Cause::Mtu { .. }
-        | Cause::Broken => Some(&LOCAL),
-        Cause::Disconnected | Cause::Restarted => Some(&GONE),
-    };
-    let say = |line: fmt::Arguments<'_>| match limit.filter(|_| news) {
-        Some(limit) => limit.warn(line),
-        None => record(true, line),
-    };
+    // One line about the NI, or about the path MTU, speaks for all of the connections.
+    let told = matches!(
+        cause,
+        Cause::Requested | Cause::Outage(_) | Cause::BlackHole
+    );
     let code = Code::from(*cause);
+    let say = |line: fmt::Arguments<'_>| match news && !told {
+        true => warn_of(code, line),
+        false => record(true, line),
+    };
     match phase {
         Phase::Pausing | Phase::Addressing | Phase::Routing | Phase::Connecting => say(
             format_args!("{local}: cannot connect to {peer} on port {port}: {cause} [{code}]"),

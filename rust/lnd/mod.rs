@@ -36,8 +36,14 @@ mod waiters;
 
 use crate::{
     lnet::{self, Lnd, Startup},
-    proto::cause::Cause,
-    support::{debugfs::Directory, fault::Point, netdev::InterfaceName, prelude::*},
+    proto::{cause::Cause, start::Interface},
+    support::{
+        debugfs::Directory,
+        fault::Point,
+        namespace::Namespace,
+        netdev::{self, InterfaceName},
+        prelude::*,
+    },
 };
 use conn::RxToken;
 use dev::{DevList, Monitor, StartError};
@@ -53,6 +59,17 @@ pub(crate) fn open_host() -> Result<lnet::Host> {
     })?;
     log::loaded(&lnet::Build::get());
     Ok(host)
+}
+
+/// Explains the `error` with which LNet did not give an NI an address of the interface `name`.
+fn unbound(error: Error, namespace: &Namespace, name: InterfaceName) -> StartError {
+    let interface = match netdev::by_name(namespace, name) {
+        None if name.is_empty() => Interface::Unnamed,
+        None => Interface::Missing,
+        Some(state) if !state.up => Interface::Down,
+        Some(netdev::State { has_address, .. }) => Interface::Up { has_address },
+    };
+    StartError::of_bind(error.to_errno(), interface)
 }
 
 /// The module's state.
@@ -110,11 +127,11 @@ impl Lnd for Driver {
         let settings = config::Settings::resolve(&mut ni)?;
         let (interface, ni) = ni.bind(config::default_interface());
         let net = ni
-            .map_err(|(error, ni)| StartError::of_bind(error, ni.namespace(), interface))
+            .map_err(|(error, ni)| unbound(error, ni.namespace(), interface))
             .and_then(|ni| self.open(ni, interface, settings))
             .map_err(|error| {
                 log::not_started(&interface, &error);
-                error.errno()
+                Error::from_errno(error.errno())
             })?;
         net.ni.log_start(&interface);
         // LNet must know of a link that is down before it uses the NI.

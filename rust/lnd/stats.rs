@@ -7,13 +7,14 @@
 use crate::{
     proto::{
         code::Code,
-        history::Stage,
         nid::Nid,
-        totals::{Causes, Moved, Outages, QueueLength, Resource, Totals},
-        Micros, Millis,
+        report::{PeerTotals, Report},
+        totals::Causes,
+        Millis,
     },
     support::{clock, memory::gfp, prelude::*, tree},
 };
+use core::ops::DerefMut;
 use kernel::{
     rbtree::RBTree,
     sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock},
@@ -22,31 +23,8 @@ use kernel::{
 /// With so many peers, a new one displaces those that have been unconnected longest.
 const KEPT_PEERS: usize = 1024;
 
-/// What is shown of a peer or an NI.
-#[derive(Clone, Default)]
-pub(crate) struct Report {
-    pub(crate) totals: Totals,
-    pub(crate) outages: Outages,
-}
-
-/// Who has lowered a queue depth.
-#[derive(Clone, Copy)]
-pub(crate) enum Limiter {
-    Device,
-    Peer,
-}
-
-#[derive(Default)]
-struct Counters {
-    report: Report,
-    lnet_queue: QueueLength,
-    /// The depths that have been logged. They limit nothing: a shortage may have passed.
-    device_depth: u16,
-    peer_depth: u16,
-}
-
 struct Entry {
-    counters: Arc<SpinLock<Counters>>,
+    counters: Arc<SpinLock<PeerTotals>>,
     /// The [`PeerStats`] that there are for it, and when the last one went.
     users: u32,
     left: Millis,
@@ -79,7 +57,7 @@ impl State {
     #[inline(never)]
     fn insert(&mut self, nid: Nid) -> Result {
         let entry = Entry {
-            counters: Arc::pin_init(new_spinlock!(Counters::default()), gfp()?)?,
+            counters: Arc::pin_init(new_spinlock!(PeerTotals::default()), gfp()?)?,
             users: 0,
             left: 0,
         };
@@ -177,65 +155,15 @@ impl NiStats {
 
 /// A connection's way to its peer's totals, which stay for at least as long.
 pub(crate) struct PeerStats {
-    counters: Arc<SpinLock<Counters>>,
+    counters: Arc<SpinLock<PeerTotals>>,
     nid: Nid,
     ni: Arc<NiStats>,
 }
 
 impl PeerStats {
-    /// Changes the totals. `count` must not sleep.
-    pub(crate) fn count(&self, count: impl FnOnce(&mut Totals)) {
-        count(&mut self.counters.lock().report.totals);
-    }
-
-    /// Counts the latency of a message that was queued `since`.
-    pub(crate) fn completed(&self, moved: Moved, since: Micros) {
-        let latency = clock::micros().saturating_sub(since);
-        self.count(|totals| totals.record_latency(moved, latency));
-    }
-
-    /// Notes how many messages LNet held back when it passed one on.
-    #[inline(never)]
-    pub(crate) fn sample_lnet_queue(&self, len: u32, now: Micros) {
-        let counters = &mut *self.counters.lock();
-        let waits = counters.report.totals.waits_for(Resource::LnetCredit);
-        counters.lnet_queue.sample(len, now, waits);
-    }
-
-    pub(crate) fn opened(&self) {
-        let now = clock::now();
-        let counters = &mut *self.counters.lock();
-        let Report { totals, outages } = &mut counters.report;
-        // Without a connection LNet's queue has drained unseen.
-        if totals.connections() == 0 {
-            counters.lnet_queue = QueueLength::default();
-        }
-        totals.connects = totals.connects.wrapping_add(1);
-        outages.end(now);
-    }
-
-    /// Counts the end of a connection or a handshake. One that `failed` may leave the peer out of reach.
-    pub(crate) fn ended(&self, stage: Stage, code: Code, failed: bool) {
-        let now = clock::now();
-        let Report { totals, outages } = &mut self.counters.lock().report;
-        match stage {
-            Stage::Open => totals.closes.record(code),
-            Stage::Connecting | Stage::Accepting => totals.failed_handshakes.record(code),
-        }
-        if failed && stage != Stage::Accepting && totals.connections() == 0 {
-            outages.begin(now);
-        }
-    }
-
-    /// Notes a depth that is less than was wanted, and says whether that is news.
-    pub(crate) fn note_depth(&self, depth: u16, limiter: Limiter) -> bool {
-        let counters = &mut *self.counters.lock();
-        let known = match limiter {
-            Limiter::Device => &mut counters.device_depth,
-            Limiter::Peer if counters.device_depth == depth => return false,
-            Limiter::Peer => &mut counters.peer_depth,
-        };
-        core::mem::replace(known, depth) != depth
+    /// The caller must not sleep while it has them.
+    pub(crate) fn lock(&self) -> impl DerefMut<Target = PeerTotals> + '_ {
+        self.counters.lock()
     }
 }
 

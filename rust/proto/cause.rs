@@ -89,6 +89,16 @@ impl Cause {
         }
     }
 
+    /// The failure of `rdma_connect`. On iWARP that may be the verdict of `tcp` on the peer.
+    pub fn of_connect(errno: i32, tcp: bool) -> Self {
+        match errno {
+            errno::EADDRNOTAVAIL | errno::EADDRINUSE if tcp => Self::PortBusy,
+            errno::ECONNREFUSED if tcp => Self::Refused(Refusal::NoListener),
+            errno::ETIMEDOUT | errno::EHOSTUNREACH if tcp => Self::Unreachable(errno),
+            _ => Self::local("send a connection request", errno),
+        }
+    }
+
     /// The true cause, if the NI has an `outage`: that, unless the peer was heard.
     pub fn during(self, outage: Option<Outage>) -> Self {
         match self {

@@ -10,10 +10,20 @@ pub mod errno {
     pub const ENOMEM: i32 = -12;
     /// Device or resource busy.
     pub const EBUSY: i32 = -16;
+    /// File exists.
+    pub const EEXIST: i32 = -17;
+    /// No such device.
+    pub const ENODEV: i32 = -19;
     /// No data available.
     pub const ENODATA: i32 = -61;
     /// Message too long.
     pub const EMSGSIZE: i32 = -90;
+    /// Operation not supported.
+    pub const EOPNOTSUPP: i32 = -95;
+    /// Address family not supported.
+    pub const EAFNOSUPPORT: i32 = -97;
+    /// Address already in use.
+    pub const EADDRINUSE: i32 = -98;
     /// Cannot assign requested address.
     pub const EADDRNOTAVAIL: i32 = -99;
     /// Network is down.

@@ -11,6 +11,7 @@ use super::{
     },
     Millis,
 };
+use core::ops::Range;
 
 /// The fragment limit to ask for. Every release takes it, where the oldest reject 257.
 const FRAGMENTS: u16 = 256;
@@ -53,6 +54,19 @@ pub fn room(unanswered: u32, since_answer: Millis) -> u32 {
         time if time < PACING_TIME => 64u32.saturating_sub(unanswered),
         _ => u32::MAX,
     }
+}
+
+/// The privileged ports to connect from. Those below are well known.
+const SOURCE_PORTS: Range<u16> = 512..1024;
+
+/// Each of those once, downwards from the one whose `turn` it is.
+pub fn source_ports(turn: u32) -> impl Iterator<Item = u16> {
+    let start = (turn as usize).checked_rem(SOURCE_PORTS.len()).unwrap_or(0);
+    SOURCE_PORTS
+        .rev()
+        .cycle()
+        .skip(start)
+        .take(SOURCE_PORTS.len())
 }
 
 fn params(depth: u16, fragments: u16) -> ConnParams {
@@ -278,6 +292,33 @@ impl Request {
         };
         let granted = params(depth.min(asked), self.params.fragments);
         Ok((envelope, Body::ConnAck(granted)))
+    }
+}
+
+/// The most private data that InfiniBand allows in an answer.
+const ANSWER_SIZE: usize = 196;
+
+/// The private data of the peer's answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    bytes: [u8; ANSWER_SIZE],
+    len: usize,
+}
+
+impl Answer {
+    /// Keeps as much of `data` as any transport carries.
+    pub fn new(data: &[u8]) -> Self {
+        let mut bytes = [0; ANSWER_SIZE];
+        (bytes.iter_mut().zip(data)).for_each(|(to, from)| *to = *from);
+        Self {
+            bytes,
+            len: data.len().min(ANSWER_SIZE),
+        }
+    }
+
+    /// What was kept.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.len).unwrap_or_default()
     }
 }
 

@@ -24,6 +24,22 @@ pub fn of_interface(mtu: u32) -> u32 {
         .unwrap_or(256)
 }
 
+/// The path MTU of a connection that this node requests.
+#[derive(Clone, Copy, Debug)]
+pub struct MtuChoice {
+    /// What to take in place of the route's.
+    pub imposed: Option<u32>,
+    /// The most that may be taken.
+    pub limit: Option<u32>,
+}
+
+impl MtuChoice {
+    /// What to take on a `route` with this one.
+    pub fn of(self, route: u32) -> u32 {
+        (self.imposed.unwrap_or(route)).min(self.limit.unwrap_or(u32::MAX))
+    }
+}
+
 /// How one connection's payloads of more than [`SAFE`] bytes have fared, in each direction.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LargePayloads {

@@ -112,9 +112,20 @@ pub struct Peer {
     black_hole: BlackHole,
     /// The waiting messages depend on the peer's request, in place of an attempt of this node's.
     gave_way: bool,
+    /// The connection that the next message tries first.
+    turn: usize,
 }
 
 impl Peer {
+    /// The connection for a message. The open ones take turns.
+    pub fn pick<'a, C: Connection>(&mut self, conns: &'a [PeerConn<C>]) -> Option<&'a C> {
+        (0..conns.len()).find_map(|_| {
+            let index = Some(self.turn).filter(|&it| it < conns.len()).unwrap_or(0);
+            self.turn = index.wrapping_add(1);
+            Some(&conns.get(index).filter(|entry| entry.is_open())?.conn)
+        })
+    }
+
     /// The path MTU to ask for at most.
     pub fn mtu_limit(&self, now: Millis) -> Option<u32> {
         self.black_hole.limit(now)

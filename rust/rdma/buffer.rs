@@ -5,7 +5,7 @@
 use super::{Direction, Pd};
 use crate::support::{
     bindings::{self, ib_sge},
-    memory::gfp,
+    memory::{gfp, zeroed},
     prelude::*,
 };
 use core::ops::Range;
@@ -34,7 +34,7 @@ impl Buffer {
     pub(super) fn new(pd: &Arc<Pd>, size: usize, direction: Direction) -> Result<Self> {
         let pieces = size.div_ceil(PIECE);
         let mut buffer = Self {
-            bytes: KVVec::from_elem(0, pieces.checked_mul(PIECE).ok_or(EINVAL)?, gfp()?)?,
+            bytes: zeroed(pieces.checked_mul(PIECE).ok_or(EINVAL)?)?,
             addresses: KVec::with_capacity(pieces, gfp()?)?,
             direction,
             needs_sync: false,

@@ -11,7 +11,6 @@ pub(crate) struct Code(u32);
 
 pub(crate) const EADDRINUSE: Code = Code(bindings::EADDRINUSE);
 pub(crate) const EADDRNOTAVAIL: Code = Code(bindings::EADDRNOTAVAIL);
-pub(crate) const EAFNOSUPPORT: Code = Code(bindings::EAFNOSUPPORT);
 pub(crate) const ECONNREFUSED: Code = Code(bindings::ECONNREFUSED);
 pub(crate) const EHOSTUNREACH: Code = Code(bindings::EHOSTUNREACH);
 pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);

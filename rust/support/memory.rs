@@ -29,3 +29,11 @@ pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> Result<T>) -> Resu
     }
     Ok(vec)
 }
+
+/// Makes a vector of `len` zeros. A kernel with `init_on_alloc` then clears it only once.
+#[track_caller]
+pub(crate) fn zeroed(len: usize) -> Result<KVVec<u8>> {
+    let (start, _, room) = KVVec::with_capacity(len, gfp()? | __GFP_ZERO)?.into_raw_parts();
+    // SAFETY: The parts are a vector's, with room for `len` bytes that the allocator has initialized.
+    Ok(unsafe { KVVec::from_raw_parts(start, len, room) })
+}

@@ -91,7 +91,7 @@ pub(super) fn stop(
     let detached = conn
         .owner
         .closed(conn, attempt, ConnEnd { cause, stage, time });
-    conn.id.stats.ended(stage, code, detached.verdict.failed);
+    (conn.id.stats.lock()).ended(stage, code, detached.verdict.failed, time);
 
     let failure = Failure::aborted(Progress::Queued, cause.blame());
     let ((jobs, backlog), last_alive) = conn.with(|channel| channel.close(&conn.id, failure));

@@ -5,7 +5,14 @@
 //! The connection manager's threads are shared, so its handler only queues the event.
 
 use crate::{
-    proto::{cause::Cause, handshake::Refusal, outage::Outage, phase::Event, wire::Reject},
+    proto::{
+        cause::Cause,
+        handshake::{Answer, Refusal},
+        mtu::MtuChoice,
+        outage::Outage,
+        phase::Event,
+        wire::Reject,
+    },
     rdma::cm::{self, Handler, Rejection},
     support::{
         atomic::{Atomic, Relaxed},
@@ -21,33 +28,6 @@ use kernel::sync::{new_spinlock, Arc, SpinLock};
 
 /// More than an id ever has.
 const EVENTS: usize = 8;
-/// The most private data that InfiniBand allows in an answer.
-const ANSWER_SIZE: usize = 196;
-
-/// The private data of the peer's answer.
-#[derive(Clone, Copy)]
-pub(super) struct Answer {
-    bytes: [u8; ANSWER_SIZE],
-    len: usize,
-}
-
-impl Answer {
-    fn new(data: &[u8]) -> Self {
-        let mut bytes = [0; ANSWER_SIZE];
-        bytes
-            .iter_mut()
-            .zip(data)
-            .for_each(|(to, from)| *to = *from);
-        Self {
-            bytes,
-            len: data.len().min(ANSWER_SIZE),
-        }
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        self.bytes.get(..self.len).unwrap_or_default()
-    }
-}
 
 /// What the connection manager has reported, as far as the id's end depends on it.
 #[derive(Clone, Copy, Default)]
@@ -55,14 +35,6 @@ pub(super) struct History {
     pub(super) established: bool,
     pub(super) ended: bool,
     pub(super) device_removed: bool,
-}
-
-/// The path MTU of a connection that this node requests.
-#[derive(Clone, Copy)]
-pub(super) struct MtuChoice {
-    /// What to take in place of the route's.
-    pub(super) imposed: Option<u32>,
-    pub(super) limit: Option<u32>,
 }
 
 struct Pending {
@@ -187,10 +159,7 @@ impl Handler for EventQueue {
             cm::Event::AddressResolved => Event::AddressResolved,
             cm::Event::AddressError(status) => Event::AddressError(status),
             cm::Event::RouteResolved(mut route) => {
-                let MtuChoice { imposed, limit } = self.choice;
-                let mtu = imposed
-                    .unwrap_or(route.mtu())
-                    .min(limit.unwrap_or(u32::MAX));
+                let mtu = self.choice.of(route.mtu());
                 if mtu != route.mtu() {
                     route.set_mtu(mtu);
                 }

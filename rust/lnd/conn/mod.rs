@@ -8,7 +8,6 @@
 
 mod channel;
 mod close;
-mod counting;
 mod events;
 mod fmr;
 mod identity;

@@ -14,6 +14,7 @@ use crate::{
     rdma::{Direction, RwCtx},
     support::{
         bounce::{Bounce, Staged},
+        clock,
         invariant::broken,
         pages::Pages,
         prelude::*,
@@ -139,7 +140,8 @@ impl Finished {
         }
         if let Some(msg) = self.payload.take_msg() {
             let outcome = (self.outcome).map_err(|failure| msg::settled(failure, msg.has_reply()));
-            id.stats.completed(self.moved, msg.since());
+            let latency = clock::micros().saturating_sub(msg.since());
+            (id.stats.lock().report.totals).record_latency(self.moved, latency);
             msg.finalize(msg::status(outcome));
         }
         true

@@ -7,13 +7,14 @@ use super::{
     shared::Conn,
 };
 use crate::{
-    lnd::{config, encoding, limits, log, pool::PoolSet, stats::Limiter},
+    lnd::{config, encoding, limits, log, pool::PoolSet},
     proto::{
         cause::Cause,
         credits,
-        handshake::{self, Agreement, Attempt, HandshakeError, Refusal, Request},
+        handshake::{self, Agreement, Attempt, HandshakeError, Request},
         link::{self, Transfer},
         regions::Policy,
+        report::Limiter,
         sizing::QueueSizes,
         wire::{self, Body, Envelope, Extensions, RemoteBuffer},
         Millis,
@@ -22,18 +23,15 @@ use crate::{
     support::{
         atomic::{Atomic, Relaxed},
         clock,
-        errno::{EADDRINUSE, EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ETIMEDOUT, EXDEV},
+        errno::{EADDRINUSE, EADDRNOTAVAIL, EXDEV},
         invariant::broken,
         memory::{filled, gfp},
         prelude::*,
         task::Wake,
     },
 };
-use core::{net::SocketAddrV4, num::NonZeroU32, ops::Range};
+use core::{net::SocketAddrV4, num::NonZeroU32};
 use kernel::sync::Arc;
-
-/// The privileged ports to connect from. Those below are well known.
-const PORTS: Range<u32> = 512..1024;
 
 /// Binds to a free privileged port.
 ///
@@ -53,17 +51,8 @@ fn bind_privileged(
     } else {
         0
     };
-    let start = TURN
-        .fetch_add(1, Relaxed)
-        .wrapping_add(leap)
-        .checked_rem(PORTS.len() as u32);
-    for port in PORTS
-        .rev()
-        .cycle()
-        .skip(start.unwrap_or(0) as usize)
-        .take(PORTS.len())
-    {
-        address.set_port(port as u16);
+    for port in handshake::source_ports(TURN.fetch_add(1, Relaxed).wrapping_add(leap)) {
+        address.set_port(port);
         match id.bind(address, interface) {
             Err(error) if error == EADDRINUSE || error == EADDRNOTAVAIL => {}
             bound => return bound,
@@ -248,7 +237,13 @@ impl Setup {
         };
 
         let (conn, asked) = (&self.conn, core::mem::replace(&mut self.depth, shape.depth));
-        if shape.depth < asked && conn.id.stats.note_depth(shape.depth, Limiter::Device) {
+        if shape.depth < asked
+            && conn
+                .id
+                .stats
+                .lock()
+                .note_depth(shape.depth, Limiter::Device)
+        {
             log::depth_lowered(conn.id.name, asked, shape.depth, refusal);
         }
         let room = match self.pools.config.policy {
@@ -315,14 +310,8 @@ impl Setup {
                     .events
                     .take_cause()
                     .unwrap_or(Cause::NoAnswer(waited))
-            } else if tcp && (error == EADDRNOTAVAIL || error == EADDRINUSE) {
-                Cause::PortBusy
-            } else if tcp && error == ECONNREFUSED {
-                Cause::Refused(Refusal::NoListener)
-            } else if tcp && (error == ETIMEDOUT || error == EHOSTUNREACH) {
-                Cause::Unreachable(error.to_errno())
             } else {
-                failed("send a connection request", error)
+                Cause::of_connect(error.to_errno(), tcp)
             }
         })
     }
@@ -386,8 +375,8 @@ impl Setup {
         conn.owner
             .opened(conn, peer.incarnation)
             .map_err(impossible)?;
-        conn.id.stats.opened();
-        if depth < conn.ni.depth() && conn.id.stats.note_depth(depth, Limiter::Peer) {
+        conn.id.stats.lock().opened(now);
+        if depth < conn.ni.depth() && conn.id.stats.lock().note_depth(depth, Limiter::Peer) {
             log::depth_lowered_by_peer(conn.id.name, conn.ni.depth(), depth);
         }
         conn.with(|channel| channel.start_serving(&conn.id));

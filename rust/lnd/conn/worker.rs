@@ -5,7 +5,7 @@
 use super::{
     channel::{Turn, BUDGET, WHOLE_QUEUE},
     close,
-    events::{EventQueue, MtuChoice},
+    events::EventQueue,
     identity::Identity,
     queues::Qp,
     quota::Charge,
@@ -27,6 +27,7 @@ use crate::{
         cause::Cause,
         conn::{ConnOps, Machine, Timers},
         disconnect::Closed,
+        mtu::MtuChoice,
         nid::Nid,
         outage::Outage,
         phase::{Event, Phase},

@@ -2,18 +2,26 @@
 
 //! The RDMA port that an address uses.
 
-use super::{error::StartError, listener::Listener};
+use super::listener::Listener;
 use crate::{
     lnd::{config, conn::Ni, limits, log},
     proto::{
         outage::{DeviceState, SETTLE_TIME},
         regions::MrShape,
-        Millis,
+        start, Millis,
     },
-    rdma::{cm, EventHandler, Pd},
+    rdma::{cm, EventHandler, Pd, PortName},
     support::{atomic::Relaxed, clock, errno::EADDRNOTAVAIL, fault::Point, prelude::*},
 };
 use kernel::{page::PAGE_SHIFT, sync::Arc};
+
+pub(crate) type StartError = start::StartError<PortName>;
+
+impl From<Error> for StartError {
+    fn from(error: Error) -> Self {
+        Self::Other(error.to_errno())
+    }
+}
 
 pub(super) struct Hca {
     _id: cm::Listener,
@@ -53,7 +61,7 @@ impl Hca {
             interface,
             listener.clone(),
         )
-        .map_err(|error| StartError::of_listen(error, listener.address.port()))?;
+        .map_err(|error| StartError::of_listen(error.to_errno(), listener.address.port()))?;
         let pd = match others.find(|pd| *pd.port() == device && !pd.has_failed()) {
             Some(pd) => pd.clone(),
             None => Pd::new(device)?,

@@ -2,13 +2,20 @@
 
 //! The list of addresses, and how each follows its interface and its device.
 
-use super::{error::StartError, hca::Hca, listener::Listener};
+use super::{
+    hca::{Hca, StartError},
+    listener::Listener,
+};
 use crate::{
     lnd::{log, net::Net},
     proto::{cause::Cause, nid::Nid, outage::Outage, Millis},
     rdma::{Pd, PortName},
     support::{
-        atomic::Relaxed, memory::gfp, namespace::NamespaceId, notifier::Notifier, prelude::*,
+        atomic::{Atomic, Relaxed},
+        memory::gfp,
+        namespace::NamespaceId,
+        notifier::Notifier,
+        prelude::*,
     },
 };
 use core::net::SocketAddrV4;
@@ -119,6 +126,8 @@ pub(crate) struct DevList {
     #[pin]
     devs: Mutex<KVec<Dev>>,
     pub(crate) notifier: Arc<Notifier>,
+    /// The task that the notifier wakes is to end.
+    pub(super) retired: Atomic<bool>,
 }
 
 impl DevList {
@@ -126,6 +135,7 @@ impl DevList {
         let devs = pin_init!(Self {
             devs <- new_mutex!(KVec::new()),
             notifier,
+            retired: Atomic::new(false),
         });
         Arc::pin_init(devs, gfp()?)
     }

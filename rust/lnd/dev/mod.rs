@@ -2,12 +2,11 @@
 
 //! The addresses that NIs have, and the RDMA device behind each. A device can go, and another come.
 
-mod error;
 mod hca;
 mod list;
 mod listener;
 mod monitor;
 
-pub(crate) use error::StartError;
+pub(crate) use hca::StartError;
 pub(crate) use list::DevList;
 pub(crate) use monitor::Monitor;

@@ -9,7 +9,7 @@ use crate::{
     lnd::config,
     proto::{outage, Millis},
     support::{
-        atomic::{Atomic, Relaxed},
+        atomic::Relaxed,
         clock,
         memory::gfp,
         netdev,
@@ -27,7 +27,6 @@ const TICK: Millis = 1000;
 pub(crate) struct Monitor {
     _interfaces: netdev::Watch,
     pub(crate) devs: Arc<DevList>,
-    retired: Arc<Atomic<bool>>,
 }
 
 struct MonitorWork {
@@ -36,7 +35,6 @@ struct MonitorWork {
     /// When to inspect the list, if it needs that.
     due: Option<Millis>,
     devs: Arc<DevList>,
-    retired: Arc<Atomic<bool>>,
 }
 
 impl Monitor {
@@ -47,13 +45,11 @@ impl Monitor {
         let monitor = Self {
             _interfaces: netdev::Watch::new(notifier.clone())?,
             devs: DevList::new(notifier)?,
-            retired: Arc::new(Atomic::new(false), gfp()?)?,
         };
         let work = MonitorWork {
             settled: 0,
             due: Some(0),
             devs: monitor.devs.clone(),
-            retired: monitor.retired.clone(),
         };
         starter.start(KBox::new(work, gfp()?)?);
         Ok(monitor)
@@ -62,7 +58,7 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        self.retired.store(true, Relaxed);
+        self.devs.retired.store(true, Relaxed);
         self.devs.notifier.notify();
     }
 }
@@ -74,7 +70,7 @@ impl Work for MonitorWork {
             self.settled = now.saturating_add(outage::SETTLE_TIME);
             self.due = Some(now);
         }
-        if self.retired.load(Relaxed) {
+        if self.devs.retired.load(Relaxed) {
             return Next::Done;
         }
         self.devs.close_for_deletions(now);

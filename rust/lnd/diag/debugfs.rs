@@ -4,10 +4,6 @@
 //!
 //! Those that grow with the peers take a lock only to copy one entry, so reading them holds up nothing.
 
-use super::{
-    totals,
-    yaml::{list, Map},
-};
 use crate::{
     lnd::{
         conn::Owner,
@@ -16,7 +12,7 @@ use crate::{
         peer::{Partition, Summary},
     },
     lnet::Build,
-    proto::{code::Code, nid::Nid, Millis},
+    proto::{code::Code, nid::Nid, report::Map, Millis},
     rdma::Pd,
     support::{
         clock,
@@ -38,6 +34,23 @@ pub(crate) fn publish(devs: &Arc<DevList>) -> Result<Directory<DevList>> {
         (c"peer_totals", peer_totals),
     ];
     Directory::new(c"ko2iblnd", devs, &files)
+}
+
+/// Writes `key` and a list, in which `entry` writes what follows the dash of each of the `items`.
+fn list<T>(
+    f: &mut Formatter<'_>,
+    (indent, key): (&str, &str),
+    items: impl IntoIterator<Item = T>,
+    mut entry: impl FnMut(&mut Formatter<'_>, T) -> fmt::Result,
+) -> fmt::Result {
+    let mut items = items.into_iter().peekable();
+    let none = if items.peek().is_none() { " []" } else { "" };
+    writeln!(f, "{indent}{key}:{none}")?;
+    items.try_for_each(|item| {
+        debugfs::between_entries();
+        write!(f, "{indent}- ")?;
+        entry(f, item)
+    })
 }
 
 fn driver(_: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
@@ -117,7 +130,7 @@ fn nis(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
             })
         });
         write_oldest(f, waits.min_by_key(|&(_, since)| since))?;
-        totals::write(f, &net.ni.stats.report())
+        net.ni.stats.report().write(f, clock::now())
     })
 }
 
@@ -174,6 +187,6 @@ fn peer_totals(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "nid: {nid}")?;
         writeln!(f, "  local_nid: {local}")?;
         // One that has just been displaced has no totals.
-        (stats.peer_report(nid)).map_or(Ok(()), |report| totals::write(f, &report))
+        (stats.peer_report(nid)).map_or(Ok(()), |report| report.write(f, clock::now()))
     })
 }

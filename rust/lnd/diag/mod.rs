@@ -4,8 +4,6 @@
 
 mod debugfs;
 mod peer;
-mod totals;
-mod yaml;
 
 pub(crate) use debugfs::publish;
 pub(crate) use peer::log_peer;

@@ -26,8 +26,6 @@ pub(crate) struct Peer {
     pub(crate) waiting: MsgQueue,
     pub(super) rules: peer::Peer,
     pub(crate) history: History,
-    /// The connection that the next message tries first.
-    turn: usize,
     /// It is in its table's `remembered`.
     remembered: bool,
 }
@@ -43,20 +41,8 @@ impl Peer {
             .any(|entry| entry.state != ConnState::Closing)
     }
 
-    /// The open connections take turns.
     pub(super) fn pick(&mut self) -> Option<Arc<Conn>> {
-        for _ in 0..self.conns.len() {
-            let index = if self.turn < self.conns.len() {
-                self.turn
-            } else {
-                0
-            };
-            self.turn = index.wrapping_add(1);
-            if let Some(entry) = self.conns.get(index).filter(|entry| entry.is_open()) {
-                return Some(entry.conn.clone());
-            }
-        }
-        None
+        self.rules.pick(&self.conns).cloned()
     }
 
     pub(super) fn position(&self, conn: &Conn) -> Option<usize> {

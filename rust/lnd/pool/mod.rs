@@ -2,7 +2,6 @@
 
 //! A partition's pools of scatter lists, memory regions and bounce pages.
 
-mod free_list;
 mod pools;
 mod resizer;
 

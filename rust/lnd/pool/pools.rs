@@ -4,11 +4,11 @@
 //!
 //! The data path only takes and returns. A connection that finds too little waits to be woken.
 
-use super::free_list::FreeList;
 use crate::{
     lnd::waiters::{Waiter, Waiters},
     lnet::Msg,
     proto::{
+        free_list::{self, Fifo},
         plan,
         regions::{MrShape, Policy, Purpose},
         wire::MAX_PAYLOAD,
@@ -20,6 +20,7 @@ use crate::{
         compat::lock_promptly,
         memory::gfp,
         prelude::*,
+        ring::Ring,
         shutdown::ShutdownRef,
         task::Task,
     },
@@ -63,6 +64,24 @@ pub(crate) struct Lease {
     pub(crate) ctx: RwCtx<Staged<Msg>>,
     /// The pools expect a region back with it.
     pub(crate) has_region: bool,
+}
+
+pub(super) type FreeList<T> = free_list::FreeList<Ring<T>>;
+
+impl<T> Fifo for Ring<T> {
+    type Item = T;
+
+    fn fill(&self) -> (usize, usize) {
+        (self.len(), self.capacity())
+    }
+
+    fn push(&mut self, item: T) -> Result<(), T> {
+        Ring::push(self, item)
+    }
+
+    fn pop(&mut self) -> Option<T> {
+        Ring::pop(self)
+    }
 }
 
 pub(super) struct FreeLists {
@@ -164,9 +183,9 @@ impl Pools {
         shutdown_ref: ShutdownRef,
     ) -> Result<Arc<Self>> {
         let free = FreeLists {
-            lists: FreeList::new(config.reserve, || new_list(pd))?,
-            regions: FreeList::new(config.reserve, || config.new_region(pd))?,
-            bounces: FreeList::new(1, new_bounce)?,
+            lists: FreeList::new(Ring::new(config.reserve)?, || new_list(pd))?,
+            regions: FreeList::new(Ring::new(config.reserve)?, || config.new_region(pd))?,
+            bounces: FreeList::new(Ring::new(1)?, new_bounce)?,
             waiters: Default::default(),
             bouncers: Waiters::default(),
             dirty: 0,

@@ -2,10 +2,7 @@
 
 //! The task that grows and shrinks a partition's pools, off the data path.
 
-use super::{
-    free_list::FreeList,
-    pools::{new_bounce, new_list, FreeLists, PoolConfig, Pools},
-};
+use super::pools::{new_bounce, new_list, FreeList, FreeLists, PoolConfig, Pools};
 use crate::{
     lnd::log,
     proto::{nid::Nid, regions::KEEP_TIME, Millis},

@@ -72,6 +72,29 @@ impl<T, A: Allocator> Vec<T, A> {
         Ok(vec)
     }
 
+    /// Gives up the memory, and tells its address, its length and its capacity.
+    pub fn into_raw_parts(self) -> (*mut T, usize, usize) {
+        let this = core::mem::ManuallyDrop::new(self);
+        (this.start.as_ptr(), this.len, this.room)
+    }
+
+    /// Takes such memory over.
+    ///
+    /// # Safety
+    ///
+    /// `start` and `room` must come from [`Vec::into_raw_parts`] of this type, and be used only once.
+    /// The first `len` elements must be valid, and within that capacity.
+    pub unsafe fn from_raw_parts(start: *mut T, len: usize, room: usize) -> Self {
+        // INVARIANT: The caller guarantees them.
+        Self {
+            // SAFETY: A vector's address is never null.
+            start: unsafe { NonNull::new_unchecked(start) },
+            room,
+            len,
+            _owns: PhantomData,
+        }
+    }
+
     /// How many elements fit without allocating.
     pub fn capacity(&self) -> usize {
         match size_of::<T>() {

@@ -5,7 +5,6 @@
 mod ops;
 
 use super::{
-    counting::Tally,
     fmr::Fmr,
     identity::Identity,
     mapper::{Job, Mapper},
@@ -22,6 +21,7 @@ use crate::{
         mtu::LargePayloads,
         plan::Route,
         regions::Purpose,
+        tally::Tally,
         totals::{Resource, Traffic},
         Millis,
     },
@@ -128,7 +128,7 @@ impl Queues {
 
     #[inline(always)]
     pub(super) fn push(&mut self, id: &Identity, msg: Outgoing) {
-        self.tally.count_held_back(&msg, &id.stats);
+        (self.tally).count_held_back(msg.held_back(), msg.msg().since(), || id.stats.lock());
         self.backlog.push(msg);
     }
 
@@ -257,7 +257,7 @@ impl Queues {
             (obstacle(Purpose::Source), queued.sources),
             (Some(Resource::Slot), queued.answers),
         ];
-        self.tally.count_waits(queues, &id.stats);
+        (self.tally).count_waits(queues, clock::micros, || id.stats.lock());
     }
 
     /// Ends a turn that has left no completion, unless it is to go on `again`.
@@ -268,7 +268,7 @@ impl Queues {
         again: bool,
         now: Millis,
     ) {
-        self.tally.count_traffic(&id.stats);
+        self.tally.count_traffic(|| id.stats.lock());
         if again {
             return;
         }
@@ -284,7 +284,7 @@ impl Queues {
 
     /// Takes the messages that have no transfer and those that have a job, as the connection closes.
     pub(super) fn close(&mut self, id: &Identity) -> ([Option<Job>; 3], MsgQueue) {
-        self.tally.count_waits(Default::default(), &id.stats);
+        (self.tally).count_waits(Default::default(), clock::micros, || id.stats.lock());
         (self.mapper.take_all(), core::mem::take(&mut self.backlog))
     }
 

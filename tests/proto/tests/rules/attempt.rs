@@ -196,3 +196,19 @@ fn requests_wait_for_a_queue_of_answers_and_not_for_silent_peers() {
     );
     assert_eq!(room(2000, PACING_TIME), u32::MAX);
 }
+
+#[test]
+fn a_search_tries_each_privileged_source_port_once() {
+    for (turn, first) in [
+        (0, 1023),
+        (1, 1022),
+        (511, 512),
+        (512, 1023),
+        (u32::MAX, 512),
+    ] {
+        let mut ports = Vec::from_iter(proto::handshake::source_ports(turn));
+        assert_eq!(ports[0], first);
+        ports.sort_unstable();
+        assert_eq!(ports, Vec::from_iter(512..1024));
+    }
+}

@@ -2,15 +2,25 @@
 
 //! One kind of pooled item: which are idle, and whether there should be more or fewer.
 
-use crate::{
-    proto::regions,
-    support::{prelude::*, ring::Ring},
-};
+use super::regions;
+
+/// A first-in, first-out queue of a fixed size.
+pub trait Fifo {
+    /// What it holds.
+    type Item;
+
+    /// The items that it has, and those that it has room for.
+    fn fill(&self) -> (usize, usize);
+    /// Adds an item at the back, or returns it if there is no room.
+    fn push(&mut self, item: Self::Item) -> Result<(), Self::Item>;
+    /// Takes the oldest.
+    fn pop(&mut self) -> Option<Self::Item>;
+}
 
 /// Idle items, which are reused oldest first so that a region's key comes round as late as possible.
-pub(super) struct FreeList<T> {
+pub struct FreeList<Q> {
     /// Has room for every item that was added, so putting one back cannot fail.
-    idle: Ring<T>,
+    idle: Q,
     /// The items that exist, idle or not.
     total: usize,
     /// The idle items to aim for.
@@ -21,11 +31,12 @@ pub(super) struct FreeList<T> {
     fewest: usize,
 }
 
-impl<T> FreeList<T> {
-    /// Makes a list with its reserve.
-    pub(super) fn new(reserve: usize, mut make: impl FnMut() -> Result<T>) -> Result<Self> {
+impl<T, Q: Fifo<Item = T>> FreeList<Q> {
+    /// Makes a list whose reserve fills the empty queue `idle`.
+    pub fn new<E>(idle: Q, mut make: impl FnMut() -> Result<T, E>) -> Result<Self, E> {
+        let (_, reserve) = idle.fill();
         let mut list = Self {
-            idle: Ring::new(reserve)?,
+            idle,
             total: 0,
             reserve,
             target: 0,
@@ -37,13 +48,17 @@ impl<T> FreeList<T> {
         Ok(list)
     }
 
+    fn idle(&self) -> usize {
+        self.idle.fill().0
+    }
+
     /// The idle items beyond `keep`.
-    pub(super) fn spare(&self, keep: usize) -> usize {
-        self.idle.len().saturating_sub(keep)
+    pub fn spare(&self, keep: usize) -> usize {
+        self.idle().saturating_sub(keep)
     }
 
     /// Whether there are any. If not, the list wants to grow.
-    pub(super) fn offers(&mut self, keep: usize) -> bool {
+    pub fn offers(&mut self, keep: usize) -> bool {
         let offers = self.spare(keep) > 0;
         if !offers && self.target == 0 {
             self.target = regions::grown(self.total, self.reserve);
@@ -52,55 +67,59 @@ impl<T> FreeList<T> {
     }
 
     /// Gives up the rest of a batch.
-    pub(super) fn stop_growing(&mut self) {
+    pub fn stop_growing(&mut self) {
         self.target = 0;
     }
 
-    pub(super) fn take(&mut self) -> Option<T> {
+    /// Takes an idle item.
+    pub fn take(&mut self) -> Option<T> {
         let item = self.idle.pop();
-        self.fewest = self.fewest.min(self.idle.len());
+        self.fewest = self.fewest.min(self.idle());
         item
     }
 
-    pub(super) fn put(&mut self, item: Option<T>) {
+    /// Takes back one that was taken.
+    pub fn put(&mut self, item: Option<T>) {
         if item.is_some_and(|item| self.idle.push(item).is_err()) {
             self.forget(1);
         }
     }
 
     /// Notes that items which were taken will not come back.
-    pub(super) fn forget(&mut self, count: usize) {
+    pub fn forget(&mut self, count: usize) {
         self.total = self.total.saturating_sub(count);
     }
 
     /// The items that exist, and those of them that are idle.
-    pub(super) fn counts(&self) -> (usize, usize) {
-        (self.total, self.idle.len())
+    pub fn counts(&self) -> (usize, usize) {
+        (self.total, self.idle())
     }
 
     /// Whether it is time to start growing.
-    pub(super) fn is_low(&self) -> bool {
-        self.target > 0 || self.total < self.reserve || self.idle.len() < self.reserve / 2
+    pub fn is_low(&self) -> bool {
+        self.target > 0 || self.total < self.reserve || self.idle() < self.reserve / 2
     }
 
     /// Whether it is too soon to stop growing.
-    pub(super) fn is_short(&self) -> bool {
-        self.is_low() || self.idle.len() < self.reserve.saturating_sub(1)
+    pub fn is_short(&self) -> bool {
+        self.is_low() || self.idle() < self.reserve.saturating_sub(1)
     }
 
     /// The capacity that [`FreeList::move_to`] needs before another item can be added.
-    pub(super) fn room_needed(&self) -> Option<usize> {
-        (self.total >= self.idle.capacity()).then(|| self.total.saturating_mul(2).max(1))
+    pub fn room_needed(&self) -> Option<usize> {
+        (self.total >= self.idle.fill().1).then(|| self.total.saturating_mul(2).max(1))
     }
 
-    pub(super) fn move_to(&mut self, larger: Ring<T>) {
+    /// Keeps the idle items in another queue.
+    pub fn move_to(&mut self, larger: Q) {
         let mut old = core::mem::replace(&mut self.idle, larger);
         while let Some(item) = old.pop() {
             self.put(Some(item));
         }
     }
 
-    pub(super) fn add(&mut self, item: T) {
+    /// Adds a new item.
+    pub fn add(&mut self, item: T) {
         self.total = self.total.saturating_add(1);
         if self.total >= self.target {
             self.stop_growing();
@@ -109,19 +128,20 @@ impl<T> FreeList<T> {
     }
 
     /// Whether there are more items than the reserve.
-    pub(super) fn has_grown(&self) -> bool {
+    pub fn has_grown(&self) -> bool {
         self.total > self.reserve
     }
 
     /// The items beyond the reserve that nobody has needed since the last call.
-    pub(super) fn surplus(&mut self) -> usize {
-        let fewest = core::mem::replace(&mut self.fewest, self.idle.len());
-        fewest.saturating_sub(self.reserve)
+    pub fn surplus(&mut self) -> usize {
+        let surplus = self.fewest.saturating_sub(self.reserve);
+        self.fewest = self.idle();
+        surplus
     }
 
     /// Takes an idle item away for good, unless it is part of the reserve.
-    pub(super) fn discard(&mut self) -> Option<T> {
-        if self.idle.len() <= self.reserve {
+    pub fn discard(&mut self) -> Option<T> {
+        if self.idle() <= self.reserve {
             return None;
         }
         self.forget(1);

@@ -2,21 +2,22 @@
 
 //! Adding a connection's traffic, and its waits for a credit, a region or a slot, to its peer's totals.
 
-use crate::{
-    lnd::stats::PeerStats,
-    lnet::Outgoing,
-    proto::totals::{QueueLength, Resource, Traffic},
-    support::clock,
+use super::{
+    report::PeerTotals,
+    totals::{QueueLength, Resource, Traffic},
+    Micros,
 };
+use core::ops::DerefMut;
 
 const RESOURCES: [Resource; 3] = [Resource::Credit, Resource::Region, Resource::Slot];
 
 /// For each of a connection's queues, what its first message lacks and how many messages it has. The
 /// first lacks nothing while it is being mapped.
-pub(super) type Blocked = [(Option<Resource>, u32); 4];
+pub type Blocked = [(Option<Resource>, u32); 4];
 
-#[derive(Default)]
-pub(super) struct Tally {
+/// Its methods call `lock` for the peer's totals only if they have something to add.
+#[derive(Debug, Default)]
+pub struct Tally {
     /// What has been added to the peer's totals, and what has yet to be.
     counted: Traffic,
     uncounted: Traffic,
@@ -31,44 +32,53 @@ pub(super) struct Tally {
 
 impl Tally {
     /// Where new traffic is counted.
-    pub(super) fn recent(&mut self) -> &mut Traffic {
+    pub fn recent(&mut self) -> &mut Traffic {
         &mut self.uncounted
     }
 
     /// All of the connection's.
-    pub(super) fn traffic(&self) -> Traffic {
+    pub fn traffic(&self) -> Traffic {
         let mut traffic = self.counted;
         traffic.merge(&self.uncounted);
         traffic
     }
 
     /// Adds what a turn at the completions has gathered, which takes the peer's lock only once.
-    pub(super) fn count_traffic(&mut self, stats: &PeerStats) {
+    pub fn count_traffic<G: DerefMut<Target = PeerTotals>>(&mut self, lock: impl FnOnce() -> G) {
         if self.uncounted.is_empty() {
             return;
         }
         let new = core::mem::take(&mut self.uncounted);
         self.counted.merge(&new);
-        stats.count(|totals| totals.traffic.merge(&new));
+        lock().report.totals.traffic.merge(&new);
     }
 
-    /// Counts what LNet held back when it passed on `msg`.
-    pub(super) fn count_held_back(&mut self, msg: &Outgoing, stats: &PeerStats) {
+    /// Counts what LNet held back when it passed on a message.
+    pub fn count_held_back<G: DerefMut<Target = PeerTotals>>(
+        &mut self,
+        len: u32,
+        now: Micros,
+        lock: impl FnOnce() -> G,
+    ) {
         // A queue of one has no message that could be seen twice.
-        let len = msg.held_back();
         if core::mem::replace(&mut self.waited_in_lnet, len > 1) || len > 0 {
-            stats.sample_lnet_queue(len, msg.msg().since());
+            lock().sample_lnet_queue(len, now);
         }
     }
 
     /// Whether a wait has been counted that has yet to end.
-    pub(super) fn has_waits(&self) -> bool {
+    pub fn has_waits(&self) -> bool {
         self.waited
     }
 
     /// Counts the messages that wait from now on. A whole queue waits for what its first lacks, and goes
     /// on doing so while that is being mapped.
-    pub(super) fn count_waits(&mut self, mut queues: Blocked, stats: &PeerStats) {
+    pub fn count_waits<G: DerefMut<Target = PeerTotals>>(
+        &mut self,
+        mut queues: Blocked,
+        clock: impl FnOnce() -> Micros,
+        lock: impl FnOnce() -> G,
+    ) {
         for ((lack, len), last) in queues.iter_mut().zip(&mut self.lacks) {
             *last = lack.or(*last).filter(|_| *len > 0);
             *lack = *last;
@@ -77,13 +87,12 @@ impl Tally {
         if !core::mem::replace(&mut self.waited, any) && !any {
             return;
         }
-        let now = clock::micros();
-        stats.count(|totals| {
-            for (length, resource) in self.lengths.iter_mut().zip(RESOURCES) {
-                let lacking = queues.iter().filter(|(lack, _)| *lack == Some(resource));
-                let len = lacking.fold(0, |sum: u32, &(_, len)| sum.saturating_add(len));
-                length.set(len, now, totals.waits_for(resource));
-            }
-        });
+        let now = clock();
+        let totals = &mut lock().report.totals;
+        for (length, resource) in self.lengths.iter_mut().zip(RESOURCES) {
+            let lacking = queues.iter().filter(|(lack, _)| *lack == Some(resource));
+            let len = lacking.fold(0, |sum: u32, &(_, len)| sum.saturating_add(len));
+            length.set(len, now, totals.waits_for(resource));
+        }
     }
 }
