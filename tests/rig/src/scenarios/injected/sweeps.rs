@@ -57,7 +57,7 @@ const START_VERBS: Plan = Plan {
 const START_ALLOC: Plan = Plan {
     point: "alloc",
     files: "driver.rs shutdown.rs shutdown.rs ni.rs net.rs net.rs sched.rs table.rs partition.rs \
-            quota.rs listener.rs pd.rs event.rs list.rs list.rs task/mod.rs free_list.rs timer.rs \
+            quota.rs listener.rs pd.rs event.rs list.rs list.rs task/mod.rs pools.rs timer.rs \
             scatter_list.rs rw.rs mr.rs bounce.rs bounce.rs pools.rs resizer.rs cm/mod.rs",
     spared: "cm/mod.rs",
 };
