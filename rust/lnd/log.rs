@@ -35,15 +35,6 @@ pub(crate) struct ConnName {
     pub(crate) device: PortName,
 }
 
-/// An error as a number, since not every kernel has their names.
-struct Errno(Error);
-
-impl Display for Errno {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "error {}", self.0.to_errno())
-    }
-}
-
 pub(crate) fn loaded(build: &Build) {
     let (version, commit) = (build.version, build.commit);
     match build.lustre {
@@ -225,8 +216,8 @@ pub(crate) fn depth_lowered(conn: ConnName, from: u16, to: u16, refusal: Option<
     };
     match refusal {
         Some(error) => say(&format_args!(
-            "{device} refused a larger queue pair ({})",
-            Errno(error)
+            "{device} refused a larger queue pair (error {})",
+            error.to_errno()
         )),
         None => say(&format_args!("the limits of {device} allow no more")),
     }
@@ -298,17 +289,17 @@ pub(crate) fn unusable_buffer(conn: ConnName, error: Error) {
         );
     } else {
         warn_limited!(
-            "{local}: failed a transfer with {peer}: its buffer cannot be mapped ({}); \
+            "{local}: failed a transfer with {peer}: its buffer cannot be mapped (error {}); \
              check the log of the device and the IOMMU",
-            Errno(error)
+            error.to_errno()
         );
     }
 }
 
 pub(crate) fn pool_cannot_grow(local: Nid, what: &str, error: Error) {
     warn_limited!(
-        "{local}: cannot allocate more {what}, so transfers may wait ({}); \
+        "{local}: cannot allocate more {what}, so transfers may wait (error {}); \
          check free memory and the device's limits",
-        Errno(error)
+        error.to_errno()
     );
 }

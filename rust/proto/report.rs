@@ -24,6 +24,15 @@ impl<K: Display, V: Display, I: IntoIterator<Item = (K, V)> + Clone> Display for
     }
 }
 
+/// A connection's figures on one line.
+pub struct Figures<I>(pub I);
+
+impl<I: Iterator<Item = (&'static str, u64)> + Clone> Display for Figures<I> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        (self.0.clone()).try_for_each(|(name, value)| write!(f, " {name}={value}"))
+    }
+}
+
 /// The upper bound of a bucket.
 struct Bound(Option<Micros>);
 

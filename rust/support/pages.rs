@@ -12,6 +12,8 @@ use kernel::{
     page::PAGE_SIZE,
 };
 
+const PAGE: u32 = PAGE_SIZE as u32;
+
 /// Bytes that start in a page. Only those of [`Vector::each_run`] may go on into the next.
 #[derive(Clone, Copy)]
 pub(crate) struct Fragment {
@@ -113,7 +115,6 @@ impl<'a> Vector<'a> {
         mut note: impl FnMut(u32, u32),
         mut visit: impl FnMut(Fragment) -> Result,
     ) -> Result {
-        const PAGE: u32 = PAGE_SIZE as u32;
         while let Some(mut run) = self.take_fragment()? {
             let (offset, mut len) = (run.offset, run.len);
             if len == PAGE {
@@ -121,19 +122,27 @@ impl<'a> Vector<'a> {
                     .entries
                     .get(..(self.len / PAGE) as usize)
                     .unwrap_or(self.entries);
-                let (mut whole, mut last) = (wanted.iter(), run.page);
-                while let Some(entry) = whole.as_slice().first().filter(|it| it.bv_len == PAGE) {
-                    let page = entry.bv_page;
-                    if page == last.wrapping_byte_add(stride)
-                        && run.len <= most.saturating_sub(PAGE)
-                    {
-                        run.len = run.len.wrapping_add(PAGE);
-                    } else {
+                let (mut whole, mut next) = (wanted, run.page.wrapping_byte_add(stride));
+                while let Some((entry, rest)) =
+                    (whole.split_first()).filter(|it| it.0.bv_len == PAGE)
+                {
+                    let joins = entry.bv_page == next && run.len <= most.saturating_sub(PAGE);
+                    (whole, next) = (rest, entry.bv_page.wrapping_byte_add(stride));
+                    if !joins {
                         visit(Fragment { offset: 0, ..run })?;
-                        (run.page, run.len) = (page, PAGE);
+                        (run.page, run.len) = (entry.bv_page, PAGE);
+                        continue;
                     }
-                    last = page;
-                    whole.next();
+                    run.len = run.len.wrapping_add(PAGE);
+                    // Where two pages are adjacent, many are as a rule.
+                    if run.len == 2 * PAGE {
+                        let room = most.wrapping_sub(run.len) / PAGE;
+                        let more =
+                            adjacent(whole.get(..room as usize).unwrap_or(whole), next, stride);
+                        whole = whole.get(more..).unwrap_or_default();
+                        next = next.wrapping_byte_add(stride.wrapping_mul(more));
+                        run.len = run.len.wrapping_add((more as u32).wrapping_mul(PAGE));
+                    }
                 }
                 let pages = wanted.len().wrapping_sub(whole.len());
                 let bytes = (pages as u32).wrapping_mul(PAGE);
@@ -145,6 +154,21 @@ impl<'a> Vector<'a> {
         }
         Ok(())
     }
+}
+
+/// How many of the `entries` are the whole pages from `next` on, rounded down to a multiple of 8.
+#[inline(never)]
+fn adjacent(entries: &[bio_vec], mut next: *mut page, stride: usize) -> usize {
+    let mut follows = |entry: &bio_vec| {
+        let expected = next;
+        next = next.wrapping_byte_add(stride);
+        entry.bv_page == expected && entry.bv_len == PAGE
+    };
+    let groups = entries.chunks_exact(8);
+    (groups
+        .take_while(|group| group.iter().all(&mut follows))
+        .count())
+    .wrapping_mul(8)
 }
 
 /// Something that a [`Foreign`] buffer can be mapped for.

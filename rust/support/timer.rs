@@ -2,7 +2,12 @@
 
 //! Kernel timers, which the `kernel` crate lacks.
 
-use super::{bindings, memory::gfp, prelude::*};
+use super::{
+    atomic::{Atomic, Relaxed},
+    bindings, clock,
+    memory::gfp,
+    prelude::*,
+};
 use kernel::{bindings::timer_list, container_of, sync::Arc, types::Opaque};
 
 /// What a [`Timer`] calls.
@@ -87,5 +92,28 @@ impl<T: Expire> Drop for Timer<T> {
     fn drop(&mut self) {
         // SAFETY: The timer is initialized, and only its own function could start it again.
         unsafe { bindings::helper_timer_shutdown_sync(self.0.timer.get()) };
+    }
+}
+
+/// Passes on a timer's expiry if its time has come. So that time is cheap to put off, or to call off.
+pub(crate) struct Alarm<T>(T, Atomic<u64>);
+
+impl<T: Expire> Expire for Alarm<T> {
+    fn expire(&self) -> Option<u64> {
+        let time = Some(self.1.load(Relaxed)).filter(|&time| time != u64::MAX)?;
+        let left = Some(time.saturating_sub(clock::now())).filter(|&left| left > 0);
+        left.or_else(|| self.0.expire())
+    }
+}
+
+impl<T: Expire + 'static> Timer<Alarm<T>> {
+    pub(crate) fn alarm(value: T) -> Result<Self> {
+        Self::new(Alarm(value, Atomic::new(u64::MAX)))
+    }
+
+    /// Has it expire at `time` of [`clock::now`], and at no time that was set before.
+    pub(crate) fn set(&self, time: Option<u64>, now: u64) {
+        self.0.value.1.store(time.unwrap_or(u64::MAX), Relaxed);
+        time.inspect(|time| self.start(time.saturating_sub(now)));
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         peer::{Partition, Summary},
     },
     lnet::Outgoing,
-    proto::{code::Code, link::Pending, nid::Nid, plan::Route, Millis},
+    proto::{code::Code, link::Pending, nid::Nid, plan::Route, report::Figures, Millis},
     support::{clock, log::log, memory::gfp, prelude::*},
 };
 use core::fmt::{self, Display};
@@ -41,15 +41,6 @@ impl<T> Listing<T> {
         if self.left_out > 0 {
             log!(pr_info, "{start}: {} more messages", self.left_out);
         }
-    }
-}
-
-/// A connection's figures on one line.
-struct Figures<I>(I);
-
-impl<I: Iterator<Item = (&'static str, u64)> + Clone> Display for Figures<I> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.0.clone()).try_for_each(|(name, value)| write!(f, " {name}={value}"))
     }
 }
 

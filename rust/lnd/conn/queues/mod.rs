@@ -33,7 +33,7 @@ use crate::{
         pages::Pages,
         prelude::*,
         task::Wake,
-        timer::Timer,
+        timer::{Alarm, Timer},
         trace,
     },
 };
@@ -72,7 +72,7 @@ pub(super) struct Queues {
     tally: Tally,
     payloads: LargePayloads,
     /// Asks for a turn when a deadline of the link's or of the dirty regions' has come.
-    timer: Timer<Arc<Poller>>,
+    alarm: Timer<Alarm<Arc<Poller>>>,
     pools: Arc<PoolSet>,
     replier: Replier,
 }
@@ -98,7 +98,7 @@ impl Queues {
             fault: Fault::default(),
             tally: Tally::default(),
             payloads: LargePayloads::default(),
-            timer: Timer::new(id.poller.clone())?,
+            alarm: Timer::alarm(id.poller.clone())?,
             pools: pools.clone(),
             replier,
             qp: qp.take().ok_or_else(|| broken!())?,
@@ -277,9 +277,8 @@ impl Queues {
                 .into_iter()
                 .for_each(|fault| id.fail(fault));
         }
-        if let Some(time) = [deadline, self.fmr.deadline()].into_iter().flatten().min() {
-            self.timer.start(time.saturating_sub(now));
-        }
+        let deadlines = [deadline, self.fmr.deadline()];
+        self.alarm.set(deadlines.into_iter().flatten().min(), now);
     }
 
     /// Takes the messages that have no transfer and those that have a job, as the connection closes.
