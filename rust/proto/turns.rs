@@ -2,9 +2,9 @@
 
 //! Whose turn it is at a connection's completions.
 //!
-//! Only the thread that has the turn polls and arms, and it posts before its turn ends. It pauses for
-//! each upcall and each mapping, and the connection then stays in its partition's run queue. So if the
-//! thread sleeps there, another takes the turn.
+//! Only the thread that has the turn polls and arms, and it posts before its turn ends. It ends ahead of
+//! its last upcall or mapping. It pauses for each earlier one, and the connection then stays in its
+//! partition's run queue. So if the thread sleeps there, another takes the turn.
 
 /// An atomic word, whose exchanges order all memory.
 pub trait Word {

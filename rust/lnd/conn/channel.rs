@@ -103,6 +103,7 @@ impl Turn {
 /// What a turn must do without the lock: have a header parsed, or else run a job, or else finalize a
 /// transfer. It stays in one place, since it is large.
 pub(super) struct Step<T> {
+    pub(super) is_due: bool,
     pub(super) header: Header,
     pub(super) received: Option<(T, Delivery)>,
     pub(super) finished: Finished,
@@ -309,8 +310,8 @@ impl<T> Channel<T> {
         ended.unwrap_or(Err(Failure::aborted(Progress::Offered, Blame::Remote)))
     }
 
-    /// Goes on with `turn` until a step must follow. If it ends instead, this says whether it has left
-    /// completions.
+    /// Goes on with `turn` until a step must follow, or until it ends. It then says whether it has left
+    /// completions. A runner's turn ends ahead of its last step, which so holds up nothing.
     #[inline(never)]
     pub(super) fn advance(
         &mut self,
@@ -333,13 +334,14 @@ impl<T> Channel<T> {
         }
         loop {
             let link = self.link.as_mut().filter(|it| it.has_finished());
-            if link
-                .and_then(|it| queues.finish(id, it, &mut to.finished))
-                .is_some()
-            {
-                break;
-            }
-            if let Some(completion) = queues.qp().next() {
+            if to.is_due {
+                if link.is_some() || queues.qp().has_completions() || !turn.of_runner {
+                    break;
+                }
+            } else if link.is_some_and(|it| queues.finish(id, it, &mut to.finished).is_some()) {
+                to.is_due = true;
+                continue;
+            } else if let Some(completion) = queues.qp().next() {
                 turn.received = matches!(completion, Completion::Received(_));
                 match completion {
                     Completion::Sent(_) | Completion::Received(_) => self.last_alive = now,
@@ -356,12 +358,13 @@ impl<T> Channel<T> {
                     .tokens
                     .pop()
                     .filter(|_| Point::Invariant.strikes().is_none());
-                if let Some((token, header)) = token.zip(delivery.header(&queues.ops(id))) {
-                    to.header = *header;
-                    to.received = Some((token, delivery));
-                    break;
+                match token.zip(delivery.header(&queues.ops(id))) {
+                    Some((token, header)) => {
+                        to.header = *header;
+                        (to.received, to.is_due) = (Some((token, delivery)), true);
+                    }
+                    None => id.fail_broken(broken!()),
                 }
-                id.fail_broken(broken!());
                 continue;
             }
 
@@ -372,17 +375,17 @@ impl<T> Channel<T> {
             if let Some(link) = self.link.as_mut().filter(|_| posts) {
                 queues.post((id, link), more, now);
             }
-            let job = (posts && !spent)
-                .then(|| queues.mapper().take_job())
-                .flatten();
-            turn.batches = turn.batches.saturating_sub((more || job.is_some()).into());
-            if job.is_some() {
-                to.job = job;
-                break;
+            let has_job = posts && !spent && queues.mapper().has_job();
+            turn.batches = turn.batches.saturating_sub((more || has_job).into());
+            if has_job {
+                if core::mem::replace(&mut to.is_due, true) {
+                    break;
+                }
+                to.job = queues.mapper().take_job();
             }
             if !more {
                 let again = spent || (!open && queues.qp().arm_sends());
-                queues.rest(id, self.link.as_ref().and_then(Link::deadline), spent, now);
+                queues.rest(id, again);
                 return turn.end(id, again);
             }
         }

@@ -230,15 +230,16 @@ impl Conn {
     /// Handles completions until `turn` is over, and says whether some may be left.
     pub(super) fn serve(this: &Arc<Self>, pools: &Pools, turn: &mut Turn) -> bool {
         let mut on = Step {
+            is_due: false,
             header: [0; 72],
             received: None,
             finished: Finished::empty(),
             job: None,
         };
         loop {
-            let step = this.with(|channel| channel.advance(&this.id, turn, &mut on));
-            if let ControlFlow::Break(again) = step {
-                return again;
+            let flow = this.with(|channel| channel.advance(&this.id, turn, &mut on));
+            if !core::mem::take(&mut on.is_due) {
+                return flow == ControlFlow::Break(true);
             }
             Poller::list(&this.id.poller, turn.take_listing());
             if let Some(received) = on.received.take() {
@@ -248,8 +249,8 @@ impl Conn {
             } else if !on.finished.finalize(&this.id, &this.ni, pools) {
                 this.keep_exposed(&mut on.finished);
             }
-            if !turn.resume(&this.id) {
-                return false;
+            if flow.is_break() || !turn.resume(&this.id) {
+                return flow == ControlFlow::Break(true);
             }
         }
     }

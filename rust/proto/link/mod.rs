@@ -239,9 +239,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             || self.keepalive_due
     }
 
-    /// When to [post](Link::post) again, if the link may be waiting for traffic that does not come.
+    /// When to [post](Link::post) again, if the link has left a completion or a NOOP to traffic that may
+    /// not come. It must be asked after each [`Link::post_noop`].
     pub fn deadline(&self) -> Option<Millis> {
-        self.moderation.deadline().filter(|_| !self.halted)
+        let waits = || self.deferred > 0 || self.credits.wants_noop(self.peer_room, self.held);
+        (self.moderation.deadline()).filter(|_| !self.halted && waits())
     }
 
     /// Whether [`Link::next_finished`] has anything.

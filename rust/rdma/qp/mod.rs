@@ -290,6 +290,12 @@ impl<T> QueuePair<T> {
         self.raw.qp().is_ok() && self.raw.cqs.receives.arm()
     }
 
+    /// Whether anything is left of the batch.
+    pub(crate) fn has_completions(&self) -> bool {
+        let raw::Cqs { sends, receives } = &*self.raw.cqs;
+        self.sq.has_unretired() || sends.pending() > 0 || receives.pending() > 0
+    }
+
     /// Takes the next completion of the batch. Sends come first, whatever the order on the wire.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<Completion<T>> {

@@ -250,6 +250,11 @@ impl<T> SendQueue<T> {
         Ok(None)
     }
 
+    /// Whether there are completed requests for [`SendQueue::retire`].
+    pub(super) fn has_unretired(&self) -> bool {
+        self.retired < self.completed
+    }
+
     /// Notes that the device uses no request any more, and will be given none.
     pub(super) fn take_back(&mut self) {
         (self.completed, self.offered) = (self.posted, false);

@@ -242,6 +242,8 @@ impl Queues {
         if (awaited && self.qp.arm_sends()) || self.fault.is_pending() || link.has_finished() {
             id.poller.wake();
         }
+        let deadlines = [link.deadline(), self.fmr.deadline()];
+        self.alarm.set(deadlines.into_iter().flatten().min(), now);
     }
 
     #[inline(never)]
@@ -261,24 +263,13 @@ impl Queues {
     }
 
     /// Ends a turn that has left no completion, unless it is to go on `again`.
-    pub(super) fn rest(
-        &mut self,
-        id: &Identity,
-        deadline: Option<Millis>,
-        again: bool,
-        now: Millis,
-    ) {
+    pub(super) fn rest(&mut self, id: &Identity, again: bool) {
         self.tally.count_traffic(|| id.stats.lock());
-        if again {
-            return;
-        }
-        if self.fault.is_pending() || self.qp.has_error() {
+        if !again && (self.fault.is_pending() || self.qp.has_error()) {
             self.take_fault()
                 .into_iter()
                 .for_each(|fault| id.fail(fault));
         }
-        let deadlines = [deadline, self.fmr.deadline()];
-        self.alarm.set(deadlines.into_iter().flatten().min(), now);
     }
 
     /// Takes the messages that have no transfer and those that have a job, as the connection closes.

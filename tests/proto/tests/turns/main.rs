@@ -53,7 +53,7 @@ mutants! {
     end_forgets_the_rest: MORE_THAN_THE_BUDGET => LostWakeUp,
     listed_counts_as_due: ANSWER_DURING_A_TURN => LostWakeUp,
     pause_leaves_no_work: THE_ONLY_RUNNER_SLEEPS => Stall,
-    pause_does_not_list: ANSWER_DURING_A_SLEEP => Stall,
+    pause_does_not_list: THE_ONLY_RUNNER_SLEEPS => Stall,
     pause_does_not_hurry: BATCH_BEHIND_A_SLEEP => Stall,
     resume_always_succeeds: WAKES_DURING_A_TURN => TwoHaveTheTurn,
     listing_adds_again: WAKES_DURING_A_TURN => ListedTwice,

@@ -67,7 +67,7 @@ pub const MORE_THAN_THE_BUDGET: Scenario = Scenario {
 
 pub const ANSWER_DURING_A_TURN: Scenario = Scenario {
     width: 2,
-    events: &[Arrive(0, &[Quick]), Answer(0)],
+    events: &[Arrive(0, &[Quick, Quick]), Answer(0)],
 };
 
 pub const ANSWER_DURING_A_SLEEP: Scenario = Scenario {
@@ -97,7 +97,13 @@ pub const THE_ONLY_RUNNER_SLEEPS: Scenario = Scenario {
 
 pub const A_RUNNER_COMES_BACK_LATE: Scenario = Scenario {
     width: 1,
-    events: &[Arrive(0, &[Slow]), Tick, Tick, Rouse, Arrive(0, &[Quick])],
+    events: &[
+        Arrive(0, &[Slow, Quick]),
+        Tick,
+        Tick,
+        Rouse,
+        Arrive(0, &[Quick]),
+    ],
 };
 
 pub const SLEEP_DURING_A_WATCH: Scenario = Scenario {

@@ -114,13 +114,6 @@ impl Connection {
         self.pay(mem::take(&mut channel.answered) + new as usize);
     }
 
-    /// Arms the queue, unless it has entries. Says whether it has.
-    fn arm(&self) -> bool {
-        let mut device = self.device.lock().unwrap();
-        device.armed = device.entries.is_empty();
-        !device.armed
-    }
-
     /// Gets a batch, or else arms the queue.
     fn poll(&self, channel: &mut Channel) -> bool {
         let mut device = self.device.lock().unwrap();
@@ -130,25 +123,35 @@ impl Connection {
         count > 0
     }
 
-    /// Goes on with a turn until it pauses for an upcall, or ends.
-    fn advance(&self, batches: &mut u32, parallel: bool) -> (Option<Upcall>, Listing) {
-        let mut channel = self.channel.lock().unwrap();
-        let step = loop {
-            if let Some(upcall) = channel.batch.pop_front() {
-                let more = parallel && (!channel.batch.is_empty() || self.arm());
-                break (Some(upcall), self.turns.pause(more));
+    /// Goes on with a turn until it pauses for an upcall, or ends, perhaps ahead of its last one.
+    fn advance(&self, batches: &mut u32, parallel: bool) -> Step {
+        let (mut channel, mut upcall) = (self.channel.lock().unwrap(), None);
+        let (paused, listing) = loop {
+            upcall = upcall.or_else(|| channel.batch.pop_front());
+            if !channel.batch.is_empty() {
+                break (true, self.turns.pause(parallel));
             }
             let spent = *batches == 0;
             if spent || !self.poll(&mut channel) {
                 // The driver also posts between batches, and must not depend on that.
                 self.post(&mut channel);
-                break (None, self.turns.end(spent));
+                break (false, self.turns.end(spent));
             }
             *batches -= 1;
         };
         self.held.set(false);
-        step
+        Step {
+            upcall,
+            paused,
+            listing,
+        }
     }
+}
+
+struct Step {
+    upcall: Option<Upcall>,
+    paused: bool,
+    listing: Listing,
 }
 
 impl Partition {
@@ -164,17 +167,17 @@ impl Partition {
     pub fn serve(&self, index: usize, task: usize) -> Listing {
         let (connection, mut batches) = (&self.connections[index], BUDGET);
         loop {
-            let (upcall, listing) = connection.advance(&mut batches, self.width > 1);
-            let Some(upcall) = upcall else {
-                return listing;
+            let step = connection.advance(&mut batches, self.width > 1);
+            let Some(upcall) = step.upcall else {
+                return step.listing;
             };
-            self.list(index, listing);
+            self.list(index, step.listing);
             connection.pay(1);
             if upcall == Upcall::Slow {
                 self.queue.sleep(task);
             }
             connection.answer();
-            if !connection.turns.resume() {
+            if !(step.paused && connection.turns.resume()) {
                 return Listing::default();
             }
             self.hold(index);
