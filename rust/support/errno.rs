@@ -12,7 +12,6 @@ pub(crate) struct Code(u32);
 pub(crate) const EADDRINUSE: Code = Code(bindings::EADDRINUSE);
 pub(crate) const EADDRNOTAVAIL: Code = Code(bindings::EADDRNOTAVAIL);
 pub(crate) const ECONNREFUSED: Code = Code(bindings::ECONNREFUSED);
-pub(crate) const EHOSTUNREACH: Code = Code(bindings::EHOSTUNREACH);
 pub(crate) const EMSGSIZE: Code = Code(bindings::EMSGSIZE);
 pub(crate) const ENETDOWN: Code = Code(bindings::ENETDOWN);
 pub(crate) const ENOTRECOVERABLE: Code = Code(bindings::ENOTRECOVERABLE);

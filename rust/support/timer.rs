@@ -3,7 +3,7 @@
 //! Kernel timers, which the `kernel` crate lacks.
 
 use super::{
-    atomic::{Atomic, Relaxed},
+    atomic::{Atomic, Full},
     bindings, clock,
     memory::gfp,
     prelude::*,
@@ -100,7 +100,7 @@ pub(crate) struct Alarm<T>(T, Atomic<u64>);
 
 impl<T: Expire> Expire for Alarm<T> {
     fn expire(&self) -> Option<u64> {
-        let time = Some(self.1.load(Relaxed)).filter(|&time| time != u64::MAX)?;
+        let time = Some(self.1.fetch_add(0, Full)).filter(|&time| time != u64::MAX)?;
         let left = Some(time.saturating_sub(clock::now())).filter(|&left| left > 0);
         left.or_else(|| self.0.expire())
     }
@@ -113,7 +113,8 @@ impl<T: Expire + 'static> Timer<Alarm<T>> {
 
     /// Has it expire at `time` of [`clock::now`], and at no time that was set before.
     pub(crate) fn set(&self, time: Option<u64>, now: u64) {
-        self.0.value.1.store(time.unwrap_or(u64::MAX), Relaxed);
+        // Either the expiry sees this time, or `start` sees that the timer is no longer pending.
+        self.0.value.1.xchg(time.unwrap_or(u64::MAX), Full);
         time.inspect(|time| self.start(time.saturating_sub(now)));
     }
 }

@@ -311,7 +311,7 @@ impl<T> Channel<T> {
     }
 
     /// Goes on with `turn` until a step must follow, or until it ends. It then says whether it has left
-    /// completions. A runner's turn ends ahead of its last step, which so holds up nothing.
+    /// completions. A runner's turn ends ahead of its last step, so nothing waits for that upcall.
     #[inline(never)]
     pub(super) fn advance(
         &mut self,

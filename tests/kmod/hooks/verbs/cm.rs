@@ -5,7 +5,6 @@
 use super::{real, wire};
 use crate::support::{
     bindings::{self, rdma_cm_id, rdma_conn_param, sockaddr},
-    errno::{EHOSTUNREACH, ETIMEDOUT},
     fault::Point,
     prelude::*,
 };
@@ -19,12 +18,12 @@ pub(super) unsafe fn forge_event(id: *mut rdma_cm_id, kind: bindings::rdma_cm_ev
     let status = match kind {
         bindings::RDMA_CM_EVENT_ROUTE_RESOLVED | bindings::RDMA_CM_EVENT_CONNECT_REQUEST => return,
         // A query that timed out is repeated at once, so a forged one would never wait.
-        bindings::RDMA_CM_EVENT_ADDR_ERROR => EHOSTUNREACH,
-        _ => ETIMEDOUT,
+        bindings::RDMA_CM_EVENT_ADDR_ERROR => kernel::bindings::EHOSTUNREACH,
+        _ => kernel::bindings::ETIMEDOUT,
     };
     let mut event = bindings::rdma_cm_event {
         event: kind,
-        status: status.to_errno(),
+        status: (status as c_int).wrapping_neg(),
         ..Default::default()
     };
     // SAFETY: The id is valid, and the event has no private data. For these kinds the function
