@@ -35,6 +35,7 @@ struct ko2iblnd_params {
 	unsigned int max_conns_per_host;
 	unsigned int max_handshakes;
 	int extensions;
+	int require_nid_address;
 };
 
 extern struct ko2iblnd_params ko2iblnd_params;

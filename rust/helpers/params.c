@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The module parameters. Up to tos, they have the names, types, defaults and
- * modes of Lustre's driver. Declared in Rust, they would not show in sysfs.
+ * The module parameters. Up to tos, they have the names, types and modes of
+ * Lustre's driver, and its defaults but for require_privileged_port. Declared
+ * in Rust, they would not show in sysfs.
  */
 
 #include <linux/module.h>
@@ -27,6 +28,7 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.fmr_pool_size = 512,
 	.fmr_flush_trigger = 384,
 	.fmr_cache = 1,
+	.require_privileged_port = -1,
 	.use_privileged_port = 1,
 	.wrq_sge = 2,
 	.tos = -1,
@@ -34,6 +36,7 @@ struct ko2iblnd_params ko2iblnd_params = {
 	.max_conns_per_host = 256,
 	.max_handshakes = 8192,
 	.extensions = 1,
+	.require_nid_address = 1,
 };
 
 #define PARAM(name, type, mode, text)					\
@@ -63,7 +66,7 @@ PARAM(fmr_pool_size, int, 0444, "Sizes an NI's reserve of memory regions");
 PARAM(fmr_flush_trigger, int, 0444, "mr_policy=fmr: dirty regions per flush");
 PARAM(fmr_cache, int, 0444, "mr_policy=fmr: reuse a region of the same pages");
 PARAM(dev_failover, int, 0444, "Follow an address to another RDMA device");
-PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024");
+PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024; -1 follows use_privileged_port");
 PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
 PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
 PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
@@ -71,5 +74,6 @@ PARAM(mr_policy, charp, 0444, "Register each source (fastreg) or reuse some (fmr
 PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
 PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
 PARAM(extensions, int, 0644, "Use faster messages with peers that have them");
+PARAM(require_nid_address, int, 0644, "Accept a NID only from its own address");
 
 const bool ko2iblnd_char_is_signed = (char)-1 < 0;

@@ -6,7 +6,7 @@ use super::log;
 use crate::{
     lnet::{self, Startup},
     proto::{
-        handshake::Limits,
+        handshake::{self, Limits},
         tunables::{self, Clamp, Given, Impossible, Tunables},
         wire::Extensions,
         Millis,
@@ -217,7 +217,11 @@ pub(crate) fn limits() -> Limits {
 }
 
 pub(crate) fn requires_privileged_port() -> bool {
-    params::require_privileged_port() != 0
+    handshake::requires_privileged_port(params::require_privileged_port(), uses_privileged_port())
+}
+
+pub(crate) fn requires_nid_address() -> bool {
+    params::require_nid_address() != 0
 }
 
 pub(crate) fn uses_privileged_port() -> bool {

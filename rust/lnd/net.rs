@@ -3,6 +3,7 @@
 //! One NI with its partitions: what happens to all of its peers at once.
 
 use super::{
+    config,
     conn::{Ni, Quota},
     log,
     peer::Partition,
@@ -158,7 +159,7 @@ impl Net {
             return Ok(());
         };
         // A request must not make this node call a third one. If this fails, the peer asks again.
-        if peer.address() == *request.source().ip() {
+        if asked.check_source(*request.source().ip()).is_ok() {
             let _ = (self.partition_of(peer)).and_then(|own| Partition::connect_back(own, peer));
         }
         Err(HandshakeError::Mtu { path, limit })
@@ -172,6 +173,9 @@ impl Net {
         quota: &Arc<Quota>,
     ) -> Result<(), (Request<'a>, HandshakeError)> {
         let conn = asked.validate(&self.ni.host()).and_then(|()| {
+            if config::requires_nid_address() {
+                asked.check_source(*request.source().ip())?;
+            }
             self.check_mtu(&asked, &request)?;
             let charge = Quota::charge(quota, *request.source().ip())?;
             self.partition_of(asked.from.nid)

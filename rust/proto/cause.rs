@@ -8,7 +8,7 @@ use super::{
     link::{Violation, Wait},
     outage::Outage,
     sizing::MIN_DEPTH,
-    wire::{Reason, Reject},
+    wire::{Reason, Reject, VERSION},
     Millis,
 };
 use core::fmt;
@@ -122,6 +122,19 @@ impl Cause {
                 let step = "find the way to the peer";
                 Self::Local { step, errno }
             }
+            _ => self,
+        }
+    }
+
+    /// The likely cause, if the request came from a port that is not `privileged`.
+    pub fn or_unprivileged(self, privileged: bool) -> Self {
+        match self {
+            Self::Refused(Refusal::Driver(Reject {
+                version: VERSION,
+                reason: Reason::FATAL,
+                incarnation: 0,
+                ..
+            })) if !privileged => Self::Refused(Refusal::Unprivileged),
             _ => self,
         }
     }

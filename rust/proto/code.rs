@@ -79,6 +79,7 @@ codes! {
 
     RejectedProtocol = "rejected_protocol",
     RejectedUnprivileged = "rejected_unprivileged",
+    RejectedAddress = "rejected_address",
     RejectedNid = "rejected_nid",
     RejectedStale = "rejected_stale",
     RejectedDepth = "rejected_depth",
@@ -113,6 +114,7 @@ impl From<Refusal> for Code {
         match refusal {
             Refusal::NoListener => Self::RefusedNoListener,
             Refusal::Unclaimed => Self::RefusedNoNi,
+            Refusal::Unprivileged => Self::RefusedInvalid,
             Refusal::StaleQueuePair | Refusal::Other(_) => Self::RefusedTransport,
             Refusal::Driver(reject) => match reject.reason {
                 _ if reject.version != VERSION => Self::RefusedProtocol,
@@ -137,6 +139,7 @@ impl From<HandshakeError> for Code {
             | HandshakeError::Fragments(_)
             | HandshakeError::MessageSize(_) => Self::RejectedProtocol,
             HandshakeError::Unprivileged(_) => Self::RejectedUnprivileged,
+            HandshakeError::WrongAddress(_) => Self::RejectedAddress,
             HandshakeError::WrongReceiver(_) | HandshakeError::WrongSender(_) => Self::RejectedNid,
             HandshakeError::Stale => Self::RejectedStale,
             HandshakeError::Depth { .. } => Self::RejectedDepth,

@@ -11,7 +11,7 @@ use super::{
     },
     Millis,
 };
-use core::ops::Range;
+use core::{net::Ipv4Addr, ops::Range};
 
 /// The fragment limit to ask for. Every release takes it, where the oldest reject 257.
 const FRAGMENTS: u16 = 256;
@@ -69,6 +69,12 @@ pub fn source_ports(turn: u32) -> impl Iterator<Item = u16> {
         .take(SOURCE_PORTS.len())
 }
 
+/// Whether requests must come from a privileged port. A negative `require_privileged_port` asks of the
+/// peers what this node does itself.
+pub fn requires_privileged_port(require: i32, uses_one: bool) -> bool {
+    require > 0 || (require < 0 && uses_one)
+}
+
 fn params(depth: u16, fragments: u16) -> ConnParams {
     ConnParams {
         depth,
@@ -84,8 +90,10 @@ pub enum HandshakeError {
     Malformed(Malformed),
     /// It is some other message.
     WrongKind,
-    /// It comes from a port that anyone may use, and `require_privileged_port` is set.
+    /// It comes from a port that anyone may use, and a privileged one is required.
     Unprivileged(u16),
+    /// It claims this NID, whose address is not the one that it comes from.
+    WrongAddress(Nid),
     /// It is addressed to a NID that is not here.
     WrongReceiver(Nid),
     /// It comes from a NID other than the one called, or from another network.
@@ -125,6 +133,11 @@ impl HandshakeError {
             self.reason(),
             Reason::STALE | Reason::DEPTH | Reason::FRAGMENTS
         )
+    }
+
+    /// Whether the request has claimed a NID that is not its sender's.
+    pub fn is_impostor(&self) -> bool {
+        matches!(self, Self::WrongAddress(_))
     }
 
     /// Whether a request was one too many, whatever it said.
@@ -250,6 +263,16 @@ impl Request {
         })
     }
 
+    /// Refuses a request that came from another `address` than its NID has.
+    ///
+    /// Lustre grants rights by NID, and a new incarnation closes that NID's other connections.
+    pub fn check_source(&self, address: Ipv4Addr) -> Result<(), HandshakeError> {
+        match self.from.nid {
+            nid if nid.address() == address => Ok(()),
+            nid => Err(HandshakeError::WrongAddress(nid)),
+        }
+    }
+
     /// Decides whether `host` should create a queue pair for this request.
     ///
     /// A connection attempt of this end's own is no reason to refuse: releases of the C driver
@@ -331,6 +354,8 @@ pub enum Refusal {
     StaleQueuePair,
     /// The peer's driver rejected it.
     Driver(Reject),
+    /// It rejected a request from an unprivileged port, and did not get as far as looking for the NI.
+    Unprivileged,
     /// The port is in use, but no driver answered: as a rule, the listener has another address.
     Unclaimed,
     /// Something else rejected it, with this status of the transport's.

@@ -22,8 +22,13 @@ impl fmt::Display for HandshakeError {
             ),
             Self::Unprivileged(port) => write!(
                 f,
-                "it came from port {port} and require_privileged_port is set; \
-                 check use_privileged_port on the peer"
+                "it came from the unprivileged port {port}; \
+                 check use_privileged_port on the peer, or set require_privileged_port=0 here"
+            ),
+            Self::WrongAddress(nid) => write!(
+                f,
+                "it claims the NID {nid}, which has another address; \
+                 check the peer, or set require_nid_address=0 here if NAT is in use"
             ),
             Self::WrongReceiver(nid) => write!(
                 f,
@@ -82,6 +87,12 @@ impl fmt::Display for Refusal {
             Self::StaleQueuePair => {
                 return f.write_str("it still knows an old connection; try again")
             }
+            Self::Unprivileged => {
+                return f.write_str(
+                    "it may require a privileged port; \
+                     set use_privileged_port=1 here, or require_privileged_port=0 on the peer",
+                )
+            }
             Self::Unclaimed => {
                 return f.write_str(
                     "no NI answers on that address; check that the NID is one of the peer's",
@@ -108,8 +119,13 @@ impl fmt::Display for Refusal {
                 "it kept asking for another try, or for its own attempt; {PEER_LOG}"
             ),
             Reason::NO_RESOURCES => write!(f, "it is out of resources; {PEER_LOG}"),
-            Reason::FATAL => f.write_str(
+            // Only a request that has reached an NI is told its incarnation.
+            Reason::FATAL if reject.incarnation == 0 => f.write_str(
                 "it found the request invalid; check the NID's net number and the peer's log",
+            ),
+            Reason::FATAL => f.write_str(
+                "it found the request invalid, though it has that net; \
+                 check the peer's log, and its require_nid_address if NAT is in use",
             ),
             Reason::INCOMPATIBLE => {
                 write!(f, "it found the protocol version incompatible; {DRIVER}")

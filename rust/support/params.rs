@@ -49,6 +49,7 @@ readers! {
     max_conns_per_host: u32,
     max_handshakes: u32,
     extensions: i32,
+    require_nid_address: i32,
 }
 
 macro_rules! string_readers {

@@ -144,14 +144,16 @@ module_obstacle() {
 # A NAME=VALUE on each line: those of modprobe's configuration, and then those that the loaded driver
 # has. Of two with one name, the later counts.
 driver_options() {
-	local names=ko2iblnd file
+	local names=ko2iblnd default=0 file
 
 	# Lustre's ko2iblnd-probe takes this profile for Omni-Path and True Scale.
 	[ -z "$(find /sys/class/infiniband/ -name 'hfi*' -o -name 'qib*' 2>/dev/null)" ] || names+='|ko2iblnd[-_]opa'
 	modprobe -c | awk -v names="^($names)\$" '$1 == "options" && $2 ~ names { for (i = 3; i <= NF; i++) print $i }'
+	# The drivers differ in this default, and one's must not become the other's setting.
+	[ ! -e /sys/module/ko2iblnd/parameters/require_nid_address ] || default=-1
 	for file in "/sys/module/$(loaded_name)"/parameters/*; do
 		[ ! -r "$file" ] || echo "${file##*/}=$(<"$file")"
-	done
+	done | sed "/^require_privileged_port=$default\$/d"
 }
 
 # Loads a module with those options that it has.

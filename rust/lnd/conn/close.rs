@@ -4,7 +4,7 @@
 
 use super::{channel::Turn, shared::Conn, teardown};
 use crate::{
-    lnd::{log, msg, pool::Pools},
+    lnd::{config, log, msg, pool::Pools},
     proto::{
         cause::Cause,
         code::Code,
@@ -46,6 +46,7 @@ fn explain(conn: &Conn, pools: &Pools, from: Phase, cause: Cause) -> Cause {
         Some(interface) => (!interface.has_link()).then_some(Outage::LinkDown),
         None => Some(Outage::AddressGone),
     });
+    let cause = cause.or_unprivileged(config::uses_privileged_port());
     cause.during(outage.filter(|outage| !immune || outage.ends_connections()))
 }
 

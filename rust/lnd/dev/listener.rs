@@ -73,6 +73,7 @@ impl Acceptor for Listener {
         let news = (self.refused.lock()).record(*source.ip(), &error, clock::now());
         if let Some(net) = net.or_else(|| self.nets.lock().first().cloned()) {
             let from = asked.ok().map(|asked| asked.from.nid);
+            let from = from.filter(|_| !error.is_impostor());
             net.ni.stats.rejected(from, error.into());
             match from {
                 _ if !news => {}

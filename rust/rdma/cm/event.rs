@@ -4,7 +4,7 @@
 
 use super::super::core_name;
 use crate::support::{bindings, errno::ECONNREFUSED, fault::Point, prelude::*};
-use core::marker::PhantomData;
+use core::{marker::PhantomData, net::Ipv6Addr};
 
 /// Takes the events of an [`Id`](super::Id).
 ///
@@ -84,6 +84,18 @@ impl Route<'_> {
             record.map(|record| bindings::helper_ib_mtu_enum_to_int(record.mtu.into()))
         };
         mtu.and_then(|mtu| mtu.try_into().ok()).unwrap_or(0)
+    }
+
+    /// On RoCE, the other end's GID, which is made of its IP address.
+    pub(super) fn roce_peer(&self) -> Option<Ipv6Addr> {
+        use bindings::{SA_PATH_REC_TYPE_ROCE_V1, SA_PATH_REC_TYPE_ROCE_V2};
+
+        // SAFETY: By the invariants the record is null or valid.
+        let record = unsafe { self.record.as_ref() }?;
+        [SA_PATH_REC_TYPE_ROCE_V1, SA_PATH_REC_TYPE_ROCE_V2]
+            .contains(&record.rec_type)
+            // SAFETY: Any GID is 16 bytes.
+            .then(|| Ipv6Addr::from(unsafe { record.dgid.raw }))
     }
 
     pub(crate) fn set_mtu(&mut self, bytes: u32) {

@@ -76,6 +76,9 @@ impl Request<'_> {
     }
 
     /// Where the request comes from.
+    ///
+    /// Except on iWARP, the request merely states its address and port, and a process that uses `AF_IB`
+    /// may state any. So on RoCE the address is that of the GID to which the connection would lead.
     pub(crate) fn source(&self) -> SocketAddrV4 {
         // SAFETY: The id is valid. Its listener has an IPv4 address, so the peer has one too, and
         // the storage has room for any.
@@ -83,14 +86,21 @@ impl Request<'_> {
             let storage = &raw const (*self.id.as_ptr()).route.addr.dst_addr;
             storage.cast::<bindings::sockaddr_in>().read()
         };
-        let ip = Ipv4Addr::from(u32::from_be(address.sin_addr.s_addr));
+        let ip = match self.route().roce_peer() {
+            Some(gid) => gid.to_ipv4_mapped().unwrap_or(Ipv4Addr::UNSPECIFIED),
+            None => Ipv4Addr::from(u32::from_be(address.sin_addr.s_addr)),
+        };
         SocketAddrV4::new(ip, u16::from_be(address.sin_port))
+    }
+
+    fn route(&self) -> Route<'_> {
+        // SAFETY: This is the request's handler.
+        unsafe { Route::of(self.id.as_ptr()) }
     }
 
     /// The MTU of the path that the requester chose, as [`Route::mtu`] gives it.
     pub(crate) fn mtu(&self) -> u32 {
-        // SAFETY: This is the request's handler.
-        unsafe { Route::of(self.id.as_ptr()) }.mtu()
+        self.route().mtu()
     }
 
     /// Turns the request down with private data.

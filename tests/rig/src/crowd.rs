@@ -30,6 +30,7 @@ impl<'n> Crowd<'n> {
         body: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
         let (peer, hosts) = (Peer::new(a, b), size.div_ceil(CONNECTIONS_PER_ADDRESS));
+        peer.allow_any_nid()?;
         peer.with_addresses(hosts as usize, || {
             b.guest.run(&format!("rm -f {ORDERS}; mkfifo {ORDERS}"))?;
             let options = format!("--count {size} --hosts {hosts} --nids {size} --orders {ORDERS}");

@@ -5,6 +5,7 @@
 
 use crate::guest::{host_file, Guest, Watched};
 use crate::node::Node;
+use crate::pairing::Driver;
 use anyhow::{ensure, Context, Result};
 use std::env;
 use std::net::Ipv4Addr;
@@ -65,6 +66,8 @@ impl<'n> Peer<'n> {
             guest.run(&format!("echo '{lines}' | /sbin/ip -batch -"))
         };
         let (a, b) = (self.a.guest, self.b.guest);
+        // There are too few privileged ports for its floods.
+        self.a.set_parameter("require_privileged_port", 0)?;
         batch(b, &|address| format!("address add {address} dev eth0"))?;
         // The RDMA core can miss a prompt answer to ARP, and then waits out its whole timeout.
         let card = b.hardware_address(0)?;
@@ -75,6 +78,14 @@ impl<'n> Peer<'n> {
         batch(a, &|address| format!("neigh del {address} dev eth0"))?;
         b.run(&format!("/sbin/ip address flush dev eth0 to {ADDRESSES}"))?;
         Ok(result)
+    }
+
+    /// Lets it claim more NIDs than it has addresses.
+    pub fn allow_any_nid(&self) -> Result<()> {
+        match self.a.driver {
+            Driver::Rust => self.a.set_parameter("require_nid_address", 0),
+            Driver::C => Ok(()),
+        }
     }
 
     pub fn start(&self, action: &str) -> Result<Watched<'n>> {

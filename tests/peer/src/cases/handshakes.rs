@@ -73,7 +73,13 @@ pub fn requests(iwarp: bool) -> Vec<Case> {
         stage.big_endian = true;
         survives(&mut stage.connect()?)
     });
-    faults(iwarp)
+    // The node at the driver's next address is moving data meanwhile, and must lose none.
+    let impostor: (_, Change, _) = (
+        "with another node's NID",
+        |m| m.clone().with(FROM, m.get(TO) + 1),
+        "which has another address",
+    );
+    (faults(iwarp).chain([impostor]))
         .map(|(name, change, words)| rejected(name, change, FATAL, Some(words)))
         .chain(negotiable.map(|(name, change, reason)| rejected(name, change, reason, None)))
         .chain(ACCEPTABLE.map(granted))

@@ -4,7 +4,10 @@
 
 use crate::common::*;
 use proto::{
-    handshake::{Attempt, HandshakeError, Host, Limits, Refusal, Request},
+    cause::Cause,
+    handshake::{
+        requires_privileged_port, Attempt, HandshakeError, Host, Limits, Refusal, Request,
+    },
     nid::Nid,
     wire::{Body, ConnParams, Envelope, Malformed, Reason, Reject},
 };
@@ -104,6 +107,42 @@ fn only_require_privileged_port_refuses_a_high_port() {
     assert_eq!(read(1023, true), None);
     assert_eq!(read(1024, false), None);
     assert_eq!(read(1024, true), Some(HandshakeError::Unprivileged(1024)));
+}
+
+#[test]
+fn by_default_a_node_requires_the_kind_of_port_that_it_uses() {
+    let required = |require| [false, true].map(|uses| requires_privileged_port(require, uses));
+    assert_eq!(required(-1), [false, true]);
+    assert_eq!(required(0), [false, false]);
+    assert_eq!(required(1), [true, true]);
+}
+
+#[test]
+fn a_nid_must_have_the_address_that_its_request_came_from() {
+    let request = Request::read(&connreq(8), 1023, true).unwrap();
+    assert_eq!(request.check_source(PEER.nid.address()), Ok(()));
+    let error = request.check_source([10, 0, 0, 9].into()).unwrap_err();
+    assert_eq!(error, HandshakeError::WrongAddress(PEER.nid));
+    assert!(error.is_impostor() && !error.is_negotiation());
+}
+
+#[test]
+fn both_ends_of_a_refusal_name_what_relaxes_it() {
+    use HandshakeError::*;
+
+    #[rustfmt::skip]
+    let table = [
+        (Unprivileged(1024), None, false, "require_privileged_port=0"),
+        (WrongAddress(PEER.nid), Some(&INFINIBAND), true, "require_nid_address"),
+        (WrongAddress(PEER.nid), Some(&INFINIBAND), false, "require_nid_address"),
+        (WrongReceiver(LOCAL.nid), None, true, "net number"),
+    ];
+    for (error, host, privileged, words) in table {
+        let heard = Cause::Refused(Refusal::Driver(error.reject(host))).or_unprivileged(privileged);
+        for line in [error.to_string(), heard.to_string()] {
+            assert!(line.contains(words), "{line}");
+        }
+    }
 }
 
 #[test]

@@ -212,10 +212,10 @@ fn used_port(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.expect_log("cannot connect", 0)
 }
 
-/// b takes four connections from privileged ports, and none from any other.
+/// By default, b takes four connections from privileged ports, and none from any other.
 fn privileged_ports(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("conns_per_peer=4")?;
-    b.up("conns_per_peer=4 require_privileged_port=1")?;
+    b.up("conns_per_peer=4")?;
     let seen = a.guest.record(|| {
         a.without_errors(b, || a.ping(b))?;
         a.wait_for_connections(b, 4)?;
@@ -245,7 +245,14 @@ fn privileged_ports(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         Ok(b.rust_log()?.iter().any(says_why))
     })?;
     ensure!(b.connections_to(a)? == 0, "b kept a connection");
-    Ok(())
+    // siw can lose a reject's data.
+    if a.guest.spec.provider != Provider::Siw {
+        a.wait_for_log("set use_privileged_port=1 here")?;
+    }
+
+    // A site that uses no privileged ports needs no second option.
+    b.set_parameter("use_privileged_port", 0)?;
+    a.reconnect(b)
 }
 
 /// A lone first message races with the end of the handshake, and must arrive whichever wins.

@@ -75,6 +75,7 @@ impl Use {
 
 /// Starts a flood in which every request claims another NID, and fails unless `limit` are granted.
 fn flood<'n>(peer: &Peer<'n>, count: u64, options: &str, limit: u64) -> Result<Watched<'n>> {
+    peer.allow_any_nid()?;
     let flood = peer.start(&format!("flood --count {count} --nids {count} {options}"))?;
     let line = flood.first_line()?;
     if line != format!("granted {limit}") {

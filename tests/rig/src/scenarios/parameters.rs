@@ -52,7 +52,8 @@ const DECLARED: [&str; 27] = [
     "wrq_sge uint 2 444",
     "tos int -1 444",
 ];
-const ADDED: [&str; 4] = [
+const ADDED: [&str; 5] = [
+    "require_nid_address int 1 644",
     "extensions int 1 644",
     "mr_policy charp fastreg 444",
     "max_conns_per_host uint 256 644",
@@ -89,6 +90,10 @@ fn declared(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         if node.is_before(Lustre::V2_17) {
             expected.remove("timeout int 50 644");
             expected.insert("timeout int 0 644".into());
+        }
+        if node.driver == Driver::Rust {
+            expected.remove("require_privileged_port int 0 644");
+            expected.insert("require_privileged_port int -1 644".into());
         }
         if node.has_c_driver_of_2_15() {
             expected.remove("tos int -1 444");
@@ -267,6 +272,7 @@ fn live(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // An idle connection looks at the parameters four times in each timeout.
     let (long, short) = (a.guest.seconds(8).into(), a.guest.seconds(1).into());
     a.connect(b, &format!("keepalive=0 timeout={long}"))?;
+    b.set_parameter("require_privileged_port", 0)?;
     for (cksum, retries, rnr_retries, privileged) in [(1, 3, 2, 0), (0, 7, 4, 1)] {
         a.set_parameter("cksum", cksum)?;
         a.set_parameter("retry_count", retries.into())?;
@@ -294,7 +300,7 @@ fn live(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.disconnect(b)?;
     b.wait_for_connections(a, 0)?;
     ensure!(!b.reaches(a.nid())?, "a answered an unprivileged port");
-    a.wait_for_log("require_privileged_port is set")?;
+    a.wait_for_log("it came from the unprivileged port")?;
     a.set_parameter("require_privileged_port", 0)?;
     b.reconnect(a)?;
 
