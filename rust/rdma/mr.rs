@@ -144,7 +144,10 @@ impl Mr {
     /// begin by invalidating this key, which fails if the device has never seen it.
     pub(super) fn rekey(&mut self) -> u32 {
         let (raw, (_, lkey, rkey)) = (self.as_raw(), self.name);
-        let variant = rkey.wrapping_add(1) & 0xff;
+        // Any peer of the domain can invalidate a key that it guesses. The step is never 0.
+        // SAFETY: Any context may ask for a random number.
+        let step = (unsafe { bindings::helper_get_random_u32() } % 0xff).wrapping_add(1);
+        let variant = rkey.wrapping_add(step) & 0xff;
         let (lkey, rkey) = (lkey & !0xff | variant, rkey & !0xff | variant);
         // SAFETY: The region is ours and no request uses it, and the low byte of the keys belongs to
         // its owner.

@@ -103,7 +103,10 @@ pub trait LinkOps {
         part: Part,
     ) -> Result<(), Failure>;
 
-    /// Whether the message in `rx` has ended the key of this sink.
+    /// Whether the message in `rx` has ended a key, which may be any of the protection domain's.
+    fn has_invalidated(&self, rx: Rx) -> bool;
+
+    /// Whether that is the key of this sink.
     fn was_invalidated(&mut self, id: Id, buffer: &mut Self::Buffer, rx: Rx) -> bool;
 
     /// Invalidates a sink's region in one slot. A completion is due as for a send.

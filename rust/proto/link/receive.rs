@@ -45,6 +45,10 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         if !self.extensions.long_messages && (long || body.is_extension()) {
             return Err(Violation::Extension(body.name()));
         }
+        let is_done = matches!(body, Body::PutDone(_) | Body::GetDone(_));
+        if ops.has_invalidated(rx) && !(is_done && self.extensions.remote_invalidation) {
+            return Err(Violation::Invalidation(body.name()));
+        }
         self.credits
             .refund(envelope.credits)
             .ok_or(Violation::SurplusCredits(envelope.credits))?;
@@ -226,8 +230,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             (Ok(stated), _) if stated == buffer => Ok(stated),
             (Ok(stated), _) => return Err(too_long(message, stated, buffer)),
         };
-        if transfer.registered && self.extensions.remote_invalidation {
-            transfer.registered = !ops.was_invalidated(id, &mut transfer.buffer, rx);
+        if ops.has_invalidated(rx) {
+            if !(transfer.registered && ops.was_invalidated(id, &mut transfer.buffer, rx)) {
+                return Err(Violation::Invalidation(message));
+            }
+            transfer.registered = false;
         }
         self.receive_freed(id);
         self.conclude(id, outcome, Urgency::Prompt);

@@ -33,6 +33,8 @@ pub enum Violation {
         /// The length of the buffer.
         buffer: u32,
     },
+    /// It invalidated a key that was not offered for that, and so perhaps another connection's.
+    Invalidation(&'static str),
     /// LNet refused its header, with this errno.
     Header(i32),
     /// The device refused one of its WRITEs.
@@ -57,6 +59,12 @@ impl fmt::Display for Violation {
                 stated,
                 buffer,
             } => write!(f, "a {message} of {stated} bytes for a buffer of {buffer}"),
+            Self::Invalidation(message) => {
+                write!(
+                    f,
+                    "a {message} that invalidated a key other than its own sink's"
+                )
+            }
             Self::Header(errno) => write!(f, "a header that LNet refused (error {errno})"),
             Self::StrayWrite => write!(f, "a WRITE outside the buffers that it was offered"),
         }

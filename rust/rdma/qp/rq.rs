@@ -116,6 +116,11 @@ impl RecvQueue {
         unsafe { slot.buffer.get(len) }
     }
 
+    /// Whether the message in a buffer has invalidated a key.
+    pub(crate) fn has_invalidated(&self, number: u16) -> bool {
+        (self.slots.get(usize::from(number))).is_some_and(|slot| slot.invalidated.is_some())
+    }
+
     /// Takes the key that the message in a buffer has invalidated.
     pub(super) fn take_invalidated(&mut self, number: u16) -> Option<u32> {
         self.slots.get_mut(usize::from(number))?.invalidated.take()

@@ -147,6 +147,10 @@ impl LinkOps for Watched {
         self.open().fill(id, buffer, rx, part)
     }
 
+    fn has_invalidated(&self, rx: Rx) -> bool {
+        self.inner.has_invalidated(rx)
+    }
+
     fn was_invalidated(&mut self, id: Id, buffer: &mut Buffer, rx: Rx) -> bool {
         self.open().was_invalidated(id, buffer, rx)
     }

@@ -232,6 +232,10 @@ impl LinkOps for Ops<'_> {
             .map_err(|error| self.unusable(error))
     }
 
+    fn has_invalidated(&self, rx: Rx) -> bool {
+        self.queues.qp.rq().has_invalidated(rx)
+    }
+
     fn was_invalidated(&mut self, _: Id, payload: &mut Payload, rx: Rx) -> bool {
         let Queues { qp, pools, .. } = &mut *self.queues;
         let invalidated = payload

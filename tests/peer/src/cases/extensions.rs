@@ -10,6 +10,7 @@ use crate::message::{Kind::*, *};
 use crate::session::Session;
 use crate::traffic::deliver;
 use anyhow::{ensure, Result};
+use std::collections::{HashMap, HashSet};
 
 const UNAGREED: &str = "beyond what was negotiated";
 const MISPLACED: &str = "out of sequence";
@@ -202,30 +203,65 @@ fn broken() -> Vec<Case> {
     chains.into_iter().chain(answers).chain(others).collect()
 }
 
-/// However a DONE treats keys, its sink's is dead by the time that the driver has answered twice.
-fn keys() -> [Case; 3] {
-    let case = |name, key: fn([u32; 2]) -> Option<u32>| {
-        let case = extended(name, move |session| {
-            let other = session.expect(GetReq)?.get(GetReq.key()) as u32;
+/// With or without the peer's help, a sink's key is dead by the time that the driver has answered twice.
+fn dead_keys() -> [Case; 2] {
+    [
+        ("WRITE after a DONE that invalidates", true),
+        ("WRITE after a DONE that invalidates nothing", false),
+    ]
+    .map(|(name, invalidates)| {
+        extended(name, move |session| {
             let mut step = Step::reach(session, PutDone)?;
             let sink = step.sink()?;
-            step.message.invalidate = key([sink.key, other]);
+            step.message.invalidate = invalidates.then_some(sink.key);
             session.send(&step.message)?;
             session.ping()?;
             session.ping()?;
             (session.endpoint).write(&vec![0x5a; sink.len], sink.key, sink.address)?;
             closes(session, "a receive failed|a WRITE outside the buffers")
+        })
+    })
+}
+
+/// The key is one of a second connection's, which the sender could only have guessed.
+fn foreign_keys() -> [Case; 2] {
+    [PutDone, Noop].map(|kind| {
+        let name = format!("{} that invalidates another connection's key", kind.name());
+        let case = Case::new(name, move |stage| {
+            stage.extended = true;
+            let mut victim = stage.connect()?;
+            let key = Step::reach(&mut victim, PutDone)?.sink()?.key;
+            // minilnet holds one more PUT of the NID's until that one ends.
+            let held = victim.request(PutReq, PUT, SIZE);
+            victim.speak(held)?;
+            victim.ping()?;
+            let mut session = stage.connect()?;
+            let mut message = Step::reach(&mut session, kind)?.message;
+            message.invalidate = Some(key);
+            session.send(&message)?;
+            closes(&mut session, "that invalidated a key other than")
         });
-        case.cued("get size=20000", false)
-    };
-    [
-        case("WRITE after a DONE that invalidates", |[own, _]| Some(own)),
-        case(
-            "WRITE after a DONE that invalidates another key",
-            |[_, other]| Some(other),
-        ),
-        case("WRITE after a DONE that invalidates nothing", |_| None),
-    ]
+        case.minilnet_only()
+    })
+}
+
+/// A key's upper bytes name its region, and its low byte changes with each registration.
+fn next_keys() -> Case {
+    extended("sinks whose keys follow no rule", |session| {
+        let (mut last, mut steps) = (HashMap::new(), HashSet::new());
+        for _ in 0..64 {
+            let step = Step::reach(session, PutDone)?;
+            let key = step.sink()?.key;
+            steps.extend((last.insert(key >> 8, key)).map(|last| key.wrapping_sub(last) as u8));
+            session.speak(step.message)?;
+            session.find(|it| it.is(Immediate) && it.get(OPERATION) == ACK)?;
+        }
+        ensure!(
+            steps.len() > 4 && !steps.contains(&0),
+            "the steps are {steps:?}"
+        );
+        survives(session)
+    })
 }
 
 fn unagreed() -> Vec<Case> {
@@ -259,7 +295,9 @@ pub fn cases() -> Vec<Case> {
     (sound()
         .into_iter()
         .chain(broken())
-        .chain(keys())
+        .chain(dead_keys())
+        .chain(foreign_keys())
+        .chain([next_keys()])
         .chain(unagreed()))
     .collect()
 }

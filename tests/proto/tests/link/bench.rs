@@ -33,6 +33,13 @@ const SINK: RemoteBuffer = RemoteBuffer {
     len: LEN,
 };
 
+/// The key that a message has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Invalidation {
+    OfItsSink,
+    OfAnotherKey,
+}
+
 #[derive(Default)]
 pub struct Recorder {
     pub free_slots: u32,
@@ -43,8 +50,8 @@ pub struct Recorder {
     pub copyable: bool,
     /// The upper half of a sink's address.
     pub secret: u32,
-    /// The peer's messages end the keys of the sinks that they answer.
-    pub peer_invalidates: bool,
+    /// What each message that is received has done.
+    pub invalidation: Option<Invalidation>,
     /// The peer's keys that sends were to end.
     pub ended_keys: Vec<u32>,
     /// What was copied to sinks.
@@ -126,8 +133,12 @@ impl LinkOps for Recorder {
         Ok(())
     }
 
+    fn has_invalidated(&self, _: Rx) -> bool {
+        self.invalidation.is_some()
+    }
+
     fn was_invalidated(&mut self, _: Id, (): &mut (), _: Rx) -> bool {
-        self.peer_invalidates
+        self.invalidation == Some(Invalidation::OfItsSink)
     }
 
     fn invalidate(&mut self, id: Id, (): &mut ()) {

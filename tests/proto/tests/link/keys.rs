@@ -3,52 +3,86 @@
 //! Which keys are invalidated before their transfers end.
 
 use crate::{
-    bench::{Bench, LEN, THEIRS},
+    bench::{Bench, Invalidation, LEN, THEIRS},
     common::*,
 };
-use proto::{link::Violation, plan::Route};
+use proto::{link::Violation, plan::Route, wire::Extensions};
 
-type Steps = fn(&mut Bench);
+/// Brings a sink to where its DONE is due, and gives that.
+type Sink = fn(&mut Bench) -> Vec<u8>;
+
+const SINKS: [(Sink, &str); 2] = [
+    (
+        |bench| completion(GET_DONE, bench.request(Route::Get, LEN), LEN as i32),
+        "GET_DONE",
+    ),
+    (
+        |bench| completion(PUT_DONE, bench.expose(), LEN as i32),
+        "PUT_DONE",
+    ),
+];
+
+/// Ends the transfer, which must have needed so many invalidations of this end's.
+#[track_caller]
+fn assert_ends(bench: &mut Bench, invalidations: usize) {
+    bench.post();
+    bench.complete();
+    bench.post();
+    assert_eq!(bench.ops.invalidated.len(), invalidations);
+    assert_eq!(bench.link.has_finished(), invalidations == 0);
+    assert_eq!(bench.drain(), [Ok(LEN)]);
+}
 
 #[test]
-fn a_sink_is_invalidated_by_one_end_and_a_source_never() {
-    let get_sink: Steps = |bench| {
-        let done = completion(GET_DONE, bench.request(Route::Get, LEN), LEN as i32);
-        bench.receive(done).unwrap();
-    };
-    let put_sink: Steps = |bench| {
-        let done = completion(PUT_DONE, bench.expose(), LEN as i32);
-        bench.receive(done).unwrap();
-    };
-    let get_source: Steps = |bench| bench.accept(get_req(THEIRS, &[(0, LEN)]), LEN);
-    let put_source: Steps = |bench| {
+fn a_sink_is_invalidated_by_one_end() {
+    let by_peer = (REMOTE_INVALIDATION, Some(Invalidation::OfItsSink));
+    for (sink, _) in SINKS {
+        for (extensions, invalidation) in
+            EXTENSIONS.map(|it| (it, None)).into_iter().chain([by_peer])
+        {
+            let mut bench = Bench::with(extensions);
+            bench.ops.copyable = false;
+            let done = sink(&mut bench);
+            bench.ops.invalidation = invalidation;
+            bench.receive(done).unwrap();
+            assert_ends(&mut bench, invalidation.is_none().into());
+            assert_eq!(bench.ops.ended_keys, []);
+        }
+    }
+}
+
+#[test]
+fn a_source_invalidates_only_the_peers_key() {
+    let get: fn(&mut Bench) = |bench| bench.accept(get_req(THEIRS, &[(0, LEN)]), LEN);
+    let put: fn(&mut Bench) = |bench| {
         let ack = put_ack(bench.request(Route::Put, LEN), THEIRS, &[(0, LEN)]);
         bench.receive(ack).unwrap();
     };
-    for (steps, sink) in [
-        (get_sink, true),
-        (put_sink, true),
-        (get_source, false),
-        (put_source, false),
-    ] {
-        for (extensions, peer_invalidates) in
-            EXTENSIONS.into_iter().flat_map(|e| [(e, false), (e, true)])
-        {
+    for source in [get, put] {
+        for extensions in EXTENSIONS {
             let mut bench = Bench::with(extensions);
-            (bench.ops.peer_invalidates, bench.ops.copyable) = (peer_invalidates, false);
-            steps(&mut bench);
-            bench.post();
-            bench.complete();
-            bench.post();
-            let remote = extensions.remote_invalidation;
-            assert_eq!(
-                bench.ops.ended_keys,
-                Vec::from_iter((remote && !sink).then_some(KEY))
-            );
-            let invalidates = sink && !(remote && peer_invalidates);
-            assert_eq!(bench.ops.invalidated.len(), usize::from(invalidates));
-            assert_eq!(bench.link.has_finished(), !invalidates);
-            assert_eq!(bench.drain(), [Ok(LEN)]);
+            bench.ops.copyable = false;
+            source(&mut bench);
+            assert_ends(&mut bench, 0);
+            let ended = extensions.remote_invalidation.then_some(KEY);
+            assert_eq!(bench.ops.ended_keys, Vec::from_iter(ended));
+        }
+    }
+}
+
+#[test]
+fn an_invalidation_that_was_not_offered_is_a_violation() {
+    let request: (Sink, _) = (|_| put_req(THEIRS, LEN), "PUT_REQ");
+    for (message, name) in SINKS.into_iter().chain([request]) {
+        for (extensions, invalidation) in [
+            (REMOTE_INVALIDATION, Invalidation::OfAnotherKey),
+            (Extensions::NONE, Invalidation::OfItsSink),
+        ] {
+            let mut bench = Bench::with(extensions);
+            let message = message(&mut bench);
+            bench.ops.invalidation = Some(invalidation);
+            let violation = bench.receive(message).err();
+            assert_eq!(violation, Some(Violation::Invalidation(name)));
         }
     }
 }

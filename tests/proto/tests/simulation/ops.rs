@@ -412,6 +412,10 @@ impl LinkOps for SimulatedOps {
         Ok(())
     }
 
+    fn has_invalidated(&self, rx: Rx) -> bool {
+        self.qp.ended_keys[&rx].is_some()
+    }
+
     fn was_invalidated(&mut self, id: Id, buffer: &mut Buffer, rx: Rx) -> bool {
         assert_eq!(*buffer, Some(id));
         let key = self.place(id).key.expect("a sink without a region");
