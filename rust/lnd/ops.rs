@@ -9,7 +9,7 @@ use super::{
     peer::Partition,
 };
 use crate::{
-    lnet::{Entry, Interface, Msg, Outgoing},
+    lnet::{Entry, Interface, Msg, Outgoing, Token},
     proto::{failure::Failure, nid::Nid},
     support::prelude::*,
 };
@@ -44,7 +44,7 @@ impl Interface for Net {
         }
     }
 
-    fn recv(token: KBox<RxToken>, msg: Option<Msg>) {
+    fn recv(token: Token<RxToken>, msg: Option<Msg>) {
         Conn::answer(token, msg);
     }
 

@@ -2,7 +2,7 @@
 
 //! Registering a driver, and LNet's calls into it.
 
-use super::{strays, Host, Msg, Outgoing, Startup, Tunables};
+use super::{strays, Host, Msg, Outgoing, Startup, Token, Tunables};
 use crate::support::{
     bindings, clock,
     memory::gfp,
@@ -51,7 +51,7 @@ pub(crate) trait Interface: Send + Sync + Sized + 'static {
     fn send(this: &Arc<Self>, msg: Outgoing);
 
     /// Answers a header that was parsed with `token`. Without a message, it is discarded.
-    fn recv(token: KBox<Self::Token>, msg: Option<Msg>);
+    fn recv(token: Token<Self::Token>, msg: Option<Msg>);
 
     /// A peer, with the number of its connections.
     fn peer_at(&self, index: usize) -> Option<Entry>;
@@ -239,8 +239,8 @@ impl<T: Lnd> Registration<T> {
         msg: *mut bindings::lnh_msg,
         pages: *const bindings::lnh_pages,
     ) {
-        // SAFETY: The host returns, once, a box that `Ni::parse` gave it, whose type `Startup` has tied to this driver.
-        let token = unsafe { KBox::from_raw(token.cast()) };
+        // SAFETY: The host returns, once, a token that `Ni::parse` gave it, whose type `Startup` has tied to this driver.
+        let token = unsafe { Token::from_raw(token) };
         // SAFETY: The host hands over the message, and describes its pages.
         let msg = NonNull::new(msg).map(|msg| unsafe { Msg::from_raw(msg, *pages) });
         noio::scope(|| T::Interface::recv(token, msg));

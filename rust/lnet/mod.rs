@@ -9,12 +9,14 @@ mod msg;
 mod ni;
 mod queue;
 mod strays;
+mod token;
 mod version;
 
 pub(crate) use driver::{Entry, Interface, Lnd, Registration};
 pub(crate) use msg::{Msg, Outgoing, Status};
 pub(crate) use ni::{Ni, Replier, Startup, Tunables};
 pub(crate) use queue::MsgQueue;
+pub(crate) use token::{Published, Token};
 pub(crate) use version::{Build, Loaded};
 
 use crate::support::{

@@ -2,7 +2,7 @@
 
 //! Network interfaces.
 
-use super::Header;
+use super::Published;
 use crate::support::{
     bindings, name::Name, namespace::Namespace, netdev::InterfaceName, prelude::*,
     shutdown::ShutdownRef,
@@ -161,10 +161,12 @@ impl<T> Ni<T> {
         unsafe { bindings::lnh_ni_conns_per_peer(self.as_raw()) }
     }
 
-    /// Whether LNet has yet to publish this NI. Until then nothing may be parsed for it.
-    pub(crate) fn is_starting(&self) -> bool {
+    /// What is needed to parse headers for this NI, unless LNet has yet to publish it.
+    pub(crate) fn published(&self) -> Option<Published<'_, T>> {
         // SAFETY: The NI is valid and bound.
-        unsafe { bindings::lnh_ni_is_starting(self.as_raw()) }
+        let starting = unsafe { bindings::lnh_ni_is_starting(self.as_raw()) };
+        // INVARIANT: An NI does not start a second time.
+        (!starting).then_some(Published { ni: self })
     }
 
     /// Whether LNet is deleting this NI. It shuts it down only when it has every message back.
@@ -189,28 +191,5 @@ impl<T> Ni<T> {
     pub(crate) fn peer_down(&self, nid: u64, last_alive: u64) {
         // SAFETY: The NI is valid and bound.
         unsafe { bindings::lnh_ni_peer_down(self.as_raw(), nid, last_alive as i64) };
-    }
-}
-
-impl<T: Send> Ni<T> {
-    /// Hands LNet a header from the hop `from`. `rdma` says that the data moves by RDMA.
-    ///
-    /// On success, `token` comes back through [`recv`](super::Interface::recv), during this call or later. LNet
-    /// may also send from here, so the caller must hold no lock.
-    pub(crate) fn parse(
-        &self,
-        header: &Header,
-        from: u64,
-        token: KBox<T>,
-        rdma: bool,
-    ) -> Result<(), (Error, KBox<T>)> {
-        let token = KBox::into_raw(token);
-        // SAFETY: The NI is valid and bound, and the header has its full size. The driver's `recv`
-        // expects a box of this type.
-        let result = to_result(unsafe {
-            bindings::lnh_parse(self.as_raw(), header.as_ptr(), from, token.cast(), rdma)
-        });
-        // SAFETY: After an error the host does not use the token.
-        result.map_err(|error| (error, unsafe { KBox::from_raw(token) }))
     }
 }

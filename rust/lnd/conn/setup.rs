@@ -361,7 +361,8 @@ impl Setup {
 
         let no_memory = |error| failed("allocate a connection's tables", error);
         let table = filled(link::table_size(depth).into(), || Ok(Transfer::default()));
-        let tokens = filled(depth.into(), || Ok(KBox::new(None, gfp()?)?));
+        let published = (conn.ni.lnet.published()).ok_or_else(|| impossible(broken!()))?;
+        let tokens = filled(depth.into(), || published.token(None));
         let tunables = &conn.ni.settings.tunables;
         let mark = credits::return_mark(depth, tunables.peer_credits, tunables.peer_credits_hiw);
         let now = clock::now();

@@ -16,7 +16,7 @@ use crate::{
         pool::{PoolSet, Pools},
         run_queue::{Poller, Serve},
     },
-    lnet::{Header, Msg, MsgQueue, Outgoing},
+    lnet::{Header, Msg, MsgQueue, Outgoing, Token},
     proto::{
         cause::Cause,
         handshake::Attempt,
@@ -88,7 +88,7 @@ pub(crate) trait Owner: Send + Sync {
 #[pin_data]
 pub(crate) struct Conn {
     #[pin]
-    channel: Mutex<Channel<KBox<RxToken>>>,
+    channel: Mutex<Channel<Token<RxToken>>>,
     pub(super) id: Identity,
     // Dropped last, because that may let the NI's shutdown return.
     pub(crate) owner: Arc<dyn Owner>,
@@ -108,7 +108,7 @@ impl Conn {
 
     /// Runs `work` under the connection's lock.
     #[inline(always)]
-    pub(super) fn with<T>(&self, work: impl FnOnce(&mut Channel<KBox<RxToken>>) -> T) -> T {
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut Channel<Token<RxToken>>) -> T) -> T {
         let result = work(&mut lock_promptly(&self.channel));
         Point::Jitter.spin();
         result
@@ -191,7 +191,7 @@ impl Conn {
     }
 
     /// Acts on LNet's answer to a header: `msg` has the buffer for its data, if LNet wants that.
-    pub(crate) fn answer(mut token: KBox<RxToken>, mut msg: Option<Msg>) {
+    pub(crate) fn answer(mut token: Token<RxToken>, mut msg: Option<Msg>) {
         let Some(Rx { conn, delivery }) = token.take() else {
             return;
         };
@@ -209,7 +209,7 @@ impl Conn {
     #[inline(never)]
     fn take_answer(
         &self,
-        (token, delivery): (KBox<RxToken>, Delivery),
+        (token, delivery): (Token<RxToken>, Delivery),
         msg: &mut Option<Msg>,
         job: &mut Option<Job>,
     ) -> Outcome {
@@ -266,7 +266,7 @@ impl Conn {
         }
     }
 
-    fn parse(this: &Arc<Self>, header: &Header, (mut token, delivery): (KBox<RxToken>, Delivery)) {
+    fn parse(this: &Arc<Self>, header: &Header, (mut token, delivery): (Token<RxToken>, Delivery)) {
         Point::SlowUpcall.delay();
         let (conn, rdma) = (this.clone(), delivery.transfer().is_some());
         *token = Some(Rx { conn, delivery });

@@ -46,7 +46,7 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often a request looks whether LNet has published its NI.
+/// How often a new connection looks whether LNet has published its NI.
 const STARTUP_POLL_TIME: Millis = 10;
 
 /// What only a connection's task touches.
@@ -298,7 +298,9 @@ impl Work for Worker {
             }
         }
         let phase = self.machine.phase();
-        if phase == Phase::Requested && conn.ni.lnet.is_starting() {
+        // A request that this node answers with one of its own can come that early too.
+        let is_new = matches!(phase, Phase::Requested | Phase::Pausing);
+        if is_new && conn.ni.lnet.published().is_none() {
             return Next::Until(clock::now().saturating_add(STARTUP_POLL_TIME));
         }
         // A first message may overtake the connection manager.
