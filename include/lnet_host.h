@@ -203,6 +203,17 @@ u32 lnh_msg_simulated_failure(struct lnh_msg *msg);
 /* Whether an administrator wants a registration to fail now. Does not sleep. */
 bool lnh_simulated_short_map(void);
 
+/* What the host could do with a message that fails. */
+struct lnh_failover {
+	/* It knows another NI of the next hop. */
+	bool other_peer_ni;
+	/* The message has failed before, and the host has sent it again. */
+	bool resent;
+};
+
+/* For any message that the driver owns. Neither holds for a received one. */
+void lnh_msg_failover(struct lnh_msg *msg, struct lnh_failover *failover);
+
 /* For any message that the driver owns. Does not sleep. */
 struct lnh_scratch *lnh_msg_scratch(struct lnh_msg *msg);
 

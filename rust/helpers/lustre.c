@@ -334,6 +334,17 @@ bool lnh_simulated_short_map(void)
 	return CFS_FAIL_CHECK_QUIET(FAIL_SHORT_MAP);
 }
 
+void lnh_msg_failover(struct lnh_msg *handle, struct lnh_failover *failover)
+{
+	struct lnet_msg *msg = to_msg(handle);
+	int cpt = lnet_net_lock_current();
+	struct lnet_peer_net *net = msg->msg_txpeer ? msg->msg_txpeer->lpni_peer_net : NULL;
+
+	failover->other_peer_ni = net && net->lpn_peer && net->lpn_peer->lp_nnis > 1;
+	failover->resent = msg->msg_retry_count > 0;
+	lnet_net_unlock(cpt);
+}
+
 /* LNet queues a message on this only before a driver has it, and afterwards. */
 struct lnh_scratch *lnh_msg_scratch(struct lnh_msg *msg)
 {

@@ -24,8 +24,15 @@ pub(crate) fn status(outcome: Outcome) -> Status {
     }
 }
 
-/// A GET can have only one reply. Sending it again would fail, and lower a sound NI's health.
-pub(crate) fn settled(failure: Failure, has_reply: bool) -> Failure {
+/// What LNet is told of the `failure` of `msg`.
+#[cold]
+pub(crate) fn settled<T>(ni: &Ni<T>, msg: &Msg, mut failure: Failure, has_reply: bool) -> Failure {
+    // LNet has heard of this node's trouble already, and has not avoided it.
+    let failover = msg.failover();
+    if failover.other_peer_ni && (failover.resent || ni.outage().is_some()) {
+        failure = failure.on_peer();
+    }
+    // A GET can have only one reply. Sending it again would fail, and lower a sound NI's health.
     if has_reply {
         failure.without_resend()
     } else {
@@ -47,7 +54,7 @@ pub(crate) fn defect(local: Nid, peer: Nid, msg: &Msg) -> Option<Failure> {
 
 /// Fails a message that never became a transfer.
 pub(crate) fn unsent<T>(ni: &Ni<T>, msg: Outgoing, failure: Failure) {
-    let failure = settled(failure, route(&msg) == Route::Get);
+    let failure = settled(ni, msg.msg(), failure, route(&msg) == Route::Get);
     fail(ni, msg, status(Err(failure)));
 }
 

@@ -105,6 +105,14 @@ impl Msg {
         self.reply.is_some()
     }
 
+    /// What LNet could do if this message fails.
+    pub(crate) fn failover(&self) -> bindings::lnh_failover {
+        let mut failover = bindings::lnh_failover::default();
+        // SAFETY: The message is ours, and `failover` is valid for writing.
+        unsafe { bindings::lnh_msg_failover(self.raw.as_ptr(), &mut failover) };
+        failover
+    }
+
     /// The length of the buffer.
     pub(crate) fn len(&self) -> u32 {
         self.pages.len

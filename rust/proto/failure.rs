@@ -121,6 +121,18 @@ impl Failure {
         Self::new(status, Health::RemoteError)
     }
 
+    /// The end that moves a message to another of the peer's NIs, where this one blames only the local NI.
+    ///
+    /// LNet first chooses among the peer's nets, by their health and then by a UDSP rule. The local NI's
+    /// health counts only after that, so under such a rule no failure of its own leads away from its net.
+    pub fn on_peer(self) -> Self {
+        let health = match self.health {
+            Health::LocalDropped | Health::LocalTimeout => Health::RemoteDropped,
+            other => other,
+        };
+        Self { health, ..self }
+    }
+
     /// The same blame, for a message that LNet must not send again.
     pub fn without_resend(self) -> Self {
         let health = match self.health {

@@ -139,7 +139,8 @@ impl Finished {
             return false;
         }
         if let Some(msg) = self.payload.take_msg() {
-            let outcome = (self.outcome).map_err(|failure| msg::settled(failure, msg.has_reply()));
+            let outcome =
+                (self.outcome).map_err(|failure| msg::settled(ni, &msg, failure, msg.has_reply()));
             let latency = clock::micros().saturating_sub(msg.since());
             (id.stats.lock().report.totals).record_latency(self.moved, latency);
             msg.finalize(msg::status(outcome));

@@ -36,6 +36,7 @@ EXPORT_RUST(lnh_ni_announce);
 EXPORT_RUST(lnh_ni_is_starting);
 EXPORT_RUST(lnh_ni_is_deleting);
 EXPORT_RUST(lnh_msg_simulated_failure);
+EXPORT_RUST(lnh_msg_failover);
 EXPORT_RUST(lnh_simulated_short_map);
 EXPORT_RUST(lnh_gpu_map);
 EXPORT_RUST(lnh_gpu_unmap);

@@ -13,7 +13,7 @@ use kernel::{
 };
 
 use crate::{
-    bindings::{self, lnh_msg, lnh_ni, lnh_ops, lnh_scratch, lnh_send, lnh_tunables},
+    bindings::{self, lnh_failover, lnh_msg, lnh_ni, lnh_ops, lnh_scratch, lnh_send, lnh_tunables},
     buffer::NO_PAGES,
     compat::{atomic::Relaxed, prelude::*},
     cpt,
@@ -301,6 +301,18 @@ extern "C" fn lnh_msg_simulated_failure(msg: *mut lnh_msg) -> u32 {
     simulate::SEND.spring()
 }
 
+/// A peer has one NI here, and no message is sent again.
+///
+/// # Safety
+///
+/// `failover` must be valid for writing.
+#[no_mangle]
+unsafe extern "C" fn lnh_msg_failover(_: *mut lnh_msg, failover: *mut lnh_failover) {
+    might_sleep();
+    // SAFETY: The caller guarantees it.
+    unsafe { failover.write(lnh_failover::default()) };
+}
+
 #[no_mangle]
 extern "C" fn lnh_simulated_short_map() -> bool {
     simulate::SHORT_MAP.spring() != 0
@@ -424,6 +436,7 @@ check_signatures!(
     lnh_ni_is_starting,
     lnh_ni_is_deleting,
     lnh_msg_simulated_failure,
+    lnh_msg_failover,
     lnh_simulated_short_map,
     lnh_gpu_map,
     lnh_gpu_unmap,

@@ -200,3 +200,18 @@ fn every_reject_reason_says_what_to_check() {
         );
     }
 }
+
+#[test]
+fn only_a_local_failure_that_lnet_would_resend_moves_to_the_peer() {
+    use proto::failure::Health::*;
+
+    for (from, to) in [
+        (LocalDropped, RemoteDropped),
+        (LocalTimeout, RemoteDropped),
+        (LocalError, LocalError),
+        (RemoteTimeout, RemoteTimeout),
+        (NetworkTimeout, NetworkTimeout),
+    ] {
+        assert_eq!(Failure::new(-100, from).on_peer(), Failure::new(-100, to));
+    }
+}

@@ -25,6 +25,8 @@ pub enum Kind {
     NoListener,
     /// The second rail's cable is pulled.
     Rail,
+    /// The same, while UDSP rules prefer that rail.
+    PreferredRail,
     /// A dummy interface has the NI's address too.
     Dummy,
     /// A `SCHED_FIFO` task spins on this one of two CPUs.
@@ -106,6 +108,8 @@ pub const FAULTS: &[Fault] = &[
     row("dead-rail", DeadRail, B, 0, Own),
     row("rail-cut-a", Rail, A, 5000, Bulk),
     row("rail-cut-b", Rail, B, 5000, Bulk),
+    row("udsp-rail-cut-a", PreferredRail, A, 5000, Pings),
+    row("udsp-rail-cut-b", PreferredRail, B, 5000, Pings),
     row("spinner-cpu0", Spinner(0), A, 6000, Pings),
     row("spinner-cpu1", Spinner(1), A, 6000, Pings),
 ];
@@ -123,9 +127,14 @@ const fn row(name: &'static str, kind: Kind, victim: usize, millis: u64, load: L
 impl Kind {
     pub fn topology(self) -> Topology {
         match self {
-            Rail | DeadRail => Topology::TwoRails,
+            Rail | PreferredRail | DeadRail => Topology::TwoRails,
             _ => Topology::OneRail,
         }
+    }
+
+    /// Whether a rail is lost for good, and the traffic must move to the other.
+    pub fn cuts_rail(self) -> bool {
+        matches!(self, Rail | PreferredRail)
     }
 
     /// The module parameters of both guests.
@@ -141,7 +150,7 @@ impl Kind {
     pub fn spoils_guests(self) -> bool {
         matches!(
             self,
-            Unconfigure | FailedPings | Rail | DeadRail | Spinner(_)
+            Unconfigure | FailedPings | Rail | PreferredRail | DeadRail | Spinner(_)
         )
     }
 

@@ -79,7 +79,7 @@ pub fn strike(fault: &Fault, node: &Node<'_>, peer: &Node<'_>) -> Result<()> {
     match fault.kind {
         Kind::Netem(options) => guest.change_impairment(options),
         Kind::Cable => guest.set_link(0, false),
-        Kind::Rail => guest.set_link(1, false),
+        Kind::Rail | Kind::PreferredRail => guest.set_link(1, false),
         Kind::Interface => run("ip link set eth0 down"),
         Kind::Address => run(&format!("ip address del {address}/24 dev eth0")),
         Kind::Disconnect => node.disconnect(peer),

@@ -6,6 +6,7 @@ use super::faults::{Fault, Kind, Load};
 use super::load::{Record, Stream, PATIENCE};
 use super::steps;
 use crate::guest::{Guest, Topology};
+use crate::host::Lustre;
 use crate::node::Node;
 use anyhow::{ensure, Result};
 use std::thread::sleep;
@@ -84,6 +85,10 @@ pub fn run(fault: &Fault, a: &Node<'_>, b: &Node<'_>) -> Result<Figures> {
     if fault.kind.topology() == Topology::TwoRails {
         a.net_add_on(1, "eth1")?;
         b.net_add_on(1, "eth1")?;
+        if fault.kind == Kind::PreferredRail {
+            a.guest.run(Lustre::PREFER_NET_1)?;
+            b.guest.run(Lustre::PREFER_NET_1)?;
+        }
         a.guest.run(&format!("lnetctl discover {}", b.nid()))?;
         b.guest.run(&format!("lnetctl discover {}", a.nid()))?;
     }
@@ -123,7 +128,7 @@ fn under_load(fault: &Fault, nodes @ [a, b]: [&Node<'_>; 2]) -> Result<Figures> 
     let (victim, witness) = (nodes[fault.victim], nodes[1 - fault.victim]);
     let timeout = match fault.kind {
         // LNet must have the time to send it again.
-        Kind::Rail => LIMIT,
+        kind if kind.cuts_rail() => LIMIT,
         _ => PATIENCE,
     };
     let mut streams = Vec::new();
@@ -180,7 +185,7 @@ fn under_load(fault: &Fault, nodes @ [a, b]: [&Node<'_>; 2]) -> Result<Figures> 
     })?;
     let records = read(&streams)?;
     let mut seconds = resumed_after(&records).filter(|_| resumed);
-    if fault.kind == Kind::Rail {
+    if fault.kind.cuts_rail() {
         // The other rail never stops, so what counts is how long a ping takes to reach it.
         let pings = records.iter().skip(usize::from(fault.load == Load::Bulk));
         let slowest = pings.map(|record| record.slowest().unwrap_or(f64::INFINITY));

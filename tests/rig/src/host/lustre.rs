@@ -24,6 +24,10 @@ pub struct Lustre<'a> {
 }
 
 impl<'a> Lustre<'a> {
+    /// UDSP rules that send all traffic over net 1 for as long as that is healthy.
+    pub const PREFER_NET_1: &'static str =
+        "lnetctl udsp add --src o2ib1 --priority 0; lnetctl udsp add --dst o2ib1 --priority 0";
+
     /// Where `lst` sends the requests of its tests.
     pub const REQUEST_PORTAL: u32 = 50;
     /// Where `lst` sends bulk data and replies, but not requests.

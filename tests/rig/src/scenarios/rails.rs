@@ -16,6 +16,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("rails-apart", ONCE, apart).with_two_rails(),
     Scenario::new("rails-cut-under-load", REAL_LNET, cut_under_load).with_two_rails(),
     Scenario::new("rails-second-is-dead", AGAINST_C, second_is_dead).with_two_rails(),
+    Scenario::new("rails-preferred-is-cut", AGAINST_C, preferred_is_cut).with_two_rails(),
     Scenario::new("rails-on-one-subnet", EACH_LNET, one_subnet)
         .on_ethernet()
         .with_two_rails(),
@@ -28,12 +29,16 @@ fn second_nid(node: &Node<'_>) -> Nid {
     }
 }
 
+fn up_on_both(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    [a, b].into_iter().try_for_each(|node| {
+        node.up(&short_timeout(node))?;
+        node.net_add_on(1, "eth1")
+    })
+}
+
 /// Starts both nets on both nodes, and a load from a to b.
 pub(super) fn start(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    for node in [a, b] {
-        node.up(&short_timeout(node))?;
-        node.net_add_on(1, "eth1")?;
-    }
+    up_on_both(a, b)?;
     a.guest.run(&a.ping_command(second_nid(b)))?;
     a.start_load(b)
 }
@@ -117,10 +122,7 @@ fn cut_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// No handshake on b's second rail is answered, and LNet must send what waited for it on the first.
 fn second_is_dead(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    for node in [a, b] {
-        node.up(&short_timeout(node))?;
-        node.net_add_on(1, "eth1")?;
-    }
+    up_on_both(a, b)?;
     a.guest.run(&format!("lnetctl discover {}", b.nid()))?;
     a.guest.run(&a.ping_command(second_nid(b)))?;
     a.guest.run(&format!(
@@ -138,8 +140,49 @@ fn second_is_dead(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         "no ping took the dead rail"
     );
     b.guest.run("/sbin/tc qdisc del dev eth1 root")?;
+    forget_each_other(a, b)
+}
 
-    // Deleting a net makes LNet push to its peers, and the next deletion would wait for a lost ACK.
+/// Under UDSP rules for the second rail, LNet leaves it only if the peer's NI there loses health.
+fn preferred_is_cut(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let ping = a.host.ping_command(b.nid(), a.guest.seconds(40));
+    let takes_second_rail = || {
+        let sent = || {
+            let show = "lnetctl net show --net o2ib1 -v | grep -m1 send_count";
+            a.guest.run(show)
+        };
+        let before = sent()?;
+        a.guest.run(&format!("{ping}; {ping}; {ping}"))?;
+        anyhow::Ok(sent()? != before)
+    };
+
+    up_on_both(a, b)?;
+    for (node, peer) in [(a, b), (b, a)] {
+        node.guest.run(Lustre::PREFER_NET_1)?;
+        node.guest
+            .run(&format!("lnetctl discover {}", peer.nid()))?;
+    }
+    ensure!(takes_second_rail()?, "the rules have no effect");
+    set_rail(a, false)?;
+    a.guest.run(&format!("{ping}; {ping}; {ping}"))?;
+
+    set_rail(a, true)?;
+    a.guest.wait_until("the peer's NI had recovered", || {
+        let show = format!("lnetctl peer show --nid {} -v 2", b.nid());
+        let peer = a.guest.run(&show)?;
+        let mut values = peer.lines().filter(|line| line.contains("health value"));
+        Ok(values.all(|line| line.ends_with(" 1000")))
+    })?;
+    ensure!(takes_second_rail()?, "the traffic has not returned");
+    for node in [a, b] {
+        node.guest
+            .run("lnetctl udsp del --idx 1; lnetctl udsp del --idx 0")?;
+    }
+    forget_each_other(a, b)
+}
+
+/// Deleting a net makes LNet push to its peers, and the next deletion would wait for a lost ACK.
+fn forget_each_other(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for (node, peer) in [(a, b), (b, a)] {
         node.guest
             .run(&format!("lnetctl peer del --prim_nid {}", peer.nid()))?;
