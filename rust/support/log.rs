@@ -51,30 +51,47 @@ macro_rules! log {
 pub(crate) use log;
 
 /// Lets a burst of lines through in each interval, and counts the rest.
+///
+/// While a flood goes on, the intervals grow and have one line each.
 pub(crate) struct RateLimit {
-    interval: Atomic<u64>,
+    /// When the last line came, when the interval began, and how long that is.
+    last: Atomic<u64>,
+    start: Atomic<u64>,
+    length: Atomic<u64>,
     lines: Atomic<u32>,
 }
 
 impl RateLimit {
-    const INTERVAL_MS: u64 = 5000;
-    const BURST: u32 = 10;
+    const SHORTEST_MS: u64 = 5000;
+    const LONGEST_MS: u64 = 600_000;
+    /// A pause that ends a flood.
+    const QUIET_MS: u64 = 15_000;
 
     pub(crate) const fn new() -> Self {
         Self {
-            interval: Atomic::new(0),
+            last: Atomic::new(0),
+            start: Atomic::new(0),
+            length: Atomic::new(0),
             lines: Atomic::new(0),
         }
     }
 
     /// Prints a warning, unless there have been too many. It is recorded in any case.
     pub(crate) fn warn(&self, line: fmt::Arguments<'_>) {
-        let interval = clock::now() / Self::INTERVAL_MS;
-        let mut dropped = 0;
-        if self.interval.xchg(interval, Relaxed) != interval {
-            dropped = self.lines.xchg(0, Relaxed).saturating_sub(Self::BURST);
+        let burst = |length| if length > Self::SHORTEST_MS { 1 } else { 5 };
+        let (now, start) = (clock::now(), self.start.load(Relaxed));
+        let quiet = now.saturating_sub(self.last.xchg(now, Relaxed)) >= Self::QUIET_MS;
+        let (mut length, mut dropped) = (self.length.load(Relaxed), 0);
+        if (quiet || now.saturating_sub(start) >= length) && self.start.xchg(now, Relaxed) == start
+        {
+            dropped = self.lines.xchg(0, Relaxed).saturating_sub(burst(length));
+            length = match dropped > 0 && !quiet {
+                true => length.saturating_mul(4).min(Self::LONGEST_MS),
+                false => Self::SHORTEST_MS,
+            };
+            self.length.store(length, Relaxed);
         }
-        let shown = self.lines.fetch_add(1, Relaxed) < Self::BURST;
+        let shown = self.lines.fetch_add(1, Relaxed) < burst(length);
         if dropped > 0 {
             log!(pr_warn, "{line} ({dropped} like it were not shown)");
         } else if shown {

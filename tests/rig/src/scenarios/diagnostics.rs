@@ -207,6 +207,7 @@ fn one_line(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// b has many addresses on which nothing listens, and each is another peer to a.
 fn rate_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const INTERVAL: Duration = Duration::from_secs(5);
+    const QUIET: Duration = Duration::from_secs(15);
 
     let addresses = Vec::from_iter((128..160).map(|host| Ipv4Addr::new(10, 0, 0, host)));
     let add = addresses
@@ -224,13 +225,16 @@ fn rate_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     };
 
     b.load_driver("")?;
-    ping(&addresses[1..])?;
+    for wave in addresses[1..].chunks(11) {
+        ping(wave)?;
+        sleep(INTERVAL);
+    }
     // The flood does not hide another cause.
     b.net_add(0)?;
     ping(&addresses[..1])?;
     a.expect_log("no NI answers on that address", 1)?;
     b.net_del(0)?;
-    sleep(INTERVAL);
+    sleep(QUIET);
     ping(&addresses[..1])?;
 
     let mut log = a.rust_log()?;
@@ -241,7 +245,7 @@ fn rate_limit(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     });
     let (hidden, failures) = (hidden.sum::<usize>(), addresses.len());
     ensure!(
-        hidden > 0 && log.len() + hidden == failures,
+        log.len() <= 8 && log.len() + hidden == failures,
         "{failures} failures gave {log:#?}"
     );
     b.guest

@@ -38,7 +38,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 /// The lines of one kind that the driver prints before its rate limit hides any.
-const BURST: usize = 10;
+const BURST: usize = 5;
 
 /// A line of the peer's plan.
 struct Case {
@@ -301,7 +301,7 @@ fn every_envelope(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn every_refusal(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.up("")?;
     up_to_wait(b)?;
-    let hidden = play(a, b, "handshakes --pause 550")?;
+    let hidden = play(a, b, "handshakes --pause 1100")?;
     ensure!(!hidden.contains(&"refused".to_owned()), "lines are missing");
     Ok(())
 }
