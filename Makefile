@@ -56,8 +56,8 @@ FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 SEED=N        Repeat the faults of an earlier soak
 MINUTES=N     How long to soak (default: 30)
 FAULTS=N      Soak until so many faults have struck
-TIMES=N       How often bench repeats each trial (default: 3); ONLY names trials
-              How often test repeats each scenario, or compare each fault (default: 1)
+TIMES=N       How often bench repeats each trial, or compare each fault (default: 3)
+              How often test repeats each scenario (default: 1)
 PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe
 ADAPTER=NAME  Run them on a strict adapter, such as mlx5-ib

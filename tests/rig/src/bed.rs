@@ -7,8 +7,9 @@ use anyhow::Result;
 use std::fs::{self, OpenOptions};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::time::UNIX_EPOCH;
 
 /// The cards at the ends of a new wire, for the guests with these indices.
 fn wire(subnet: u8, guests: [u8; 2]) -> Result<[Card; 2]> {
@@ -82,4 +83,10 @@ pub fn kvm_works(spec: &Spec, logs: &Path) -> bool {
         .open("/dev/kvm")
         .is_ok();
     spec.arch.is_native() && opens && boots().is_ok()
+}
+
+/// A place in `logs` that no later run replaces. Its name is the time in seconds since 1970.
+pub fn dated(logs: &Path) -> PathBuf {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    logs.join(now.as_secs().to_string())
 }

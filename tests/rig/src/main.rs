@@ -104,7 +104,7 @@ struct Options {
     /// Soak until so many faults have struck, whatever the time
     #[arg(long)]
     faults: Option<u64>,
-    /// How often to repeat each scenario, fault or trial [default: 1, and 3 for the benchmark]
+    /// How often to repeat each scenario, fault or trial [default: 1 for a scenario, else 3]
     #[arg(long)]
     times: Option<NonZeroU32>,
     /// Have the benchmark show where the instructions go
@@ -353,7 +353,7 @@ impl Options {
             return Ok(());
         }
         let logs = self.output.join("logs").join("compare");
-        let times = self.times.map_or(1, NonZeroU32::get);
+        let times = self.times.map_or(3, NonZeroU32::get);
         compare::run(&faults, &self.machines(&logs)?, times, &logs)
             .with_context(|| format!("console logs: {}", logs.display()))
     }
@@ -381,7 +381,7 @@ impl Options {
             return Ok(());
         }
         let suffix = self.adapter.map_or(String::new(), |it| format!("-{it}"));
-        let logs = self.output.join("logs").join(format!("{title}{suffix}"));
+        let logs = bed::dated(&self.output.join("logs").join(format!("{title}{suffix}")));
         let run = |mut specs: Vec<Spec>| {
             specs[0].install = self.install.clone();
             specs[0].firmware = self.firmware.clone();

@@ -221,10 +221,6 @@ impl Worker<'_> {
     /// Runs `body` with the guests and the directory of their logs, and reports the result.
     fn test(&mut self, name: &str, body: impl FnOnce(&mut Option<Bed>, &Path) -> Result<()>) {
         let live = self.logs.join(format!("guests{}", self.job));
-        let kept = self.logs.join(name);
-        // There are logs to remove only if it failed last time.
-        let _ = fs::remove_dir_all(&kept);
-
         let start = Instant::now();
         let result = body(&mut self.guests, &live);
         let title = format!("{name} ({:.1}s)", start.elapsed().as_secs_f32());
@@ -242,6 +238,7 @@ impl Worker<'_> {
         let mut details = format!("{error:#}").trim_end().to_owned();
         details.extend(guests.iter().flat_map(Bed::guests).map(Guest::describe));
         drop(guests);
+        let kept = bed::dated(&self.logs.join(name));
         let _ = match fs::create_dir_all(&kept).and_then(|()| fs::rename(&live, &kept)) {
             Ok(()) => write!(details, "\nconsole logs: {}", kept.display()),
             Err(error) => write!(details, "\nthe console logs could not be kept: {error}"),

@@ -17,14 +17,10 @@ use crate::setup::Setup;
 use anyhow::{ensure, Error, Result};
 use faults::{Fault, Kind, FAULTS};
 pub use ping::Pings;
-use std::fs;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use table::{Outcome, Row, Verdict};
-
-/// The runs with each driver before a row is found worse.
-const RUNS_IF_WORSE: u32 = 3;
 
 /// The Rust driver on a, then the C driver.
 pub const SETUPS: [Setup; 2] = [setup(Pairing::RUST_C), setup(Pairing::BASELINE)];
@@ -54,9 +50,7 @@ pub fn select(only: &[String]) -> Result<Vec<&'static Fault>> {
 
 /// Prints the table, and fails if the Rust driver is worse in any row.
 pub fn run(faults: &[&'static Fault], machines: &Machines, times: u32, logs: &Path) -> Result<()> {
-    if logs.exists() {
-        fs::remove_dir_all(logs)?;
-    }
+    let logs = &bed::dated(logs);
     let mut guests = Guests {
         machines,
         logs,
@@ -69,11 +63,7 @@ pub fn run(faults: &[&'static Fault], machines: &Machines, times: u32, logs: &Pa
             fault,
             runs: Default::default(),
         };
-        for round in 0..times.max(RUNS_IF_WORSE) {
-            let passes = !matches!(row.verdict(), Verdict::Worse(_));
-            if (round == times && passes) || (round >= times && row.rust_broke()) {
-                break;
-            }
+        for _ in 0..times {
             for (runs, setup) in row.runs.iter_mut().zip(SETUPS) {
                 runs.0.push(guests.run(fault, setup)?);
             }

@@ -132,15 +132,10 @@ pub struct Row {
 }
 
 impl Row {
-    /// No further run changes the verdict then.
-    pub fn rust_broke(&self) -> bool {
-        self.runs[0].breakage().is_some()
-    }
-
     pub fn verdict(&self) -> Verdict {
         let other = self.fault.kind.other_figure().unwrap_or_default();
         match self.runs.each_ref().map(Runs::median) {
-            _ if self.rust_broke() => Verdict::Worse(vec!["broke"]),
+            _ if self.runs[0].breakage().is_some() => Verdict::Worse(vec!["broke"]),
             [Some(rust), Some(c)] => judge(&rust, &c, other),
             _ => Verdict::NotCompared,
         }
