@@ -20,7 +20,7 @@ use_cached_tools
 
 AT_BOOT=(
 	virtio_pci virtio_net virtio_console 9pnet_virtio 9p crc32_generic crc32c_generic
-	rdma_ucm sch_netem veth bonding dummy
+	rdma_ucm sch_netem veth bonding 8021q dummy
 )
 # The rig loads these by their paths.
 ON_DEMAND=(udp_tunnel ip6_udp_tunnel rdma_rxe ib_ipoib libcrc32c sunrpc overlay)

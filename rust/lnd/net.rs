@@ -72,15 +72,16 @@ impl Net {
         }
     }
 
-    /// Closes the connections whose packets no longer fit the interface, if its MTU has changed.
-    pub(crate) fn follow_mtu(&self) {
-        let Some(limit) = self.ni.new_mtu_limit() else {
+    /// On RoCE, closes the connections whose packets no longer fit the interface, or have no GID to leave by.
+    pub(crate) fn follow_interface(&self) {
+        if !self.ni.device().is_some_and(|(pd, _)| pd.is_roce()) {
             return;
-        };
+        }
+        let limit = self.ni.mtu_limit().unwrap_or(u32::MAX);
         for (_, partition) in self.partitions() {
-            partition.close_if(|entry| {
-                let path = entry.conn.path_mtu();
-                (path > limit).then_some(Cause::Mtu { path, limit })
+            partition.close_if(|entry| match entry.conn.path_mtu() {
+                path if path > limit => Some(Cause::Mtu { path, limit }),
+                _ => (entry.is_open() && entry.conn.has_lost_gid()).then_some(Cause::LostGid),
             });
         }
     }

@@ -8,6 +8,7 @@ use crate::{
     proto::{handshake::Host, mtu, nid::Nid, outage::Outage, wire::Endpoint, Millis},
     rdma::{Pd, Transport},
     support::{
+        atomic::{Atomic, Relaxed},
         clock,
         memory::gfp,
         netdev::{self, InterfaceName, LocalAddress},
@@ -25,7 +26,6 @@ struct Service {
     /// The device, if there is one, and the pools that the partitions have on it.
     device: Option<(Arc<Pd>, PoolConfig)>,
     outage: Option<Outage>,
-    mtu_limit: Option<u32>,
     /// When LNet was first seen to be deleting the NI.
     deleting: Option<Millis>,
 }
@@ -35,7 +35,9 @@ struct Service {
 /// Every connection holds a reference, so the NI's shutdown outlasts them all.
 #[pin_data]
 pub(crate) struct Ni<T> {
-    pub(crate) endpoint: Endpoint,
+    nid: Nid,
+    /// That of new connections. Open ones keep theirs.
+    incarnation: Atomic<u64>,
     pub(crate) settings: Settings,
     pub(crate) address: LocalAddress,
     /// `mr_policy` is `fmr`.
@@ -55,15 +57,12 @@ impl<T> Ni<T> {
         settings: Settings,
         fmr: bool,
     ) -> Result<Arc<Self>> {
-        let endpoint = Endpoint {
-            nid: Nid(lnet.nid()),
-            incarnation: clock::wall_micros(),
-        };
-        let stats = NiStats::new()?;
+        let (nid, stats) = (Nid(lnet.nid()), NiStats::new()?);
         let ni = pin_init!(Self {
-            endpoint,
+            nid,
+            incarnation: Atomic::new(clock::wall_micros()),
             settings,
-            address: LocalAddress { ip: endpoint.nid.address(), label },
+            address: LocalAddress { ip: nid.address(), label },
             fmr,
             stats,
             service <- new_spinlock!(Service::default()),
@@ -73,7 +72,19 @@ impl<T> Ni<T> {
     }
 
     pub(crate) fn nid(&self) -> Nid {
-        self.endpoint.nid
+        self.nid
+    }
+
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        let (nid, incarnation) = (self.nid, self.incarnation.load(Relaxed));
+        Endpoint { nid, incarnation }
+    }
+
+    /// Ends the incarnation of `old`, unless that has been done. At their next handshake with this NI,
+    /// the peers close all connections of that one.
+    pub(crate) fn renew(&self, old: Endpoint) {
+        let new = clock::wall_micros().max(old.incarnation.wrapping_add(1));
+        let _ = self.incarnation.cmpxchg(old.incarnation, new, Relaxed);
     }
 
     /// The queue depth that it asks for and grants.
@@ -85,7 +96,7 @@ impl<T> Ni<T> {
         let device = self.device();
         let transport = device.map(|(pd, _)| pd.capabilities().transport);
         Host {
-            endpoint: self.endpoint,
+            endpoint: self.endpoint(),
             depth: self.depth(),
             rejects_are_read: transport != Some(Transport::Iwarp),
         }
@@ -127,13 +138,6 @@ impl<T> Ni<T> {
     /// Notes the outage, and gives the one before.
     pub(crate) fn replace_outage(&self, outage: Option<Outage>) -> Option<Outage> {
         core::mem::replace(&mut self.service.lock().outage, outage)
-    }
-
-    /// The [`Self::mtu_limit`], if that has changed since the last call.
-    pub(crate) fn new_mtu_limit(&self) -> Option<u32> {
-        let limit = self.mtu_limit();
-        let before = core::mem::replace(&mut self.service.lock().mtu_limit, limit);
-        limit.filter(|_| limit != before)
     }
 
     /// How far its device is from a GPU. It does not sleep.

@@ -24,6 +24,8 @@ pub enum Cause {
     Restarted,
     /// Its NI is out of service.
     Outage(Outage),
+    /// On RoCE, its source GID has been deleted, so no packet of its can leave.
+    LostGid,
     /// The peer's address did not resolve, with this errno.
     NoAddress(i32),
     /// No route to the peer resolved, with this errno.
@@ -147,6 +149,11 @@ impl Cause {
         )
     }
 
+    /// Whether an open connection that ends so may be unable to tell its peer, who would go on sending on it.
+    pub fn is_silent(&self) -> bool {
+        matches!(self, Self::Outage(_) | Self::LostGid)
+    }
+
     /// Whether this is part of normal operation, and so neither logged nor held against the peer.
     pub fn is_routine(&self) -> bool {
         match self {
@@ -184,6 +191,7 @@ impl Cause {
             | Self::Mtu { .. }
             | Self::Broken
             | Self::Outage(_)
+            | Self::LostGid
             | Self::NoQueuePair(_)
             | Self::PortBusy
             | Self::Local { .. }
@@ -217,7 +225,7 @@ impl Cause {
             Self::Handshake(_) | Self::Violation(_) => (errno::ECONNABORTED, Health::RemoteDropped),
             Self::Requested => (errno::ECONNABORTED, Health::LocalError),
             Self::PortBusy => (errno::EADDRNOTAVAIL, Health::LocalDropped),
-            Self::Outage(_) => (errno::ENETDOWN, Health::LocalDropped),
+            Self::Outage(_) | Self::LostGid => (errno::ENETDOWN, Health::LocalDropped),
             Self::NoQueuePair(errno) | Self::Local { errno, .. } => (errno, Health::LocalDropped),
         };
         Failure::new(errno, health)
@@ -239,6 +247,7 @@ impl fmt::Display for Cause {
             Self::Disconnected => write!(f, "the peer disconnected; check the peer's log"),
             Self::Restarted => write!(f, "the peer has restarted; check the peer's log"),
             Self::Outage(outage) => write!(f, "this NI was out of service: {outage}"),
+            Self::LostGid => write!(f, "its GID was removed; check for a change of the address, the VLAN or the bond's active leg"),
             Self::NoAddress(errno) => write!(
                 f,
                 "its address does not resolve (error {errno}); check the NID, the link and ARP"

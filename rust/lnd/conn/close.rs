@@ -39,6 +39,10 @@ fn explain(conn: &Conn, pools: &Pools, from: Phase, cause: Cause) -> Cause {
             return Cause::Mtu { path, limit };
         }
     }
+    let cause = match cause {
+        Cause::Completion { .. } if pd.is_roce() && conn.has_lost_gid() => Cause::LostGid,
+        _ => cause.or_unprivileged(config::uses_privileged_port()),
+    };
     // An open connection needs nothing of IPoIB.
     let immune = from == Phase::Open && !pd.is_ethernet() && pd.port().is_active();
     // A connection can fail before the device monitor has seen the reason.
@@ -46,7 +50,6 @@ fn explain(conn: &Conn, pools: &Pools, from: Phase, cause: Cause) -> Cause {
         Some(interface) => (!interface.has_link()).then_some(Outage::LinkDown),
         None => Some(Outage::AddressGone),
     });
-    let cause = cause.or_unprivileged(config::uses_privileged_port());
     cause.during(outage.filter(|outage| !immune || outage.ends_connections()))
 }
 
@@ -87,6 +90,9 @@ pub(super) fn stop(
     };
     if from == Phase::Open {
         check_path_mtu(conn, pools, cause, since);
+        if cause.is_silent() {
+            conn.ni.renew(conn.local);
+        }
     }
     let time = clock::now();
     let detached = conn

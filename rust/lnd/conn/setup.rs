@@ -287,7 +287,7 @@ impl Setup {
         let queues = self.create_queues()?;
         attempt.depth = self.depth;
         self.role = Role::Active(attempt);
-        let request = attempt.request(self.conn.ni.endpoint, self.conn.peer());
+        let request = attempt.request(self.conn.local, self.conn.peer());
         // siw connects its socket within the call, so TCP's verdict on the peer is the call's result.
         // It would go on for minutes while its SYNs are lost.
         let (tcp, start) = (self.pools.pd.is_iwarp(), clock::now());
@@ -318,9 +318,10 @@ impl Setup {
 
     #[inline(never)]
     pub(super) fn send_answer(&mut self) -> Result<(), Cause> {
-        let (Role::Passive(mut request), host) = (self.role, self.conn.ni.host()) else {
+        let (Role::Passive(mut request), mut host) = (self.role, self.conn.ni.host()) else {
             return Err(impossible(broken!()));
         };
+        host.endpoint = self.conn.local;
         let own = config::extensions(self.pools.pd.capabilities());
         request.extensions = request.extensions.common(own);
         self.role = Role::Passive(request);
@@ -346,7 +347,7 @@ impl Setup {
     #[inline(never)]
     pub(super) fn open_link(&mut self, muted: bool) -> Result<(), Cause> {
         let conn = &self.conn;
-        let local = conn.ni.endpoint;
+        let local = conn.local;
         let agreement = match self.role {
             Role::Active(attempt) => attempt
                 .confirm(conn.id.events.answer().bytes(), local, conn.peer())

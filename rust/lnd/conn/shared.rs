@@ -27,6 +27,7 @@ use crate::{
         outage::Outage,
         peer::{Connection, Verdict},
         turns::Listing,
+        wire::Endpoint,
         Millis,
     },
     support::{
@@ -90,6 +91,7 @@ pub(crate) struct Conn {
     #[pin]
     channel: Mutex<Channel<Token<RxToken>>>,
     pub(super) id: Identity,
+    pub(super) local: Endpoint,
     // Dropped last, because that may let the NI's shutdown return.
     pub(crate) owner: Arc<dyn Owner>,
     pub(super) ni: Arc<Ni>,
@@ -100,6 +102,7 @@ impl Conn {
         let conn = pin_init!(Self {
             channel <- new_mutex!(Channel::new()),
             id,
+            local: ni.endpoint(),
             owner,
             ni: ni.clone(),
         });
@@ -125,6 +128,10 @@ impl Conn {
     /// The path MTU, or 0 if there is none.
     pub(crate) fn path_mtu(&self) -> u32 {
         self.id.events.mtu()
+    }
+
+    pub(crate) fn has_lost_gid(&self) -> bool {
+        self.with(|channel| channel.qp().is_some_and(|qp| qp.has_lost_gid()))
     }
 
     /// The figures that the connection has so far.

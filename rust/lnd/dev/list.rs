@@ -109,7 +109,7 @@ fn inspect(devs: &mut [Dev], index: usize) -> Option<bool> {
     let outage = dev.outage(&first);
     dev.each_net(|net| {
         net.set_outage(outage);
-        net.follow_mtu();
+        net.follow_interface();
     });
     let doubtful = dev.hca.as_ref().is_some_and(|hca| hca.unserved.is_some());
     Some(outage.is_some() || doubtful)

@@ -226,6 +226,11 @@ impl<T> QueuePair<T> {
         self.raw.cqs.receives.has_error() || self.raw.cqs.sends.has_error()
     }
 
+    /// See [`Id::has_lost_gid`].
+    pub(crate) fn has_lost_gid(&self) -> bool {
+        self.raw.id.has_lost_gid()
+    }
+
     /// Turns down the request that the id came with.
     pub(crate) fn reject(&mut self, data: &[u8]) -> Result {
         self.raw.id.reject(data)

@@ -110,6 +110,7 @@ fn each_cause_has_its_failure_verdict_and_words() {
         (Restarted, ECONNABORTED, REMOTE_DROPPED, peer, Logged, "restarted"),
         (BlackHole, ECONNABORTED, REMOTE_DROPPED, peer, Routine, "path MTU"),
         (outage, ENETDOWN, LOCAL_DROPPED, here, Logged, "removed"),
+        (LostGid, ENETDOWN, LOCAL_DROPPED, here, Logged, "GID"),
         (NoAddress(-19), EHOSTUNREACH, NETWORK_TIMEOUT, peer, PeerDown, "-19"),
         (NoRoute(-22), EHOSTUNREACH, NETWORK_TIMEOUT, peer, PeerDown, "-22"),
         (Unreachable(-110), ETIMEDOUT, LOCAL_DROPPED, peer, PeerDown, "-110"),
@@ -214,4 +215,11 @@ fn only_a_local_failure_that_lnet_would_resend_moves_to_the_peer() {
     ] {
         assert_eq!(Failure::new(-100, from).on_peer(), Failure::new(-100, to));
     }
+}
+
+#[test]
+fn a_connection_ends_silently_without_its_link_device_or_gid() {
+    let outages = [Outage::LinkDown, Outage::DeviceFatal].map(Cause::Outage);
+    assert!(outages.iter().all(Cause::is_silent) && Cause::LostGid.is_silent());
+    assert!(!Cause::Requested.is_silent() && !Cause::Disconnected.is_silent());
 }

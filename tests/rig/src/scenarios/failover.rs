@@ -3,11 +3,12 @@
 //! `dev_failover`: an NI whose address comes to belong to another RDMA device.
 
 use super::steps::{expect_change, resume, short_timeout, wait_for_fatal, BACK, OUT};
-use super::{Scenario, EACH_LNET};
+use super::{Scenario, EACH_LNET, RUST_ON_A};
 use crate::fault::Fault;
 use crate::guest::Guest;
 use crate::host::{Op, Transfer};
 use crate::node::Node;
+use crate::pairing::Driver;
 use crate::status::Status;
 use anyhow::{ensure, Context, Result};
 use std::collections::BTreeSet;
@@ -17,6 +18,9 @@ pub const SCENARIOS: &[Scenario] = &[
         .on_ethernet()
         .with_two_rails()
         .with_hooks(),
+    Scenario::new("failover-vlan", RUST_ON_A, vlan)
+        .on_ethernet()
+        .with_two_rails(),
     Scenario::new("failover-address-moves", EACH_LNET, address_moves)
         .on_ethernet()
         .with_two_rails(),
@@ -145,13 +149,59 @@ fn bond(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ensure!(after == before, "{before:?} became {after:?}");
 
     a.down()?;
+    [a.guest, b.guest].into_iter().try_for_each(remove_bond)
+}
+
+fn remove_bond(guest: &Guest) -> Result<()> {
+    guest.remove_device(0)?;
+    guest.run("/sbin/ip link del pair")?;
+    guest.configure_cards()?;
+    guest.set_link(0, true)
+}
+
+fn make_vlan(guest: &Guest) -> Result<()> {
+    let script = format!(
+        "ip address flush dev pair
+        /sbin/ip link add link pair name tagged type vlan id 5
+        ip address add {}/24 dev tagged
+        ip link set tagged up",
+        guest.address
+    );
+    guest.run(&script).map(drop)
+}
+
+/// a cannot tell b that its connection has gone with the VLAN. If b answered LNet's next push on that
+/// connection, LNet would fail all but pings until the push timed out.
+fn vlan(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     for node in [a, b] {
-        node.guest.remove_device(0)?;
-        node.guest.run("/sbin/ip link del pair")?;
-        node.guest.configure_cards()?;
-        node.guest.set_link(0, true)?;
+        make_bond(node.guest)?;
+        make_vlan(node.guest)?;
+        node.load_driver("")?;
+        node.guest.wait_until("the device had the address", || {
+            Ok(node.net_add_on(0, "tagged").is_ok())
+        })?;
     }
-    Ok(())
+    a.ping(b)?;
+    a.verify(b)?;
+    a.host.stop_traffic()?;
+    // The C driver cannot delete its net for minutes after it has lost a connection's GID.
+    if b.driver == Driver::Rust {
+        for node in [a, b] {
+            node.guest.set_link(0, false)?;
+            wait_for_leg(node.guest, "eth1")?;
+        }
+        resume(a, b)?;
+        a.host.stop_traffic()?;
+    }
+
+    a.guest.run("/sbin/ip link del tagged; sleep 2")?;
+    make_vlan(a.guest)?;
+    wait_for_fatal(a, 0, false)?;
+    a.ping(b)?;
+    a.verify(b)?;
+
+    a.down_with(b)?;
+    [a.guest, b.guest].into_iter().try_for_each(remove_bond)
 }
 
 fn move_address(guest: &Guest, from: &str, to: &str) -> Result<()> {
