@@ -52,6 +52,8 @@ pub(crate) struct Mr {
     /// The address of the first byte, and the local and remote keys. A provider may store to the
     /// fields of `raw` while it runs a registration, so only these copies are read then.
     name: (u64, u32, u32),
+    /// Random bytes for its next keys, each of which is the one before plus a byte other than 0.
+    steps: u32,
     /// It was a source, and its key has not been invalidated since.
     pub(super) valid: bool,
     direction: Option<Direction>,
@@ -85,6 +87,7 @@ impl Mr {
             // SAFETY: It is valid, and no request knows it.
             name: unsafe { (0, (*raw).lkey, (*raw).rkey) },
             page_size,
+            steps: 0,
             valid: false,
             direction: None,
             segments,
@@ -144,10 +147,13 @@ impl Mr {
     /// begin by invalidating this key, which fails if the device has never seen it.
     pub(super) fn rekey(&mut self) -> u32 {
         let (raw, (_, lkey, rkey)) = (self.as_raw(), self.name);
-        // Any peer of the domain can invalidate a key that it guesses. The step is never 0.
-        // SAFETY: Any context may ask for a random number.
-        let step = (unsafe { bindings::helper_get_random_u32() } % 0xff).wrapping_add(1);
-        let variant = rkey.wrapping_add(step) & 0xff;
+        // Any peer of the domain can invalidate a key that it guesses.
+        while self.steps & 0xff == 0 {
+            // SAFETY: Any context may ask for a random number.
+            self.steps = unsafe { bindings::helper_get_random_u32() };
+        }
+        let variant = rkey.wrapping_add(self.steps) & 0xff;
+        self.steps >>= 8;
         let (lkey, rkey) = (lkey & !0xff | variant, rkey & !0xff | variant);
         // SAFETY: The region is ours and no request uses it, and the low byte of the keys belongs to
         // its owner.
