@@ -79,16 +79,21 @@ impl Moderation {
         };
     }
 
-    /// Notes a message of the peer's, other than a NOOP.
-    pub fn received(&mut self, now: Millis) {
+    /// Notes a message of the peer's that neither asks nor answers, but shows that the traffic goes on.
+    pub fn continued(&mut self, now: Millis) {
         self.expire(now, false);
         (self.until, self.suspect_until) = (now.saturating_add(WINDOW), 0);
+    }
+
+    /// Notes a request or an answer of the peer's.
+    pub fn received(&mut self, now: Millis) {
+        self.continued(now);
         let turned = core::mem::take(&mut self.sent_last);
         self.turns = self.turns.saturating_add(turned.into());
         (self.lead, self.lag) = (self.lead.saturating_sub(1), self.one_more(self.lag));
     }
 
-    /// Notes a message to the peer, other than a NOOP.
+    /// Notes a request or an answer to the peer.
     pub fn sent(&mut self, now: Millis) {
         if now < core::mem::take(&mut self.suspect_until) {
             self.needed = self.needed.saturating_mul(16).min(MAX_TURNS);

@@ -97,7 +97,10 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         };
         self.keepalive_due = false;
         self.last_send = now;
-        if !matches!(body, Body::Noop | Body::ImmediateNext { .. }) {
+        if !matches!(
+            body,
+            Body::Noop | Body::ImmediateNext { .. } | Body::PutDone(_)
+        ) {
             self.moderation.sent(now);
         }
         ops.departs(cookie, &envelope, body);
@@ -129,7 +132,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         };
         let invalidate = key.filter(|_| self.extensions.remote_invalidation);
         self.send(ops, Some(id), &body, invalidate, now);
-        self.conclude(id, outcome, Urgency::Prompt);
+        // A server replies only when its PUT has ended, while a client awaits that reply in any case.
+        let by_client = matches!(body, Body::GetDone(_));
+        self.conclude(id, outcome, self.urgency(by_client));
     }
 
     /// Whether `slots` are free outside the reserve.
@@ -159,7 +164,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                 transfer.registered = false;
                 transfer.posted = 1;
                 ops.invalidate(id, &mut transfer.buffer);
-                self.conclude(id, outcome, Urgency::Prompt);
+                // As for a DONE.
+                let by_client = transfer.role == Role::PutSink;
+                self.conclude(id, outcome, self.urgency(by_client));
             }
             Stage::Refuse(outcome) => self.send_completion(ops, id, (outcome, None), now),
             Stage::AskForSink => {
@@ -211,9 +218,10 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Some(())
     }
 
-    /// That of a transfer whose last message has just been sent, and is `usual` for this link or not.
-    fn urgency(&self, usual: bool) -> Urgency {
-        if usual && self.moderation.expects_receives(1) {
+    /// That of a transfer whose last request has just been made. It `may_wait` if, as a rule, nothing that
+    /// the peer needs depends on its end.
+    fn urgency(&self, may_wait: bool) -> Urgency {
+        if may_wait && self.moderation.expects_receives(1) {
             Urgency::Deferred
         } else {
             Urgency::Prompt

@@ -55,8 +55,10 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         if self.partial.is_some() {
             return self.continued(rx, body);
         }
-        if !matches!(body, Body::Noop) {
-            self.moderation.received(now);
+        match body {
+            Body::Noop => {}
+            Body::PutDone(_) => self.moderation.continued(now),
+            _ => self.moderation.received(now),
         }
 
         let name = || body.name();

@@ -3,7 +3,7 @@
 //! Which completions are worth an event, and which NOOPs wait.
 
 use crate::{
-    bench::{Bench, DEPTH, LEN},
+    bench::{Bench, DEPTH, LEN, THEIRS},
     common::*,
 };
 use proto::{moderation::WINDOW, plan::Route};
@@ -52,6 +52,43 @@ fn in_a_ping_pong_a_completion_waits_until_the_deadline() {
         assert_eq!(bench.link.awaits_completion(false), awaited);
     }
     assert_eq!(bench.link.deadline(), None);
+}
+
+#[test]
+fn in_a_ping_pong_only_a_servers_end_of_bulk_data_is_awaited() {
+    let get_source: fn(&mut Bench) = |bench| bench.accept(get_req(THEIRS, &[(0, LEN)]), LEN);
+    let put_sink: fn(&mut Bench) = |bench| {
+        let done = completion(PUT_DONE, bench.expose(), LEN as i32);
+        bench.receive(done).unwrap();
+    };
+    let put_source: fn(&mut Bench) = |bench| {
+        let ack = put_ack(bench.request(Route::Put, LEN), THEIRS, &[(0, LEN)]);
+        bench.receive(ack).unwrap();
+    };
+    let get_sink: fn(&mut Bench) = |bench| {
+        let done = completion(GET_DONE, bench.request(Route::Get, LEN), LEN as i32);
+        bench.receive(done).unwrap();
+    };
+    let table = [
+        (get_source, false),
+        (put_sink, false),
+        (put_source, true),
+        (get_sink, true),
+    ];
+    for (row, (steps, awaited)) in table.into_iter().enumerate() {
+        let mut bench = steady();
+        steps(&mut bench);
+        for _ in 0..2 {
+            bench.post();
+            if row % 2 == 1 && bench.ops.invalidated.is_empty() {
+                bench.complete();
+            }
+        }
+        assert_eq!(bench.link.awaits_completion(false), awaited, "row {row}");
+        bench.now = WINDOW;
+        bench.post();
+        assert!(bench.link.awaits_completion(false), "row {row}");
+    }
 }
 
 #[test]
