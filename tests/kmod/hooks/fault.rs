@@ -91,7 +91,7 @@ impl Point {
     #[track_caller]
     pub(crate) fn strikes(self) -> Option<u32> {
         let site = core::panic::Location::caller();
-        let file = site.file().rsplit("rust/").next().unwrap_or_default();
+        let file = site.file();
         // SAFETY: The number is in range, as asserted above, and `file` has that length.
         unsafe {
             let (text, len) = (file.as_ptr().cast(), file.len() as c_int);

@@ -66,11 +66,17 @@ bool ko2iblnd_fault_strikes(unsigned int number, const char *file, int len,
 {
 	struct point *point = &points[number];
 	u32 interval = READ_ONCE(point->interval) ?: 1;
+	const char *top;
 
 	if (!READ_ONCE(point->armed) || atomic_add_unless(&point->skip, -1, 0) ||
 	    atomic_inc_return(&point->chances) % interval ||
 	    !atomic_add_unless(&point->times, -1, 0))
 		return false;
+	while ((top = strnstr(file, "rust/", len))) {
+		top += strlen("rust/");
+		len -= top - file;
+		file = top;
+	}
 	snprintf(point->site, sizeof(point->site) - 1, "%.*s:%u", len, file,
 		 line);
 	atomic_inc(&point->hits);
