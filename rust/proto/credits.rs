@@ -55,6 +55,11 @@ impl Credits {
         usize::from(self.send) >= messages
     }
 
+    /// Whether a request of this end's has yet to be answered.
+    pub fn awaits_answer(&self) -> bool {
+        self.reserved < self.depth
+    }
+
     /// Whether the peer can send no credited message.
     pub fn is_peer_blocked(&self) -> bool {
         self.granted == 0

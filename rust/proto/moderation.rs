@@ -57,7 +57,8 @@ impl Moderation {
         count.saturating_add(1).min(self.depth.saturating_mul(4))
     }
 
-    fn is_steady(&self) -> bool {
+    /// Whether the connection qualifies.
+    pub fn is_steady(&self) -> bool {
         self.turns >= self.needed
     }
 

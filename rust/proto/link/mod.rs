@@ -174,7 +174,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
 
     /// Notes the successful completion of a [`LinkOps::send`] or a [`LinkOps::invalidate`].
     pub fn completed(&mut self, id: Option<Id>, now: Millis) {
-        self.moderation.expire(now, self.deferred > 0);
+        self.moderation.expire(now, self.holds_completion());
         let Some(id) = id else {
             holds!(self, self.noops > 0);
             self.noops = self.noops.saturating_sub(1);
@@ -230,8 +230,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Whether the next send completion is worth an event. If not, it must be looked for with each
     /// receive, and at the [deadline](Link::deadline). `waiting` says that a message is unsent.
     pub fn awaits_completion(&self, waiting: bool) -> bool {
-        self.prompt > 0
-            || (self.deferred > 0 && !self.moderation.expects_receives(self.deferred))
+        let deferred = self.deferred > 0 && !self.moderation.expects_receives(self.deferred);
+        ((self.prompt > 0 || deferred) && !self.expects_answer())
             || waiting
             || !self.queued().is_empty()
             || self.noops >= post::MAX_NOOPS
@@ -239,10 +239,22 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             || self.keepalive_due
     }
 
+    /// Whether the peer's driver is about to answer a request. Another transfer then keeps the wire busy,
+    /// and any completion can wait for that answer.
+    fn expects_answer(&self) -> bool {
+        self.moderation.is_steady() && self.credits.awaits_answer()
+    }
+
+    /// Whether a transfer's end may have been left to the next receive.
+    fn holds_completion(&self) -> bool {
+        self.deferred > 0 || (self.prompt > 0 && self.expects_answer())
+    }
+
     /// When to [post](Link::post) again, if the link has left a completion or a NOOP to traffic that may
     /// not come. It must be asked after each [`Link::post_noop`].
     pub fn deadline(&self) -> Option<Millis> {
-        let waits = || self.deferred > 0 || self.credits.wants_noop(self.peer_room, self.held);
+        let waits =
+            || self.holds_completion() || self.credits.wants_noop(self.peer_room, self.held);
         (self.moderation.deadline()).filter(|_| !self.halted && waits())
     }
 

@@ -33,7 +33,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Answers and invalidations go first and have slots of their own, so bulk data never keeps
     /// the peer waiting. New messages go before WRITEs, as credits leave the WRITEs some slots.
     pub fn post(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) {
-        self.moderation.expire(now, self.deferred > 0);
+        self.moderation.expire(now, self.holds_completion());
         if self.halted || self.muted {
             return;
         }

@@ -92,6 +92,19 @@ fn in_a_ping_pong_only_a_servers_end_of_bulk_data_is_awaited() {
 }
 
 #[test]
+fn any_completion_waits_for_an_answer_that_is_due_but_only_until_the_deadline() {
+    let mut bench = steady();
+    let [first, _] = [(); 2].map(|()| bench.request(Route::Put, LEN));
+    bench.receive(put_ack(first, THEIRS, &[(0, LEN)])).unwrap();
+    bench.post();
+    assert!(!bench.link.awaits_completion(false));
+    assert_eq!(bench.link.deadline(), Some(WINDOW));
+    bench.now = WINDOW;
+    bench.post();
+    assert!(bench.link.awaits_completion(false));
+}
+
+#[test]
 fn in_a_ping_pong_a_noop_waits_until_the_deadline() {
     let mut bench = steady();
     bench.consume(immediate(b"more"));
