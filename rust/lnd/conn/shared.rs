@@ -317,6 +317,10 @@ impl Connection for Arc<Conn> {
     }
 
     fn abort(&self, cause: Cause) {
+        // Its successor may be made before its own task has run.
+        if cause.is_silent() {
+            self.ni.renew(self.local);
+        }
         self.id.fail(cause);
     }
 }
