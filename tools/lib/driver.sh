@@ -144,13 +144,16 @@ module_obstacle() {
 # A NAME=VALUE on each line: those of modprobe's configuration, and then those that the loaded driver
 # has. Of two with one name, the later counts.
 driver_options() {
-	local names=ko2iblnd default=0 file
+	local names=ko2iblnd configured default=0 file
 
 	# Lustre's ko2iblnd-probe takes this profile for Omni-Path and True Scale.
 	[ -z "$(find /sys/class/infiniband/ -name 'hfi*' -o -name 'qib*' 2>/dev/null)" ] || names+='|ko2iblnd[-_]opa'
-	modprobe -c | awk -v names="^($names)\$" '$1 == "options" && $2 ~ names { for (i = 3; i <= NF; i++) print $i }'
+	configured=$(modprobe -c |
+		awk -v names="^($names)\$" '$1 == "options" && $2 ~ names { for (i = 3; i <= NF; i++) print $i }')
+	[ -z "$configured" ] || echo "$configured"
 	# The drivers differ in this default, and one's must not become the other's setting.
 	[ ! -e /sys/module/ko2iblnd/parameters/require_nid_address ] || default=-1
+	[[ $configured != *require[-_]privileged[-_]port=* ]] || default=none
 	for file in "/sys/module/$(loaded_name)"/parameters/*; do
 		[ ! -r "$file" ] || echo "${file##*/}=$(<"$file")"
 	done | sed "/^require_privileged_port=$default\$/d"
@@ -165,6 +168,8 @@ load_driver() {
 	known=$'\n'$(modinfo -F parm "$file")
 	for option in "${@:2}"; do
 		name=${option%%=*}
+		# The C driver would take this driver's -1 for 1.
+		[[ $known == *require_nid_address:* || $option != require[-_]privileged[-_]port=-* ]] || option=$name=0
 		[[ $known != *$'\n'"${name//-/_}":* ]] || options+=("$option")
 	done
 	if [[ $known != *mr_policy:* && " ${options[*]} " == *" cksum="[!0]* ]]; then
