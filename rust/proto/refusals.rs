@@ -90,7 +90,7 @@ impl fmt::Display for Refusal {
             Self::Unprivileged => {
                 return f.write_str(
                     "it may require a privileged port; \
-                     set use_privileged_port=1 here, or require_privileged_port=0 on the peer",
+                     check use_privileged_port here, or set require_privileged_port=0 on the peer",
                 )
             }
             Self::Unclaimed => {

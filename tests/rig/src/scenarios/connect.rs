@@ -247,7 +247,7 @@ fn privileged_ports(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     ensure!(b.connections_to(a)? == 0, "b kept a connection");
     // siw can lose a reject's data.
     if a.guest.spec.provider != Provider::Siw {
-        a.wait_for_log("set use_privileged_port=1 here")?;
+        a.wait_for_log("check use_privileged_port here")?;
     }
 
     // A site that uses no privileged ports needs no second option.
