@@ -53,13 +53,15 @@ fn wait_for_resources(node: &Node<'_>, resources: &str) -> Result<()> {
         .wait_until(&what, || Ok(node.guest.rdma_resources()? == resources))
 }
 
-/// Waits until `count` of the driver's lines contain `text`, and fails if there are more.
+/// Waits until `count` of the driver's lines contain `text`, and fails if there are more. It takes
+/// long enough for the rate limit to let the next through.
 fn wait_for_lines(node: &Node<'_>, text: &str, count: usize) -> Result<()> {
     node.guest
         .wait_until(&format!("{count} lines said {text:?}"), || {
             let log = node.rust_log()?;
             Ok(log.iter().filter(|line| line.contains(text)).count() >= count)
         })?;
+    node.guest.run("sleep 1.1")?;
     node.expect_log(text, count)
 }
 
