@@ -377,11 +377,20 @@ fn fmr_under_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     transfer::both_ways_with(a, b, "mr_policy=fmr fmr_flush_trigger=8")?;
     let (node, peer) = rust_first(a, b);
     // A source of adjacent pages needs no region, and lst takes whichever are free. Nine runs of them
-    // are enough at this size.
-    let source = || Transfer::new(Op::Put, 127 * 4096).repeat(4, 4);
+    // are enough at this size, and the page tables of every other process leave such short runs.
+    node.guest.run(
+        "for _ in $(seq 150); do for list in staying leaving; do
+            sleep 999 </dev/null >/dev/null 2>&1 & echo $! >>/run/$list
+        done; done
+        sleep 1; kill $(cat /run/leaving)",
+    )?;
+    // The source of a PUT would be one of the buffers that lst has had since it was loaded.
+    let source = || Transfer::new(Op::Get, 127 * 4096).repeat(4, 4);
     node.guest.wait_until("dirty regions were flushed", || {
-        node.transfer(peer, &[source()])?;
+        peer.transfer(node, &[source()])?;
         wait_until_clean(node)?;
         Ok(pooled(node, "triggered_flushes")? + pooled(node, "timed_flushes")? > 0)
-    })
+    })?;
+    let end = "kill $(cat /run/staying); rm /run/staying /run/leaving";
+    node.guest.run(end).map(drop)
 }
