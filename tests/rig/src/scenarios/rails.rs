@@ -30,6 +30,10 @@ fn second_nid(node: &Node<'_>) -> Nid {
 }
 
 fn up_on_both(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    // The C driver can miss a prompt answer to ARP. It then refuses requests for longer than this timeout.
+    let [first, second] = [0, 1].map(|rail| a.guest.address_of(rail));
+    b.guest
+        .run(&format!("ping -c 1 {first}; ping -c 1 {second}"))?;
     [a, b].into_iter().try_for_each(|node| {
         node.up(&short_timeout(node))?;
         node.net_add_on(1, "eth1")
