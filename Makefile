@@ -56,7 +56,7 @@ FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
 SEED=N        Repeat the faults of an earlier soak
 MINUTES=N     How long to soak (default: 30)
 FAULTS=N      Soak until so many faults have struck
-TIMES=N       How often bench repeats each trial, or compare each fault (default: 3)
+TIMES=N       How often bench repeats each trial, or compare each fault (default: 3); ONLY names them
               How often test repeats each scenario (default: 1)
 PROFILE=1     Have bench show where the instructions go
 PROVIDER=siw  Run soak, demo or shell on siw, not rxe

@@ -8,8 +8,7 @@ use std::fs::{self, OpenOptions};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 /// The cards at the ends of a new wire, for the guests with these indices.
 fn wire(subnet: u8, guests: [u8; 2]) -> Result<[Card; 2]> {
