@@ -2,7 +2,7 @@
 
 //! Imports point one way, as `dev/architecture.md` says: between the layers, and between `lnd`'s files.
 
-use super::{messages::files, read, top};
+use super::{files, read, top};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use syn::{Item, UseTree};

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps the manual's tables in step with the driver's source, in both directions.
+//! Keeps the manual's tables in step with the driver's source, and its links in working order.
 
 mod imports;
-mod messages;
+mod links;
 mod tables;
 
 use regex_lite::Regex;
@@ -18,6 +18,20 @@ fn top() -> PathBuf {
 fn read(path: impl AsRef<Path>) -> String {
     let path = top().join(path);
     fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// Every file below `directory` that has this `extension`.
+fn files(directory: &Path, extension: &str) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(directory).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            found.extend(files(&path, extension));
+        } else if path.extension().is_some_and(|other| other == extension) {
+            found.push(path);
+        }
+    }
+    found
 }
 
 /// The groups of each match.
@@ -76,10 +90,21 @@ fn tracepoints_are_those_of_the_header() {
     assert_same(events, tables::quoted("troubleshooting.md", "Tracepoint"));
 }
 
+fn codes() -> Vec<String> {
+    matches(r#"(?m)^    \w+ = "(\w+)",$"#, &read("rust/proto/code.rs"))
+}
+
 #[test]
 fn codes_are_those_of_the_source() {
-    let codes = matches(r#"(?m)^    \w+ = "(\w+)",$"#, &read("rust/proto/code.rs"));
-    assert_same(codes, tables::quoted("troubleshooting.md", "Code"));
+    assert_same(codes(), tables::quoted("troubleshooting.md", "Code"));
+}
+
+#[test]
+fn every_code_has_an_example_line_unless_it_is_routine() {
+    let page = read("Documentation/troubleshooting.md");
+    let shown = matches(r"(?m)^ko2iblnd: .* \[(\w+)\]$", &page);
+    let routine = ["requested", "disconnected", "black_hole"].map(str::to_owned);
+    assert_same(codes(), shown.into_iter().chain(routine));
 }
 
 #[test]
@@ -88,23 +113,13 @@ fn alerts_are_those_of_the_rules() {
     assert_same(alerts, tables::quoted("monitoring.md", "Alert"));
 }
 
-#[test]
-fn every_message_is_explained_and_no_other() {
-    let placeholder = Regex::new("<[^>]+>").unwrap();
-    let listed = tables::quoted("troubleshooting.md", "Message").into_iter();
-    assert_same(
-        messages::all(),
-        listed.map(|text| placeholder.replace_all(&text, "<>").into_owned()),
-    );
-}
-
-/// The test above reads only Rust. The stand-in for `warn_on!` has no words of its own.
+/// Only Rust's lines reach Lustre's debug log. The stand-in for `warn_on!` has no words of its own.
 #[test]
 fn the_c_helpers_log_nothing() {
     let stand_in = "void helper_warn_on(bool condition)\n{\n\tWARN_ON(condition);\n}";
     let call =
         r"\b(printk|pr_\w+|dev_(?:err|warn|info)\w*|WARN\w*|C(?:ERROR|WARN|NETERR)|LCONSOLE\w*)\(";
-    for file in messages::files(&top().join("rust/helpers"), "c") {
+    for file in files(&top().join("rust/helpers"), "c") {
         let calls = matches(call, &read(&file).replace(stand_in, ""));
         assert!(calls.is_empty(), "{} calls {calls:?}", file.display());
     }
