@@ -8,7 +8,8 @@ O ?= build
 export KDIR LUSTRE O2IB RUNTIME SIGN_KEY SIGN_CERT O INSTALL_MOD_PATH
 
 define HELP
-make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel, and install nothing
+make KDIR=DIR [LUSTRE=DIR]  Build ko2iblnd.ko for that kernel and ko2iblndctl, and install nothing
+make modules, make tool     Build only the one or the other
 make install                Put that module ahead of Lustre's own
 make uninstall              Bring Lustre's own back
 make dist                   Make the source archive
@@ -72,13 +73,18 @@ V=1           Show every command that the guests run
 endef
 export HELP
 
-.PHONY: modules install uninstall dist deb rpm demo shell soak bench compare capture
+.PHONY: all modules tool install uninstall dist deb rpm demo shell soak bench compare capture
 .PHONY: test test-adapters test-debug test-64k test-kernels test-lustre test-package fuzz lint
 .PHONY: doc rust-analyzer scenarios kernel clean help
 .NOTPARALLEL:
 
+all: modules tool
+
 modules:
 	@scripts/build-module.sh
+
+tool:
+	@scripts/build-tool.sh
 
 install uninstall:
 	@scripts/install.sh $@

@@ -81,7 +81,7 @@ if [ ! -f "$crates/.complete" ]; then
 	vendor=$TOP/vendor
 	if [ ! -d "$vendor" ]; then
 		vendor=$crates/vendor
-		vendor_crates "$TOP" "$vendor"
+		vendor_crates "$TOP/rust/runtime/crates" "$vendor"
 	fi
 	write_flags
 	build_core &

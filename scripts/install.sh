@@ -13,7 +13,8 @@ PATH=$PATH:/usr/sbin:/sbin
 root=$(realpath -m "${INSTALL_MOD_PATH:-/}")
 root=${root%/}
 INSTALL_MOD_PATH=$root
-built=${O:-$TOP/build}/ko2iblnd.ko
+output=${O:-$TOP/build}
+built=$output/ko2iblnd.ko
 tools=$root/usr/local/share/$PACKAGE
 command=$root/usr/local/sbin/ko2iblndctl
 loader=$root/etc/modprobe.d/00-$PACKAGE.conf
@@ -42,7 +43,11 @@ check_rdma() {
 }
 
 install_module() {
-	[ -f "$built" ] || die "$built does not exist: run 'make KDIR=... LUSTRE=...' first."
+	local file
+
+	for file in "$built" "$output/ko2iblndctl"; do
+		[ -f "$file" ] || die "$file does not exist: run 'make KDIR=... LUSTRE=...' first."
+	done
 	[[ -n $root || -n $(module_field "$built" lustre) ]] ||
 		die "$built was built for minilnet, and would leave LNet without a driver: run 'make KDIR=... LUSTRE=...' first."
 	release=$(module_release "$built")
@@ -53,10 +58,13 @@ install_module() {
 		die "${root:-/} cannot be written to: use sudo, or set INSTALL_MOD_PATH."
 	install -m 644 "$built" "$module"
 	echo "override ko2iblnd * $PACKAGE" >"$rule"
-	modprobe_rule "${tools#"$root"}" >"$loader"
-	rm -rf "$tools" "${obsolete[@]}"
-	install_tools "$TOP" "$tools"
-	ln -sf "../share/$PACKAGE/ko2iblndctl" "$command"
+	modprobe_rule "${SHORTCUT_TARGET%/*}" >"$loader"
+	rm -rf "$tools" "$command" "${obsolete[@]}"
+	install "$output/ko2iblndctl" "$command"
+	install -D -m 644 -t "$tools/prometheus" "$TOP"/tools/prometheus/*
+	for file in "${TOOL_FILES[@]}"; do
+		install -D -m 644 "$output/share/${file##*/}" "$root/usr/local/$file"
+	done
 	[[ -e $shortcut || -L $shortcut ]] || ln -s $SHORTCUT_TARGET "$shortcut"
 	index_modules
 	say "Installed $module and $command"
@@ -78,7 +86,7 @@ uninstall_module() {
 	[ ! -d "${module%/*}" ] || rmdir --ignore-fail-on-non-empty "${module%/*}"
 	# They stay while another kernel has the module.
 	if ! compgen -G "$root/etc/depmod.d/$PACKAGE-*.conf" >/dev/null; then
-		rm -rf "$loader" "$tools" "$command"
+		rm -rf "$loader" "$tools" "$command" "${TOOL_FILES[@]/#/$root/usr/local/}"
 		[ "$(readlink "$shortcut")" != $SHORTCUT_TARGET ] || rm "$shortcut"
 	fi
 	index_modules

@@ -106,6 +106,15 @@ kernel_config() {
 	sed -n "s/^CONFIG_$2=\"\{0,1\}\([^\"]*\)\"\{0,1\}\$/\1/p" "$1/.config"
 }
 
+# As uname has it: that of the kernel in $KDIR, or else of this machine.
+target_arch() {
+	case $(grep -sxE 'CONFIG_(X86_64|ARM64)=y' "${KDIR:-}/.config") in
+	*X86_64*) echo x86_64 ;;
+	*ARM64*) echo aarch64 ;;
+	*) uname -m ;;
+	esac
+}
+
 # Prints nothing for a directory that is no built kernel.
 kernel_release() {
 	sed -n 's/^#define UTS_RELEASE "\(.*\)"/\1/p' "$1/include/generated/utsrelease.h" 2>/dev/null || true
@@ -119,22 +128,21 @@ sign_module() {
 	"$1/scripts/sign-file" "${hash:-sha256}" "$SIGN_KEY" "${SIGN_CERT:-$SIGN_KEY}" "$2"
 }
 
-# Has modprobe run load-driver.sh, which an initramfs may lack. Of several such rules the first
+# Has modprobe run ko2iblndctl, which an initramfs may lack. Of several such rules the first
 # counts, so the file's name must sort before Lustre's ko2iblnd.conf.
 #
-# usage: modprobe_rule DIRECTORY   (of install_tools)
+# usage: modprobe_rule DIRECTORY   (that has ko2iblndctl)
 modprobe_rule() {
-	echo "install ko2iblnd [ ! -f $1/load-driver.sh ] || exec /bin/sh $1/load-driver.sh;" \
+	echo "install ko2iblnd ! $1/ko2iblndctl --version >/dev/null 2>&1 || exec $1/ko2iblndctl load;" \
 		"[ ! -x /usr/sbin/ko2iblnd-probe ] || exec /usr/sbin/ko2iblnd-probe; exec /sbin/modprobe --ignore-install ko2iblnd"
 }
 
-# Copies ko2iblndctl, the script for modprobe, and the files for Prometheus.
-#
-# usage: install_tools SOURCE DIRECTORY
-install_tools() {
-	install -D -t "$2" "$1"/{tools/ko2iblndctl,scripts/package/load-driver.sh}
-	install -D -m 644 -t "$2/lib" "$1"/tools/lib/*
-	install -D -m 644 -t "$2/prometheus" "$1"/tools/prometheus/*
+# Where the files that build-tool.sh puts in share/ belong, below a prefix.
+TOOL_FILES=(share/man/man8/ko2iblndctl.8 share/bash-completion/completions/ko2iblndctl.bash share/zsh/site-functions/_ko2iblndctl)
+
+# Runs build-tool.sh for the tests. They share one build, which a new commit does not outdate.
+tool_for_tests() {
+	O=$TOP/build/guest TOOL_BUILD_DIR=$TOP/target/ctl COMMIT=test KDIR='' "$TOP/scripts/build-tool.sh" "$@"
 }
 
 # usage: is_older VERSION THAN
@@ -151,13 +159,12 @@ source_commit() {
 	fi 2>/dev/null || echo unknown
 }
 
-# Fetches the crates of the private runtime.
+# Fetches the crates that a Cargo.toml needs.
 #
-# usage: vendor_crates SOURCE DIRECTORY
+# usage: vendor_crates MANIFEST_DIRECTORY DIRECTORY
 vendor_crates() {
-	"${CARGO:-cargo}" vendor --quiet --locked --respect-source-config \
-		--manifest-path "$1/rust/runtime/crates/Cargo.toml" "$2" >/dev/null ||
-		die "Cargo could not fetch pin-init: correct what it reports above, set CARGO to another Cargo, or build from the archive of 'make dist', which has it."
+	"${CARGO:-cargo}" vendor --quiet --locked --respect-source-config --manifest-path "$1/Cargo.toml" "$2" >/dev/null ||
+		die "Cargo could not fetch the crates: correct what it reports above, set CARGO to another Cargo, or build from the archive of 'make dist', which has them."
 }
 
 chosen_kernel() {

@@ -10,7 +10,7 @@ cd "$TOP"
 
 stock=$(scripts/stock-kernel.sh "$STOCK_DEFAULT")
 with_rust=$(scripts/build-kernel.sh --prepare x86_64)
-mapfile -t rust_files < <(find rust tests -name '*.rs')
+mapfile -t rust_files < <(find rust tests tools/ctl/{build.rs,src,tests} -name '*.rs')
 mapfile -t c_files < <(find include rust tests -name '*.[ch]')
 
 # A kernel that is only prepared has no list of its symbols.
@@ -52,10 +52,11 @@ stack() {
 
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
-check lint/shellcheck shellcheck -x scripts/*.sh tests/rig/src/*/*.sh scripts/package/{dkms.conf,*.sh} tools/{ko2iblndctl,lib/*.sh} .ci/run
+check lint/shellcheck shellcheck -x scripts/*.sh tests/rig/src/*/*.sh scripts/package/{dkms.conf,*.sh} .ci/run
 # The module is built for many kernels.
 check lint/checkpatch "$with_rust/source/scripts/checkpatch.pl" --no-tree --terse --show-types --ignore LINUX_VERSION_CODE --file "${c_files[@]}"
 check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
+check lint/clippy-tool tool_for_tests clippy --all-targets -- -D warnings
 check lint/clippy-kernel-runtime clippy_modules kernel "$with_rust" normal
 check lint/rustdoc scripts/describe.sh doc
 check lint/panics panics

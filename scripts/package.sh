@@ -24,7 +24,8 @@ make_archive() {
 	source=$work/$PACKAGE-$version
 	git -C "$TOP" archive --prefix="${source##*/}/" HEAD | tar -x -C "$work"
 	git -C "$TOP" rev-parse --short=12 HEAD >"$source/COMMIT"
-	vendor_crates "$source" "$source/vendor"
+	vendor_crates "$source/rust/runtime/crates" "$source/vendor"
+	vendor_crates "$source/tools/ctl" "$source/tools/ctl/vendor"
 	tar -czf "$output/${source##*/}.tar.gz" -C "$work" --sort=name --owner=0 --group=0 --numeric-owner \
 		--mode=go-w --mtime="@$(git -C "$TOP" log -1 --format=%ct)" "${source##*/}"
 	say "Made $output/${source##*/}.tar.gz"
@@ -34,19 +35,27 @@ make_archive() {
 #
 # usage: begin NAME DEPMOD_RULE
 begin() {
+	local file
+
 	name=$1
 	root=$work/$name
 	variant='' depends='' recommends='' conflicts='' removed='' watched=()
 	# Those for several kernels can be installed together, so each has its own tools.
-	install_tools "$source" "$root/usr/share/$name"
-	installed="update-alternatives --install /usr/sbin/ko2iblndctl ko2iblndctl /usr/share/$name/ko2iblndctl"
+	install -D -t "$root/usr/lib/$name" "$work/build/ko2iblndctl"
+	install -D -m 644 -t "$root/usr/share/$name" "$work"/build/share/*
+	install -D -m 644 -t "$root/usr/share/$name/prometheus" "$source"/tools/prometheus/*
+	installed="mkdir -p $(dirname "${TOOL_FILES[@]/#//usr/}" | xargs)"
+	installed+="; update-alternatives --install /usr/sbin/ko2iblndctl ko2iblndctl /usr/lib/$name/ko2iblndctl"
 	installed+=" $(awk -F '[^0-9]+' '{ print $1 * 10000 + $2 * 100 + $3 }' <<<"$version")"
 	installed+=" --slave /usr/share/$PACKAGE $PACKAGE /usr/share/$name"
-	removing="update-alternatives --remove ko2iblndctl /usr/share/$name/ko2iblndctl"
+	for file in "${TOOL_FILES[@]}"; do
+		installed+=" --slave /usr/$file ${file##*/} /usr/share/$name/${file##*/}"
+	done
+	removing="update-alternatives --remove ko2iblndctl /usr/lib/$name/ko2iblndctl"
 	install -D -m 644 -t "$root/usr/share/doc/$name" "$source"/{README.md,COPYING,scripts/package/copyright}
 	install -D -m 644 -t "$root/usr/share/doc/$name/Documentation" "$source"/Documentation/*.md
 	install -D -m 644 /dev/stdin "$root/lib/depmod.d/$2.conf" <<<"override ko2iblnd * $PACKAGE"
-	modprobe_rule "/usr/share/$PACKAGE" | install -D -m 644 /dev/stdin "$root/lib/modprobe.d/00-$2.conf"
+	modprobe_rule /usr/sbin | install -D -m 644 /dev/stdin "$root/lib/modprobe.d/00-$2.conf"
 }
 
 finish() {
@@ -68,7 +77,6 @@ make_dkms_package() {
 	sed "s/@VERSION@/$version/" "$source/scripts/package/dkms.conf" >"$root$sources/dkms.conf"
 	install -D -m 644 "$source/scripts/package/settings" "$root/etc/default/$PACKAGE"
 
-	architecture=all
 	description="$SUMMARY
 DKMS builds it for each kernel. /etc/default/$PACKAGE says where Lustre is."
 	installed+="; $sources/scripts/dkms.sh offer"
@@ -121,8 +129,6 @@ make_binary_package() {
 	install -t "$root/usr/share/$name" "$source"/scripts/package/{modules,weak-updates}.sh
 	echo "override ko2iblnd * weak-updates/$PACKAGE" >>"$root/lib/depmod.d/$PACKAGE-$release.conf"
 
-	architecture=x86_64
-	[ "$(kernel_config "$KDIR" ARM64)" != y ] || architecture=arm64
 	description="$SUMMARY
 It is built for Linux $release and Lustre $lustre."
 	variant=${lustre:+lustre${lustre//[^[:alnum:]]/.}}
@@ -153,6 +159,9 @@ else
 	die "$TOP is not a git checkout: run 'make $format' in a clone."
 fi
 [ "$format" != dist ] || exit 0
+architecture=$(target_arch)
+architecture=${architecture/aarch64/arm64}
+O=$work/build PORTABLE=1 COMMIT=$(<"$source/COMMIT") "$source/scripts/build-tool.sh"
 make_dkms_package
 if [ -n "${LUSTRE:-}" ]; then
 	make_binary_package

@@ -82,6 +82,7 @@ fi
 options+=(${CPUS:+--cpus "$CPUS"} ${JITTER:+--jitter "$JITTER"})
 
 [[ $action != @(test|test-adapters|bench) ]] || cargo build --quiet --locked --package peer
+[[ $action != @(test|bench|shell) ]] || tool_for_tests
 if [ "$action" = bench ]; then
 	mkdir -p "$(modules_for "${kernels[0]}")"
 	cc -O2 -Wall -Werror -shared -fPIC -o "$(modules_for "${kernels[0]}")/tally.so" tests/rig/src/bench/tally.c

@@ -22,7 +22,7 @@ PACKAGES=(
 	pahole patchelf qemu-system-x86 xz-utils "$@"
 )
 ! $everything || PACKAGES+=(
-	bc bison curl flex libelf-dev libibverbs-dev librdmacm-dev perl shellcheck
+	bc bison curl flex libelf-dev libibverbs-dev librdmacm-dev libwrap0 openssh-client perl shellcheck
 	"clang-$LLVM_VERSION" "libclang-$LLVM_VERSION-dev" "lld-$LLVM_VERSION" "llvm-$LLVM_VERSION"
 )
 

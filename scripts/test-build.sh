@@ -55,7 +55,7 @@ edit_config() {
 }
 
 build() {
-	make -s -C "$TOP" KDIR="$kernel" LUSTRE="$lustre" O="$output" INSTALL_MOD_PATH="$root" CRATES_DIR="$CACHE/crates" "$@" 2>&1
+	make -s -C "$TOP" --old-file=tool KDIR="$kernel" LUSTRE="$lustre" O="$output" INSTALL_MOD_PATH="$root" CRATES_DIR="$CACHE/crates" "$@" 2>&1
 }
 
 # usage: stops_with TEXT [VARIABLE=VALUE...]
@@ -210,6 +210,7 @@ test_install_is_on_the_path_of_sudo() {
 	local shortcut=$root/usr/sbin/ko2iblndctl
 
 	install -D "$lustre/lnet/lnet/lnet.ko" "$output/ko2iblnd.ko"
+	mkdir "$output/share" && (cd "$output" && touch ko2iblndctl && cd share && touch "${TOOL_FILES[@]##*/}") || return
 	build install && [ -x "$root$(readlink "$shortcut")" ] && build uninstall && [ ! -L "$shortcut" ] || return
 	# A package's link stays.
 	ln -s /etc/alternatives/ko2iblndctl "$shortcut"

@@ -31,7 +31,7 @@ lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 skipped=0
-export O2IB=no CRATES_DIR=$CACHE/crates SIGN_CERT=$scratch/key.der
+export O2IB=no TOOL_BUILD_DIR=$scratch/cargo CRATES_DIR=$CACHE/crates SIGN_CERT=$scratch/key.der
 
 # The files of LNet that a guest of the new kernel loads from its tree.
 lnet_modules() {

@@ -159,6 +159,7 @@ package)
 			stage "Lint" scripts/lint.sh
 			stage "Build tests" scripts/test-build.sh
 			stage "Host tests" cargo test --locked --workspace --no-fail-fast
+			stage "Host tests of ko2iblndctl" tool_for_tests test --no-fail-fast
 		fi
 		stage "Guest scenarios" scripts/rig.sh test
 		short_soak "Soak"

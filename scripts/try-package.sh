@@ -71,9 +71,15 @@ resolves() {
 }
 
 has_tools() {
+	local file
+
 	ko2iblndctl status
-	[[ $(modprobe -c | sed -n '/^install ko2iblnd /p') = *" /usr/share/$PACKAGE/load-driver.sh"* && -f /usr/share/$PACKAGE/load-driver.sh ]] ||
+	[[ $(modprobe -c | sed -n '/^install ko2iblnd /p') = *" /usr/sbin/ko2iblndctl load;"* ]] ||
 		die "modprobe would not fall back to the C driver."
+	finds_nothing -aF /ld-linux /usr/sbin/ko2iblndctl >/dev/null || die "ko2iblndctl is not static, so it may not run on RHEL 8."
+	for file in "${TOOL_FILES[@]}"; do
+		[ -s "/usr/$file" ] || die "/usr/$file is not installed."
+	done
 	[ -f "/usr/share/$PACKAGE/prometheus/alerts.yml" ] || die "the alert rules are not installed."
 }
 
@@ -82,7 +88,7 @@ nothing_is_left() {
 	resolves "$old" "$c_place"
 	resolves "$new" "$c_place"
 	finds_nothing . <<<"$(find /lib/modules/ /lib/{depmod,modprobe}.d /usr/src /var/lib/dkms -maxdepth 4 -name "*$PACKAGE*"
-		find /usr/share -maxdepth 1 -name "*$PACKAGE*")"
+		find /usr/{lib,share} -maxdepth 1 -name "*$PACKAGE*")"
 }
 
 # usage: keep NAME   (the modules as they are now, for a guest to boot with)
@@ -127,6 +133,7 @@ binary_remove() {
 
 dkms_install() {
 	dpkg --install compiler/*.deb
+	[[ $(rustc --version) = "rustc 1.85."* ]] || die "this is not Debian 12's rustc: $(rustc --version)."
 	[[ $(bindgen --version) = "bindgen $BINDGEN_OLDEST."* ]] || die "this is not the oldest bindgen: $(bindgen --version)."
 	# shellcheck disable=SC2016 # DKMS expands it.
 	echo 'sign_file=/lib/modules/$kernelver/build/scripts/sign-file' >>/etc/dkms/framework.conf

@@ -24,6 +24,7 @@ mod scenarios;
 mod setup;
 mod shell;
 mod soak;
+mod ssh;
 mod status;
 mod suite;
 mod switch;

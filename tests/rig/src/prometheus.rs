@@ -3,7 +3,7 @@
 //! node_exporter in a guest, and promtool on the host to judge what it has served.
 
 use crate::guest::{host_file, Guest};
-use crate::tools::{ctl, project_file};
+use crate::tools::{ctl, project_file, succeed, unpacked};
 use anyhow::{ensure, Result};
 use serde_json::{json, Value};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,8 +22,7 @@ pub struct Exporter<'a> {
 
 impl<'a> Exporter<'a> {
     pub fn start(guest: &'a Guest) -> Result<Self> {
-        let found = succeed(&mut Command::new(project_file("scripts/prometheus.sh")))?;
-        let programs = PathBuf::from(found.trim());
+        let programs = unpacked(&["prometheus", "prometheus-node-exporter"])?.join("usr/bin");
         guest.run(&format!(
             "ip link set lo up; mkdir -p /run/textfiles
             {} --web.listen-address={ADDRESS} --web.disable-exporter-metrics --collector.disable-defaults \
@@ -84,13 +83,6 @@ impl<'a> Exporter<'a> {
     }
 }
 
-fn succeed(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    ensure!(output.status.success(), "{command:?}: {out}{errors}");
-    Ok(out.into_owned())
-}
-
 /// Scrapes, by the second in which each was made.
 pub struct Timeline<'a> {
     exporter: &'a Exporter<'a>,
@@ -111,6 +103,29 @@ impl Timeline<'_> {
             .as_secs()
             .max(self.end().map_or(0, |end| end + 1));
         Ok(self.scrapes.entry(second).or_insert(samples.collect()))
+    }
+
+    /// Has so many minutes pass, in each of which the last scrape is repeated. Its `counters` grow by one.
+    pub fn repeat(&mut self, minutes: u64, counters: &str) {
+        for _ in 0..minutes {
+            let Some((&end, last)) = self.scrapes.last_key_value() else {
+                return;
+            };
+            let mut next = last.clone();
+            for (_, value) in next.iter_mut().filter(|(name, _)| name.contains(counters)) {
+                *value = (value.parse().unwrap_or(0.0) + 1.0).to_string();
+            }
+            self.scrapes.insert(end + 60, next);
+        }
+    }
+
+    /// Changes the last scrape, and adds it again.
+    pub fn edit(&mut self, change: impl FnOnce(&mut BTreeMap<String, String>)) {
+        if let Some((&end, last)) = self.scrapes.last_key_value() {
+            let mut next = last.clone();
+            change(&mut next);
+            self.scrapes.insert(end + 1, next);
+        }
     }
 
     fn end(&self) -> Option<u64> {
@@ -149,14 +164,14 @@ impl Timeline<'_> {
         let labels = alert.map(|name| format!("{{alertname=\"{name}\"}}"));
         let first = self.scrapes.keys().next().copied();
         self.test(vec![
-            self.query("ALERTS", first, None),
+            self.query("ALERTS{alertstate=\"firing\"}", first, None),
             self.query(
                 "group by (alertname) (ALERTS{alertstate=\"firing\"})",
                 None,
                 labels.clone(),
             ),
             self.query(
-                "group by (alertname) (count_over_time(ALERTS[1h]))",
+                "group by (alertname) (count_over_time(ALERTS{alertstate=\"firing\"}[1h]))",
                 None,
                 labels,
             ),

@@ -6,8 +6,10 @@ use crate::guest::host_file;
 use crate::host::Lustre;
 use crate::node::Node;
 use crate::pairing::Driver;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
+use serde_json::Value;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 /// A file of this project's.
 pub fn project_file(path: &str) -> PathBuf {
@@ -16,30 +18,53 @@ pub fn project_file(path: &str) -> PathBuf {
         .join(path)
 }
 
-/// The shell command that runs it with these `words`. Its PATH is an administrator's, without BusyBox.
-pub fn ctl(words: &str) -> String {
-    let command = host_file(&project_file("tools/ko2iblndctl"));
-    format!("env PATH=/usr/bin:/bin:/run/bin TMPDIR=/run {command} {words}")
+/// The root of some of Debian's packages, which are not installed.
+pub fn unpacked(packages: &[&str]) -> Result<PathBuf> {
+    let found = succeed(Command::new(project_file("scripts/unpack-package.sh")).args(packages))?;
+    Ok(found.trim().into())
 }
 
-/// Runs it, which must fail and say all of `phrases`.
-pub fn expect_refusal(node: &Node<'_>, words: &str, phrases: &[&str]) -> Result<()> {
-    let output = node.guest.try_run(&ctl(words))?;
+/// Runs a command on the host, and returns what it printed.
+pub fn succeed(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    ensure!(output.status.success(), "{command:?}: {out}{errors}");
+    Ok(out.into_owned())
+}
+
+/// The shell command that runs it with these `words`.
+pub fn ctl(words: &str) -> String {
+    let command = host_file(&project_file("build/guest/ko2iblndctl"));
+    format!("{command} {words}")
+}
+
+/// Runs it, which must end with that `code` and say all of `phrases`.
+pub fn expect_exit(node: &Node<'_>, words: &str, code: u8, phrases: &[&str]) -> Result<String> {
+    let command = format!("set +e; {}; echo exit $?", ctl(words));
+    let text = node.guest.run(&command)?;
     ensure!(
-        !output.success && phrases.iter().all(|phrase| output.text.contains(phrase)),
-        "`{words}` did not fail with {phrases:?}: {}",
-        output.text
+        text.ends_with(&format!("exit {code}\n"))
+            && phrases.iter().all(|phrase| text.contains(phrase)),
+        "`{words}` did not end with {code} and {phrases:?}: {text}"
     );
-    Ok(())
+    Ok(text)
+}
+
+/// Runs it with `--json`, and returns its result whatever the exit code.
+pub fn json(node: &Node<'_>, words: &str) -> Result<Value> {
+    let command = format!("{} --json 2>/dev/null", ctl(words));
+    let text = node.guest.try_run(&command)?.text;
+    serde_json::from_str(&text).with_context(|| format!("`{words}` printed {text}"))
 }
 
 pub fn expect_loaded(node: &Node<'_>, driver: Driver) -> Result<()> {
-    let status = node.guest.run(&ctl("status"))?;
-    ensure!(
-        status.starts_with(&format!("loaded: {driver:?} driver")),
-        "{status}"
-    );
-    Ok(())
+    expect_exit(
+        node,
+        "status",
+        0,
+        &[&format!("\nloaded: {driver:?} driver")],
+    )
+    .map(drop)
 }
 
 /// Has `modprobe` find Lustre's modules and this driver during `body`, as after `make install`.
@@ -54,20 +79,27 @@ pub fn with_installed(nodes: &[&Node<'_>], body: impl FnOnce() -> Result<()>) ->
         ];
         guest.run(&format!(
             "grep -q overlay /proc/filesystems || insmod {}
-            mkdir -p /run/layer/upper /run/layer/work /run/layer/rules
-            mount -t overlay -o lowerdir=/usr/lib,upperdir=/run/layer/upper,workdir=/run/layer/work overlay /usr/lib
+            mkdir -p /run/layer/rules
+            for lower in /usr/lib /etc; do
+                own=/run/layer$lower; mkdir -p $own/upper $own/work
+                mount -t overlay -o lowerdir=$lower,upperdir=$own/upper,workdir=$own/work overlay $lower
+            done
+            mkdir -p /etc/modprobe.d
+            /bin/bash -c '. {}; modprobe_rule {}' >/etc/modprobe.d/00-ko2iblnd-rust.conf
             cd /lib; mkdir -p modules/$(uname -r)/extra modules/$(uname -r)/ko2iblnd-rust; cd modules/$(uname -r)
             ln -s {} extra; ln -s {} extra/ko2iblnd.ko; ln -s {} ko2iblnd-rust
             echo 'override ko2iblnd * ko2iblnd-rust' >/run/layer/rules/rust.conf
             /sbin/depmod -C /run/layer/rules 2>/dev/null",
             host_file(&kernel.join("fs/overlayfs/overlay.ko")),
+            host_file(&project_file("scripts/lib.sh")),
+            host_file(&project_file("build/guest")),
             lustre.map(|file| host_file(&file)).join(" "),
             host_file(&Lustre::c_driver(guest)?),
             host_file(&guest.spec.modules.join("lustre/ko2iblnd.ko")),
         ))?;
     }
     body()?;
-    let remove = "umount -l /usr/lib; rm -rf /run/layer /run/ko2iblnd-rust";
+    let remove = "umount -l /usr/lib /etc; rm -rf /run/layer /run/ko2iblnd-rust";
     nodes
         .iter()
         .try_for_each(|node| node.guest.run(remove).map(drop))

@@ -12,6 +12,7 @@ use crate::status::Status;
 use crate::tools::project_file;
 use anyhow::{ensure, Context, Result};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::fs;
 
 pub const SCENARIOS: &[Scenario] = &[Scenario::new("alerts", ONCE, alerts).without_adapters()];
@@ -53,7 +54,57 @@ fn alerts(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     timeline.scrape()?;
     set_link(a, true)?;
     timeline.expect(Some("Ko2iblndOutOfService"))?;
+    lasting(a, b, &exporter)?;
     exporter.stop()
+}
+
+/// These alerts wait for minutes, so a real scrape is repeated for that long.
+fn lasting(a: &Node<'_>, b: &Node<'_>, exporter: &Exporter<'_>) -> Result<()> {
+    const NO_COUNTER: &str = "no such series";
+    let start = || {
+        let mut timeline = exporter.timeline();
+        timeline.scrape()?;
+        anyhow::Ok(timeline)
+    };
+
+    a.reconnect(b)?;
+    let mut timeline = start()?;
+    timeline.repeat(20, NO_COUNTER);
+    timeline.expect(None).context("an idle node")?;
+    let mut timeline = start()?;
+    timeline.repeat(25, "ni_failed_handshakes_total");
+    timeline.expect(Some("Ko2iblndHandshakesFailing"))?;
+
+    // A healthy node does not show these, so they are written in.
+    for (series, alert) in [
+        ("broken_invariants_total", "Ko2iblndBrokenInvariant"),
+        ("fell_back", "Ko2iblndFellBack"),
+        ("switch_unfinished", "Ko2iblndSwitchUnfinished"),
+    ] {
+        let (mut timeline, mut before) = (start()?, None);
+        timeline.edit(|samples| before = samples.insert(format!("ko2iblnd_{series}"), "1".into()));
+        ensure!(before.as_deref() == Some("0"), "{series} was {before:?}");
+        timeline.expect(Some(alert))?;
+    }
+    let mut timeline = start()?;
+    timeline.edit(BTreeMap::clear);
+    timeline.repeat(11, NO_COUNTER);
+    timeline.expect(Some("Ko2iblndMetricsMissing"))?;
+
+    let mut timeline = start()?;
+    b.down()?;
+    a.wait_for_connections(b, 0)?;
+    timeline.scrape()?;
+    timeline.repeat(11, NO_COUNTER);
+    timeline.expect(Some("Ko2iblndNoConnections"))?;
+
+    a.net_del(0)?;
+    a.net_add(0)?;
+    let mut timeline = start()?;
+    a.net_del(0)?;
+    timeline.scrape()?;
+    timeline.repeat(11, NO_COUNTER);
+    timeline.expect(Some("Ko2iblndNoNet"))
 }
 
 fn set_link(node: &Node<'_>, up: bool) -> Result<()> {

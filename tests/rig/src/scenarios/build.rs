@@ -6,7 +6,7 @@ use super::{Scenario, BESIDE_C, ONCE, REAL_LNET};
 use crate::guest::host_file;
 use crate::node::Node;
 use crate::pairing::Driver;
-use crate::tools::{expect_loaded, project_file, with_installed};
+use crate::tools::{ctl, expect_exit, expect_loaded, with_installed};
 use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -98,13 +98,15 @@ install ko2iblnd /sbin/modprobe --ignore-install ko2iblnd-opa; true";
 
     let configure = |more: &str| {
         a.guest.run(&format!(
-            "cd /lib/modprobe.d; echo '{more}' >ko2iblnd.conf
+            "cd /etc/modprobe.d; echo '{more}' >ko2iblnd.conf
             echo \"options ko2iblnd peer_credits=16 cksum=1 # it's enough (so far)\" >>ko2iblnd.conf"
         ))
     };
-    let comes_up_on = |driver, keepalive| {
+    let comes_up_on = |driver, keepalive, fell_back| {
         a.net_add(0)?;
         expect_loaded(a, driver)?;
+        let gauge = format!("ko2iblnd_fell_back {}", u8::from(fell_back));
+        expect_exit(a, "metrics", 0, &[&gauge])?;
         let options = a
             .guest
             .run("cd /sys/module/ko2iblnd/parameters; cat peer_credits keepalive cksum | xargs")?;
@@ -117,14 +119,8 @@ install ko2iblnd /sbin/modprobe --ignore-install ko2iblnd-opa; true";
     a.allow_both_drivers();
     b.up("")?;
     with_installed(&[a], || {
-        a.guest.run(&format!(
-            "mkdir -p /lib/modprobe.d
-            /bin/bash -c '. {}; modprobe_rule {}' >/lib/modprobe.d/00-ko2iblnd-rust.conf",
-            host_file(&project_file("scripts/lib.sh")),
-            host_file(&project_file("scripts/package")),
-        ))?;
         configure(PROFILE)?;
-        comes_up_on(Driver::Rust, 77)?;
+        comes_up_on(Driver::Rust, 77, false)?;
         configure("")?;
         let given = a.guest.run(
             "/sbin/modprobe ko2iblnd retry-count=3
@@ -133,16 +129,30 @@ install ko2iblnd /sbin/modprobe --ignore-install ko2iblnd-opa; true";
         ensure!(given.trim() == "3", "the command line gave {given}");
         a.expect_log(FELL_BACK, 0)?;
 
+        // A canary's command line outranks the choice in its image.
+        configure(PROFILE)?;
+        a.guest.run(&ctl("choose C"))?;
+        comes_up_on(Driver::C, 77, false)?;
+        a.guest.run(
+            "echo quiet ko2iblndctl.driver=rust >/run/line; mount --bind /run/line /proc/cmdline",
+        )?;
+        comes_up_on(Driver::Rust, 77, false)?;
+        a.guest
+            .run(&format!("umount /proc/cmdline; {}", ctl("choose rust")))?;
+        configure("")?;
+
         copy_for_other_lustre(a, INSTALLED)?;
-        comes_up_on(Driver::C, 100)?;
+        comes_up_on(Driver::C, 100, true)?;
         a.expect_log(FELL_BACK, 1)?;
-        // Where the kernel's symbol versions come first, only the script says this.
+        // Where the kernel's symbol versions come first, only ko2iblndctl says this.
         let line = a.wait_for_log("cannot load")?;
         a.expect_log(line.split_once("] ").context("no time")?.1, 2)?;
 
+        mends_without_driver(a, b)?;
+
         a.guest.run(&format!("echo damaged >{INSTALLED}"))?;
         configure(PROFILE)?;
-        comes_up_on(Driver::C, 77)?;
+        comes_up_on(Driver::C, 77, true)?;
         a.expect_log(FELL_BACK, 2)?;
 
         configure("install ko2iblnd /bin/false")?;
@@ -152,8 +162,29 @@ install ko2iblnd /sbin/modprobe --ignore-install ko2iblnd-opa; true";
         configure("")?;
         a.guest
             .run(&format!("rm {INSTALLED}; /sbin/depmod 2>/dev/null"))?;
-        comes_up_on(Driver::C, 100)?;
+        comes_up_on(Driver::C, 100, true)?;
         a.expect_log("the Rust driver is not installed for Linux", 1)
     })?;
     a.up("")
+}
+
+/// Lustre has been updated, and a `softdep` line keeps modprobe from falling back.
+fn mends_without_driver(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.guest.run(
+        "echo 'softdep ko2iblnd pre: lnet' >>/etc/modprobe.d/ko2iblnd.conf
+        printf 'net:\\n    - net type: o2ib\\n      local NI(s):\\n        - interfaces:\\n              0: eth0\\n' >/etc/lnet.conf
+        lnetctl import /etc/lnet.conf || true",
+    )?;
+    let named = [
+        "state: down",
+        "was built for another Lustre",
+        "cure: ko2iblndctl switch c",
+    ];
+    expect_exit(a, "status", 0, &named)?;
+    expect_exit(a, "doctor", 6, &["has a softdep line"])?;
+    expect_exit(a, "switch rust", 1, &["was built for another Lustre"])?;
+    expect_exit(a, "switch c", 0, &[&format!("NIDs: {}", a.nid())])?;
+    a.ping(b)?;
+    a.net_del(0)?;
+    a.guest.run("rmmod ko2iblnd").map(drop)
 }

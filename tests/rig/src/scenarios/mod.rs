@@ -23,6 +23,7 @@ pub mod gpu_lnet;
 mod health;
 mod infiniband;
 mod injected;
+mod inspect;
 mod interfaces;
 mod lifecycle;
 mod lnetctl;
@@ -374,6 +375,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         alerts::SCENARIOS,
         switch::SCENARIOS,
         trial::SCENARIOS,
+        inspect::SCENARIOS,
         build::SCENARIOS,
         sample::SCENARIOS,
         adapters::SCENARIOS,

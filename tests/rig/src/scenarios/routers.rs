@@ -132,7 +132,7 @@ pub(super) fn forward(a: &Node<'_>, b: &Node<'_>, transfers: [Transfer; 2]) -> R
 }
 
 /// LNet takes as long over this as its peers may take to notice, so those times are cut meanwhile.
-fn start_routing(router: &Node<'_>) -> Result<()> {
+pub(super) fn start_routing(router: &Node<'_>) -> Result<()> {
     let guest = router.guest;
     let set_times = |seconds| {
         guest.run(&format!(

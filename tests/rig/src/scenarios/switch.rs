@@ -4,53 +4,128 @@
 
 use super::{routers, Need, Scenario, AGAINST_C, REAL_LNET};
 use crate::filesystem::{FileSystem, MOUNT, SOURCE};
-use crate::guest::host_file;
-use crate::host::{Op, Transfer, BY_RDMA};
+use crate::guest::{host_file, quote};
+use crate::host::{Lustre, Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::pairing::Driver;
-use crate::tools::{configuration, ctl, expect_loaded, expect_refusal, with_installed};
+use crate::ssh::with_ssh;
+use crate::tools::{configuration, ctl, expect_exit, expect_loaded, json, with_installed};
 use anyhow::{ensure, Result};
 
+const fn on_a(name: &'static str, body: super::Body) -> Scenario {
+    Scenario::new(name, AGAINST_C, body).without_adapters()
+}
+
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("switch-goes-back", AGAINST_C, goes_back)
-        .needing(Need::OneLustre)
-        .without_adapters(),
-    Scenario::new("switch-mounted", AGAINST_C, mounted)
+    on_a("switch-goes-back", goes_back).needing(Need::OneLustre),
+    on_a("switch-keeps-settings", keeps_settings),
+    on_a("switch-beside-tcp", beside_tcp),
+    on_a("switch-killed", killed).with_two_rails(),
+    on_a("switch-over-ssh", over_ssh),
+    on_a("switch-mounted", mounted)
         .with_file_system()
-        .with_two_rails()
-        .without_adapters(),
+        .with_two_rails(),
+    on_a("switch-server-with-tcp", server_with_tcp)
+        .with_file_system()
+        .with_two_rails(),
     Scenario::new("switch-router", REAL_LNET, router)
         .with_router(Driver::Rust)
         .without_adapters(),
 ];
 
-/// Switches to `what`, which is that `driver`, and checks that nothing else has changed.
-fn switch(node: &Node<'_>, what: &str, driver: Driver) -> Result<()> {
+const ROLLED_BACK: u8 = 4;
+const NO_NETWORK: u8 = 5;
+
+/// Runs a `command` that switches to that `driver`, and checks that nothing else has changed.
+fn switch_by(
+    node: &Node<'_>,
+    driver: Driver,
+    command: impl FnOnce() -> Result<String>,
+) -> Result<()> {
     let before = configuration(node)?;
-    let said = node.guest.run(&ctl(&format!("switch {what}")))?;
+    let said = command()?;
     expect_loaded(node, driver)?;
     let after = configuration(node)?;
     ensure!(after == before, "{said}\n{before}\nbecame\n{after}");
     Ok(())
 }
 
+fn switch(node: &Node<'_>, what: &str, driver: Driver) -> Result<()> {
+    switch_by(node, driver, || {
+        node.guest.run(&ctl(&format!("switch {what}")))
+    })
+}
+
+/// Puts a shell script in the place of a program during `body`. It finds the program in `$real`.
+fn with_script<T>(
+    node: &Node<'_>,
+    program: &str,
+    script: &str,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    let script = quote(&format!("#!/bin/sh\nreal=/run/real/{name}\n{script}"));
+    node.guest.run(&format!(
+        "mkdir /run/real; cp -L {program} /run/real; echo {script} >/run/real/script; chmod +x /run/real/script
+        for tool in insmod rmmod modprobe modinfo; do cp -L /sbin/$tool /run/real; done
+        mount --bind /run/real/script {program}"
+    ))?;
+    let result = body()?;
+    node.guest
+        .run(&format!("umount {program}; rm -r /run/real"))?;
+    Ok(result)
+}
+
+fn add_tcp(node: &Node<'_>, net: &str) -> Result<()> {
+    node.host.load_tcp_driver(node.guest)?;
+    let skip = if node.is_before([2, 15, 0]) {
+        ""
+    } else {
+        "--skip-mr-route-setup"
+    };
+    node.guest
+        .run(&format!("lnetctl net add --net {net} --if eth0 {skip}"))
+        .map(drop)
+}
+
+fn remove_tcp(node: &Node<'_>, net: &str) -> Result<()> {
+    node.guest
+        .run(&format!("lnetctl net del --net {net}; rmmod ksocklnd"))
+        .map(drop)
+}
+
 fn goes_back(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     with_installed(&[a], || {
-        expect_refusal(a, "switch rust", &["no driver is loaded"])?;
         // The C driver cannot start with so small a pool.
         a.up("fmr_pool_size=64 peer_credits=16")?;
         b.up("")?;
         a.set_parameter("keepalive", 77)?;
         a.ping(b)?;
         let before = configuration(a)?;
-        expect_refusal(a, "switch /etc/passwd", &["is no ko2iblnd module"])?;
-        expect_refusal(a, "switch rusty", &["neither rust, c nor a file"])?;
+        expect_exit(a, "switch /etc/passwd", 1, &["is no ko2iblnd module"])?;
+        expect_exit(a, "switch rusty", 2, &["neither rust, c nor a file"])?;
+        expect_exit(a, "switch rust", 0, &["already, so nothing was changed"])?;
+        expect_exit(
+            a,
+            "switch --dry-run c",
+            0,
+            &["delete the net o2ib\n", "keepalive=77", "add the NI"],
+        )?;
+        let held = format!(
+            "/usr/bin/flock /run/ko2iblnd-rust/lock {} || echo $?",
+            ctl("switch c")
+        );
+        ensure!(
+            a.guest.run(&held)?.ends_with("\n3\n"),
+            "it did not say that it is busy"
+        );
         a.expect_log("down", 0)?;
 
-        expect_refusal(
+        expect_exit(
             a,
             "switch c",
-            &["Going back to the Rust driver", "the switch failed"],
+            ROLLED_BACK,
+            &["Going back to the Rust driver", "The switch failed"],
         )?;
         expect_loaded(a, Driver::Rust)?;
         ensure!(configuration(a)? == before, "the configuration has changed");
@@ -58,37 +133,226 @@ fn goes_back(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.host.stop_traffic()?;
 
         // A driver that cannot be unloaded gets its nets back. If none can be loaded, the next switch does that.
-        for (tool, outcome) in [("rmmod", "the switch failed"), ("insmod", "neither driver")] {
-            let failing = format!(
-                "env 'BASH_FUNC_{tool}%%=() {{ false; }}' {}",
-                ctl("switch rust")
-            );
-            let said = a.guest.try_run(&failing)?;
-            ensure!(
-                !said.success && said.text.contains(outcome),
-                "{}",
-                said.text
-            );
+        for (tool, code) in [("rmmod", ROLLED_BACK), ("insmod", NO_NETWORK)] {
+            let script = format!("[ ${{0##*/}} != {tool} ] && exec /run/real/${{0##*/}} \"$@\"");
+            with_script(a, "/bin/kmod", &script, || {
+                expect_exit(a, "switch --reload rust", code, &[tool])
+            })?;
         }
+        expect_exit(a, "status", 0, &["state: down", "did not finish"])?;
         a.guest.run(&ctl("switch rust"))?;
         ensure!(configuration(a)? == before, "the configuration is lost");
 
         a.guest.run("ip address flush dev eth0")?;
-        expect_refusal(a, "switch rust", &["could not be added again"])?;
+        expect_exit(a, "switch c", 1, &["could not be added again"])?;
         a.guest
-            .run(&format!("ip address add {}/24 dev eth0", a.guest.address))?;
-
-        // The C driver comes up, but b now refuses new connections from a.
-        a.down()?;
-        a.up("")?;
-        a.reconnect(b)?;
-        a.set_parameter("use_privileged_port", 0)?;
-        b.set_parameter("require_privileged_port", 1)?;
-        expect_refusal(a, "switch c", &["No answer came", "the switch failed"])?;
-        expect_loaded(a, Driver::Rust)?;
-        b.set_parameter("require_privileged_port", 0)?;
-        a.reconnect(b)
+            .run(&format!("ip address add {}/24 dev eth0", a.guest.address))
+            .map(drop)
     })
+}
+
+fn keeps_settings(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    let values = || {
+        let read = "cd /sys/module/ko2iblnd/parameters; cat cksum extensions require_privileged_port retry_count keepalive | xargs";
+        anyhow::Ok(a.guest.run(read)?.trim().to_owned())
+    };
+    a.up("cksum=1 keepalive=77")?;
+    b.up("")?;
+    a.set_parameter("extensions", 0)?;
+    a.ping(b)?;
+    // Otherwise LNet would raise the health again.
+    let drain = format!(
+        "lnetctl set health_sensitivity 0; lnetctl net set --nid {} --health 0",
+        a.nid()
+    );
+    let retries = a
+        .guest
+        .run("cat /sys/module/lnet/parameters/lnet_retry_count")?;
+    a.guest.run(&drain)?;
+    with_installed(&[a], || {
+        a.guest
+            .run("echo options ko2iblnd retry-count=3 keepalive=50 >/etc/modprobe.d/new.conf")?;
+        let named = [
+            "gets cksum=0",
+            "extensions=0 is left out",
+            "retry_count changes from 5 to 3",
+            "keepalive stays 77",
+        ];
+        expect_exit(a, "switch c", 0, &named)?;
+        expect_exit(a, "switch rust", 0, &["cksum changes from 0 to 1"])?;
+        ensure!(
+            values()? == "1 0 -1 3 77",
+            "the parameters are {}",
+            values()?
+        );
+        let health = json(a, "status")?["nis"][0]["health"].as_u64();
+        ensure!(
+            health == Some(0),
+            "the drained NI has the health {health:?}"
+        );
+        Ok(())
+    })?;
+    a.guest
+        .run(&format!(
+            "lnetctl set health_sensitivity 100; lnetctl set retry_count {retries}"
+        ))
+        .map(drop)
+}
+
+/// Pings would be answered over TCP, while b refuses the RDMA connections of one driver or of both.
+fn beside_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    [a, b]
+        .into_iter()
+        .try_for_each(|node| add_tcp(node, "tcp"))?;
+    a.guest.run(&format!("lnetctl discover {}", b.nid()))?;
+    b.set_parameter("require_privileged_port", 1)?;
+    with_installed(&[a], || {
+        a.guest
+            .run("echo options ko2iblnd use_privileged_port=0 >/etc/modprobe.d/new.conf")?;
+        // Nor may b connect to a.
+        a.guest
+            .run("echo options ko2iblnd service=988 >>/etc/modprobe.d/new.conf")?;
+        switch_by(a, Driver::Rust, || {
+            expect_exit(a, "switch c", ROLLED_BACK, &["got no connection"])
+        })?;
+        ensure!(a.connections_to(b)? > 0, "it has no connection");
+
+        a.guest.run("rm /etc/modprobe.d/new.conf")?;
+        let result = json(a, "switch c")?;
+        ensure!(
+            result["result"] == "switched" && result["unproved"] == serde_json::json!([]),
+            "{result}"
+        );
+        ensure!(
+            !a.host.connections(a.guest)?.is_empty(),
+            "it has no connection"
+        );
+        switch(a, "rust", Driver::Rust)
+    })?;
+    [a, b]
+        .into_iter()
+        .try_for_each(|node| remove_tcp(node, "tcp"))
+}
+
+/// It is killed after each step, and the next switch goes forward or back in turn.
+fn killed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    const KILLER: &str = "$real \"$@\"; status=$?
+        [ $(cat /run/ko2iblnd-rust/steps 2>/dev/null | wc -l) -lt ${STEP:-99} ] || kill -9 $PPID; exit $status";
+
+    a.connect(b, "peer_credits=16")?;
+    [a, b]
+        .into_iter()
+        .try_for_each(|node| node.net_add_on(1, "eth1"))?;
+    a.guest.run(&format!(
+        "lnetctl route add --net o2ib7 --gateway {} --priority 3; lnetctl peer add --prim_nid 10.0.0.9@o2ib --nid 10.0.1.9@o2ib1",
+        b.nid()
+    ))?;
+    let state =
+        || anyhow::Ok(configuration(a)? + &a.guest.run("lnetctl peer show --nid 10.0.0.9@o2ib")?);
+    let before = state()?;
+    with_installed(&[a], || {
+        let steps = json(a, "switch --dry-run c")?["steps"]
+            .as_array()
+            .map_or(0, Vec::len);
+        ensure!(steps == 8, "it would take {steps} steps");
+        let mut drivers = [("rust", Driver::Rust), ("c", Driver::C)];
+        for step in 1..=steps {
+            let command = format!(
+                "STEP={step} {} || echo killed $?",
+                ctl(&format!("switch {}", drivers[1].0))
+            );
+            let said = with_script(a, "/run/bin/lnetctl", KILLER, || a.guest.run(&command))?;
+            ensure!(said.contains("killed 137"), "step {step}: {said}");
+            expect_exit(a, "status", 0, &["did not finish"])?;
+            if step % 2 == 1 {
+                drivers.reverse();
+            }
+            let said = a.guest.run(&ctl(&format!("switch {}", drivers[0].0)))?;
+            expect_loaded(a, drivers[0].1)?;
+            ensure!(
+                state()? == before,
+                "step {step}: {said}\n{before}\nbecame\n{}",
+                state()?
+            );
+        }
+        Ok(())
+    })?;
+    a.guest.run(&format!(
+        "lnetctl route del --net o2ib7 --gateway {}",
+        b.nid()
+    ))?;
+    a.ping(b)
+}
+
+/// b switches a. The second time, its ssh dies as soon as the first net is down.
+fn over_ssh(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    with_ssh(b, a, || {
+        let ssh = |words| format!("ssh {} {}", a.guest.address, ctl(words));
+        switch_by(a, Driver::C, || b.guest.run(&ssh("switch c")))?;
+        switch_by(a, Driver::Rust, || {
+            let said = b.guest.run(&format!(
+                "{} >/run/said 2>&1 & until grep -q delete /run/said; do usleep 20000; done; kill -9 $!; cat /run/said",
+                ssh("switch rust")
+            ))?;
+            a.guest
+                .run("/usr/bin/flock /run/ko2iblnd-rust/lock true")
+                .map(|_| said)
+        })?;
+        expect_exit(a, "status", 0, &["state: healthy"]).map(drop)
+    })?;
+    a.verify(b)
+}
+
+/// Runs `switches` while the client writes. It is given a function that waits for another write.
+fn under_io(
+    a: &Node<'_>,
+    b: &Node<'_>,
+    switches: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>,
+) -> Result<()> {
+    let files = FileSystem::mount(a, b)?;
+    files.write(&format!("cp {SOURCE} old"))?;
+    let writer = a.guest.spawn(&format!(
+        ": >/run/writing; while [ -e /run/writing ]; do
+            /bin/dd status=none if={SOURCE} of={MOUNT}/new bs=64k count=4 oflag=direct conv=notrunc
+            echo >>/run/rounds; sleep 1
+        done"
+    ))?;
+    let rounds = || a.guest.try_run("wc -l </run/rounds").map(|it| it.text);
+    // The state of a peer, without the bits that change while it is discovered.
+    let server = || {
+        let shown = a.guest.run(&format!(
+            "lnetctl peer show -v 3 --nid {} | grep 'primary nid\\|peer state' | xargs",
+            b.nid()
+        ))?;
+        let (name, state) = shown.trim().rsplit_once(' ').unwrap_or_default();
+        anyhow::Ok((name.to_owned(), state.parse::<u32>()? & (1 << 20 | 1 << 3)))
+    };
+    let known = server()?;
+    switches(&|| {
+        let before = rounds()?;
+        a.guest
+            .wait_until("the writer went on", || Ok(rounds()? != before))?;
+        ensure!(
+            server()? == known,
+            "the server was {known:?}, and is {:?}",
+            server()?
+        );
+        Ok(())
+    })?;
+    a.guest.run("rm /run/writing")?;
+    writer.finish()?;
+    a.guest.run("rm /run/rounds")?;
+    files.write(&format!("head -c 262144 {SOURCE} >/run/model/new"))?;
+    files.verify("cat old new")?;
+    for node in [a, b] {
+        let log = node.guest.log()?;
+        let eviction = log.iter().find(|line| line.contains("evict"));
+        ensure!(eviction.is_none(), "{eviction:?}");
+    }
+    b.allow_both_drivers();
+    files.unmount()
 }
 
 /// The client mounts through the server's second NID, and the nets are in another order on each.
@@ -105,44 +369,82 @@ fn mounted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let added = || b.guest.run("lnetctl peer show --nid 10.0.0.9@o2ib");
     let peer = added()?;
 
-    let files = FileSystem::mount(a, b)?;
-    with_installed(&[a, b], || {
-        let module = host_file(&a.module);
-        let steps = [
-            (b, "rust", Driver::Rust),
-            (a, "c", Driver::C),
-            (a, &module, Driver::Rust),
-            (b, "C", Driver::C),
-        ];
-        files.write(&format!("cp {SOURCE} old"))?;
-        let writer = a.guest.spawn(&format!(
-            ": >/run/writing; while [ -e /run/writing ]; do
-                /bin/dd status=none if={SOURCE} of={MOUNT}/new bs=64k count=4 oflag=direct conv=notrunc
-                echo >>/run/rounds; sleep 1
-            done"
-        ))?;
-        let rounds = || a.guest.try_run("wc -l </run/rounds").map(|it| it.text);
-        for (node, what, driver) in steps {
-            switch(node, what, driver)?;
-            let before = rounds()?;
-            a.guest
-                .wait_until("the writer went on", || Ok(rounds()? != before))?;
-        }
-        a.guest.run("rm /run/writing")?;
-        writer.finish()?;
-        a.guest.run("rm /run/rounds").map(drop)
+    under_io(a, b, |writes| {
+        with_installed(&[a, b], || {
+            let module = host_file(&a.module);
+            let steps = [
+                (b, "rust", Driver::Rust),
+                (a, "c", Driver::C),
+                (a, &module, Driver::Rust),
+                (b, "C", Driver::C),
+            ];
+            // Only the C driver is built for a server with a Lustre of its own.
+            let mut steps = steps
+                .into_iter()
+                .filter(|(node, ..)| node.guest.spec.lustre == a.guest.spec.lustre);
+            steps.try_for_each(|(node, what, driver)| {
+                switch(node, what, driver).and_then(|()| writes())
+            })
+        })
     })?;
-    files.write(&format!("head -c 262144 {SOURCE} >/run/model/new"))?;
-    files.verify("cat old new")?;
     ensure!(added()? == peer, "{peer} became {}", added()?);
-    for node in [a, b] {
-        let log = node.guest.log()?;
-        let eviction = log.iter().find(|line| line.contains("evict"));
-        ensure!(eviction.is_none(), "{eviction:?}");
+    b.guest.run(&format!("lnetctl peer del {PEER}")).map(drop)
+}
+
+/// The server routes between o2ib, o2ib1 and a TCP net, and is switched over ssh after its client.
+fn server_with_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    if a.guest.spec.lustre != b.guest.spec.lustre {
+        anyhow::bail!(super::Skipped(
+            "needs the same Lustre on both nodes, and C_LUSTRE is set"
+        ));
     }
-    b.guest.run(&format!("lnetctl peer del {PEER}"))?;
-    b.allow_both_drivers();
-    files.unmount()
+    for node in [a, b] {
+        node.up("")?;
+        node.net_add_on(1, "eth1")?;
+        add_tcp(node, "tcp2")?;
+    }
+    routers::start_routing(b)?;
+    under_io(a, b, |writes| {
+        with_ssh(a, b, || {
+            let ssh = |words| {
+                a.guest
+                    .run(&format!("ssh {} {}", b.guest.address, ctl(words)))
+            };
+            switch(a, "c", Driver::C)?;
+            for (words, driver) in [("switch rust", Driver::Rust), ("switch c", Driver::C)] {
+                writes()?;
+                switch_by(b, driver, || ssh(words))?;
+                // A client reads the MGS's new list of NIDs within 10 seconds.
+                a.guest.run("sleep 11")?;
+            }
+            writes()?;
+            switch(a, "rust", Driver::Rust)?;
+            writes()?;
+            let own = b.guest.run("lnetctl peer show -v 3 | grep -A2 'primary nid: 10.0.[01].2@' | grep -v Multi | xargs")?;
+            ensure!(
+                own.trim().is_empty() || own.contains(&format!("{} peer state", b.nid())),
+                "the server knows itself as {own}"
+            );
+
+            // This net has the number of o2ib.
+            if !b.is_before(Lustre::V2_17) {
+                b.guest
+                    .run("lnetctl net add --net tcp --if eth1 --skip-mr-route-setup")?;
+                expect_exit(
+                    b,
+                    "switch rust",
+                    1,
+                    &["o2ib and tcp have the same number", "nothing was changed"],
+                )?;
+                b.guest.run("lnetctl net del --net tcp")?;
+            }
+            Ok(())
+        })
+    })?;
+    b.guest.run("lnetctl set routing 0")?;
+    [a, b]
+        .into_iter()
+        .try_for_each(|node| remove_tcp(node, "tcp2"))
 }
 
 /// The router's nets are of two kinds, and its neighbour has a route through it.
@@ -160,17 +462,21 @@ fn switch_along_route(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             .run("echo 2 >/sys/module/lnet/parameters/alive_router_check_interval")?;
     }
     let ping = format!("lnetctl ping --timeout 2 {}@tcp", b.guest.address);
-    with_installed(&[a, router], || {
-        for (node, what, driver) in [
-            (router, "c", Driver::C),
-            (a, "rust", Driver::Rust),
-            (router, "rust", Driver::Rust),
-        ] {
-            switch(node, what, driver)?;
+    let answers = || {
+        a.guest
+            .wait_until("b answered", || Ok(a.guest.try_run(&ping)?.success))
+    };
+    with_ssh(a, router, || {
+        let ssh = |words| {
             a.guest
-                .wait_until("b answered", || Ok(a.guest.try_run(&ping)?.success))?;
-        }
-        Ok(())
+                .run(&format!("ssh {} {}", router.guest.address, ctl(words)))
+        };
+        switch_by(router, Driver::C, || ssh("switch c"))?;
+        answers()?;
+        switch(a, "--reload rust", Driver::Rust)?;
+        answers()?;
+        switch_by(router, Driver::Rust, || ssh("switch rust"))?;
+        answers()
     })?;
     routers::forward(
         a,

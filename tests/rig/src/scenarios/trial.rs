@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ko2iblndctl trial` on a, with BusyBox's `nc` in the place of ssh.
+//! `ko2iblndctl trial` on a, which reaches b through OpenSSH.
 
 use super::{Need, Scenario, AGAINST_C};
 use crate::guest::Watched;
 use crate::node::Node;
 use crate::pairing::Driver;
-use crate::tools::{configuration, ctl, expect_loaded, expect_refusal, with_installed};
+use crate::ssh::with_ssh;
+use crate::tools::{configuration, ctl, expect_exit, expect_loaded};
 use anyhow::{ensure, Result};
 
 const fn trial(name: &'static str, body: super::Body) -> Scenario {
@@ -20,17 +21,7 @@ pub const SCENARIOS: &[Scenario] = &[
     trial("trial-interrupted", interrupted),
 ];
 
-const TRIAL: &str = "trial --rsh /run/rsh --report /run/report --seconds 1 10.0.0.2";
-
-/// Gives a shell on b to each `/run/rsh` on a during `body`.
-fn with_rsh(a: &Node<'_>, b: &Node<'_>, body: impl FnOnce() -> Result<()>) -> Result<()> {
-    a.guest
-        .run("printf '#!/bin/sh\\nexec /run/bin/nc $1 2222\\n' >/run/rsh; chmod +x /run/rsh")?;
-    b.guest
-        .run("nc -ll -p 2222 -e /bin/bash >/dev/null 2>&1 & echo $! >/run/nc")?;
-    with_installed(&[a, b], body)?;
-    b.guest.run("kill $(cat /run/nc)").map(drop)
-}
+const TRIAL: &str = "trial --report /run/report --seconds 1 10.0.0.2";
 
 /// a has its driver and a net. b has not even LNet, and must be left without.
 fn passes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
@@ -38,20 +29,23 @@ fn passes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.guest
         .run("rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod lnet libcfs sunrpc")?;
     let modules = || b.guest.run("cut -d' ' -f1 /proc/modules");
-    with_rsh(a, b, || {
+    with_ssh(a, b, || {
         let before = (configuration(a)?, modules()?);
         let obstacles = [
             "here: The net o2ib is in use",
             "peer: There is no interface ib7",
-            "peer: /etc/passwd is not the c driver",
+            "peer: /etc/passwd is not the C driver",
             "has changed nothing",
         ];
-        expect_refusal(
+        let wrong = format!("{TRIAL} --net o2ib0 --peer-interface=ib7 --c /etc/passwd");
+        expect_exit(a, &wrong, 1, &obstacles)?;
+        expect_exit(a, "trial --rsh false b", 1, &["gave no shell"])?;
+        expect_exit(
             a,
-            &format!("{TRIAL} --net o2ib0 --peer-interface=ib7 --c /etc/passwd"),
-            &obstacles,
+            &format!("{TRIAL} --check"),
+            0,
+            &["takes these nets down", "Here: o2ib. On the peer: none."],
         )?;
-        expect_refusal(a, "trial --rsh false b", &["gave no shell"])?;
         a.expect_log("down", 0)?;
 
         let trial = Watched::start(a.guest, &ctl(TRIAL))?;
@@ -62,14 +56,29 @@ fn passes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         }
         let said = trial.finish()?;
         let report = a.guest.run("cat /run/report")?;
-        let rows = said
+        ensure!(report.starts_with("The trial passed"), "{report}");
+        let rows = report
             .lines()
             .skip_while(|line| !line.starts_with("Data of every size"));
-        let cells = rows.flat_map(|row| row.split_whitespace().rev().take(4));
-        let cells: Vec<_> = cells.take(4 * 12).collect();
-        let positive = |cell: &&str| cell.parse::<f64>().is_ok_and(|number| number > 0.0);
+        let rows: Vec<Vec<_>> = rows
+            .take(10)
+            .map(|row| {
+                row.split("  ")
+                    .filter(|it| !it.is_empty())
+                    .skip(1)
+                    .map(str::trim)
+                    .collect()
+            })
+            .collect();
+        let positive =
+            |cell: &&str| cell.split(' ').next().and_then(|it| it.parse::<f64>().ok()) > Some(0.0);
+        let has_figures = |row: &Vec<&str>| {
+            row.len() == 4
+                && row.iter().all(positive)
+                && row[1..].iter().all(|cell| cell.ends_with(')'))
+        };
         ensure!(
-            cells.len() == 48 && cells[..4] == ["ok"; 4] && cells[4..40].iter().all(positive),
+            rows.len() == 10 && rows[0] == ["ok"; 4] && rows[1..].iter().all(has_figures),
             "{said}"
         );
         for text in [
@@ -78,7 +87,7 @@ fn passes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             "rdma_bytes",
             "peer_credits=16",
             "Memory on the peer",
-            "The trial passed",
+            "slower than the C driver",
         ] {
             ensure!(report.contains(text), "no {text:?} in {report}");
         }
@@ -93,7 +102,7 @@ fn passes(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// Ctrl-C, and then a kill that the command cannot notice.
 fn interrupted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "peer_credits=16")?;
-    with_rsh(a, b, || {
+    with_ssh(a, b, || {
         let before = [configuration(a)?, configuration(b)?];
         for (signal, victim, moment) in [("INT", "-", "measuring"), ("KILL", "", "verifying")] {
             // A job of a script would ignore SIGINT.
@@ -102,7 +111,7 @@ fn interrupted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
                 echo $! >/run/trial",
                 ctl(TRIAL)
             ))?;
-            for text in ["[1/4]", moment] {
+            for text in ["preparing", moment] {
                 let grep = format!("sleep 0.5; grep -qF '{text}' /run/report");
                 a.guest.wait_until(&format!("it said {text}"), || {
                     Ok(a.guest.try_run(&grep)?.success)

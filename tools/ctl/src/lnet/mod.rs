@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Asking LNet, through `lnetctl` and `lctl`.
+
+pub mod config;
+mod nid;
+
+pub use config::{Configuration, Ni, Peer, Route};
+pub use nid::Nid;
+
+use crate::system::{has_module, read, run, transcript};
+use anyhow::{bail, Result};
+use std::sync::LazyLock;
+use std::thread::sleep;
+use std::time::Duration;
+
+const DEBUGFS: &str = "/sys/kernel/debug/lnet";
+
+/// A release of Lustre, such as `[2, 15, 8]`.
+pub type Release = [u32; 3];
+
+/// Finds it in text such as `lctl 2.17.57_62_gc881f8e`.
+pub fn parse_release(text: &str) -> Option<Release> {
+    let version = text.split_whitespace().last()?;
+    let mut numbers = version
+        .split(|it: char| !it.is_ascii_digit())
+        .map(|it| it.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+}
+
+/// That of Lustre's tools.
+pub fn release() -> Option<Release> {
+    static RELEASE: LazyLock<Option<Release>> =
+        LazyLock::new(|| parse_release(&run(&["lctl", "--version"]).ok()?));
+    *RELEASE
+}
+
+/// Whether a command of `lnetctl` has an option. Some ignore one that they lack, and do nothing.
+pub fn has_option(command: &[&str], option: &str) -> bool {
+    transcript(&[&["lnetctl"], command, &["--help"]].concat()).contains(option)
+}
+
+/// What `lnetctl net show` prints, unless LNet has not been started.
+fn show_nets() -> Result<Option<String>> {
+    if !has_module("lnet") {
+        return Ok(None);
+    }
+    match run(&["lnetctl", "net", "show", "-v", "3"]) {
+        Ok(shown) => Ok(Some(shown).filter(|it| it.contains("net type"))),
+        // It also fails while LNet is stopped, and then there are no NIDs.
+        Err(error) if !nids().is_empty() => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+pub fn is_started() -> Result<bool> {
+    Ok(show_nets()?.is_some())
+}
+
+pub fn nis() -> Result<Vec<Ni>> {
+    config::parse_nis(&show_nets()?.unwrap_or_default())
+}
+
+pub fn nids() -> Vec<Nid> {
+    let listed = run(&["lctl", "list_nids"]).unwrap_or_default();
+    listed.lines().map(Nid::from).collect()
+}
+
+/// `lnetctl` may fail on an empty list, and on one that changes meanwhile. debugfs tells those apart.
+fn whole_list<T>(words: &[&str], file: &str, parse: fn(&str) -> Result<Vec<T>>) -> Result<Vec<T>> {
+    let mut tries = 5;
+    loop {
+        let list = run(words).and_then(|shown| parse(&shown));
+        if list.as_ref().is_ok_and(|list| !list.is_empty()) {
+            return list;
+        }
+        let table = read(format!("{DEBUGFS}/{file}")).unwrap_or_default();
+        if !table
+            .lines()
+            .any(|line| line.contains('@') && !line.starts_with("0@lo"))
+        {
+            // Without debugfs, what cannot be read must not pass for nothing.
+            return list.or_else(|error| {
+                if table.is_empty() && error.is::<yaml_serde::Error>() {
+                    Err(error)
+                } else {
+                    Ok(Vec::new())
+                }
+            });
+        }
+        tries -= 1;
+        if tries == 0 {
+            list?;
+            bail!(
+                "'{}' shows nothing, although LNet has {file}",
+                words.join(" ")
+            );
+        }
+        sleep(Duration::from_millis(500));
+    }
+}
+
+impl Configuration {
+    pub fn read() -> Result<Self> {
+        let Some(nets) = show_nets()? else {
+            return Ok(Self::default());
+        };
+        Ok(Self {
+            nis: config::parse_nis(&nets)?,
+            routes: whole_list(
+                &["lnetctl", "route", "show", "-v"],
+                "routes",
+                config::parse_routes,
+            )?,
+            peers: whole_list(
+                &["lnetctl", "peer", "show", "-v", "3"],
+                "peers",
+                config::parse_peers,
+            )?,
+            discovery: config::parse_discovery(&run(&["lnetctl", "global", "show"])?)?,
+        })
+    }
+}
+
+pub fn is_router() -> bool {
+    read(format!("{DEBUGFS}/routes")).is_some_and(|table| table.starts_with("Routing enabled"))
+}
+
+/// How many NIDs of other nodes LNet knows.
+pub fn count_peer_nis() -> usize {
+    read(format!("{DEBUGFS}/peers")).map_or(0, |table| table.matches("@o2ib").count())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Connection {
+    pub peer: Nid,
+    pub mtu: Option<u32>,
+}
+
+/// Reads `lctl conn_list`.
+pub fn parse_connections(text: &str) -> Vec<Connection> {
+    let connection = |line: &str| {
+        let mut words = line.split_whitespace();
+        let peer = words.next().filter(|word| word.contains('@'))?.into();
+        Some(Connection {
+            peer,
+            mtu: words.nth(1).and_then(|mtu| mtu.parse().ok()),
+        })
+    };
+    text.lines().filter_map(connection).collect()
+}
+
+/// The open connections of a net's first NI, without those to the NIDs in `own`.
+pub fn connections(net: &str, own: &[Ni]) -> Vec<Connection> {
+    let mut all = parse_connections(&run(&["lctl", "--net", net, "conn_list"]).unwrap_or_default());
+    all.retain(|connection| own.iter().all(|ni| ni.nid != connection.peer));
+    all
+}
+
+/// Lustre 2.14 cannot choose the NI from which a ping is sent.
+pub fn pings_have_source() -> bool {
+    static HAS: LazyLock<bool> = LazyLock::new(|| has_option(&["ping"], "--source"));
+    *HAS
+}
+
+/// Whether `peer` answers a ping from the NI `source`.
+pub fn ping(source: &Nid, peer: &Nid) -> bool {
+    let source: &[&str] = if pings_have_source() {
+        &["--source", source]
+    } else {
+        &[]
+    };
+    let words = [&["lnetctl", "ping"], source, &["--timeout", "3", peer]].concat();
+    run(&words).is_ok_and(|answer| answer.contains("primary nid"))
+}

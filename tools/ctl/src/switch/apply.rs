@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carrying out the steps of a plan.
+
+use super::journal::Journal;
+use super::plan::{self, Step, LNET_CONF};
+use crate::interface::Address;
+use crate::lnet::{self, Configuration, Ni, Peer, Route};
+use crate::module::options::{self, Options};
+use crate::module::{Kind, Loaded, Module, Record};
+use crate::output::list;
+use crate::progress::Progress;
+use crate::system::{command, feed, has_module, run};
+use anyhow::{bail, ensure, Context, Result};
+use std::fmt::Write;
+use std::thread::sleep;
+use std::time::Duration;
+
+fn delete_net(net: &str) -> Result<()> {
+    let is_c = Loaded::find().is_some_and(|it| it.build.kind == Kind::C);
+    // The C driver of older releases can panic if it is still closing a connection.
+    if is_c && net.starts_with("o2ib") && lnet::release().is_some_and(|it| it < [2, 16, 0]) {
+        let _ = run(&["lctl", "--net", net, "del_peer"]);
+        sleep(Duration::from_secs(1));
+    }
+    run(&["lnetctl", "net", "del", "--net", net]).map(drop)
+}
+
+/// `lnetctl peer add` would also mark them as configured, and discovery would then ignore their changes.
+fn lock_peers(peers: &[Peer]) -> Result<()> {
+    /// Lustre 2.15 asserts that a UUID has fewer than 32.
+    const MOST_NIDS: usize = 16;
+    const UUID: &str = "ko2iblndctl";
+
+    // Lustre has been unloaded since it locked them.
+    if !has_module("obdclass") {
+        return add_peers(peers);
+    }
+    let mut script = format!("del_uuid {UUID}\n");
+    for peer in peers {
+        for nid in peer.nids().take(MOST_NIDS) {
+            writeln!(script, "add_uuid {UUID} {nid}")?;
+        }
+        writeln!(script, "del_uuid {UUID}")?;
+    }
+    feed(&mut command(&["lctl"]), &script).map(drop)
+}
+
+fn add_peers(peers: &[Peer]) -> Result<()> {
+    for peer in peers {
+        let mut words = vec!["lnetctl", "peer", "add", "--prim_nid", &peer.primary];
+        words.extend((!peer.multi_rail).then_some("--non_mr"));
+        words.extend(peer.locked.then_some("--lock_prim"));
+        // Each fails if LNet has kept that part. The next plan shows what is still missing.
+        let _ = run(&words);
+        for nid in &peer.others {
+            let _ = run(&[&words[..], &["--nid", nid]].concat());
+        }
+    }
+    Ok(())
+}
+
+/// One at a time, since some releases give all NIs of an import the tunables of the first.
+fn add_ni(ni: &Ni) -> Result<()> {
+    // LNet gives an interface's name the first of its addresses.
+    let first = Address::all()?
+        .into_iter()
+        .find(|it| Some(&it.label) == ni.interface.as_ref());
+    let by_nid = ni
+        .nid
+        .ip()
+        .zip(first)
+        .is_some_and(|(own, first)| own != first.ip);
+    // Through netlink, most of the driver's tunables are not passed on.
+    let old_api = (!by_nid && lnet::has_option(&["import"], "--old-api")).then_some("--old-api");
+    let words = Vec::from_iter(["lnetctl", "import"].into_iter().chain(old_api));
+    let imported = feed(&mut command(&words), &ni.to_import(by_nid));
+    if !lnet::nids().contains(&ni.nid) {
+        imported?;
+        bail!("LNet does not have it after 'lnetctl import'");
+    }
+    Ok(())
+}
+
+fn add_route(route: &Route) -> Result<()> {
+    let numbers = [
+        (
+            "--hop",
+            Some(route.hop).filter(|hop| (1..256).contains(hop)),
+        ),
+        ("--priority", Some(route.priority.into())),
+        (
+            "--health_sensitivity",
+            route
+                .health_sensitivity
+                .filter(|&it| it > 1)
+                .map(Into::into),
+        ),
+    ];
+    let mut add = command(&[
+        "lnetctl",
+        "route",
+        "add",
+        "--net",
+        &route.net,
+        "--gateway",
+        &route.gateway,
+    ]);
+    for (option, number) in numbers {
+        add.args(
+            number
+                .iter()
+                .flat_map(|number| [option.into(), number.to_string()]),
+        );
+    }
+    feed(&mut add, "").map(drop)
+}
+
+pub fn apply(step: &Step, progress: &Progress) -> Result<()> {
+    Journal::note_step(step);
+    progress.step(step);
+    let lnetctl = |words: &[&str]| run(&[&["lnetctl"], words].concat()).map(drop);
+    let done = match step {
+        Step::DeleteNet(net) => delete_net(net),
+        Step::Unload => {
+            Loaded::find().map_or(Ok(()), |loaded| run(&["rmmod", &loaded.name]).map(drop))
+        }
+        Step::Load(module, given) => module.insert(&options::spell(given)),
+        Step::SetDiscovery(on) => lnetctl(&["set", "discovery", if *on { "1" } else { "0" }]),
+        Step::LockPeers(peers) => lock_peers(peers),
+        Step::AddPeers(peers) => add_peers(peers),
+        Step::AddNi(ni) => add_ni(ni),
+        Step::SetHealth(nid, health) => {
+            lnetctl(&["net", "set", "--nid", nid, "--health", &health.to_string()])
+        }
+        Step::AddRoute(route) => add_route(route),
+        Step::StartLnet(false) => lnetctl(&["lnet", "configure"]),
+        Step::StartLnet(true) => lnetctl(&["lnet", "configure", "--all"]),
+        Step::ImportLnetConf => lnetctl(&["import", LNET_CONF]),
+    };
+    done.with_context(|| format!("could not {step}"))
+}
+
+/// What a node is to have.
+pub struct Goal<'a> {
+    pub lnet: &'a Configuration,
+    /// The loaded driver is to go.
+    pub unload: bool,
+    /// The driver to load if there is none then.
+    pub driver: Option<(&'a Module, Options)>,
+    /// Nothing is left to go back to, so a step that fails does not stop the others.
+    pub last_resort: bool,
+}
+
+impl Goal<'_> {
+    /// The steps that [`Goal::reach`] is expected to take.
+    pub fn steps(&self, now: &Configuration, loaded: bool) -> Vec<Step> {
+        let mut steps = self.first_steps(&now.nis, loaded);
+        steps.extend(plan::bring_up(
+            self.lnet,
+            &plan::remainder(&self.lnet.nis, now, self.unload && loaded),
+        ));
+        steps
+    }
+
+    fn first_steps(&self, now: &[Ni], loaded: bool) -> Vec<Step> {
+        let mut steps = plan::take_down(&self.lnet.nis, now, self.unload && loaded);
+        let driver = self.driver.iter().filter(|_| self.unload || !loaded);
+        steps.extend(
+            driver.map(|(module, given)| Step::Load(Box::new((*module).clone()), given.clone())),
+        );
+        steps
+    }
+
+    /// Gives the node all of it, or fails with the reason. Returns sentences on what is different nonetheless.
+    pub fn reach(&self, progress: &Progress) -> Result<Vec<String>> {
+        let attempt = |step: &Step| match apply(step, progress) {
+            // The next plan shows whether such a failure matters.
+            Err(error)
+                if self.last_resort || matches!(step, Step::LockPeers(_) | Step::AddRoute(_)) =>
+            {
+                progress.note(format!("warning: {error:#}"));
+                Ok(())
+            }
+            result => result,
+        };
+        self.first_steps(&lnet::nis()?, Loaded::find().is_some())
+            .iter()
+            .try_for_each(attempt)?;
+
+        // With discovery off, LNet takes a peer only once its net is up. That needs a second round.
+        let mut now = Configuration::read()?;
+        for round in 0..2 {
+            let mut steps = plan::bring_up(self.lnet, &now);
+            // LNet raises the health of an NI that works.
+            steps.retain(|step| round == 0 || !matches!(step, Step::SetHealth(..)));
+            if !steps.is_empty() {
+                steps.iter().try_for_each(attempt)?;
+                now = Configuration::read()?;
+            }
+        }
+
+        let mut notes = plan::changed_tunables(&self.lnet.nis, &now.nis);
+        let mut missing = plan::bring_up(self.lnet, &now);
+        missing.retain(|step| match step {
+            Step::SetHealth(..) => false,
+            // Lustre locks them only while it is set to, and discovery may have merged two.
+            Step::LockPeers(_) => (notes.push(format!("LNet declined to {step}.")), false).1,
+            _ => true,
+        });
+        ensure!(missing.is_empty(), "could not {}", list(missing));
+        let nids = |nis: &[Ni]| list(nis.iter().map(|ni| &ni.nid));
+        let (wanted, found) = (nids(&self.lnet.nis), nids(&now.nis));
+        ensure!(
+            found == wanted,
+            "the NIDs are {found}, and should be {wanted}"
+        );
+        Ok(notes)
+    }
+}
+
+/// Keeps what the next switch must know of the driver that has just been loaded.
+pub fn remember(module: &Module, settings: &Options) -> Result<()> {
+    let loaded = Loaded::find().context("no driver is loaded")?;
+    Record::new(&loaded, settings.clone(), None).store()?;
+    if loaded.may_be(module) {
+        module.keep_copy("loaded")?;
+    }
+    Ok(())
+}
+
+/// Brings back the node that the journal describes, as far as that can be done.
+pub fn go_back(
+    journal: &Journal,
+    configured: &Options,
+    progress: &Progress,
+) -> Result<Vec<String>> {
+    let unload = Loaded::find().map(|it| it.instance) != journal.instance;
+    let options = |module| {
+        (
+            module,
+            journal
+                .parameters
+                .restore_to(module, configured, lnet::release()),
+        )
+    };
+    let goal = Goal {
+        lnet: &journal.lnet,
+        unload,
+        driver: journal.fallback.as_ref().map(options),
+        last_resort: true,
+    };
+    let notes = goal.reach(progress)?;
+    if let Some(module) = journal.fallback.as_ref().filter(|_| unload) {
+        remember(module, &journal.parameters.settings)?;
+    }
+    Ok(notes)
+}
