@@ -35,7 +35,7 @@ impl Display for Findings {
             .try_for_each(|finding| writeln!(f, "{finding}"))?;
         match self.findings.len() {
             0 => writeln!(f, "No problem was found."),
-            count => writeln!(f, "Problems: {count}. What sysctl and ip change lasts until a reboot, so put it in the node's configuration too."),
+            count => writeln!(f, "Problems: {count}. A cure with sysctl or ip lasts until a reboot, so put it in the node's configuration too."),
         }
     }
 }

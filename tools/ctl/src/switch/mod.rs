@@ -282,7 +282,21 @@ pub fn run(request: &cli::Switch) -> Result<Switched> {
     );
     let _lock = Lock::take()?;
     let node = Node::read().context("nothing was changed, since the node's state is unclear")?;
-    let target = find_target(&request.wanted, &node)?;
+    let target = match (find_target(&request.wanted, &node), node.loaded.as_ref()) {
+        // It is loaded, and no file of it is left that might be newer.
+        (Err(_), Some(loaded))
+            if request.wanted.parse() == Ok(loaded.build.kind)
+                && !request.reload
+                && node.journal.is_none() =>
+        {
+            return Ok(Switched {
+                loaded: Some(loaded.build.clone()),
+                nids: lnet::nids(),
+                ..Switched::default()
+            });
+        }
+        (target, _) => target?,
+    };
 
     let (mut result, began) = (Switched::default(), Instant::now());
     match decide::decide(&node, &target, request) {

@@ -1,0 +1,13 @@
+global:
+    numa_range: 0
+    max_intf: 200
+    discovery: 1
+    drop_asym_route: 0
+    retry_count: 0
+    transaction_timeout: 50
+    health_sensitivity: 0
+    recovery_interval: 1
+    router_sensitivity: 100
+    lnd_timeout: 49
+    response_tracking: 3
+    recovery_limit: 0
