@@ -66,6 +66,7 @@ pub struct Latency {
     pub count: u64,
     pub total_us: u64,
     /// By the upper bound in µs, or `inf`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub buckets: BTreeMap<String, u64>,
 }
 
@@ -184,11 +185,19 @@ pub fn peers() -> Result<Vec<Peer>> {
     parse_peers(&read("peers")?)
 }
 
-pub fn peer_totals() -> Result<Vec<Totals>> {
-    let mut all: Vec<Totals> = parse_list(&read("peer_totals")?)?;
+/// Reads `peer_totals` without the buckets, which are a third of it and which no command shows.
+pub fn parse_peer_totals(text: &str) -> Result<Vec<Totals>> {
+    let mut pieces = text.split(", buckets: {");
+    let first = pieces.next();
+    let others = pieces.map(|piece| piece.split_once('}').map_or("", |(_, rest)| rest));
+    let mut all: Vec<Totals> = parse_list(&String::from_iter(first.into_iter().chain(others)))?;
     // One that has just been displaced has no totals.
     all.retain(|peer| !peer.latency.is_empty());
     Ok(all)
+}
+
+pub fn peer_totals() -> Result<Vec<Totals>> {
+    parse_peer_totals(&read("peer_totals")?)
 }
 
 /// The entries of `peers` that have a message under way.

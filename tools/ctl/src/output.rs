@@ -12,6 +12,9 @@ use tabwriter::TabWriter;
 
 /// What a command has to say.
 pub trait Outcome: Serialize + Display {
+    /// The command has changed the node, so its exit code must not depend on whether it can print.
+    const HAS_EFFECT: bool = false;
+
     fn exit(&self) -> Exit {
         Exit::Success
     }
@@ -60,18 +63,17 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result
     }
 }
 
-pub fn show(outcome: &impl Outcome, json: bool) -> Result<Exit> {
+pub fn show<T: Outcome>(outcome: &T, json: bool) -> Result<Exit> {
     let printed = print(|out| match json {
         true => serde_json::to_writer(&mut *out, outcome)
             .map_err(Into::into)
             .and_then(|()| writeln!(out)),
         false => write!(out, "{outcome}"),
     });
-    // What became of the node matters more than a terminal that was lost.
-    match outcome.exit() {
-        Exit::Success => Ok(printed.map(|()| Exit::Success)?),
-        exit => Ok(exit),
+    if !T::HAS_EFFECT {
+        printed?;
     }
+    Ok(outcome.exit())
 }
 
 pub fn show_error(error: &Error, json: bool) -> Exit {

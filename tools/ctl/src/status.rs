@@ -89,7 +89,7 @@ impl Drivers {
         let switch = |kind: Kind| format!("ko2iblndctl switch {}", kind.name());
         if let Some(step) = &self.unfinished {
             let problem =
-                format!("A switch or a trial did not finish. Its last step was to {step}.");
+                format!("A switch or a trial did not finish. Its last step was to {step}. If you have restored LNet by hand, remove {}.", Journal::path().display());
             found.push(Finding::new(
                 problem,
                 format!("{0}    # or: {1}", switch(chosen), switch(chosen.other())),

@@ -3,15 +3,17 @@
 //! Running the node's programs, and reading what its kernel shows.
 
 use anyhow::{ensure, Context, Result};
+use rustix::fs::{memfd_create, MemfdFlags};
 use rustix::mm::{mlockall, MlockAllFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use std::io::Write;
+use std::env;
+use std::fs::{self, File};
+use std::io::{BufReader, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 use std::sync::{atomic::AtomicBool, Arc};
 use std::time::SystemTime;
-use std::{env, fs, thread};
 
 /// Puts the system's directories first on `PATH`, and takes Lustre's off it: they wait for the nets.
 pub fn prepare_environment() {
@@ -46,38 +48,33 @@ pub fn catch_signals() -> Result<Arc<AtomicBool>> {
 pub fn become_unstoppable() -> Result<()> {
     catch_signals()?;
     signal_hook::flag::register(signal_hook::consts::SIGTSTP, Arc::default())?;
-    env::set_current_dir("/")?;
     // This program's own file may be on Lustre. Elsewhere a failure does no harm.
     let _ = mlockall(MlockAllFlags::CURRENT);
     Ok(())
 }
 
-/// A program in a process group of its own, which the terminal's signals do not reach.
+/// A program in a process group of its own, which the terminal's signals do not reach. It runs in
+/// the root directory, since the present one may be on Lustre.
 pub fn command(words: &[&str]) -> Command {
     let mut command = Command::new(words[0]);
     command
         .args(&words[1..])
         .env("LC_ALL", "C")
+        .current_dir("/")
         .process_group(0);
     command
 }
 
+/// The input is a file in memory. From a pipe, `lnetctl import` may read nothing and report no error.
 fn finish(command: &mut Command, input: &str) -> Result<Output> {
+    let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
+    file.write_all(input.as_bytes())
+        .and_then(|()| file.rewind())?;
     let program = command.get_program().to_string_lossy().into_owned();
     command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command
-        .spawn()
-        .with_context(|| format!("{program} cannot be run"))?;
-    let pipe = child.stdin.take().filter(|_| !input.is_empty());
-    Ok(thread::scope(|scope| {
-        if let Some(mut pipe) = pipe {
-            scope.spawn(move || pipe.write_all(input.as_bytes()));
-        }
-        child.wait_with_output()
-    })?)
+        .stdin(file)
+        .output()
+        .with_context(|| format!("{program} cannot be run"))
 }
 
 fn both_streams(output: &Output) -> String {
@@ -103,6 +100,13 @@ pub fn run(words: &[&str]) -> Result<String> {
     feed(&mut command(words), "")
 }
 
+/// What a command prints, whether it works or not.
+pub fn printed(command: &mut Command) -> String {
+    finish(command, "").map_or(String::new(), |output| {
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    })
+}
+
 /// All that a command says, whether it works or not.
 pub fn transcript(words: &[&str]) -> String {
     finish(&mut command(words), "").map_or_else(
@@ -118,11 +122,12 @@ pub fn has_program(name: &str) -> bool {
 
 /// A small file without the space around it.
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
-    Some(
-        String::from_utf8_lossy(&fs::read(path).ok()?)
-            .trim()
-            .to_owned(),
-    )
+    // LNet's files fail a read that has no room for a whole line, as the first of `fs::read` has not.
+    let bytes: Vec<u8> = BufReader::new(File::open(path).ok()?)
+        .bytes()
+        .collect::<Result<_, _>>()
+        .ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
 pub fn read_number(path: impl AsRef<Path>) -> Option<u64> {

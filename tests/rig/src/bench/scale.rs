@@ -6,6 +6,7 @@ use super::yardstick::Yardstick;
 use super::{settle, used, Contender, Figure, Ground, Targets, Trial, Turn};
 use crate::crowd::Crowd;
 use crate::node::Node;
+use crate::tools::ctl;
 use anyhow::Result;
 use std::time::Instant;
 
@@ -76,12 +77,22 @@ fn crowd(a: &Node<'_>, b: &Node<'_>, size: u32) -> Result<Vec<Figure>> {
             settle(IDLE_SECONDS);
             Ok(())
         })?;
+        let command = |words| {
+            let run = || a.guest.run(&ctl(&format!("{words} >/dev/null"))).map(drop);
+            // The first run reads the program over 9p.
+            run()?;
+            anyhow::Ok(spent(a, run)?.0 / 1e6)
+        };
+        let [status, peers, metrics] = ["status", "peers", "metrics"].map(command);
         let (_, returning) = spent(a, || crowd.drop_and_return().map(drop))?;
         Ok(vec![
             Figure::new("instructions a ping", pings / f64::from(PINGS)),
             Figure::new("KiB a connection", memory),
             Figure::new("idle instructions a second", idling / seconds),
             Figure::new("seconds to return", returning),
+            Figure::new("million instructions for status", status?),
+            Figure::new("million instructions for peers", peers?),
+            Figure::new("million instructions for metrics", metrics?),
         ])
     })
 }

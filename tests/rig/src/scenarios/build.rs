@@ -91,10 +91,11 @@ fn other_lustre(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn falls_back(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const INSTALLED: &str = "/lib/modules/$(uname -r)/ko2iblnd-rust/ko2iblnd.ko";
     const FELL_BACK: &str = "C driver is in use, because the Rust driver in";
-    // As in Lustre's own file, a command chooses an alias with options. This one hides a failure.
+    // As in Lustre's own file, a command chooses an alias with options. This one hides a failure,
+    // and fails when it is only asked what it would do.
     const PROFILE: &str = "alias ko2iblnd-opa ko2iblnd
 options ko2iblnd-opa keepalive=77
-install ko2iblnd /sbin/modprobe --ignore-install ko2iblnd-opa; true";
+install ko2iblnd /sbin/modprobe --ignore-install ko2iblnd-opa; case $MODPROBE_OPTIONS in *show*) false; esac";
 
     let configure = |more: &str| {
         a.guest.run(&format!(

@@ -10,12 +10,12 @@ use anyhow::{ensure, Context, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new(
-        "ctl-status",
+        "tool-status",
         super::Scope::Only(&[Pairing::MINILNET, Pairing::RUST_C, Pairing::RUST_RUST]),
         status,
     )
     .without_adapters(),
-    Scenario::new("ctl-doctor", AGAINST_C, doctor)
+    Scenario::new("tool-doctor", AGAINST_C, doctor)
         .with_two_rails()
         .without_adapters(),
 ];

@@ -133,15 +133,35 @@ fn goes_back(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         a.host.stop_traffic()?;
 
         // A driver that cannot be unloaded gets its nets back. If none can be loaded, the next switch does that.
-        for (tool, code) in [("rmmod", ROLLED_BACK), ("insmod", NO_NETWORK)] {
-            let script = format!("[ ${{0##*/}} != {tool} ] && exec /run/real/${{0##*/}} \"$@\"");
+        for (failing, code) in [
+            ("rmmod*", ROLLED_BACK),
+            ("insmod*|modprobe*ko2iblnd*", NO_NETWORK),
+        ] {
+            let script = format!(
+                r#"case "${{0##*/}} $*" in {failing}) exit 1; esac; exec /run/real/${{0##*/}} "$@""#
+            );
             with_script(a, "/bin/kmod", &script, || {
-                expect_exit(a, "switch --reload rust", code, &[tool])
+                expect_exit(a, "switch --reload rust", code, &["could not"])
             })?;
         }
         expect_exit(a, "status", 0, &["state: down", "did not finish"])?;
+        a.guest
+            .run("rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod lnet")?;
         a.guest.run(&ctl("switch rust"))?;
         ensure!(configuration(a)? == before, "the configuration is lost");
+
+        // A mount starts LNet as lnet_selftest does here, without lnetctl.
+        a.guest.run(
+            "lnetctl lnet unconfigure; rmmod ko2iblnd lnet
+            /sbin/modprobe lnet 'networks=o2ib(eth0)'; /sbin/modprobe lnet_selftest",
+        )?;
+        a.reconnect(b)?;
+        switch(a, "--reload rust", Driver::Rust)?;
+        a.guest.run(
+            "rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod ko2iblnd lnet libcfs sunrpc",
+        )?;
+        a.host.load(a.guest)?;
+        a.up("")?;
 
         a.guest.run("ip address flush dev eth0")?;
         expect_exit(a, "switch c", 1, &["could not be added again"])?;

@@ -285,7 +285,9 @@ impl Software {
         };
         pending
             .iter()
-            .filter(|(name, value)| !is_corrected(name, value))
+            .filter(|(name, value)| {
+                !is_corrected(name, value) && self.objection(name, value).is_none()
+            })
             .filter_map(finding)
             .collect()
     }

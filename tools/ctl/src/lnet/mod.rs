@@ -101,6 +101,17 @@ fn whole_list<T>(words: &[&str], file: &str, parse: fn(&str) -> Result<Vec<T>>) 
 }
 
 impl Configuration {
+    /// For a node that needs its nets back, even if its routes and peers cannot be listed.
+    pub fn read_or_nis() -> Result<Self> {
+        Self::read().or_else(|_| {
+            Ok(Self {
+                nis: nis()?,
+                discovery: true,
+                ..Self::default()
+            })
+        })
+    }
+
     pub fn read() -> Result<Self> {
         let Some(nets) = show_nets()? else {
             return Ok(Self::default());

@@ -6,7 +6,7 @@ use super::options::{self, Parameters};
 use super::{choice::Choice, modprobe::Modprobe, Info, Installed, Kind, Loaded, Module, Record};
 use crate::cli::Exit;
 use crate::output::warn;
-use crate::system::{command, feed, read};
+use crate::system::{command, feed, printed, read};
 use anyhow::Result;
 use std::process::Command;
 use std::{env, fs};
@@ -57,16 +57,21 @@ fn usual_options(modprobe: &Modprobe) -> Option<String> {
         "{} --show-depends",
         env::var("MODPROBE_OPTIONS").unwrap_or_default()
     );
-    let steps = feed(
-        usual_command(modprobe).env("MODPROBE_OPTIONS", flags.trim()),
-        "",
-    )
-    .ok()?;
+    // What a site's command does after the load may fail now.
+    let steps = printed(usual_command(modprobe).env("MODPROBE_OPTIONS", flags.trim()));
     steps.lines().find_map(|step| {
         let rest = step.strip_prefix("insmod ")?;
         let (file, options) = rest.split_once(' ').unwrap_or((rest, ""));
         file.contains("ko2iblnd.ko").then(|| options.into())
     })
+}
+
+fn forbidden() -> Exit {
+    log(
+        WARNING,
+        "no driver is loaded: an install line in modprobe.d does not load ko2iblnd",
+    );
+    Exit::Failed
 }
 
 /// A kernel with symbol versions refuses such a module before it can say this itself.
@@ -102,8 +107,8 @@ fn settle(installed: &Installed, modprobe: &Modprobe, fell_back: Option<String>)
     let loaded = Loaded::find()?;
     let settings =
         Parameters::of(&loaded, None, &modprobe.options, crate::lnet::release()).settings;
+    let module = installed.get(loaded.build.kind);
     for (name, value) in &loaded.parameters {
-        let module = installed.get(loaded.build.kind);
         if let Some((safe, _)) = module.and_then(|it| options::correction(it, name, value)) {
             let _ = fs::write(
                 format!("/sys/module/{}/parameters/{name}", loaded.name),
@@ -111,7 +116,7 @@ fn settle(installed: &Installed, modprobe: &Modprobe, fell_back: Option<String>)
             );
         }
     }
-    Record::new(&Loaded::find()?, settings, fell_back)
+    Record::new(&Loaded::find()?, module, settings, fell_back)
         .store()
         .ok()
 }
@@ -142,7 +147,7 @@ pub fn run() -> Result<Exit> {
             _ if kind == usual_kind => feed(&mut usual_command(&modprobe), "").map(drop),
             Some(module) => match usual_options(&modprobe) {
                 Some(options) => module.insert(&options),
-                None => return Ok(Exit::Failed),
+                None => return Ok(forbidden()),
             },
             None => Ok(()),
         };
@@ -169,7 +174,7 @@ pub fn run() -> Result<Exit> {
             warn(format_args!("{error:#}"));
         }
         if kind == usual_kind && usual.is_some() && usual_options(&modprobe).is_none() {
-            return Ok(Exit::Failed);
+            return Ok(forbidden());
         }
         if let Some(line) = module.and_then(name_other_lustre) {
             log(ERROR, &line);

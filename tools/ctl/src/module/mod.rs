@@ -169,10 +169,9 @@ impl Module {
 
     /// Copies it to memory under that `name`, where it outlasts an upgrade and needs no net.
     pub fn keep_copy(&self, name: &str) -> Result<Self> {
-        let file = &self.info.file;
-        let bytes = fs::read(file).with_context(|| format!("{} cannot be read", file.display()))?;
         // kmod finds out by itself whether a file is compressed.
-        let copy = state::path(&format!("{name}.ko"));
+        let (file, copy) = (&self.info.file, state::path(&format!("{name}.ko")));
+        let bytes = fs::read(file).with_context(|| format!("{} cannot be read", file.display()))?;
         crate::system::replace_file(&copy, &bytes)?;
         let mut kept = self.clone();
         kept.info.file = copy;
@@ -211,8 +210,10 @@ impl Loaded {
             .filter_map(value);
         let parameters: Options = values.map(|(value, name)| (name, value)).collect();
         let kind = Kind::with(|name| parameters.contains_key(name)).unwrap_or(Kind::C);
+        let instance = module.metadata().ok()?.ino();
         let source = match kind {
-            Kind::Rust => debugfs::driver().ok().map(|driver| driver.commit),
+            Kind::Rust => (debugfs::driver().ok().map(|driver| driver.commit))
+                .or_else(|| Record::read(instance)?.source),
             Kind::C => read(module.join("srcversion")),
         };
         let build = Build {
@@ -224,7 +225,7 @@ impl Loaded {
             name: name.into(),
             build,
             parameters,
-            instance: module.metadata().ok()?.ino(),
+            instance,
         })
     }
 
@@ -240,6 +241,8 @@ impl Loaded {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     instance: u64,
+    /// That of the module's file. The driver itself shows its commit only in debugfs.
+    source: Option<String>,
     /// The parameters right after the load.
     pub initial: Options,
     /// What an administrator had set by other means than `modprobe.d`, even if this driver lacks it.
@@ -251,9 +254,16 @@ pub struct Record {
 impl Record {
     const FILE: &str = "loaded.json";
 
-    pub fn new(loaded: &Loaded, settings: Options, fell_back: Option<String>) -> Self {
+    pub fn new(
+        loaded: &Loaded,
+        module: Option<&Module>,
+        settings: Options,
+        fell_back: Option<String>,
+    ) -> Self {
+        let source = module.and_then(|it| it.build.source.clone());
         Self {
             instance: loaded.instance,
+            source,
             initial: loaded.parameters.clone(),
             settings,
             fell_back,
@@ -265,7 +275,12 @@ impl Record {
     }
 
     pub fn of(loaded: Option<&Loaded>) -> Option<Self> {
-        let record: Self = state::load(Self::FILE).ok()??;
-        (record.instance == loaded?.instance).then_some(record)
+        Self::read(loaded?.instance)
+    }
+
+    fn read(instance: u64) -> Option<Self> {
+        state::load::<Self>(Self::FILE)
+            .ok()?
+            .filter(|record| record.instance == instance)
     }
 }

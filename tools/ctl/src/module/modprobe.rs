@@ -76,6 +76,6 @@ impl Modprobe {
         self.installs
             .iter()
             .map(String::as_str)
-            .find(|command| !command.contains(OWN_RULE))
+            .find(|command| !command.contains(OWN_RULE) && !command.contains("/ko2iblnd-rust/"))
     }
 }

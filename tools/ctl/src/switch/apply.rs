@@ -32,18 +32,19 @@ fn lock_peers(peers: &[Peer]) -> Result<()> {
     const MOST_NIDS: usize = 16;
     const UUID: &str = "ko2iblndctl";
 
-    // Lustre has been unloaded since it locked them.
-    if !has_module("obdclass") {
-        return add_peers(peers);
-    }
-    let mut script = format!("del_uuid {UUID}\n");
+    // A kill may have left it behind. lctl stops at the first command that fails.
+    let _ = run(&["lctl", "del_uuid", UUID]);
+    let mut script = String::new();
     for peer in peers {
         for nid in peer.nids().take(MOST_NIDS) {
             writeln!(script, "add_uuid {UUID} {nid}")?;
         }
         writeln!(script, "del_uuid {UUID}")?;
     }
-    feed(&mut command(&["lctl"]), &script).map(drop)
+    // That fails if Lustre has been unloaded since it locked them.
+    feed(&mut command(&["lctl"]), &script)
+        .map(drop)
+        .or_else(|_| add_peers(peers))
 }
 
 fn add_peers(peers: &[Peer]) -> Result<()> {
@@ -71,15 +72,20 @@ fn add_ni(ni: &Ni) -> Result<()> {
         .ip()
         .zip(first)
         .is_some_and(|(own, first)| own != first.ip);
-    // Through netlink, most of the driver's tunables are not passed on.
-    let old_api = (!by_nid && lnet::has_option(&["import"], "--old-api")).then_some("--old-api");
-    let words = Vec::from_iter(["lnetctl", "import"].into_iter().chain(old_api));
-    let imported = feed(&mut command(&words), &ni.to_import(by_nid));
-    if !lnet::nids().contains(&ni.nid) {
-        imported?;
-        bail!("LNet does not have it after 'lnetctl import'");
+    let import = |words: &[&str]| {
+        let imported = feed(&mut command(words), &ni.to_import(by_nid));
+        if !lnet::nids().contains(&ni.nid) {
+            imported?;
+            bail!("LNet does not have it after 'lnetctl import'");
+        }
+        Ok(())
+    };
+    // Through netlink, most of the driver's tunables are not passed on. Without it, IPv6 is not.
+    let with_tunables = !by_nid && lnet::has_option(&["import"], "--old-api");
+    if with_tunables && import(&["lnetctl", "import", "--old-api"]).is_ok() {
+        return Ok(());
     }
-    Ok(())
+    import(&["lnetctl", "import"])
 }
 
 fn add_route(route: &Route) -> Result<()> {
@@ -176,27 +182,38 @@ impl Goal<'_> {
     pub fn reach(&self, progress: &Progress) -> Result<Vec<String>> {
         let attempt = |step: &Step| match apply(step, progress) {
             // The next plan shows whether such a failure matters.
-            Err(error)
-                if self.last_resort || matches!(step, Step::LockPeers(_) | Step::AddRoute(_)) =>
-            {
+            Err(error) if self.last_resort || matches!(step, Step::AddRoute(_)) => {
                 progress.note(format!("warning: {error:#}"));
                 Ok(())
             }
             result => result,
+        };
+        // If only a mount has started LNet, lnetctl can neither delete nor add a net before this.
+        // After a kill, LNet may also have been stopped.
+        if !has_module("lnet") {
+            run(&["modprobe", "lnet"])?;
+        }
+        run(&["lnetctl", "lnet", "configure"])?;
+        let read = || {
+            if self.last_resort {
+                Configuration::read_or_nis()
+            } else {
+                Configuration::read()
+            }
         };
         self.first_steps(&lnet::nis()?, Loaded::find().is_some())
             .iter()
             .try_for_each(attempt)?;
 
         // With discovery off, LNet takes a peer only once its net is up. That needs a second round.
-        let mut now = Configuration::read()?;
+        let mut now = read()?;
         for round in 0..2 {
             let mut steps = plan::bring_up(self.lnet, &now);
             // LNet raises the health of an NI that works.
             steps.retain(|step| round == 0 || !matches!(step, Step::SetHealth(..)));
             if !steps.is_empty() {
                 steps.iter().try_for_each(attempt)?;
-                now = Configuration::read()?;
+                now = read()?;
             }
         }
 
@@ -222,11 +239,9 @@ impl Goal<'_> {
 /// Keeps what the next switch must know of the driver that has just been loaded.
 pub fn remember(module: &Module, settings: &Options) -> Result<()> {
     let loaded = Loaded::find().context("no driver is loaded")?;
-    Record::new(&loaded, settings.clone(), None).store()?;
-    if loaded.may_be(module) {
-        module.keep_copy("loaded")?;
-    }
-    Ok(())
+    let module = Some(module).filter(|it| loaded.may_be(it));
+    Record::new(&loaded, module, settings.clone(), None).store()?;
+    module.map_or(Ok(()), |it| it.keep_copy("loaded").map(drop))
 }
 
 /// Brings back the node that the journal describes, as far as that can be done.
@@ -235,7 +250,9 @@ pub fn go_back(
     configured: &Options,
     progress: &Progress,
 ) -> Result<Vec<String>> {
-    let unload = Loaded::find().map(|it| it.instance) != journal.instance;
+    // A driver that has nothing to take its place stays, unless the node had none.
+    let unload = Loaded::find().map(|it| it.instance) != journal.instance
+        && (journal.fallback.is_some() || journal.instance.is_none());
     let options = |module| {
         (
             module,
@@ -250,9 +267,13 @@ pub fn go_back(
         driver: journal.fallback.as_ref().map(options),
         last_resort: true,
     };
-    let notes = goal.reach(progress)?;
+    let mut notes = goal.reach(progress)?;
     if let Some(module) = journal.fallback.as_ref().filter(|_| unload) {
-        remember(module, &journal.parameters.settings)?;
+        notes.extend(
+            remember(module, &journal.parameters.settings)
+                .err()
+                .map(|error| format!("{error:#}.")),
+        );
     }
     Ok(notes)
 }

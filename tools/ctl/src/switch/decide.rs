@@ -44,7 +44,11 @@ impl Node {
             copy: copy.exists().then(|| Module::at(copy)).flatten(),
             installed: Installed::find(),
             modprobe: Modprobe::read()?,
-            lnet: Configuration::read()?,
+            lnet: if Journal::exists() {
+                Configuration::read_or_nis()?
+            } else {
+                Configuration::read()?
+            },
             lnet_conf_has_o2ib: conf
                 .lines()
                 .any(|line| line.split('#').next().is_some_and(|it| it.contains("o2ib"))),
@@ -185,11 +189,21 @@ fn start(node: &Node, target: &Module) -> Decision {
 fn fallback<'a>(node: &'a Node, target: &'a Module) -> Option<&'a Module> {
     let other = node.installed.get(target.build.kind.other());
     let usable = |module: &&Module| node.installed.obstacles(module).is_empty();
-    node.loaded_module([target]).or(other.filter(usable))
+    node.loaded_module([target])
+        .filter(usable)
+        .or(other.filter(usable))
 }
 
 pub fn decide(node: &Node, target: &Module, request: &cli::Switch) -> Decision {
+    // Two files that were built from a changed checkout have the same commit.
+    let may_differ = request.wanted.contains('/')
+        && target
+            .build
+            .source
+            .as_ref()
+            .is_some_and(|it| it.ends_with("-dirty") || it == "unknown");
     let loads = request.reload
+        || may_differ
         || node
             .loaded
             .as_ref()
@@ -210,8 +224,8 @@ pub fn decide(node: &Node, target: &Module, request: &cli::Switch) -> Decision {
         None if node.loaded.is_none() && obstacles.is_empty() => return start(node, target),
         None => node.snapshot(fallback(node, target)),
     };
-    // An unfinished switch has done any harm already, and the node needs its nets.
-    if node.journal.is_none() && node.loaded.is_some() {
+    // A node that an unfinished switch has left without some NIs needs them back in any case.
+    if loads && node.loaded.is_some() && node.lnet.nis.len() == journal.lnet.nis.len() {
         obstacles.extend(node.lost_addresses(&node.lnet.nis));
         obstacles.extend(node.danger_to_clients(&node.lnet.nis));
         if journal.fallback.is_none() && !request.force {

@@ -33,8 +33,12 @@ impl Journal {
         state::load(FILE)
     }
 
+    pub fn path() -> std::path::PathBuf {
+        state::path(FILE)
+    }
+
     pub fn exists() -> bool {
-        state::path(FILE).exists()
+        Self::path().exists()
     }
 
     /// Writes it, with a copy of the driver to go back to.

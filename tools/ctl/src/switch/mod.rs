@@ -52,6 +52,8 @@ pub struct Switched {
 }
 
 impl Outcome for Switched {
+    const HAS_EFFECT: bool = true;
+
     fn exit(&self) -> Exit {
         match self.result {
             Verdict::RolledBack => Exit::RolledBack,
@@ -93,11 +95,7 @@ impl Display for Switched {
                 f,
                 "The switch failed. This node runs {loaded}, with its nets, peers and routes."
             ),
-            Verdict::NoNetwork => writeln!(
-                f,
-                "The switch failed, and this node has lost a net. It runs {loaded}. NIDs: {nids}\n\
-                 Correct the cause and switch again, which restores the configuration."
-            ),
+            Verdict::NoNetwork => writeln!(f, "The switch failed, and a net is missing or reaches no peer. This node runs {loaded}. NIDs: {nids}"),
         }?;
         self.steps
             .iter()
@@ -142,27 +140,44 @@ fn find_target(wanted: &str, node: &Node) -> Result<Module> {
     }
 }
 
-fn start(steps: Vec<Step>, target: &Module, progress: &Progress) -> Result<()> {
-    let mut failure = None;
+/// Returns notes.
+fn start(
+    steps: Vec<Step>,
+    target: &Module,
+    had_nets: bool,
+    progress: &Progress,
+) -> Result<Vec<String>> {
+    let mut errors = Vec::new();
     for step in &steps {
         match apply::apply(step, progress) {
-            // It complains of whatever LNet has already.
-            Err(error) if !matches!(step, Step::Load(..)) => failure = Some(error),
+            Err(error) if !matches!(step, Step::Load(..)) => errors.push(format!("{error:#}.")),
             result => result?,
         }
     }
-    apply::remember(target, &Default::default())?;
+    let kind = target.build.kind;
     if steps.len() > 1 && !lnet::nids().iter().any(Nid::is_o2ib) {
-        let reason = failure.map_or("see dmesg".into(), |error| format!("{error:#}"));
+        // The next switch must not take the work for done.
+        apply::apply(&Step::Unload, progress)?;
         bail!(Failure(
             Exit::NoNetwork,
             format!(
-                "the {} is loaded, but no o2ib net has started: {reason}",
-                target.build.kind
+                "the {kind} loads, but no o2ib net starts: see dmesg. {}",
+                errors.join(" ")
             )
         ));
     }
-    Ok(())
+    apply::remember(target, &Default::default())?;
+    // An import complains of whatever LNet has already.
+    if !errors.is_empty() && !had_nets {
+        bail!(Failure(
+            Exit::NoNetwork,
+            format!(
+                "the {kind} is loaded, but LNet has started only in part: {}",
+                errors.join(" ")
+            )
+        ));
+    }
+    Ok(errors)
 }
 
 fn replace(
@@ -179,13 +194,26 @@ fn replace(
         options,
         notes,
     } = plan;
-    if !resumes && !request.force {
-        let named = Vec::from_iter(request.peers.iter().map(|nid| Nid::from(nid.trim())));
+    let named = Vec::from_iter(request.peers.iter().map(|nid| Nid::from(nid.trim())));
+    if resumes {
+        for ni in &journal.lnet.nis {
+            for nid in named
+                .iter()
+                .filter(|nid| nid.is_o2ib() && nid.net() == ni.nid.net())
+            {
+                journal
+                    .witnesses
+                    .entry(ni.nid.clone())
+                    .or_default()
+                    .push(nid.clone());
+            }
+        }
+    } else if !request.force {
         journal.witnesses = proof::find_witnesses(&node.lnet, &named);
-        let unheard = named
+        if let Some(nid) = named
             .iter()
-            .find(|nid| journal.witnesses.keys().all(|own| own.net() != nid.net()));
-        if let Some(nid) = unheard {
+            .find(|nid| journal.witnesses.keys().all(|own| own.net() != nid.net()))
+        {
             bail!("{nid} does not answer on an o2ib net of this node, so nothing was changed.");
         }
     }
@@ -194,10 +222,11 @@ fn replace(
     } else {
         result.unproved = proof::unproved(&journal.witnesses, &journal.lnet.nis);
     }
-    let target = if request.dry_run {
-        target
-    } else {
-        &target.keep_copy("new")?
+    // A full /run must not keep a node from getting its nets back.
+    let target = &match (request.dry_run || !loads, resumes) {
+        (true, _) => target.clone(),
+        (_, true) => target.keep_copy("new").unwrap_or_else(|_| target.clone()),
+        _ => target.keep_copy("new")?,
     };
     let lnet = journal.lnet.clone();
     let goal = Goal {
@@ -220,7 +249,9 @@ fn replace(
         progress.note("The last switch or trial did not finish, so the configuration from before it is restored.");
     }
     system::become_unstoppable()?;
-    journal.begin()?;
+    journal
+        .begin()
+        .or_else(|error| if resumes { Ok(()) } else { Err(error) })?;
     let prove = || {
         progress.step("connect each o2ib NI to a peer");
         proof::prove(&journal.witnesses, &lnet.nis)
@@ -251,27 +282,30 @@ fn replace(
     log.retain(|line| line.contains("ko2iblnd") || line.contains("LNet"));
     result.kernel_log = log.split_off(log.len().saturating_sub(10));
     result.unproved.clear();
-    let back = match &journal.fallback {
-        Some(module) => {
-            progress.note(format!("Going back to the {}", module.build));
-            apply::go_back(&journal, &node.modprobe.options, &progress)
-                .and_then(|notes| prove().map(|()| notes))
-        }
-        None => Err(anyhow::anyhow!("there is no driver to go back to")),
-    };
-    match back {
-        Ok(notes) => {
-            (result.result, result.notes) = (Verdict::RolledBack, notes);
-            Journal::end()
-        }
-        Err(error) => {
-            result.result = Verdict::NoNetwork;
-            result
-                .errors
-                .push(format!("going back failed too: {error:#}"));
-            Ok(())
-        }
+    if let Some(module) = &journal.fallback {
+        progress.note(format!("Going back to the {}", module.build));
     }
+    // With --force and no driver to go back to, the node at least gets its nets.
+    let back = apply::go_back(&journal, &node.modprobe.options, &progress).and_then(|notes| {
+        result.notes = notes;
+        // The configuration is whole, whether or not the peers answer.
+        Journal::end().and_then(|()| prove())
+    });
+    result.result = if back.is_ok() {
+        Verdict::RolledBack
+    } else {
+        Verdict::NoNetwork
+    };
+    result.errors.extend(
+        back.err()
+            .map(|error| format!("going back failed too: {error:#}")),
+    );
+    if Journal::exists() {
+        result
+            .notes
+            .push("Correct the cause and switch again, which restores the configuration.".into());
+    }
+    Ok(())
 }
 
 pub fn run(request: &cli::Switch) -> Result<Switched> {
@@ -306,8 +340,13 @@ pub fn run(request: &cli::Switch) -> Result<Switched> {
             (result.result, result.steps, result.notes) = (Verdict::DryRun, steps, notes)
         }
         Decision::Start { steps, notes } => {
-            start(steps, &target, &Progress::start(None))?;
-            (result.result, result.notes) = (Verdict::Switched, notes);
+            let more = start(
+                steps,
+                &target,
+                !node.lnet.nis.is_empty(),
+                &Progress::start(None),
+            )?;
+            (result.result, result.notes) = (Verdict::Switched, [notes, more].concat());
         }
         Decision::Replace(plan) => replace(&node, &target, *plan, request, &mut result)?,
     }

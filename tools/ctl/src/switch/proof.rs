@@ -55,12 +55,13 @@ fn o2ib(nis: &[Ni]) -> Vec<&Ni> {
     nis.iter().filter(|ni| ni.nid.is_o2ib()).collect()
 }
 
-/// A ping without a source may take another net, so the net must also have a connection. `lctl`
+/// A ping without a source may take another NI, so this one must also have a connection. `lctl`
 /// lists only those of a net's first NI.
 fn is_connected(nid: &Nid, nis: &[Ni]) -> bool {
-    let first = nis.iter().find(|ni| ni.nid.net() == nid.net());
-    (lnet::pings_have_source() && first.is_some_and(|ni| ni.nid != *nid))
-        || !lnet::connections(nid.net(), nis).is_empty()
+    match nis.iter().find(|ni| ni.nid.net() == nid.net()) {
+        Some(first) if first.nid != *nid => lnet::pings_have_source(),
+        _ => !lnet::connections(nid.net(), nis).is_empty(),
+    }
 }
 
 pub fn find_witnesses(now: &Configuration, named: &[Nid]) -> Witnesses {

@@ -75,6 +75,8 @@ impl Findings {
 }
 
 impl Outcome for Findings {
+    const HAS_EFFECT: bool = true;
+
     fn exit(&self) -> Exit {
         match self.result {
             Verdict::Ready | Verdict::Passed => Exit::Success,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `doctor` finds. The scenario ctl-doctor runs the cures.
+//! What `doctor` finds. The scenario tool-doctor runs the cures.
 
 use crate::nodes::{address, assert_says, drivers, lnet_module};
 use ko2iblndctl::doctor::network::{Network, Rail};

@@ -29,7 +29,7 @@ impl Switches {
         let old = Parameters::of(&self.loaded, self.record.as_ref(), &configured, release);
         let (options, notes) = old.carry_to(&module(kind, self.release), &configured, release);
         self.loaded = loaded(kind, self.release, &options);
-        self.record = Some(Record::new(&self.loaded, old.settings, None));
+        self.record = Some(Record::new(&self.loaded, None, old.settings, None));
         (spell(&options), notes.join("\n"))
     }
 }

@@ -3,7 +3,7 @@
 //! What `status`, `peers`, `metrics` and `trial` make of their input.
 
 use crate::nodes::{assert_says, drivers, file, lnet_module};
-use ko2iblndctl::debugfs::{parse_list, parse_peers, Totals};
+use ko2iblndctl::debugfs::{parse_list, parse_peer_totals, parse_peers, Totals};
 use ko2iblndctl::metrics::Sample;
 use ko2iblndctl::module::Kind::{self, Rust, C};
 use ko2iblndctl::peers::{Driver, Peers};
@@ -129,7 +129,7 @@ fn the_released_metrics_keep_their_names_and_values() {
     let sample = Sample {
         driver: Some(Kind::Rust),
         nis: parse_list(&file("debugfs/nis")).unwrap(),
-        peers: parse_list(&file("debugfs/peer_totals")).unwrap(),
+        peers: parse_peer_totals(&file("debugfs/peer_totals")).unwrap(),
         ..Sample::default()
     };
     let labels = |name: &str| BTreeSet::from_iter(name.split(['{', ',', '}']).map(String::from));

@@ -332,3 +332,15 @@ fn only_other_nodes_on_its_own_net_can_prove_an_ni() {
         "10.0.1.5@o2ib1, 10.0.1.2@o2ib1"
     );
 }
+
+#[test]
+fn an_old_journal_does_not_excuse_a_whole_server_from_the_checks() {
+    let mut node = Node {
+        has_targets: true,
+        ..node(Kind::C, MASTER)
+    };
+    node.journal = Some(node.snapshot(node.installed.c.as_ref()));
+    assert_says(&refusal(&node, Kind::Rust), &["have the same number"]);
+    node.lnet.nis.pop();
+    assert_eq!(refusal(&node, Kind::Rust), "");
+}
