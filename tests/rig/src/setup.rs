@@ -3,13 +3,11 @@
 //! What surrounds a scenario: loading LNet before it, and checking what it leaves.
 
 use crate::bed::Bed;
-use crate::guest::Guest;
+use crate::guest::{show_blocked_tasks, Guest};
 use crate::host::{Host, Lustre, Minilnet};
 use crate::node::Node;
 use crate::pairing::{Driver, Lnet, Pairing};
 use anyhow::Result;
-use std::thread::sleep;
-use std::time::Duration;
 
 /// What to load on a pair of guests.
 #[derive(Clone, Copy)]
@@ -46,9 +44,7 @@ impl Setup {
             Ok(value)
         });
         if result.is_err() {
-            bed.guests().for_each(Guest::show_blocked_tasks);
-            // That, and the rest of any kernel report, is still on its way to the console.
-            sleep(Duration::from_secs(1));
+            show_blocked_tasks(bed.guests());
             if self.pairing.lnet == Lnet::Real {
                 bed.guests().for_each(Guest::save_lustre_log);
             }

@@ -10,7 +10,7 @@ mod table;
 mod trial;
 
 use crate::bed::{self, Bed};
-use crate::guest::Spec;
+use crate::guest::{show_blocked_tasks, Spec};
 use crate::machines::Machines;
 use crate::pairing::{Driver, Pairing};
 use crate::setup::Setup;
@@ -18,8 +18,7 @@ use anyhow::{ensure, Error, Result};
 use faults::{Fault, Kind, FAULTS};
 pub use ping::Pings;
 use std::path::Path;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use table::{Outcome, Row, Verdict};
 
 /// The Rust driver on a, then the C driver.
@@ -152,8 +151,6 @@ fn blame(error: &Error, bed: &Bed) -> Outcome {
         },
         None => Outcome::Broke(cause(error)),
     };
-    bed.guests().for_each(|guest| guest.show_blocked_tasks());
-    // That is still on its way to the console.
-    sleep(Duration::from_secs(1));
+    show_blocked_tasks(bed.guests());
     outcome
 }

@@ -310,11 +310,6 @@ impl Guest {
         self.console.borrow_mut().excuse_lst_of_2_15();
     }
 
-    /// Lists the blocked tasks on the console, if the guest still can.
-    pub fn show_blocked_tasks(&self) {
-        let _ = self.qemu.borrow_mut().show_blocked_tasks();
-    }
-
     /// Puts the end of Lustre's debug log beside the console's, if the guest still answers.
     pub fn save_lustre_log(&self) {
         const DUMP: &str = "lctl set_param -n debug_path=/run/debug; lctl dk | tail -n 4000";
@@ -426,6 +421,15 @@ impl Job<'_> {
             .with_context(|| format!("{}: {command}", guest.name))?;
         guest.expect_success(&command, output)
     }
+}
+
+/// Lists the blocked tasks on the console of each guest that still can.
+pub fn show_blocked_tasks<'a>(guests: impl IntoIterator<Item = &'a Guest>) {
+    for guest in guests {
+        let _ = guest.qemu.borrow_mut().show_blocked_tasks();
+    }
+    // That, and the rest of any kernel report, is still on its way to the console.
+    sleep(Duration::from_secs(1));
 }
 
 /// Runs commands, which must all succeed, at the same time.

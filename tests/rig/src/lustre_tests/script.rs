@@ -3,7 +3,7 @@
 //! Runs one of Lustre's test scripts on guest a, and follows what it prints.
 
 use crate::bed;
-use crate::guest::{host_file, run_together, Guest, Spec};
+use crate::guest::{host_file, run_together, show_blocked_tasks, Guest, Spec};
 use crate::host::Lustre;
 use crate::pairing::Driver;
 use crate::tools::project_file;
@@ -14,7 +14,6 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// How long a test may take, before [`Spec::patience`].
@@ -110,9 +109,7 @@ impl Script {
             while let Some(index) = batch.pop_first() {
                 let (script, test, start) = (self.0, &tests[index], Instant::now());
                 let outcome = output.outcome_of(test).unwrap_or_else(|error| {
-                    guests.iter().for_each(Guest::show_blocked_tasks);
-                    // That is still on its way to the console.
-                    sleep(Duration::from_secs(1));
+                    show_blocked_tasks(&guests);
                     Outcome::Failed(error.root_cause().to_string())
                 });
                 if let Some(larger) = cluster.after(&outcome) {
