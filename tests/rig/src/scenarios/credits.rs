@@ -2,6 +2,7 @@
 
 //! Credits: the most that a peer can have, and NOOPs as their carriers and as keepalives.
 
+use super::steps::without_closes;
 use super::{Body, Scenario, Scope, AGAINST_C, ONCE};
 use crate::guest::Provider;
 use crate::host::{Lustre, Minilnet, Op, Transfer};
@@ -173,15 +174,12 @@ fn deep_queue(a: &Node<'_>, b: &Node<'_>, depth: u16) -> Result<()> {
         node.expect_log("lowered", 0)?;
     }
 
-    let closes = a.guest.closes()? + b.guest.closes()?;
-    for op in [Op::Put, Op::Get] {
-        a.exchange(b, &[Transfer::new(op, 8192).repeat(depth.into(), 2)])?;
-    }
-    ensure!(
-        a.guest.closes()? + b.guest.closes()? == closes,
-        "a connection was closed"
-    );
-    Ok(())
+    without_closes(a, b, || {
+        for op in [Op::Put, Op::Get] {
+            a.exchange(b, &[Transfer::new(op, 8192).repeat(depth.into(), 2)])?;
+        }
+        Ok(())
+    })
 }
 
 /// On an idle connection a, with `keepalive=1`, sends NOOPs, and b, with 0, sends nothing.

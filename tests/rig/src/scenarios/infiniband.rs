@@ -2,7 +2,7 @@
 
 //! What differs on InfiniBand, where IPoIB only finds the peers and a subnet administrator the paths.
 
-use super::steps::{resume, staying_connected, wait_for_fatal, BACK, OUT};
+use super::steps::{resume, staying_connected, wait_for_fatal, without_closes, BACK, OUT};
 use super::{Scenario, Scope};
 use crate::guest::Adapter;
 use crate::node::Node;
@@ -51,16 +51,13 @@ fn new_manager(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const CLIENT_REREGISTER: u32 = 17;
 
     a.connect(b, "")?;
-    let closes = a.guest.closes()? + b.guest.closes()?;
-    for event in [SM_CHANGE, CLIENT_REREGISTER, PKEY_CHANGE, LID_CHANGE] {
-        a.guest.set_control("port_event", event)?;
-        a.verify(b)?;
-    }
-    ensure!(
-        a.guest.closes()? + b.guest.closes()? == closes,
-        "a connection was closed"
-    );
-    Ok(())
+    without_closes(a, b, || {
+        for event in [SM_CHANGE, CLIENT_REREGISTER, PKEY_CHANGE, LID_CHANGE] {
+            a.guest.set_control("port_event", event)?;
+            a.verify(b)?;
+        }
+        Ok(())
+    })
 }
 
 fn silent_sa(a: &Node<'_>, b: &Node<'_>) -> Result<()> {

@@ -105,6 +105,19 @@ pub fn staying_connected(node: &Node<'_>, action: impl FnOnce() -> Result<()>) -
     Ok(())
 }
 
+/// Fails if either node closes a connection during `action`.
+pub fn without_closes(
+    a: &Node<'_>,
+    b: &Node<'_>,
+    action: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let closes = || anyhow::Ok(a.guest.closes()? + b.guest.closes()?);
+    let before = closes()?;
+    action()?;
+    ensure!(closes()? == before, "a connection was closed");
+    Ok(())
+}
+
 /// Runs `body` while a ping of a's waits for a connection that b never hears of.
 pub fn while_connecting(
     a: &Node<'_>,

@@ -2,7 +2,7 @@
 
 //! Moving data of every size and shape.
 
-use super::steps::{bounced_sinks, IMMEDIATE};
+use super::steps::{bounced_sinks, without_closes, IMMEDIATE};
 use super::{Scenario, Scope};
 use crate::host::{Lustre, Minilnet, Op, Transfer, MIB};
 use crate::node::Node;
@@ -228,49 +228,41 @@ fn source_reused(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 /// More unmatched requests than there are credits leave the connection up and usable.
 fn unmatched(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
-    let closes = a.guest.closes()? + b.guest.closes()?;
-    let mut count = 0;
-    for transfer in variants(&[0, 1000, 5000, 17_000, 65536], &["unmatched=1"]) {
-        let transfer = transfer.repeat(8, 4);
-        a.host.transfer(&[a.flow(b, &transfer)])?;
-        count += transfer.count();
-    }
-    let discarded = Minilnet::stat(b.guest, "receives_discarded")?;
-    ensure!(
-        discarded == count,
-        "b discarded {discarded} of {count} requests"
-    );
-    a.verify(b)?;
-    ensure!(
-        a.guest.closes()? + b.guest.closes()? == closes,
-        "a connection was closed"
-    );
-    Ok(())
+    without_closes(a, b, || {
+        let mut count = 0;
+        for transfer in variants(&[0, 1000, 5000, 17_000, 65536], &["unmatched=1"]) {
+            let transfer = transfer.repeat(8, 4);
+            a.host.transfer(&[a.flow(b, &transfer)])?;
+            count += transfer.count();
+        }
+        let discarded = Minilnet::stat(b.guest, "receives_discarded")?;
+        ensure!(
+            discarded == count,
+            "b discarded {discarded} of {count} requests"
+        );
+        a.verify(b)
+    })
 }
 
 /// The same under Lustre's LNet, where a drop rule stands in for the missing match.
 fn discarded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
-    let closes = a.guest.closes()? + b.guest.closes()?;
-    Lustre::discard(b.guest, a.nid(), Lustre::BULK_PORTAL)?;
-    let errors = Lustre::stat(a.guest, "remote_error_count")?;
-    let transfers = OPS.map(|op| Transfer::new(op, 65536).repeat(16, 1));
-    let start = || {
-        a.host
-            .start_load(&transfers.each_ref().map(|t| a.flow(b, t)))
-    };
-    a.guest
-        .record_until(start, |message| message.kind == Kind::PutNak)?;
-    a.guest.wait_until("every GET failed, and no PUT", || {
-        Ok(Lustre::stat(a.guest, "remote_error_count")? == errors + 16)
-    })?;
-    Lustre::stop_discarding(b.guest)?;
+    without_closes(a, b, || {
+        Lustre::discard(b.guest, a.nid(), Lustre::BULK_PORTAL)?;
+        let errors = Lustre::stat(a.guest, "remote_error_count")?;
+        let transfers = OPS.map(|op| Transfer::new(op, 65536).repeat(16, 1));
+        let start = || {
+            a.host
+                .start_load(&transfers.each_ref().map(|t| a.flow(b, t)))
+        };
+        a.guest
+            .record_until(start, |message| message.kind == Kind::PutNak)?;
+        a.guest.wait_until("every GET failed, and no PUT", || {
+            Ok(Lustre::stat(a.guest, "remote_error_count")? == errors + 16)
+        })?;
+        Lustre::stop_discarding(b.guest)?;
 
-    a.host.stop_traffic()?;
-    a.verify(b)?;
-    ensure!(
-        a.guest.closes()? + b.guest.closes()? == closes,
-        "a connection was closed"
-    );
-    Ok(())
+        a.host.stop_traffic()?;
+        a.verify(b)
+    })
 }
