@@ -2,8 +2,10 @@
 
 //! The kernels and Lustre trees that guests can be made of.
 
+use crate::filesystem::SERVER_MIB;
 use crate::guest::{Adapter, Arch, Spec, Topology};
 use crate::pairing::Driver;
+use crate::scenarios::Need;
 use crate::setup::Setup;
 use anyhow::{Context, Result};
 
@@ -16,7 +18,13 @@ pub struct Machines {
 
 impl Machines {
     /// Guests a and b, and c if there is a router. Those with the Rust driver get any `cpus`.
-    pub fn specs(&self, setup: Setup, topology: Topology, cpus: Option<u32>) -> Result<Vec<Spec>> {
+    pub fn specs(
+        &self,
+        setup: Setup,
+        topology: Topology,
+        cpus: Option<u32>,
+        need: Option<Need>,
+    ) -> Result<Vec<Spec>> {
         let pairing = setup.pairing;
         let router = setup.router.map(|driver| (driver, Arch::X86_64));
         let guests = pairing
@@ -45,6 +53,9 @@ impl Machines {
         if topology == Topology::Partitions {
             specs[0].cpus = 4;
             specs[1].topology = Topology::OneRail;
+        }
+        if need == Some(Need::FileSystem) {
+            specs[1].memory += SERVER_MIB;
         }
         Ok(specs)
     }

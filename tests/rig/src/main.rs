@@ -416,7 +416,7 @@ impl Options {
         };
         run(self
             .machines(&logs)?
-            .specs(setup, Topology::OneRail, None)?)
+            .specs(setup, Topology::OneRail, None, None)?)
         .with_context(|| format!("{title} (console logs: {})", logs.display()))
     }
 }

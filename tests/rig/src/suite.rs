@@ -183,15 +183,13 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn run(&mut self, case: &Case) {
-        let specs = self
-            .machines
-            .specs(case.setup, case.scenario.topology, case.scenario.cpus)
-            .map(|mut specs| {
-                if case.scenario.need == Some(Need::FileSystem) {
-                    specs[1].memory += filesystem::SERVER_MIB;
-                }
-                specs
-            });
+        let Scenario {
+            topology,
+            cpus,
+            need,
+            ..
+        } = *case.scenario;
+        let specs = self.machines.specs(case.setup, topology, cpus, need);
         // LNet remembers remote peers, and how low a router's pools have been, past a net's deletion.
         let suits = |bed: &Bed, specs: &[Spec]| {
             bed.router.is_none() && bed.ends.iter().map(|guest| &guest.spec).eq(specs)

@@ -95,7 +95,7 @@ impl Guests<'_> {
         let driver = setup.pairing.drivers[0];
         setup.router = fault.router.map(|_| driver);
         let start = Instant::now();
-        let mut specs = self.machines.specs(setup, fault.topology(), None)?;
+        let mut specs = self.machines.specs(setup, fault.topology(), None, None)?;
         if matches!(fault.kind, Kind::Spinner(_)) {
             specs[0].cpus = 2;
         }
