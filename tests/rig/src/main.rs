@@ -317,17 +317,27 @@ impl Options {
         })
     }
 
-    fn test_lustre(&self) -> Result<()> {
+    /// Runs `body`, which tries this driver and the C driver, with the directory for its logs.
+    fn with_each_driver(
+        &self,
+        title: &str,
+        body: impl FnOnce(&Machines, &Path) -> Result<()>,
+    ) -> Result<()> {
         if self.lustre.is_none() {
-            bail!("these tests are Lustre's: set LUSTRE to a tree that was built for the guests' kernel");
+            bail!("this needs Lustre and its C driver: set LUSTRE to a tree that was built for the guests' kernel");
         }
         if self.print_builds {
             print_builds(compare::SETUPS.into_iter());
             return Ok(());
         }
-        let logs = bed::dated(&self.output.join("logs").join("lustre"));
-        lustre_tests::run(&self.only, &self.machines(&logs)?, self.jobs.get(), &logs)
-            .with_context(|| format!("logs: {}", logs.display()))
+        let logs = bed::dated(&self.output.join("logs").join(title));
+        body(&self.machines(&logs)?, &logs).with_context(|| format!("logs: {}", logs.display()))
+    }
+
+    fn test_lustre(&self) -> Result<()> {
+        self.with_each_driver("lustre", |machines, logs| {
+            lustre_tests::run(&self.only, machines, self.jobs.get(), logs)
+        })
     }
 
     fn soak(&self) -> Result<()> {
@@ -362,18 +372,11 @@ impl Options {
     }
 
     fn compare(&self) -> Result<()> {
-        if self.lustre.is_none() {
-            bail!("the comparison needs the C driver: set LUSTRE to a tree that was built for the guests' kernel");
-        }
         let faults = compare::select(&self.only)?;
-        if self.print_builds {
-            print_builds(compare::SETUPS.into_iter());
-            return Ok(());
-        }
-        let logs = self.output.join("logs").join("compare");
         let times = self.times.map_or(3, NonZeroU32::get);
-        compare::run(&faults, &self.machines(&logs)?, times, &logs)
-            .with_context(|| format!("console logs: {}", logs.display()))
+        self.with_each_driver("compare", |machines, logs| {
+            compare::run(&faults, machines, times, logs)
+        })
     }
 
     /// Runs `body` on one pair of guests.

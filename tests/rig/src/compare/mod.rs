@@ -49,7 +49,6 @@ pub fn select(only: &[String]) -> Result<Vec<&'static Fault>> {
 
 /// Prints the table, and fails if the Rust driver is worse in any row.
 pub fn run(faults: &[&'static Fault], machines: &Machines, times: u32, logs: &Path) -> Result<()> {
-    let logs = &bed::dated(logs);
     let mut guests = Guests {
         machines,
         logs,
