@@ -34,9 +34,6 @@ cp lustre/utils/.libs/{lctl,lfs,mount.lustre} lustre/utils
 ln -s $tree/lnet/utils/{lnetctl,lst} $tree/lustre/utils/lctl /usr/sbin
 cp -d {lnet/utils/lnetconfig,lustre/utils}/.libs/*.so.* /run/lib
 
-# One of a node's interfaces can reach another through the switch.
-sysctl -q net.ipv4.conf.all.{accept_local,arp_ignore}=1
-
 # No udev runs here.
 mkdir -p /etc/udev/rules.d /etc/modprobe.d
 ln -sf /bin/true /usr/sbin/udevadm
