@@ -107,10 +107,10 @@ impl Settings {
     }
 }
 
-/// Gives LNet the values that an administrator's are applied to.
+/// Gives LNet the default tunables, on top of which it applies the administrator's values.
 ///
-/// The driver's own stay unset until the NI starts, because some follow `peer_credits`, which the
-/// administrator may yet change.
+/// The driver's own tunables stay unset until the NI starts, because some depend on `peer_credits`,
+/// which the administrator may still change.
 pub(crate) fn fill_defaults(to: &mut lnet::Tunables) {
     let fill = |field: &mut i32, value| {
         if *field == -1 {
@@ -162,7 +162,7 @@ pub(crate) fn schedulers(cpus: usize) -> usize {
     count
 }
 
-/// Logs a clamp, unless its value is the one last `told`.
+/// Logs a clamp, unless `told` shows that the last one logged was for the same value.
 fn tell_once(told: &Atomic<i64>, clamp: Option<Clamp>) {
     if let Some(clamp) = clamp.filter(|clamp| told.xchg(clamp.from, Relaxed) != clamp.from) {
         log::clamped(clamp);
@@ -203,7 +203,7 @@ pub(crate) fn extensions(device: &Capabilities) -> Extensions {
         return Extensions::NONE;
     }
     let mut own = Extensions::ALL;
-    // The buffer of one has two pages.
+    // The buffer of a long message has two pages, so it needs two scatter/gather entries.
     own.long_messages &= device.sges.min(device.receive_sges) >= 2;
     own.remote_invalidation &= device.provider.invalidates_remotely();
     own
@@ -228,7 +228,7 @@ pub(crate) fn uses_privileged_port() -> bool {
     params::use_privileged_port() != 0
 }
 
-/// `retry_count` and `rnr_retry_count`. A clamp is reported.
+/// Reads `retry_count` and `rnr_retry_count`, and logs it if either is clamped.
 fn retry_counts() -> (u8, u8) {
     static TOLD: Atomic<i64> = Atomic::new(0);
     static TOLD_RNR: Atomic<i64> = Atomic::new(0);
@@ -240,7 +240,7 @@ fn retry_counts() -> (u8, u8) {
     (retries, rnr_retries)
 }
 
-/// The connection manager's parameters, around `data`.
+/// The connection manager's parameters for a handshake with the private `data`.
 pub(crate) fn handshake(data: &[u8]) -> Handshake<'_> {
     let (retries, rnr_retries) = retry_counts();
     Handshake {

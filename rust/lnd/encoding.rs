@@ -17,7 +17,8 @@ pub(crate) fn encode(
     let order = Order::Native;
     wire::encode(buffer, order, envelope, body).ok_or(EINVAL)?;
     if params::cksum() != 0 {
-        // A C peer takes only its own kind, and most likely runs the kernel that this node does.
+        // A C peer accepts only checksums with its own signedness of `char`, and it most likely
+        // runs the same kernel as this node.
         let signedness = if params::char_is_signed() {
             Signedness::Signed
         } else {

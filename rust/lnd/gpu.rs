@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Filling a sink in GPU memory with data that has arrived in the host's.
+//! Fills a sink in GPU memory with data that has arrived in host memory.
 
 use super::{ni::Ni, pool::Pools};
 use crate::{
@@ -13,13 +13,14 @@ use crate::{
 fn connect<T>(ni: &Ni<T>, pools: &Pools) -> Result<Loopback> {
     let interface = ni.interface().ok_or(EADDRNOTAVAIL)?;
     let address = (ni.address.ip, interface.index);
-    // The connection manager flushes work that reclaim must not wait for.
+    // Connect on a separate thread, because the connection manager flushes work that memory reclaim
+    // must not wait for.
     thread::run(|| Loopback::new(&pools.pd, ni.lnet.namespace(), address, MAX_VECTOR))?
 }
 
-/// Has the device write the first `len` bytes of `msg`, as `read` gives them for each position.
+/// Has the device write the first `len` bytes of `msg`. `read` supplies the data for each offset.
 ///
-/// The message is leaked if the device never lets go of it. No lock may be held.
+/// The message is leaked if the device never releases it. The caller must hold no lock.
 pub(crate) fn write<T>(
     ni: &Ni<T>,
     pools: &Pools,
@@ -36,7 +37,8 @@ pub(crate) fn write<T>(
         *msg = returned;
         result
     };
-    // One that has been idle may have broken with its link.
+    // A loopback connection that was kept may have failed with its link meanwhile, so retry with a
+    // new one.
     let loopback = match kept.take().map(&mut attempt) {
         Some(Ok(loopback)) => loopback,
         _ => attempt(connect(ni, pools)?)?,

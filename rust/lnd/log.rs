@@ -27,7 +27,7 @@ use crate::{
 use core::fmt::{self, Display};
 use kernel::page::PAGE_SHIFT;
 
-/// What a line says of a connection.
+/// The names that identify a connection in a log line.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnName {
     pub(crate) local: Nid,
@@ -100,7 +100,8 @@ pub(crate) fn started(
     );
 }
 
-/// The RDMA stack drops a request that reaches the wrong device, so there is no later chance to tell.
+/// Warns when an NI starts. The RDMA stack silently drops a request that reaches the wrong device,
+/// so there is no later chance to warn.
 pub(crate) fn shared_subnet(local: Nid, rival: &dyn Display) {
     log!(
         pr_warn,
@@ -133,7 +134,7 @@ pub(crate) fn moved(local: Nid, from: &dyn Display, to: &dyn Display) {
     warn_limited!("{local}: moved from {from} to {to}");
 }
 
-/// Says, once for either answer, whether `use_fastreg_gaps` is `granted`.
+/// Logs whether `use_fastreg_gaps` is `granted`. Each of the two answers is logged only once.
 pub(crate) fn gap_regions(device: &dyn Display, granted: bool) {
     static COST: Atomic<bool> = Atomic::new(false);
     static ABSENT: Atomic<bool> = Atomic::new(false);
@@ -160,7 +161,7 @@ fn warn_of(code: Code, line: fmt::Arguments<'_>) {
     }
 }
 
-/// `peer` is its NID, or its address if the request does not tell that.
+/// `peer` is the requester's NID, or its address if the request gives no usable NID.
 pub(crate) fn refused(local: Nid, peer: &dyn Display, error: &HandshakeError) {
     let code = Code::from(*error);
     warn_of(
@@ -169,8 +170,8 @@ pub(crate) fn refused(local: Nid, peer: &dyn Display, error: &HandshakeError) {
     );
 }
 
-/// Says why a connection ended, or why an attempt in `phase` did. Unless that is `news`, only LNet's
-/// debug log hears of it.
+/// Logs why a connection, or an attempt in `phase`, ended. Unless the end is `news`, the line goes
+/// only to LNet's debug log.
 pub(crate) fn ended(
     ConnName { local, peer, .. }: ConnName,
     port: u16,
@@ -178,7 +179,7 @@ pub(crate) fn ended(
     cause: &Cause,
     news: bool,
 ) {
-    // One line about the NI, or about the path MTU, speaks for all of the connections.
+    // For these causes, one line about the NI or the path MTU covers all of the connections.
     let told = matches!(
         cause,
         Cause::Requested | Cause::Outage(_) | Cause::BlackHole
@@ -201,7 +202,8 @@ pub(crate) fn ended(
     }
 }
 
-/// `refusal` is the device's answer to a larger queue pair, if its limits allowed asking.
+/// `refusal` is the error with which the device refused a larger queue pair. It is `None` if the
+/// device's stated limits ruled that queue pair out.
 pub(crate) fn depth_lowered(conn: ConnName, from: u16, to: u16, refusal: Option<Error>) {
     let ConnName {
         local,

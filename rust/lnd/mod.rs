@@ -2,15 +2,16 @@
 
 //! The driver: it carries out what [`proto`](crate::proto) decides, between LNet and the device.
 //!
-//! Each of these uses only those before it: `log`, `config`, `pool`, `stats`, `ni`, `conn`, `peer`, `net`,
-//! `dev`, `diag` and `ops`.
+//! Each of these modules uses only those before it: `log`, `config`, `pool`, `stats`, `ni`, `conn`,
+//! `peer`, `net`, `dev`, `diag` and `ops`.
 //!
 //! Locks nest in this order: the device list, a CM id's handler, a listener's nets, a partition's
 //! peers or its loopback, a connection's channel, a partition's pools, an NI's service, an event queue
 //! or a quota, an NI's totals, a peer's totals. None is held while LNet parses or finalizes.
 //!
-//! LNet calls the driver again from there, on the same stack of 16 KiB. So functions with large
-//! frames are `#[inline(never)]`, and return before an upcall. `make lint` checks the depths.
+//! LNet may call the driver again from within those upcalls, on the same 16 KiB stack. Functions
+//! with large frames are therefore `#[inline(never)]`, and return before an upcall. `make lint`
+//! checks the stack depths.
 
 #![forbid(unsafe_code)]
 
@@ -51,7 +52,7 @@ use kernel::sync::Arc;
 use net::Net;
 use sched::Scheds;
 
-/// Logs what this module was built for, and prepares LNet if it is that one.
+/// Logs what this module was built for, and prepares LNet. Fails if another LNet is loaded.
 pub(crate) fn open_host() -> Result<lnet::Host> {
     let host = lnet::Host::new(|loaded| {
         log::other_lustre(&lnet::Build::get(), &loaded);
@@ -61,7 +62,7 @@ pub(crate) fn open_host() -> Result<lnet::Host> {
     Ok(host)
 }
 
-/// Explains the `error` with which LNet did not give an NI an address of the interface `name`.
+/// Explains the `error` with which LNet failed to give an NI an address of the interface `name`.
 fn unbound(error: Error, namespace: &Namespace, name: InterfaceName) -> StartError {
     let interface = match netdev::by_name(namespace, name) {
         None if name.is_empty() => Interface::Unnamed,
@@ -86,7 +87,8 @@ impl Driver {
         let fmr = config::wants_fmr()?;
         config::check_at_load()?;
         let scheds = Scheds::new(host)?;
-        // The spawner must be gone before a failure drops its workers.
+        // The spawner is a temporary, so that it is gone before a failure drops `scheds` and its
+        // workers.
         let monitor = Monitor::new(&scheds.reaper().spawner)?;
         Ok(Self {
             fmr,
@@ -95,7 +97,7 @@ impl Driver {
         })
     }
 
-    /// Shows the files in debugfs, which must be dropped before the driver.
+    /// Creates the files in debugfs. The result must be dropped before the driver.
     pub(crate) fn publish(&self) -> Result<Status> {
         diag::publish(&self.monitor.devs).map(|_directory| Status { _directory })
     }

@@ -24,15 +24,17 @@ pub(crate) fn status(outcome: Outcome) -> Status {
     }
 }
 
-/// What LNet is told of the `failure` of `msg`.
+/// Adjusts the `failure` of `msg` to what LNet should be told.
 #[cold]
 pub(crate) fn settled<T>(ni: &Ni<T>, msg: &Msg, mut failure: Failure, has_reply: bool) -> Failure {
-    // LNet has not avoided this node's trouble, or under its rule it will not.
+    // Blame the peer's NI, so that LNet tries another of the peer's NIs. Blaming this NI has not
+    // made LNet avoid it, or will not because of a UDSP rule.
     let failover = msg.failover();
     if failover.other_peer_ni && (failover.resent || failover.preferred || ni.has_outage()) {
         failure = failure.on_peer();
     }
-    // A GET can have only one reply. Sending it again would fail, and lower a sound NI's health.
+    // A GET can have only one reply. Sending the GET again would fail, and would lower the health
+    // of a working NI.
     if has_reply {
         failure.without_resend()
     } else {
@@ -40,22 +42,24 @@ pub(crate) fn settled<T>(ni: &Ni<T>, msg: &Msg, mut failure: Failure, has_reply:
     }
 }
 
-/// Whether a rule has led `msg` to an NI that is out of service, and LNet can try another net at once.
-/// If it comes back, it waits for the outage's end like any other.
+/// Whether a UDSP rule has led `msg` to this NI, so that failing it during an outage lets LNet try
+/// another net at once. If LNet resends the message here, it waits for the outage to end like any
+/// other message.
 #[cold]
 pub(crate) fn is_misled(msg: &Outgoing) -> bool {
     let failover = msg.msg().failover();
     failover.preferred && !failover.resent && route(msg) != Route::Get
 }
 
-/// The end of a message to or from `peer` whose buffer is not all there. That must not count against
-/// this NI, or any peer could take it out of service.
+/// Logs and returns the failure of a message to or from `peer` that extends beyond its buffer. The
+/// failure must not count against this NI, or any peer could take the NI out of service.
 pub(crate) fn beyond_buffer(local: Nid, peer: Nid) -> Failure {
     log::beyond_buffer(local, peer);
     Failure::remote(EFAULT.to_errno())
 }
 
-/// That end, for a message that is short enough to be copied. A longer one is checked as it is mapped.
+/// Returns the failure of `beyond_buffer` if `msg` extends beyond its buffer. Only messages that
+/// are short enough to be copied are checked here. A longer message is checked as it is mapped.
 pub(crate) fn defect(local: Nid, peer: Nid, msg: &Msg) -> Option<Failure> {
     (msg.len() <= MAX_CHAINED && !msg.vector().is_whole()).then(|| beyond_buffer(local, peer))
 }
@@ -66,9 +70,9 @@ pub(crate) fn unsent<T>(ni: &Ni<T>, msg: Outgoing, failure: Failure) {
     fail(ni, msg, status(Err(failure)));
 }
 
-/// The same, with any status that LNet has for a failure.
+/// Fails a message that never became a transfer, with exactly this `status`.
 pub(crate) fn fail<T>(ni: &Ni<T>, msg: Outgoing, status: Status) {
-    // The sender of a large GET waits for its reply to end too.
+    // The sender of a large GET also waits for the GET's reply to be finalized.
     let msg = match route(&msg) {
         Route::Get | Route::ShortGet => msg.expect_reply(&ni.lnet.replier()),
         Route::Immediate | Route::Put => msg.into_msg(),

@@ -29,7 +29,7 @@ use crate::{
 use kernel::sync::Arc;
 
 pub(crate) struct Net {
-    /// By partition number, for those that the NI has.
+    /// Indexed by partition number, with `None` for the partitions that the NI does not use.
     partitions: KVVec<Option<Arc<Partition>>>,
     // Dropped last, because that may let the shutdown return.
     pub(crate) ni: Arc<Ni>,
@@ -52,7 +52,7 @@ impl Net {
         self.ni.nid()
     }
 
-    /// Its partitions, with their numbers.
+    /// The NI's partitions, with their numbers.
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (usize, &Arc<Partition>)> {
         let numbered = self.partitions.iter().enumerate();
         numbered.filter_map(|(number, partition)| Some((number, partition.as_ref()?)))
@@ -72,7 +72,8 @@ impl Net {
         }
     }
 
-    /// On RoCE, closes the connections whose packets no longer fit the interface, or have no GID to leave by.
+    /// On RoCE, closes the connections whose packets no longer fit the interface, or whose source
+    /// GID is gone.
     pub(crate) fn follow_interface(&self) {
         if !self.ni.device().is_some_and(|(pd, _)| pd.is_roce()) {
             return;
@@ -86,7 +87,8 @@ impl Net {
         }
     }
 
-    /// Puts a net that has no device on one. After a failure, part of it may be there.
+    /// Attaches a net that has no device to the device of `pd`. After a failure, some partitions
+    /// may be attached.
     pub(crate) fn attach(&self, pd: &Arc<Pd>, shape: MrShape) -> Result {
         let (tunables, count) = (&self.ni.settings.tunables, self.partitions().count());
         let config = PoolConfig {
@@ -100,7 +102,8 @@ impl Net {
         };
         self.ni.set_device(Some((pd.clone(), config)));
         for (_, partition) in self.partitions() {
-            // Its resizer allocates on the partition's own NUMA node.
+            // The pools' resizer runs in the partition, so that it allocates on the partition's
+            // NUMA node.
             let resizer = partition.sched.spawner.task()?;
             let pools = PoolSet::new(resizer, self.nid(), pd, config, self.ni.lnet.shutdown_ref())?;
             partition.attach(Arc::new(pools, gfp()?)?);
@@ -108,8 +111,8 @@ impl Net {
         Ok(())
     }
 
-    /// Lets go of the device, as the connections do when they have closed. All are told to, but for
-    /// the open ones with `keep_open`.
+    /// Releases the device and closes the connections, which release the device in turn. With
+    /// `keep_open`, connections that are already open stay open.
     pub(crate) fn detach(&self, cause: Cause, keep_open: bool) {
         for (_, partition) in self.partitions() {
             partition.detach(cause, keep_open);
@@ -117,7 +120,7 @@ impl Net {
         self.ni.set_device(None);
     }
 
-    /// Tells LNet and the administrator if this is a change.
+    /// Records the NI's outage. If it has changed, tells LNet and the administrator.
     pub(crate) fn set_outage(&self, outage: Option<Outage>) {
         let (before, lnet) = (self.ni.replace_outage(outage), &self.ni.lnet);
         if before == outage {
@@ -134,7 +137,8 @@ impl Net {
             return;
         };
         trace::ni(self.nid().0, Code::from(outage).name());
-        // A link and its port follow each other by a moment, in either order.
+        // A link and its port go down within a moment of each other, in either order, so log only
+        // the first.
         let of_link = |outage| matches!(outage, Outage::LinkDown | Outage::PortDown);
         if !(before.is_some_and(of_link) && of_link(outage)) {
             log::out_of_service(self.nid(), outage);
@@ -142,14 +146,16 @@ impl Net {
         if outage.ends_connections() {
             self.close_all(Cause::Outage(outage));
         }
-        // Any sooner, LNet's news could leave on one of those connections and lose its answer.
-        // LNet would then hold that peer's messages until its transaction timeout.
+        // Announce the change only after closing the connections. Otherwise LNet's announcement
+        // could leave on one of them and lose its answer, and LNet would hold that peer's messages
+        // until its transaction timeout.
         if before.is_none() {
             lnet.announce();
         }
     }
 
-    /// Both ends must use the requester's path MTU. If that is too large, this node requests instead.
+    /// Both ends must use the requester's path MTU. If that is too large, this node rejects the
+    /// request and connects to the requester instead.
     fn check_mtu(
         &self,
         asked: &handshake::Request,
@@ -164,7 +170,8 @@ impl Net {
         let Some(limit) = limit.filter(|&limit| path > limit) else {
             return Ok(());
         };
-        // A request must not make this node call a third one. If this fails, the peer asks again.
+        // A request must not make this node connect to a third node. If connecting fails, the peer
+        // asks again.
         if asked.check_source(*request.source().ip()).is_ok() {
             let _ = (self.partition_of(peer)).and_then(|own| Partition::connect_back(own, peer));
         }

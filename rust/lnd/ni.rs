@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an NI's connections know of it: its identity, its settings and the state of its link.
+//! What an NI's connections know of the NI: its identity, its settings and the state of its link.
 
 use super::{config::Settings, log, pool::PoolConfig, stats::NiStats};
 use crate::{
@@ -30,20 +30,20 @@ struct Service {
     deleting: Option<Millis>,
 }
 
-/// A running NI, whose received headers go to LNet with a `T`.
+/// A running NI. `T` is the token that accompanies a received header to LNet.
 ///
 /// Every connection holds a reference, so the NI's shutdown outlasts them all.
 #[pin_data]
 pub(crate) struct Ni<T> {
     nid: Nid,
-    /// That of new connections. Open ones keep theirs.
+    /// The incarnation for new connections. Existing connections keep theirs.
     incarnation: Atomic<u64>,
     pub(crate) settings: Settings,
     pub(crate) address: LocalAddress,
     /// `mr_policy` is `fmr`.
     pub(crate) fmr: bool,
     pub(crate) stats: Arc<NiStats>,
-    /// Whether `service` has one, for senders to read without the lock.
+    /// Whether `service` has an outage, for senders to read without the lock.
     has_outage: Atomic<bool>,
     #[pin]
     service: SpinLock<Service>,
@@ -52,7 +52,7 @@ pub(crate) struct Ni<T> {
 }
 
 impl<T> Ni<T> {
-    /// Makes one that has no device yet.
+    /// Creates an NI that has no device yet.
     pub(crate) fn new(
         lnet: lnet::Ni<T>,
         label: InterfaceName,
@@ -83,14 +83,14 @@ impl<T> Ni<T> {
         Endpoint { nid, incarnation }
     }
 
-    /// Ends the incarnation of `old`, unless that has been done. At their next handshake with this NI,
-    /// the peers close all connections of that one.
+    /// Replaces the incarnation of `old` with a new one, unless that has been done. At its next
+    /// handshake with this NI, a peer closes all connections of the old incarnation.
     pub(crate) fn renew(&self, old: Endpoint) {
         let new = clock::wall_micros().max(old.incarnation.wrapping_add(1));
         let _ = self.incarnation.cmpxchg(old.incarnation, new, Relaxed);
     }
 
-    /// The queue depth that it asks for and grants.
+    /// The queue depth that the NI asks for and grants.
     pub(crate) fn depth(&self) -> u16 {
         self.settings.tunables.peer_credits
     }
@@ -117,12 +117,12 @@ impl<T> Ni<T> {
         self.has_outage.load(Relaxed)
     }
 
-    /// The interface with its address, if there is one.
+    /// The interface that has the NI's address, if there is one.
     pub(crate) fn interface(&self) -> Option<netdev::State> {
         self.address.interface(self.lnet.namespace())
     }
 
-    /// On RoCE, the greatest path MTU that its interface takes.
+    /// On RoCE, the greatest path MTU that fits the NI's interface.
     pub(crate) fn mtu_limit(&self) -> Option<u32> {
         self.device().filter(|(pd, _)| pd.is_roce())?;
         self.interface().map(|state| mtu::of_interface(state.mtu))
@@ -130,11 +130,12 @@ impl<T> Ni<T> {
 
     pub(crate) fn set_device(&self, device: Option<(Arc<Pd>, PoolConfig)>) {
         let old = core::mem::replace(&mut self.service.lock().device, device);
-        // Freeing a domain sleeps, so it waits until the lock is free.
+        // Freeing a protection domain sleeps, so it must happen after the spinlock is released.
         drop(old);
     }
 
-    /// Whether its deletion has waited too long. LNet does not announce one, so this is polled.
+    /// Whether the NI's deletion has waited too long. LNet does not announce a deletion, so the
+    /// monitor polls this.
     pub(crate) fn is_overdue(&self, now: Millis) -> bool {
         let deleting = self.lnet.is_deleting();
         let mut service = self.service.lock();
@@ -142,14 +143,14 @@ impl<T> Ni<T> {
         (service.deleting).is_some_and(|since| now.saturating_sub(since) >= DELETION_GRACE)
     }
 
-    /// Notes the outage, and gives the one before.
+    /// Records the outage, and returns the previous one.
     pub(crate) fn replace_outage(&self, outage: Option<Outage>) -> Option<Outage> {
         let mut service = self.service.lock();
         self.has_outage.store(outage.is_some(), Relaxed);
         core::mem::replace(&mut service.outage, outage)
     }
 
-    /// How far its device is from a GPU. It does not sleep.
+    /// The distance between the NI's device and a GPU. This function does not sleep.
     pub(crate) fn gpu_priority(&self, gpu: u32) -> u32 {
         let service = self.service.lock();
         let device = service.device.as_ref().map(|(pd, _)| pd.port().device());

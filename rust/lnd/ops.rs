@@ -67,7 +67,7 @@ impl Interface for Net {
         for (_, partition) in self.partitions() {
             found |= partition.disconnect(only, forget);
         }
-        // Closing all of no connections succeeds.
+        // Disconnecting all peers succeeds even if there were no connections.
         (found || (only.is_none() && !forget))
             .then_some(())
             .ok_or(ENOENT)

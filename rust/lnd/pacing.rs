@@ -37,7 +37,8 @@ impl State {
 impl Expire for IrqLock<State> {
     fn expire(&self) -> Option<Millis> {
         self.with(|state| {
-            // Each end of a request wakes one. This is for when none ends, or the one had left.
+            // Each request that ends wakes one waiter. The timer covers the cases where no request
+            // ends, or where the woken connection has already closed.
             (0..state.room()).all(|_| state.waiters.wake_one());
             (!state.waiters.is_empty()).then_some(PACING_TIME)
         })
@@ -53,7 +54,8 @@ impl Pacer {
         Ok(Self(Arc::new(timer, gfp()?)?))
     }
 
-    /// Counts a request, or has `waiter` woken when it may be its turn. Without one, nothing waits.
+    /// Admits and counts a request. If there is no room, returns `None` and has `waiter` woken
+    /// later. A request without a `waiter` is always admitted.
     pub(crate) fn admit(&self, waiter: Option<&Arc<Waiter>>) -> Option<Unanswered> {
         self.0.with(|state| {
             if let Some(waiter) = waiter.filter(|_| state.room() == 0) {
@@ -67,7 +69,7 @@ impl Pacer {
     }
 }
 
-/// Counts one request. Dropping it wakes the next.
+/// Counts one unanswered request. Dropping it wakes the next waiter, if there is room.
 pub(crate) struct Unanswered(Pacer);
 
 impl Unanswered {

@@ -2,9 +2,10 @@
 
 //! A partition's connections that have work, and the runners that give them their turns.
 //!
-//! [`Turns`] decides when a connection joins the queue, and [`Runners`] when a runner starts. The
-//! first `nscheds` runners are threads, because a workqueue makes each wake-up about 800 instructions
-//! dearer. The others, which stand in for those that sleep, are tasks on the partition's workqueue.
+//! [`Turns`] decides when a connection joins the queue, and [`Runners`] decides when a runner
+//! starts. The first `nscheds` runners are threads, because waking a work item costs about 800 more
+//! instructions. The other runners, which replace runners that sleep, are tasks on the partition's
+//! workqueue.
 
 use crate::{
     proto::{
@@ -29,7 +30,7 @@ use kernel::{
     sync::{new_spinlock, Arc, SpinLock},
 };
 
-/// The runners that may stand in for those of one partition that sleep.
+/// How many additional runners a partition has, to replace runners that sleep.
 const TASKS: u32 = 256;
 
 impl Word for Atomic<u32> {
@@ -44,7 +45,8 @@ impl Word for Atomic<u32> {
 
 /// What a [`Poller`] gives turns to.
 pub(crate) trait Serve: Send + Sync {
-    /// Uses a turn that the caller has taken, and gives what its end has asked for.
+    /// Serves a turn that the caller has taken. Returns the change to the queue that the end of the
+    /// turn calls for.
     fn serve(&self) -> Listing;
 }
 
@@ -56,7 +58,8 @@ pub(crate) struct Poller {
     links: ListLinks,
     #[pin]
     tracker: AtomicTracker,
-    /// It refers to this poller, which so cannot be dropped with it.
+    /// The target holds a reference to this poller, so the poller is never dropped while it has a
+    /// target.
     #[pin]
     target: SpinLock<Option<Arc<dyn Serve>>>,
     queue: Arc<Timer<Shared>>,
@@ -68,17 +71,17 @@ impl_list_arc_safe! {
 list_item!(Poller, links);
 
 impl Poller {
-    /// Gives its turns to `target` from now on.
+    /// Gives the poller's turns to `target` from now on.
     pub(crate) fn set_target(&self, target: Option<Arc<dyn Serve>>) {
         let _old = core::mem::replace(&mut *self.target.lock(), target);
     }
 
-    /// Whether several threads may serve its partition at once.
+    /// Whether several threads may serve the poller's partition at once.
     pub(crate) fn is_parallel(&self) -> bool {
         self.queue.width > 1
     }
 
-    /// Does what its [`Turns`] have asked for.
+    /// Applies to the run queue the `listing` that the poller's [`Turns`] returned.
     #[inline]
     pub(crate) fn list(this: &Arc<Self>, listing: Listing) {
         if listing != Listing::default() {
@@ -98,7 +101,8 @@ struct State {
     pollers: List<Poller>,
     runners: Runners,
     threads: KVec<Thread<ThreadWork>>,
-    /// The runners that are idle, with the one that ran last at the end. There is room for all.
+    /// The idle runners, with the most recently active last. Both vectors have capacity for all
+    /// their runners.
     idle_threads: KVec<usize>,
     idle_tasks: KVec<Task>,
     retired: bool,
@@ -115,7 +119,7 @@ impl State {
         }
     }
 
-    /// Starts a runner if `orders` say so, and says whether to start the timer.
+    /// Starts a runner if `orders` say so. Returns whether to start the stall timer.
     fn obey(&mut self, orders: Orders) -> bool {
         if orders.start {
             match self.idle_threads.pop() {
@@ -167,8 +171,8 @@ fn change<T>(queue: &Timer<Shared>, work: impl FnOnce(&mut State) -> T) -> T {
     })
 }
 
-/// Gives turns for as long as there are any, and then has `rest` make the runner idle. Says whether the
-/// queue goes on.
+/// Serves turns until none is left for this runner, and then calls `rest` to mark the runner idle.
+/// Returns `false` if the queue has been retired.
 fn run(queue: &Timer<Shared>, rest: &dyn Fn(&mut State)) -> bool {
     let (mut runner, mut last, mut served) = (Runner::default(), None, false);
     loop {
@@ -181,7 +185,7 @@ fn run(queue: &Timer<Shared>, rest: &dyn Fn(&mut State)) -> bool {
             if poller.is_none() && !state.retired {
                 state.runners.leave(&mut runner);
                 rest(state);
-                // An idle CPU is not to be woken for nothing.
+                // Stop the stall timer, so that it does not wake an idle CPU needlessly.
                 if state.runners.unwatch(!state.pollers.is_empty()) {
                     queue.stop();
                 }
@@ -192,7 +196,7 @@ fn run(queue: &Timer<Shared>, rest: &dyn Fn(&mut State)) -> bool {
             Ok(poller) => poller,
             Err(goes_on) => return goes_on,
         };
-        // Before the first turn it has only just been given the CPU.
+        // Do not yield before the first turn, because the runner has only just got the CPU.
         if core::mem::replace(&mut served, true) {
             task::cond_resched();
         }
@@ -229,12 +233,12 @@ impl Work for TaskWork {
     }
 }
 
-/// It must outlive its pollers and its tasks.
+/// A partition's run queue. It must outlive its pollers and its tasks.
 #[derive(Clone)]
 pub(crate) struct RunQueue(Arc<Timer<Shared>>);
 
 impl RunQueue {
-    /// Makes one that `width` runners serve at once, unless they sleep.
+    /// Creates a queue that `width` runners serve at once, not counting runners that sleep.
     pub(crate) fn new(width: u32) -> Result<Self> {
         let width = width.max(1);
         let state = State {
@@ -249,7 +253,7 @@ impl RunQueue {
         Ok(Self(Arc::new(shared, gfp()?)?))
     }
 
-    /// Gives it its runners, for the partition with this `number`. Even after a failure, they must be
+    /// Creates the runners, for the partition with this `number`. Even if this fails, they must be
     /// [retired](Self::retire).
     pub(crate) fn start(&self, number: u32, cpus: Cpus, spawner: &Spawner) -> Result {
         for index in 0..self.0.width as usize {
@@ -267,7 +271,7 @@ impl RunQueue {
         Ok(())
     }
 
-    /// Has its runners end, once no connection is left.
+    /// Tells the runners to end. Call this once no connection is left.
     pub(crate) fn retire(&self) {
         let (_threads, tasks) = self.0.state.with(|state| {
             state.retired = true;

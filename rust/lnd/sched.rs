@@ -22,7 +22,7 @@ pub(crate) struct Reaper {
 }
 
 impl Reaper {
-    /// Whether the module waits for those tasks.
+    /// Whether the module is unloading, and so waits for the teardown tasks.
     pub(crate) fn is_unloading(&self) -> bool {
         self.unloading.load(Relaxed)
     }
@@ -34,13 +34,14 @@ pub(crate) struct Sched {
     pub(crate) reaper: Reaper,
     pub(crate) queue: RunQueue,
     pub(crate) pacer: Pacer,
-    /// The CPUs whose completion vectors it uses.
+    /// The CPUs whose completion vectors the connections use.
     cpus: KVec<u32>,
     next_cpu: Atomic<usize>,
 }
 
 impl Sched {
-    /// The CPU whose completion vector a new connection takes, unless the partition has none.
+    /// The CPU whose completion vector a new connection takes, or `None` if the partition has no
+    /// CPU.
     pub(crate) fn next_cpu(&self) -> Option<u32> {
         let turn = self.next_cpu.fetch_add(1, Relaxed);
         self.cpus.get(turn.checked_rem(self.cpus.len())?).copied()
@@ -74,10 +75,11 @@ impl Drop for Partition {
     }
 }
 
-/// Dropping it waits for all tasks.
+/// The threads and workqueues of all partitions. Dropping this waits for all tasks.
 pub(crate) struct Scheds {
     unloading: Arc<Atomic<bool>>,
-    // Dropped in this order. The pacer's waiters hold up the partitions.
+    // Dropped in this order. The pacer goes first, because its waiters would hold up the
+    // partitions.
     pacer: Pacer,
     reapers: Workers,
     partitions: KVec<Partition>,

@@ -2,7 +2,8 @@
 
 //! The totals of an NI's peers, which outlive their connections.
 //!
-//! The data path counts under a lock of its peer's alone. An NI's totals are added up when they are read.
+//! The data path counts under a lock that belongs to one peer. An NI's totals are added up when
+//! they are read.
 
 use crate::{
     proto::{
@@ -20,12 +21,13 @@ use kernel::{
     sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock},
 };
 
-/// With so many peers, a new one displaces those that have been unconnected longest.
+/// Once there are this many peers, a new peer displaces those that have had no connection for
+/// longest.
 const KEPT_PEERS: usize = 1024;
 
 struct Entry {
     counters: Arc<SpinLock<PeerTotals>>,
-    /// The [`PeerStats`] that there are for it, and when the last one went.
+    /// How many [`PeerStats`] refer to the entry, and when one was last dropped.
     users: u32,
     left: Millis,
 }
@@ -34,11 +36,11 @@ struct Entry {
 struct State {
     peers: RBTree<Nid, Entry>,
     len: usize,
-    /// The peers that have no user.
+    /// How many peers have no user.
     unused: usize,
-    /// Readers that are adding up the peers, none of which may move to `rest` meanwhile.
+    /// How many readers are adding up the peers. No peer may be merged into `rest` meanwhile.
     readers: u32,
-    /// The NI's outages, and the totals of no peer in the tree.
+    /// The NI's outages, and the totals that belong to no peer in the tree.
     rest: Report,
     outage_causes: Causes,
 }
@@ -61,7 +63,7 @@ impl State {
             users: 0,
             left: 0,
         };
-        // Two, so that a tree which has outgrown its bound comes back to it.
+        // Displace up to two peers, so that a tree that has outgrown `KEPT_PEERS` shrinks again.
         self.displace().and_then(|()| self.displace());
         self.peers.try_create_and_insert(nid, entry, gfp()?)?;
         (self.len, self.unused) = (self.len.saturating_add(1), self.unused.saturating_add(1));
@@ -84,7 +86,7 @@ impl NiStats {
         Arc::pin_init(stats, gfp()?)
     }
 
-    /// Lets a connection count for the peer `nid`.
+    /// Gives a connection access to the totals of the peer `nid`.
     pub(crate) fn of_peer(this: &Arc<Self>, nid: Nid) -> Result<PeerStats> {
         let state = &mut *this.state.lock();
         if state.peers.get(&nid).is_none() {
@@ -100,7 +102,8 @@ impl NiStats {
         })
     }
 
-    /// Counts a request that got no connection. Anyone can send one, so it makes no new peer.
+    /// Counts a rejected request. Anyone can send a request, so this creates no entry for a new
+    /// peer.
     pub(crate) fn rejected(&self, from: Option<Nid>, code: Code) {
         let State { peers, rest, .. } = &mut *self.state.lock();
         let count = |report: &mut Report| report.totals.failed_handshakes.record(code);
@@ -110,7 +113,7 @@ impl NiStats {
         }
     }
 
-    /// Notes why the NI is out of service, or that it is not.
+    /// Records why the NI is out of service, or with `None` that it is in service.
     pub(crate) fn set_outage(&self, cause: Option<Code>) {
         let (state, now) = (&mut *self.state.lock(), clock::now());
         match cause {
@@ -124,7 +127,7 @@ impl NiStats {
         self.state.lock().outage_causes
     }
 
-    /// The first peer that it has totals for, `from` that NID on.
+    /// The lowest NID that has totals and is not below `from`.
     pub(crate) fn first_peer(&self, from: Nid) -> Option<Nid> {
         tree::least_from(&mut self.state.lock().peers, from)
     }
@@ -136,7 +139,7 @@ impl NiStats {
         Some(report)
     }
 
-    /// That of the NI, with every peer that it has had.
+    /// The NI's report, which includes every peer that the NI has ever had.
     pub(crate) fn report(&self) -> Report {
         let mut state = self.state.lock();
         state.readers = state.readers.saturating_add(1);
@@ -153,7 +156,7 @@ impl NiStats {
     }
 }
 
-/// A connection's way to its peer's totals, which stay for at least as long.
+/// A connection's handle on its peer's totals. The totals are kept for as long as a handle exists.
 pub(crate) struct PeerStats {
     counters: Arc<SpinLock<PeerTotals>>,
     nid: Nid,
@@ -161,7 +164,7 @@ pub(crate) struct PeerStats {
 }
 
 impl PeerStats {
-    /// The caller must not sleep while it has them.
+    /// Locks the totals. This is a spinlock, so the caller must not sleep while it holds the guard.
     pub(crate) fn lock(&self) -> impl DerefMut<Target = PeerTotals> + '_ {
         self.counters.lock()
     }

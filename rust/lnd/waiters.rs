@@ -8,7 +8,7 @@ use kernel::{
     sync::Arc,
 };
 
-/// A place in one queue at a time.
+/// A connection's entry for such a queue. It can be in one queue at a time.
 #[pin_data]
 pub(crate) struct Waiter {
     waker: Arc<dyn Wake>,
@@ -43,7 +43,7 @@ impl Default for Waiters {
 }
 
 impl Waiters {
-    /// Says whether it did not wait already.
+    /// Adds `waiter` to the queue. Returns `false` if it was already in a queue.
     pub(crate) fn join(&mut self, waiter: &Arc<Waiter>) -> bool {
         let waiter = ListArc::try_from_arc(waiter.clone());
         waiter.map(|waiter| self.0.push_back(waiter)).is_ok()
@@ -53,9 +53,9 @@ impl Waiters {
         self.0.is_empty()
     }
 
-    /// Says whether there was one.
+    /// Wakes the first waiter. Returns whether there was a waiter.
     pub(crate) fn wake_one(&mut self) -> bool {
-        // It must be able to join again by the time that it runs.
+        // Give up the `ListArc` first, so that the waiter can join again as soon as it runs.
         let first = self.0.pop_front().map(ListArc::into_arc);
         first.map(|waiter| waiter.waker.wake()).is_some()
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection's lock protects, from its handshake until LNet has answered its last header.
+//! The state that a connection's lock protects. It exists from the handshake until LNet has
+//! answered the last header that the connection received.
 
 use super::{
     identity::Identity,
@@ -34,25 +35,26 @@ use crate::{
 use core::ops::ControlFlow;
 use kernel::sync::Arc;
 
-/// Batches of completions before the other connections get a turn.
+/// How many batches of completions a connection handles before the others get a turn.
 pub(super) const BUDGET: u32 = 4;
-/// Enough batches for all that the deepest connection can have outstanding.
+/// Enough batches for all the completions that the deepest connection can have outstanding.
 pub(super) const WHOLE_QUEUE: u32 = 256;
 
-/// One thread's turn at the completions.
+/// One thread's turn at handling a connection's completions.
 pub(super) struct Turn {
     /// How many more batches may be polled, or jobs run.
     batches: u32,
-    /// It is a runner's, and so follows the poller's `Turns`.
+    /// The turn belongs to a runner, and so follows the poller's `Turns`.
     of_runner: bool,
     begun: bool,
-    /// The latest completion was a receive's.
+    /// The latest completion was for a receive.
     received: bool,
     listing: Listing,
 }
 
 impl Turn {
-    /// For the connection's own task, which serves it only as it closes.
+    /// A turn for the connection's own task, which handles completions only as the connection
+    /// closes.
     pub(super) fn new(batches: u32) -> Self {
         Self {
             batches,
@@ -70,21 +72,22 @@ impl Turn {
         }
     }
 
-    /// What its last [`Step`] has asked of the run queue.
+    /// Takes the change to the run queue that was asked for before the latest [`Step`].
     pub(super) fn take_listing(&mut self) -> Listing {
         core::mem::take(&mut self.listing)
     }
 
-    /// Says whether it may go on after a step.
+    /// Returns whether the turn may continue after a step.
     pub(super) fn resume(&self, id: &Identity) -> bool {
         !self.of_runner || id.poller.turns.resume()
     }
 
-    /// Lets another runner go on during a step: at once if a further message has arrived, and otherwise
-    /// with the next one.
+    /// Lets another runner take over during a step. That happens at once if a further message has
+    /// arrived, and otherwise when the next message arrives.
     fn pause(&mut self, id: &Identity, qp: &mut Qp) {
         if self.of_runner {
-            // One receive behind a send is the usual answer to it, and not worth a wake-up.
+            // A single receive after a send completion is usually the answer to that send, and does
+            // not justify waking another runner.
             let more = id.poller.is_parallel()
                 && (qp.recv_cq().pending() > usize::from(!self.received) || qp.arm_receives());
             self.listing = id.poller.turns.pause(more);
@@ -99,8 +102,9 @@ impl Turn {
     }
 }
 
-/// What a turn must do without the lock: have a header parsed, or else run a job, or else finalize a
-/// transfer. It stays in one place, since it is large.
+/// Work that a turn must do without the connection's lock: have LNet parse a header, run a job, or
+/// finalize a transfer, in that order of precedence. The structure is large, so it is filled in
+/// place.
 pub(super) struct Step<T> {
     pub(super) is_due: bool,
     pub(super) header: Header,
@@ -116,7 +120,7 @@ pub(super) struct Remains {
     pub(super) exposed: KVec<Finished>,
 }
 
-/// Gives `msg` to the transfer of a request, unless the link has closed.
+/// Gives `msg` to the transfer that the peer's request started, unless the link has closed.
 #[inline(never)]
 fn accept(
     queues: &mut Queues,
@@ -140,20 +144,22 @@ fn accept(
 
 /// `T` is the token with which LNet parses a header.
 pub(super) struct Channel<T> {
-    /// From the handshake until the connection is released.
+    /// Present from the handshake until the connection is released.
     queues: Option<KBox<Queues>>,
-    /// From when it opens until it is released.
+    /// Present from when the connection opens until it is released.
     link: Option<Link>,
-    /// After that, the messages that LNet still holds.
+    /// The received messages that LNet still holds after the connection has been released.
     received: Messages,
     exposed: KVec<Finished>,
-    /// One for each credit that the peer has.
+    /// One token for each credit that the peer has.
     tokens: KVVec<T>,
-    /// It has left its peer, and takes no more messages. Those that were not posted end with this.
+    /// Set once the connection has left its peer and takes no more messages. Messages that were not
+    /// posted end with this failure.
     closing: Option<Failure>,
-    /// Its peer has it for open, so a reply to what it receives finds it. The runners serve it meanwhile.
+    /// The runners handle the completions while this is set. It is set only after the peer lists
+    /// the connection as open, so that a reply to a received message finds the connection.
     served: bool,
-    /// When a request last succeeded.
+    /// When a work request last succeeded.
     last_alive: Millis,
     clock: clock::Cached,
     /// Present if the peer asked for the connection.
@@ -189,7 +195,7 @@ impl<T> Channel<T> {
         self.charge.iter_mut().for_each(Charge::establish);
     }
 
-    /// Leaves its completions to the runners from now on.
+    /// Leaves the connection's completions to the runners from now on.
     pub(super) fn start_serving(&mut self, id: &Identity) {
         self.served = true;
         id.poller.wake();
@@ -215,7 +221,7 @@ impl<T> Channel<T> {
         Ok(())
     }
 
-    /// Posts what can be posted, and gives the job that must follow.
+    /// Posts what can be posted. Returns the job that the caller must then run, if any.
     #[inline(always)]
     fn post(&mut self, id: &Identity) -> Option<Job> {
         let now = self.clock.now();
@@ -231,8 +237,8 @@ impl<T> Channel<T> {
         self.post(id)
     }
 
-    /// Takes back a job that has been run, unless the connection has closed meanwhile. Gives the next
-    /// if the caller would run `more`.
+    /// Takes back a job that has been run, unless the connection has closed meanwhile. Returns the
+    /// next job if the caller is willing to run `more`.
     pub(super) fn mapped(
         &mut self,
         id: &Identity,
@@ -254,8 +260,8 @@ impl<T> Channel<T> {
         Ok(more.then(|| queues.mapper().take_job()).flatten())
     }
 
-    /// Calls `visit` with the position and the bytes of each part, among the first `len` bytes of a
-    /// payload that came with its header.
+    /// Calls `visit` with the offset and the bytes of each part of a payload that arrived with its
+    /// header. Only the first `len` bytes are visited.
     #[inline(always)]
     pub(super) fn each_part(
         &mut self,
@@ -276,8 +282,9 @@ impl<T> Channel<T> {
         (left == 0).then_some(()).ok_or(EFAULT)
     }
 
-    /// Acts on LNet's answer to a header. Unless a transfer takes `msg`, it is to be finalized with the
-    /// result, which is `ended` if that is known. A `job` may have to follow.
+    /// Acts on LNet's answer to a header. Unless a transfer takes `msg`, the caller must finalize
+    /// it with the returned outcome. `ended` is that outcome, if the caller already knows it. The
+    /// caller must also run any job that is left in `job`.
     #[inline(always)]
     pub(super) fn answer(
         &mut self,
@@ -287,7 +294,7 @@ impl<T> Channel<T> {
         ended: Option<Outcome>,
         job: &mut Option<Job>,
     ) -> Outcome {
-        // It came from there, so there is room.
+        // The token was taken from this vector, so there is room for it.
         if self.tokens.push_within_capacity(token).is_err() {
             id.fail_broken(broken!());
         }
@@ -309,8 +316,9 @@ impl<T> Channel<T> {
         ended.unwrap_or(Err(Failure::aborted(Progress::Offered, Blame::Remote)))
     }
 
-    /// Goes on with `turn` until a step must follow, or until it ends. It then says whether it has left
-    /// completions. A runner's turn ends ahead of its last step, so nothing waits for that upcall.
+    /// Continues `turn` until a step is due in `to`, or until the turn ends. At the end it returns
+    /// `Break`, with whether completions may be left. A runner's turn ends before its last step, so
+    /// that nothing waits for that upcall.
     #[inline(never)]
     pub(super) fn advance(
         &mut self,
@@ -321,7 +329,8 @@ impl<T> Channel<T> {
         let (open, now) = (self.closing.is_none(), self.clock.now());
         let Some(queues) = (self.queues.as_deref_mut()).filter(|_| !turn.of_runner || self.served)
         else {
-            // Before it opens and after it closes, completions are for the connection's own task.
+            // Before the connection opens and after it closes, its own task handles the
+            // completions.
             if turn.of_runner {
                 id.events.wake();
             }
@@ -352,7 +361,7 @@ impl<T> Channel<T> {
                 else {
                     continue;
                 };
-                // The link has charged a credit, and there is a token for each.
+                // The link has charged a credit, and there is a token for each credit.
                 let token = self
                     .tokens
                     .pop()
@@ -367,7 +376,8 @@ impl<T> Channel<T> {
                 continue;
             }
 
-            // The batch is through. If no other follows, nothing else will carry the credits.
+            // The batch is finished. If no other batch follows, no later message will carry the
+            // owed credits.
             let spent = turn.batches == 0;
             let more = !spent && queues.qp().poll();
             let posts = open && !(more && core::mem::take(&mut fresh));
@@ -400,8 +410,8 @@ impl<T> Channel<T> {
         .map_err(|_| broken!())
     }
 
-    /// Takes the completions of sends. One that nobody waits for raises no event, and must not look
-    /// stuck for that.
+    /// Collects send completions. A send that nobody waits for raises no completion event, and
+    /// would otherwise look stuck.
     fn collect_sends(&mut self, id: &Identity) -> Option<(&mut Queues, &mut Link)> {
         let (queues, link) = self.queues.as_deref_mut().zip(self.link.as_mut())?;
         let (now, mut any) = (clock::now(), false);
@@ -456,7 +466,8 @@ impl<T> Channel<T> {
         }
     }
 
-    /// What an administrator is shown of it. That is copied, so that no lock is held while it is printed.
+    /// The connection's figures for an administrator. They are copied, so that no lock is held
+    /// while they are printed.
     pub(super) fn figures(
         &mut self,
         mtu: u32,
@@ -477,12 +488,12 @@ impl<T> Channel<T> {
         ))
     }
 
-    /// When a request last succeeded.
+    /// When a work request last succeeded.
     pub(super) fn last_alive(&self) -> Millis {
         self.last_alive
     }
 
-    /// The same, unless anything is under way.
+    /// When a work request last succeeded, or `None` if anything is under way.
     pub(super) fn idle_since(&mut self) -> Option<Millis> {
         let last_alive = self.last_alive;
         let (queues, link) = self.parts()?;
@@ -493,7 +504,8 @@ impl<T> Channel<T> {
         self.link.iter_mut().for_each(Link::close);
     }
 
-    /// Takes no more messages. Gives those that must now end with `failure`.
+    /// Stops taking messages. Returns the jobs and unsent messages, which the caller must end with
+    /// `failure`.
     pub(super) fn close(
         &mut self,
         id: &Identity,
@@ -505,14 +517,14 @@ impl<T> Channel<T> {
         unsent.unwrap_or_default()
     }
 
-    /// Ends every transfer, and says whether the device has let go of them.
+    /// Ends every transfer. Returns whether the device has stopped using their memory.
     pub(super) fn abort(&mut self, blame: Blame) -> bool {
         let quiet = self.qp().map_or(true, Qp::quiesce);
         self.link.iter_mut().for_each(|link| link.abort(blame));
         quiet
     }
 
-    /// Lets go of the device.
+    /// Gives up the device's resources, and returns those that the teardown must destroy.
     pub(super) fn release(&mut self) -> Remains {
         if let Some((module, line)) = self.link.take().and_then(|mut link| link.take_broken()) {
             invariant::report(module, line);

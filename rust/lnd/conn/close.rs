@@ -26,11 +26,12 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// What lies behind the `cause` with which it leaves the phase `from`.
+/// Finds the underlying reason for `cause`, with which the connection leaves the phase `from`.
 #[inline(never)]
 fn explain(conn: &Conn, pools: &Pools, from: Phase, cause: Cause) -> Cause {
     let (pd, error) = (&pools.pd, conn.with(|channel| channel.qp()?.error()));
-    // On iWARP that looks like any disconnect, and elsewhere like any flush.
+    // A stray WRITE looks like an ordinary disconnect on iWARP, and like an ordinary flush
+    // elsewhere.
     if matches!(cause, Cause::Disconnected | Cause::Completion { .. })
         && error == Some(QueueError::AccessDenied)
     {
@@ -46,7 +47,7 @@ fn explain(conn: &Conn, pools: &Pools, from: Phase, cause: Cause) -> Cause {
         Cause::Completion { .. } if pd.is_roce() && conn.has_lost_gid() => Cause::LostGid,
         _ => cause.or_unprivileged(config::uses_privileged_port()),
     };
-    // An open connection needs nothing of IPoIB.
+    // An open InfiniBand connection does not depend on IPoIB.
     let immune = from == Phase::Open && !pd.is_ethernet() && pd.port().is_active();
     // A connection can fail before the device monitor has seen the reason.
     let outage = conn.ni.outage().or_else(|| match conn.ni.interface() {
@@ -56,8 +57,9 @@ fn explain(conn: &Conn, pools: &Pools, from: Phase, cause: Cause) -> Cause {
     cause.during(outage.filter(|outage| !immune || outage.ends_connections()))
 }
 
-/// Casts doubt on the path MTU, if an open connection's end does that. This must come before it
-/// leaves its peer, as the next message then makes a new connection.
+/// Marks the path MTU as suspect if the loss of large packets could explain why an open connection
+/// ended. Call this before the connection leaves its peer, because the next message then makes a
+/// new connection.
 #[inline(never)]
 fn check_path_mtu(conn: &Conn, pools: &Pools, cause: Cause) {
     if !(pools.pd.is_roce() && conn.path_mtu() > mtu::SAFE && cause.may_be_black_hole()) {
@@ -69,7 +71,8 @@ fn check_path_mtu(conn: &Conn, pools: &Pools, cause: Cause) {
     }
 }
 
-/// Tells LNet that the peer is down, if the `cause` shows that and no other way to it is being tried.
+/// Tells LNet that the peer is down, if `cause` shows that and the peer has no other connection or
+/// attempt.
 #[inline(never)]
 fn report_peer(conn: &Conn, cause: Cause) {
     if cause.condemns_peer() && !conn.owner.is_active(conn.peer()) {
@@ -78,8 +81,8 @@ fn report_peer(conn: &Conn, cause: Cause) {
     }
 }
 
-/// Leaves the peer, fails the messages that wait, and has the device flush. `attempt` is what it
-/// asked for, if it was the active end.
+/// Detaches the connection from its peer, fails the waiting messages, and has the device flush the
+/// queue pair. `attempt` is the connection's request, if it was the active end.
 #[inline(never)]
 pub(super) fn stop(
     (conn, pools): (&Conn, &Pools),
@@ -119,7 +122,8 @@ pub(super) fn stop(
         Path::Open
     };
     let stop = |disconnect| conn.with(|channel| channel.qp().map(|qp| qp.stop(disconnect)));
-    // The messages that end below may start the next attempt.
+    // Failing the messages below may start the next attempt, which must not overtake the
+    // disconnect.
     let early = closed.disconnects_early(path, conn.id.events.history().established)
         && teardown.is_some_and(PreparedTeardown::admits_disconnect);
     if early {
@@ -135,7 +139,7 @@ pub(super) fn stop(
             detached.news,
         );
     }
-    // A request that came to nothing says little about the node that it named.
+    // A failed incoming request says little about the node that it claimed to come from.
     if stage == Stage::Connecting {
         report_peer(conn, cause);
     }
@@ -145,7 +149,8 @@ pub(super) fn stop(
     }
     msg::all_unsent(&conn.ni, backlog, failure);
 
-    // As a rule this comes last, because on iWARP it waits for a handshake that is under way.
+    // The queue pair is normally stopped last, because on iWARP stopping it waits for any handshake
+    // that is under way.
     if !early {
         stop(closed.disconnects_at_once(path));
     }
@@ -158,8 +163,8 @@ pub(super) fn abort(conn: &Arc<Conn>, pools: &Pools, closed: Closed) {
         log::undrained(conn.id.name);
     }
     Conn::serve(conn, pools, &mut Turn::new(0));
-    // The messages that have ended may have let others start an attempt. A router would drop those
-    // for a peer that is down.
+    // Report the peer only now, because ending these messages may have let other messages start a
+    // new attempt. A router would drop those messages if the peer were marked down.
     if closed.from == Phase::Open {
         report_peer(conn, closed.cause);
     }

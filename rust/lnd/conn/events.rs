@@ -26,10 +26,10 @@ use crate::{
 };
 use kernel::sync::{new_spinlock, Arc, SpinLock};
 
-/// More than an id ever has.
+/// More events than a CM id ever receives.
 const EVENTS: usize = 8;
 
-/// What the connection manager has reported, as far as the id's end depends on it.
+/// The connection manager's events that decide when the CM id may be destroyed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct History {
     pub(super) established: bool,
@@ -40,7 +40,8 @@ pub(super) struct History {
 struct Pending {
     history: History,
     events: Ring<Event>,
-    /// The first reason to close from outside the connection manager. It cannot be crowded out.
+    /// The first reason to close that did not come from the connection manager. It is kept apart
+    /// from `events`, so a full ring cannot lose it.
     abort: Option<Cause>,
     answer: Answer,
 }
@@ -50,7 +51,7 @@ pub(super) struct EventQueue {
     #[pin]
     pending: SpinLock<Pending>,
     task: Task,
-    /// The task that takes over once that one is done.
+    /// The task that takes over once `task` is done.
     teardown: Task,
     #[pin]
     interrupt: Interrupt,
@@ -83,7 +84,8 @@ impl EventQueue {
         self.task.wake();
     }
 
-    /// The next event. The connection manager's come first, as they explain failed requests.
+    /// Takes the next event. The connection manager's events come first, because they explain
+    /// failed work requests.
     pub(super) fn take(&self) -> Option<Event> {
         let mut pending = self.pending.lock();
         pending
@@ -92,7 +94,7 @@ impl EventQueue {
             .or_else(|| pending.abort.take().map(Event::Abort))
     }
 
-    /// What the first reason to close raises.
+    /// The interrupt that is raised when there is a reason to close.
     pub(super) fn interrupt(&self) -> &Interrupt {
         &self.interrupt
     }

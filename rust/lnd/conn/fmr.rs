@@ -18,11 +18,11 @@ const SPARE_SLOTS: u32 = 4;
 
 pub(super) struct Fmr {
     cache: MrCache,
-    /// Its place among those who hold dirty regions.
+    /// The connection's entry in the pool's list of those that hold dirty regions.
     holder: Arc<Waiter>,
-    /// When the dirty regions must go at the latest, if there are any.
+    /// The latest time for invalidating the dirty regions, if there are any.
     deadline: Option<Millis>,
-    /// The pool's count of triggered flushes when the first of them became dirty.
+    /// The pool's count of triggered flushes at the time when the first region became dirty.
     round: u64,
     /// A flush has begun, and waits for send slots.
     running: bool,
@@ -40,7 +40,8 @@ impl Fmr {
         })
     }
 
-    /// Gives a source a dirty region that is registered for it already, and says whether there was one.
+    /// Gives a source a dirty region that already covers its pages. Returns whether there was such
+    /// a region.
     pub(super) fn reuse<T>(&mut self, lease: &mut Lease, qp: &QueuePair<T>, pools: &Pools) -> bool {
         let Some(spare) = lease.ctx.reuse_mr(qp, &mut self.cache) else {
             return false;
@@ -51,7 +52,7 @@ impl Fmr {
         true
     }
 
-    /// Ends the use of a transfer's pages by `qp`, and keeps its region if that stays dirty.
+    /// Ends the use of a transfer's pages by `qp`. Keeps the transfer's region if it stays dirty.
     pub(super) fn retire<T>(
         &mut self,
         lease: &mut Lease,
@@ -80,7 +81,7 @@ impl Fmr {
         self.deadline.is_some() || self.cache.flushing() > 0
     }
 
-    /// Whether it waits for the send queue.
+    /// Whether a flush is waiting for send slots or send completions.
     pub(super) fn is_flushing(&self) -> bool {
         self.running || self.cache.flushing() > 0
     }
@@ -91,7 +92,7 @@ impl Fmr {
         }
     }
 
-    /// Returns the regions that are clean again, and invalidates the dirty ones if that is due.
+    /// Returns clean regions to the pool, and invalidates the dirty regions if a flush is due.
     #[inline(never)]
     pub(super) fn flush<T>(&mut self, qp: &mut QueuePair<T>, pools: &Pools, now: Millis) -> Result {
         self.return_clean(qp, pools);

@@ -19,7 +19,7 @@ use kernel::sync::Arc;
 
 pub(super) struct Identity {
     pub(super) name: ConnName,
-    /// The CPU whose completion vector it has.
+    /// The CPU whose completion vector the connection uses.
     pub(super) cpu: Option<u32>,
     pub(super) trace: trace::Conn,
     pub(super) stats: PeerStats,
@@ -28,12 +28,12 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    /// Has the connection's task close it.
+    /// Asks the connection's task to close the connection.
     pub(super) fn fail(&self, cause: Cause) {
         self.events.abort(cause);
     }
 
-    /// The same, with the error of a broken invariant.
+    /// Asks the connection's task to close the connection because an invariant is broken.
     pub(super) fn fail_broken(&self, _reported: Error) {
         self.fail(Cause::Broken);
     }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Mapping a message's pages and pointing a region at them, which is done without the connection's lock.
+//! Maps a message's pages and points a region at them, without holding the connection's lock.
 //!
-//! The link asks for the first of its sources, sinks or GETs, and finds it pending. Whoever then drops
-//! the lock runs the [`Job`], and has the link ask again.
+//! When the link asks for its first source, sink or GET to be mapped, the answer is that the
+//! mapping is pending. The thread that next drops the lock runs the [`Job`], and then has the link
+//! ask again.
 
 use super::{
     identity::Identity,
@@ -35,18 +36,19 @@ use crate::{
 use core::task::Poll;
 use kernel::sync::Arc;
 
-/// It must be run, and given back to its [`Mapper`] or abandoned.
+/// The mapping of one message. Whoever takes a job must run it and give it back to its [`Mapper`],
+/// or else abandon it.
 #[must_use]
 pub(super) struct Job(KBox<Work>);
 
 struct Work {
-    /// It has the message.
+    /// The lease holds the message.
     lease: Option<Lease>,
     purpose: Purpose,
-    /// The bytes to map, and the entries that a WRITE may have.
+    /// How many bytes to map, and how many scatter/gather entries a WRITE may have.
     len: u32,
     sges: u32,
-    /// Pages that are to stand in for a sink which no region can cover, and whether they do.
+    /// Bounce pages for a sink that no region can cover, and whether they have replaced the sink.
     bounce: Option<KBox<Bounce>>,
     bounced: bool,
     result: Result,
@@ -55,7 +57,7 @@ struct Work {
 }
 
 impl Work {
-    /// It fails with `ERANGE` for a sink that no region can cover.
+    /// Maps the message. Fails with `ERANGE` for a sink that no region can cover.
     fn map(&mut self) -> Result {
         let (ctx, mut len) = (
             &mut self.lease.as_mut().ok_or_else(|| broken!())?.ctx,
@@ -73,7 +75,7 @@ impl Work {
         let fits = self.pools.config.shape.fits(&layout, entries, len);
         if self.purpose == Purpose::Source {
             let segments = ctx.map_sg(Direction::ToDevice)?;
-            // Otherwise it is gathered, whatever that takes.
+            // A source without a region is gathered, however many WRITEs that takes.
             if fits
                 && plan::worth_registering(len, segments, self.sges)
                 && !lnet::simulates_short_map()
@@ -87,7 +89,8 @@ impl Work {
         if lnet::simulates_short_map() {
             return Err(EINVAL);
         }
-        // An IOMMU whose pages are smaller than the host's can still put gaps between them.
+        // This can still fail: an IOMMU whose pages are smaller than the host's can put gaps
+        // between the pages.
         ctx.map_mr()
     }
 }
@@ -98,7 +101,7 @@ impl Job {
         self.0.result = self.0.map();
     }
 
-    /// Fails its message, if it has one. No request has used that.
+    /// Fails the job's message, if it has one. No work request has used that message.
     #[inline(never)]
     pub(super) fn abandon<T>(mut self, id: &Identity, ni: &Ni<T>, failure: Failure) {
         let Work {
@@ -119,12 +122,12 @@ impl Job {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Idle,
-    /// The pools had no list or no region for the message, which is still where it was.
+    /// The pools had no scatter list or no region, so the message has not been taken yet.
     Starved,
-    /// They had no bounce pages.
+    /// The pools had no bounce pages.
     Bouncing,
     Ready,
-    /// The job has been taken, or is back.
+    /// The job has been taken to be run, or has been run and given back.
     Mapped,
 }
 
@@ -135,7 +138,7 @@ pub(super) struct Mapper {
 }
 
 impl Mapper {
-    /// `waker` is told when the pools have more. A WRITE may have `sges` entries.
+    /// `waker` is woken when an empty pool has items again. A WRITE may have `sges` entries.
     pub(super) fn new(pools: &Arc<PoolSet>, waker: &Arc<dyn Wake>, sges: u32) -> Result<Self> {
         let mut jobs = [None, None, None];
         for (job, purpose) in jobs.iter_mut().zip(Purpose::ALL) {
@@ -156,10 +159,11 @@ impl Mapper {
         Ok(Self { stages, jobs })
     }
 
-    /// Puts in `payload` what the job for a `purpose` has mapped, and gives its length.
+    /// Once the job for `purpose` has run, moves its mapped message to `payload` and returns the
+    /// mapped length.
     ///
-    /// If there is no job, `new` is asked for a message as soon as the pools have enough. It must leave
-    /// `payload` empty. At `most` so many bytes are mapped.
+    /// If no job has begun, calls `new` for a message as soon as the pools have enough items. `new`
+    /// must leave `payload` empty. No more than `most` bytes are mapped.
     #[inline(always)]
     pub(super) fn poll(
         &mut self,
@@ -213,7 +217,7 @@ impl Mapper {
         self.stages.contains(&Stage::Ready)
     }
 
-    /// Takes a job that can be run. Sinks come first, as a peer waits for each.
+    /// Takes a job that is ready to run. Sinks come first, because a peer waits for each sink.
     pub(super) fn take_job(&mut self) -> Option<Job> {
         let index = self
             .stages
@@ -230,12 +234,12 @@ impl Mapper {
         }
     }
 
-    /// Takes the jobs that are not running, for good.
+    /// Permanently takes the jobs that are not running.
     pub(super) fn take_all(&mut self) -> [Option<Job>; 3] {
         core::mem::take(&mut self.jobs)
     }
 
-    /// What holds up the first message for a `purpose`, unless it is being mapped.
+    /// The resource that the first message for `purpose` waits for, unless it is being mapped.
     pub(super) fn obstacle(&self, purpose: Purpose) -> Option<Resource> {
         self.jobs.get(purpose as usize)?.as_ref()?;
         match self.stages.get(purpose as usize)? {

@@ -2,9 +2,10 @@
 
 //! A connection.
 //!
-//! Its own task takes it through its phases and watches its timers. While it is open, its partition's
-//! runners take [turns](crate::proto::turns) at its completions and make its upcalls. LNet's threads
-//! post directly. All of them share the [`channel`], under the connection's lock.
+//! A connection's own task takes it through its phases and watches its timers. While the connection
+//! is open, the runners of its partition take [turns](crate::proto::turns) at handling its
+//! completions and making its upcalls. LNet's threads post their sends directly. All these threads
+//! share the [`channel`], under the connection's lock.
 
 mod channel;
 mod close;

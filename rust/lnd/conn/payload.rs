@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a transfer holds, and how that is given back when it has ended.
+//! The message and pool items that a transfer holds, and their return when the transfer ends.
 
 use super::identity::Identity;
 use crate::{
@@ -27,13 +27,13 @@ pub(super) enum Payload {
     #[default]
     None,
     Msg(Msg),
-    /// Its bytes travel in messages.
+    /// A message whose bytes are copied to or from the connection's buffers, without RDMA.
     Copied(Msg),
     Mapped(Lease),
 }
 
 impl Payload {
-    /// No fewer than the fragments of a message that is yet to be mapped.
+    /// An upper bound on the number of fragments of a message that has not been mapped yet.
     pub(super) fn fragments(&self) -> u32 {
         match self {
             Self::Msg(msg) => msg.vector().entries(),
@@ -41,7 +41,7 @@ impl Payload {
         }
     }
 
-    /// The message, whose bytes from now on travel in messages.
+    /// Marks the message as one whose bytes are copied, and returns it.
     pub(super) fn copied(&mut self) -> Result<&mut Msg> {
         if let Self::Msg(_) = self {
             *self = self.take_msg().map_or(Self::None, Self::Copied);
@@ -80,7 +80,7 @@ pub(super) struct Finished {
 }
 
 impl Finished {
-    /// One that has failed, and whose pages no queue pair has seen.
+    /// A transfer that has failed before any queue pair used its pages.
     pub(super) fn failed(payload: Payload, failure: Failure) -> Self {
         Self {
             outcome: Err(failure),
@@ -97,12 +97,13 @@ impl Finished {
         }
     }
 
-    /// Where the next transfer's payload goes. If that is mapped, it must be retired there.
+    /// The place for the next transfer's payload. A mapped payload must be retired from its queue
+    /// pair after it has been put here.
     pub(super) fn payload(&mut self) -> &mut Payload {
         &mut self.payload
     }
 
-    /// Notes how that transfer has ended, and gives what it has moved.
+    /// Records the transfer's outcome, and returns how much it moved and in which direction.
     pub(super) fn end(&mut self, outcome: Outcome) -> Moved {
         self.outcome = outcome;
         self.moved = match (outcome, &self.payload) {
@@ -116,8 +117,8 @@ impl Finished {
         self.moved
     }
 
-    /// Finalizes its message, if it has one. This does not work while a peer can still reach the pages,
-    /// and must then be tried again.
+    /// Finalizes the transfer's message, if it has one. Returns `false` while a peer can still
+    /// reach the pages, and the caller must then try again later.
     #[inline(always)]
     pub(super) fn finalize<T>(&mut self, id: &Identity, ni: &Ni<T>, pools: &Pools) -> bool {
         if matches!(self.payload, Payload::Mapped(_)) && self.unmap(id, ni, pools).is_none() {
@@ -133,7 +134,7 @@ impl Finished {
         true
     }
 
-    /// Leaves the bare message, and gives back what came from the pools.
+    /// Unmaps the message and returns its lease and bounce pages to the pools.
     #[inline(never)]
     fn unmap<T>(&mut self, id: &Identity, ni: &Ni<T>, pools: &Pools) -> Option<()> {
         let (msg, bounce) = self.payload.mapped().ok()?.unmap()?.into_parts();
@@ -150,7 +151,7 @@ impl Finished {
         Some(())
     }
 
-    /// Copies what has arrived from the bounce pages.
+    /// Copies the received data from the bounce pages to the sink.
     fn copy_to_sink<T>(&mut self, ni: &Ni<T>, pools: &Pools, bounce: &mut Bounce) -> Result {
         let (mut msg, len) = (self.payload.take_msg(), self.outcome.unwrap_or(0));
         let result = match &mut msg {

@@ -21,9 +21,10 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often it looks for replies.
+/// How often the task checks for echo replies during a probe.
 const POLL_TIME: Millis = 10;
-/// How often it looks at its connection otherwise. The NI's shutdown waits for that.
+/// How often the task checks its connection between probes. The NI's shutdown can wait this long
+/// for the task.
 const LOOK_TIME: Millis = 500;
 
 type Socket = EchoSocket<Arc<Ni>>;
@@ -54,7 +55,7 @@ pub(crate) struct Prober {
 }
 
 impl Prober {
-    /// It runs for as long as the connection's owner has a [`Duty`] for it.
+    /// Starts the task, which runs for as long as the connection's owner has a [`Duty`] for `conn`.
     pub(crate) fn start(conn: &Arc<Conn>, spawner: &Spawner) -> Result {
         let this = Self {
             probe: None,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counts what other nodes' requests have made a listener allocate.
+//! Counts the connections that other nodes' requests have made a listener allocate.
 
 use crate::{
     lnd::config,
@@ -14,9 +14,9 @@ use kernel::{
 };
 
 struct Counts {
-    /// The connections of each address that has any.
+    /// The number of connections from each address that has any.
     hosts: RBTree<Ipv4Addr, u32>,
-    /// Those that have never been open.
+    /// The number of connections that have not opened yet.
     handshakes: u32,
 }
 
@@ -65,7 +65,7 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    /// Stops counting it as a handshake.
+    /// Stops counting the connection as a handshake.
     pub(crate) fn establish(&mut self) {
         if !core::mem::replace(&mut self.established, true) {
             let mut counts = self.quota.counts.lock();

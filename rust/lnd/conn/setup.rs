@@ -35,8 +35,9 @@ use kernel::sync::Arc;
 
 /// Binds to a free privileged port.
 ///
-/// Each search starts at the next port, because on iWARP two connections to one peer cannot share
-/// one. An attempt that is made `again` starts anywhere, as a port in use has neighbours in use.
+/// Each search starts one port further on, because on iWARP two connections to one peer cannot
+/// share a port. A repeated attempt (`again`) starts at an arbitrary port, because the ports next
+/// to a busy one are likely to be busy too.
 fn bind_privileged(
     id: &mut cm::Id,
     mut address: SocketAddrV4,
@@ -82,7 +83,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    /// The extensions that it offers, or grants.
+    /// The extensions that this end offers or grants.
     fn extensions(&self) -> Extensions {
         match self {
             Self::Active(attempt) => attempt.extensions,
@@ -96,7 +97,7 @@ pub(super) struct Setup {
     role: Role,
     /// The CM id, until the queue pair takes it.
     id: Option<cm::Id>,
-    /// The greatest depth that is worth trying, and later the one that the queue pair has.
+    /// The greatest queue depth to try. Once the queue pair exists, this is its actual depth.
     depth: u16,
     pools: Arc<PoolSet>,
     // Dropped last, because that may let the NI's shutdown return.
@@ -126,7 +127,7 @@ impl Setup {
         &self.pools
     }
 
-    /// What it has asked for, if it is the active end.
+    /// The attempt that this end is making, if it is the active end.
     pub(super) fn attempt(&self) -> Option<Attempt> {
         match self.role {
             Role::Active(attempt) => Some(attempt),
@@ -134,7 +135,7 @@ impl Setup {
         }
     }
 
-    /// The place of the CM id, while no queue pair has that.
+    /// Where the CM id is kept while no queue pair owns it.
     pub(super) fn id_place(&mut self) -> &mut Option<cm::Id> {
         &mut self.id
     }
@@ -248,7 +249,8 @@ impl Setup {
         }
         let room = match self.pools.config.policy {
             Policy::FastReg => 0,
-            // Transfers go on ending while a flush waits for slots.
+            // Allow room beyond the trigger, because more transfers end while a flush waits for
+            // slots.
             Policy::Fmr { trigger, .. } => {
                 trigger.saturating_add(link::table_size(shape.depth).into())
             }
@@ -260,9 +262,11 @@ impl Setup {
         })
     }
 
-    /// Sends this end's half of the handshake with `verb`, and then shares the queues.
+    /// Sends this end's half of the handshake with `verb`, and then moves the queues under the
+    /// connection's lock.
     ///
-    /// The verb takes the lock of the id's handler, which nests outside the connection's.
+    /// That order is needed because the verb takes the CM id's handler lock, which nests outside
+    /// the connection's lock.
     fn send_half(
         &self,
         mut queues: KBox<Queues>,
@@ -288,8 +292,8 @@ impl Setup {
         attempt.depth = self.depth;
         self.role = Role::Active(attempt);
         let request = attempt.request(self.conn.local, self.conn.peer());
-        // siw connects its socket within the call, so TCP's verdict on the peer is the call's result.
-        // It would go on for minutes while its SYNs are lost.
+        // siw connects its socket within the call, so the call returns TCP's result. If the SYNs
+        // are lost, the call would block for minutes unless it is interrupted.
         let (tcp, start) = (self.pools.pd.is_iwarp(), clock::now());
         let (interrupt, time) = (
             self.conn.id.events.interrupt(),
@@ -325,7 +329,7 @@ impl Setup {
         let own = config::extensions(self.pools.pd.capabilities());
         request.extensions = request.extensions.common(own);
         self.role = Role::Passive(request);
-        // If a reject fails, destroying the id sends one without data.
+        // If sending a reject fails, destroying the CM id sends a reject without private data.
         let reject = |error: HandshakeError| encoding::encode_reject(&error.reject(Some(&host)));
         let mut queues = self.create_queues().inspect_err(|cause| {
             let data = reject(HandshakeError::NoResources(cause.unconnected().errno));

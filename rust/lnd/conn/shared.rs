@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What any thread may do with a connection, and all that must happen without its lock: upcalls,
-//! mapping, and copies to a GPU.
+//! The operations that any thread may call on a connection, and the work that must happen without
+//! the connection's lock: upcalls, mapping, and copies to a GPU.
 
 use super::{
     channel::{Channel, Step, Turn},
@@ -43,7 +43,8 @@ use crate::{
 use core::ops::ControlFlow;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
-/// What one thread maps before it leaves the rest to the runners. It may be an application's.
+/// How many jobs one thread runs before it leaves the rest to the runners. The thread may belong to
+/// an application.
 const JOBS_AT_ONCE: usize = 4;
 
 /// What LNet holds for a message that it has parsed and not yet answered.
@@ -52,7 +53,7 @@ pub(crate) struct Rx {
     delivery: Delivery,
 }
 
-/// Room for an [`Rx`], which is allocated ahead.
+/// Room for an [`Rx`], allocated in advance.
 pub(crate) type RxToken = Option<Rx>;
 pub(crate) type Ni = ni::Ni<RxToken>;
 
@@ -60,41 +61,45 @@ pub(crate) type Ni = ni::Ni<RxToken>;
 #[derive(Default)]
 pub(crate) struct Detached {
     pub(crate) verdict: Verdict,
-    /// Its failure is worth a line in the kernel's log.
+    /// The failure should be reported in the kernel log.
     pub(crate) news: bool,
-    /// Messages that waited for a connection in vain.
+    /// Messages that were waiting for a connection, and must now fail.
     pub(crate) unsent: MsgQueue,
 }
 
-/// What keeps a connection with its peer. Its methods take a lock that nests outside the connection's.
+/// The owner of a connection, which tracks the connections of each peer. Its methods take a lock
+/// that nests outside the connection's lock.
 pub(crate) trait Owner: Send + Sync {
-    /// Lets `conn` carry messages, beginning with those that wait.
+    /// Lets `conn` carry messages, beginning with those that were waiting for a connection.
     fn opened(&self, conn: &Conn, incarnation: u64) -> Result;
 
-    /// Takes `conn` away from its peer. `attempt` is what it asked for, if it was the active end.
+    /// Removes `conn` from its peer. `attempt` is the connection's request, if it was the active
+    /// end.
     fn closed(&self, conn: &Conn, attempt: Option<Attempt>, end: ConnEnd) -> Detached;
 
     /// Whether `nid` has a connection, or an attempt at one, that is not closing.
     fn is_active(&self, nid: Nid) -> bool;
 
-    /// Has the path to `nid` probed when the next connection opens. With `defer`, the peer may make
-    /// that one, if it is quick about it.
+    /// Has the path to `nid` probed when the next connection opens. With `defer`, this node briefly
+    /// delays its next attempt, so that the peer can connect first.
     fn suspect_path(&self, nid: Nid, defer: bool);
 
     /// What is to be done about the path MTU of `conn`.
     fn duty(&self, conn: &Conn) -> Option<Duty>;
 
-    /// Acts on the `finding` of a probe for `conn`, and says whether the limit of the path MTU has changed.
+    /// Acts on the `finding` of a probe for `conn`. Returns whether the limit on the path MTU has
+    /// changed.
     fn probed(&self, conn: &Conn, finding: Finding) -> bool;
 
-    /// Closes `conn` in favour of those with a greater path MTU.
+    /// Closes `conn` in favour of the connections with a greater path MTU.
     fn retire(&self, conn: &Conn);
 
     /// The pools on the NI's present device, if it has one.
     fn pools(&self) -> Option<Arc<PoolSet>>;
 }
 
-/// LNet can hold this for any time, so only its queues and its tasks hold the device.
+/// A connection. LNet can keep a reference to it indefinitely, so only the connection's queues and
+/// tasks hold resources of the device.
 #[pin_data]
 pub(crate) struct Conn {
     #[pin]
@@ -151,7 +156,7 @@ impl Conn {
         Iterator::chain(Iterator::chain(number, cpu), open.into_iter().flatten())
     }
 
-    /// What has waited longest, and since when.
+    /// What the longest-waiting message waits for, and since when.
     pub(crate) fn longest_wait(&self) -> Option<(Wait, Millis)> {
         self.with(|channel| channel.longest_wait(&self.id))
     }
@@ -161,19 +166,19 @@ impl Conn {
         self.with(|channel| channel.each_pending(&self.id, visit));
     }
 
-    /// Takes over the messages that waited for the connection to open. Their timeout starts again.
+    /// Takes over the messages that waited for the connection to open, and restarts their timeouts.
     pub(crate) fn adopt(&self, waiting: &mut MsgQueue) -> Result {
         self.with(|channel| channel.adopt(waiting))
     }
 
-    /// Sends a message, or leaves it if the connection is closing.
+    /// Sends a message, or leaves it in `msg` if the connection is closing.
     pub(crate) fn send(&self, msg: &mut Option<Outgoing>) {
         if let Some(job) = self.with(|channel| channel.send(&self.id, msg)) {
             self.map(job);
         }
     }
 
-    /// Runs `job`, and those that follow from it.
+    /// Runs `job`, and then the jobs that become ready after it.
     #[inline(never)]
     fn map(&self, job: Job) {
         let mut next = Some(job);
@@ -206,7 +211,7 @@ impl Conn {
         })
     }
 
-    /// Acts on LNet's answer to a header: `msg` has the buffer for its data, if LNet wants that.
+    /// Acts on LNet's answer to a header. If LNet wants the data, `msg` has the buffer for it.
     pub(crate) fn answer(mut token: Token<RxToken>, mut msg: Option<Msg>) {
         let Some(Rx { conn, delivery }) = token.take() else {
             return;
@@ -230,7 +235,8 @@ impl Conn {
         job: &mut Option<Job>,
     ) -> Outcome {
         let (id, immediate, mut ended) = (&self.id, delivery.transfer().is_none(), None);
-        // An ordinary copy finds a defect by itself.
+        // An ordinary copy detects a defective buffer by itself, so only the other cases are
+        // checked here.
         if let Some(wanted) = msg
             .as_ref()
             .filter(|msg| !immediate || msg.foreign().is_some())
@@ -243,7 +249,7 @@ impl Conn {
         self.with(|channel| channel.answer(id, (token, delivery), msg, ended, job))
     }
 
-    /// Handles completions until `turn` is over, and says whether some may be left.
+    /// Handles completions until `turn` is over. Returns whether completions may be left.
     pub(super) fn serve(this: &Arc<Self>, pools: &Pools, turn: &mut Turn) -> bool {
         let mut on = Step {
             is_due: false,
@@ -271,12 +277,13 @@ impl Conn {
         }
     }
 
-    /// Keeps a transfer whose key may still be valid, until no queue pair is left to use it.
+    /// Keeps a transfer whose key may still be valid, until no queue pair is left that could use
+    /// the key.
     #[cold]
     #[inline(never)]
     fn keep_exposed(&self, finished: &mut Finished) {
         self.id.fail(Cause::Outage(Outage::DeviceFatal));
-        // Its message could not be finalized otherwise.
+        // Retry until there is memory, because the message could otherwise never be finalized.
         while self.with(|channel| channel.keep_exposed(finished)).is_err() {
             clock::sleep(100);
         }
@@ -297,7 +304,7 @@ impl Conn {
         }
     }
 
-    /// Lets the runners serve it, until its poller is given no target.
+    /// Lets the runners serve the connection, until its poller's target is cleared.
     pub(super) fn start_polling(this: &Arc<Self>, pools: &Arc<PoolSet>) -> Result {
         let (pools, conn) = (pools.clone(), this.clone());
         let target: Arc<dyn Serve> = Arc::new(Served { pools, conn }, gfp()?)?;
@@ -326,7 +333,8 @@ impl Connection for Arc<Conn> {
     }
 
     fn abort(&self, cause: Cause) {
-        // Its successor may be made before its own task has run.
+        // Renew the NI's incarnation now, because the next connection may be made before this
+        // connection's task has run.
         if cause.is_silent() {
             self.ni.renew(self.local);
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The task that destroys what a closed connection leaves, and sees to it that the peer is told.
+//! The task that destroys what a closed connection leaves behind, and ensures that the peer is
+//! told.
 
 use super::{channel::Remains, events::EventQueue, shared::Conn};
 use crate::{
@@ -23,10 +24,10 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often to look at the interface, and at the other queue pairs of a domain that has failed.
+/// How often to check the interface, and whether a failed protection domain still has queue pairs.
 const LOOK_TIME: Millis = 250;
 
-/// What `interface`, which has a RoCE connection's address, means for its packets.
+/// Whether a RoCE connection can send packets, given the `interface` that has its address.
 pub(super) fn path(interface: Option<State>) -> Path {
     match interface.map(|state| state.has_link()) {
         Some(true) => Path::Open,
@@ -64,7 +65,7 @@ struct Teardown {
     // Dropped in this order.
     id: Option<cm::Id>,
     dreq: Option<DreqSlot>,
-    /// It holds up the NI's shutdown.
+    /// Holds up the NI's shutdown while it is present.
     zombie: Option<Zombie>,
     closed: Option<Closed>,
     /// When the connection closed, or the disconnect was sent.
@@ -75,7 +76,7 @@ struct Teardown {
     reaper: Reaper,
 }
 
-/// A teardown that is allocated ahead, so that starting it cannot fail.
+/// A teardown that is allocated in advance, so that starting it cannot fail.
 pub(super) struct PreparedTeardown(Starter, KBox<Teardown>);
 
 impl PreparedTeardown {
@@ -93,7 +94,8 @@ impl PreparedTeardown {
         Ok(Self(starter, KBox::new(teardown, gfp()?)?))
     }
 
-    /// Says whether its connection may send a disconnect that is repeated, and then awaits the answer.
+    /// Reserves a slot for a DREQ that may have to be retransmitted, and returns whether one was
+    /// free. With a slot, the teardown waits for the answer to the DREQ.
     pub(super) fn admits_disconnect(&mut self) -> bool {
         self.1.dreq = DreqSlot::new();
         self.1.dreq.is_some()
@@ -122,7 +124,8 @@ impl PreparedTeardown {
 }
 
 impl Zombie {
-    /// Finalizes what no peer can reach any more, and says whether anything is left to wait for.
+    /// Finalizes the transfers whose pages no peer can reach any more. Returns whether any
+    /// transfers are left to wait for.
     fn finish_exposed(&mut self) -> bool {
         let (exposed, Conn { id, ni, .. }) = (&mut self.remains.exposed, &*self.conn);
         while (exposed.last_mut()).is_some_and(|finished| finished.finalize(id, ni, &self.pools)) {
@@ -139,19 +142,20 @@ impl Zombie {
 impl Teardown {
     #[inline(never)]
     fn destroy_queue_pair(&mut self) {
-        // The regions go after the queue pair.
+        // The regions are destroyed after the queue pair.
         if let Some((queue_pair, _regions)) =
             (self.zombie.as_mut()).and_then(|zombie| zombie.remains.queue_pair.take())
         {
             let id = self.id.insert(queue_pair.into_id());
-            // An early disconnect has not left if the device refused to fail the queue pair.
+            // An early DREQ was not sent if the device refused to move the queue pair to the error
+            // state.
             if self.dreq.is_some() {
                 id.disconnect();
             }
         }
     }
 
-    /// Disconnects or destroys the id if it is time for that, and gives the path that it has.
+    /// Disconnects or destroys the CM id if that is due. Returns the state of the id's path.
     #[inline(never)]
     fn advance_id(&mut self, now: Millis) -> Path {
         let namespace = (self.zombie.as_ref()).map_or(Namespace::initial(), |zombie| {
@@ -185,8 +189,9 @@ impl Teardown {
         path
     }
 
-    /// Lets the NI shut down. An id that outlasted it in another namespace than the first would keep
-    /// that from being deleted, so there it stays only while the NI has its device.
+    /// Lets the NI shut down. Outside the initial network namespace, a CM id that outlived its NI
+    /// would keep the namespace from being deleted. There the teardown holds the NI for as long as
+    /// the NI has a device, and then destroys the id first.
     #[inline(never)]
     fn release_ni(&mut self) {
         let Some(ni) = self.zombie.as_ref().map(|zombie| &zombie.conn.ni) else {
@@ -211,7 +216,8 @@ impl Work for Teardown {
         if !exposed && self.id.is_none() {
             return Next::Done;
         }
-        // As a rule a deleted net leaves nothing behind, but it waits for no link or dead peer.
+        // Deleting a net normally waits for its CM ids to be destroyed, but it must not wait for a
+        // link to return or for a dead peer.
         if !exposed && (path == Path::NoLink || now.saturating_sub(self.since) >= SETTLE_TIME) {
             self.release_ni();
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection's task, which feeds its [`Machine`] and takes the steps that it asks for.
+//! A connection's task, which feeds events to the [`Machine`] and takes the steps that the machine
+//! asks for.
 
 use super::{
     channel::{Turn, BUDGET, WHOLE_QUEUE},
@@ -46,12 +47,12 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often a new connection looks whether LNet has published its NI.
+/// How often a new connection checks whether LNet has published its NI.
 const STARTUP_POLL_TIME: Millis = 10;
 
 /// What only a connection's task touches.
 struct Control {
-    /// Present from when the pacer has let it connect until it has an answer.
+    /// Present from when the pacer admits the connection's request until the request is answered.
     unanswered: Option<Unanswered>,
     teardown: Option<PreparedTeardown>,
     setup: Setup,
@@ -68,7 +69,7 @@ struct Worker {
     control: Control,
 }
 
-/// What new connections are made with.
+/// What is needed to make a new connection.
 pub(crate) struct Context<'a> {
     pub(crate) ni: &'a Arc<Ni>,
     pub(crate) owner: Arc<dyn Owner>,
@@ -83,7 +84,8 @@ pub(crate) struct NewConn {
 }
 
 impl NewConn {
-    /// `mtu_limit` is what the way to this peer seems to take, if that is less than usual.
+    /// `mtu_limit` is the MTU that the path to this peer seems to carry, if that is less than
+    /// usual.
     pub(crate) fn new(
         context: Context<'_>,
         peer: Nid,
@@ -214,7 +216,8 @@ impl ConnOps for Control {
 
     fn check_timers(&mut self, timers: &mut Timers, now: Millis) {
         let conn = self.setup.conn();
-        // Its NI may have moved on to another device, so that nothing else watches this one.
+        // The NI may have moved to another device, and then nothing else watches this connection's
+        // device.
         if self.setup.pools().pd.has_failed() {
             conn.id.fail(Cause::Outage(Outage::DeviceFatal));
         } else if let Err(cause) = conn.with(|channel| channel.check_timers(&conn.id, timers, now))
@@ -250,7 +253,8 @@ impl ConnOps for Control {
 }
 
 impl Worker {
-    /// When to come back at the latest, if it must put off its request. It does so for `timeout` at most.
+    /// If the pacer postpones the connection request, returns the latest time to try again. A
+    /// request is postponed for at most `timeout`.
     fn postponed(&mut self) -> Option<Millis> {
         let Control {
             unanswered, setup, ..
@@ -264,13 +268,13 @@ impl Worker {
         unanswered.is_none().then_some(limit)
     }
 
-    /// Handles completions, and says whether some may be left.
+    /// Handles completions. Returns whether completions may be left.
     fn serve(&self, batches: u32) -> bool {
         let setup = &self.control.setup;
         Conn::serve(setup.conn(), setup.pools(), &mut Turn::new(batches))
     }
 
-    /// Feeds the machine an event, and says whether the task is still in the right place.
+    /// Feeds the machine an event. Returns whether the task may stay on its present workqueue.
     fn handle(&mut self, event: Event) -> bool {
         let place = self.place();
         self.machine.handle(&mut self.control, event);
@@ -289,8 +293,9 @@ impl Work for Worker {
                 }
             }
             if (self.machine.phase(), event) == (Phase::Open, Event::Disconnected) {
-                // The peer takes what it sent before it disconnected for delivered. And a request
-                // that failed meanwhile says more than the disconnect that it provoked.
+                // Handle the completions first. The peer considers the messages that it sent before
+                // disconnecting delivered. Also, a failed work request explains more than the
+                // disconnect that it provoked.
                 self.serve(WHOLE_QUEUE);
                 event = conn.id.events.take_cause().map_or(event, Event::Abort);
             }
@@ -299,12 +304,14 @@ impl Work for Worker {
             }
         }
         let phase = self.machine.phase();
-        // A request that this node answers with one of its own can come that early too.
+        // A request can arrive before LNet has published the NI. An active connection can be that
+        // early too, if this node answers the request by connecting back.
         let is_new = matches!(phase, Phase::Requested | Phase::Pausing);
         if is_new && conn.ni.lnet.published().is_none() {
             return Next::Until(clock::now().saturating_add(STARTUP_POLL_TIME));
         }
-        // A first message may overtake the connection manager.
+        // The peer's first message may arrive before the connection manager reports the connection
+        // as established.
         let has_traffic = |qp: &mut Qp| qp.poll() && qp.recv_cq().has_success();
         if phase == Phase::Accepting && conn.with(|channel| channel.qp().is_some_and(has_traffic)) {
             self.handle(Event::Traffic);
@@ -320,11 +327,12 @@ impl Work for Worker {
 
     fn place(&self) -> Place {
         match self.machine.phase() {
-            // Its messages must fail without free memory too, so that LNet can send them another way.
+            // Even without free memory, the connection must be able to fail its messages, so that
+            // LNet can send them another way.
             Phase::Connecting | Phase::Accepting | Phase::Open | Phase::Draining => Place::Reclaim,
-            // It waits for TCP's handshake.
+            // On iWARP the connect call waits for TCP's handshake.
             Phase::Routing if self.control.setup.pools().pd.is_iwarp() => Place::Ordinary,
-            // These end with making a queue pair.
+            // These phases end with creating a queue pair.
             Phase::Routing | Phase::Requested => Place::Commands,
             _ => Place::Ordinary,
         }

@@ -28,9 +28,9 @@ pub(super) struct Hca {
     events: EventHandler,
     pub(super) pd: Arc<Pd>,
     pub(super) shape: MrShape,
-    /// The address leads to another device.
+    /// The address now belongs to another RDMA port.
     superseded: bool,
-    /// Since when it has led to none.
+    /// Since when the address has had no RDMA device.
     pub(super) unserved: Option<Millis>,
 }
 
@@ -47,7 +47,8 @@ fn region_shape(pd: &Pd) -> Result<MrShape, StartError> {
 }
 
 impl Hca {
-    /// Makes the CM id of `listener` on the device that has its address, in one of the `others` domains if it can.
+    /// Creates the CM id of `listener` on the device that has the listener's address. Reuses one of
+    /// the protection domains in `others` if possible.
     pub(super) fn new<'a>(
         listener: &Arc<Listener>,
         ni: &Ni,
@@ -76,7 +77,7 @@ impl Hca {
         })
     }
 
-    /// Finds where the address leads now, and says whether the NIs should follow it there.
+    /// Finds which RDMA port has the address now. Returns whether the NIs should move to that port.
     pub(super) fn probe(&mut self, ni: &Ni) -> bool {
         let (own, interface) = (self.pd.port(), ni.interface().ok_or(EADDRNOTAVAIL.into()));
         let found = interface
@@ -90,7 +91,8 @@ impl Hca {
             && (config::fails_over() || other.is_some_and(|other| other.device() == own.device()))
     }
 
-    /// Whether its connections go on working if the address leaves it. IPoIB only finds their peers.
+    /// Whether connections on this port keep working if the address moves away. On InfiniBand they
+    /// do, because IPoIB is needed only to find the peers.
     pub(super) fn outlasts_address(&self) -> bool {
         !self.pd.is_ethernet() && self.pd.port().is_active() && !self.events.is_fatal()
     }
@@ -102,7 +104,8 @@ impl Hca {
             superseded: self.superseded,
             unserved: self.unserved.is_some_and(lasting),
             fatal: self.events.is_fatal(),
-            // There the interface's carrier says the same, and is never out of date.
+            // On Ethernet the interface's carrier gives the same information, and is never out of
+            // date.
             active: ethernet || self.pd.port().is_active(),
         }
     }

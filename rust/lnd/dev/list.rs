@@ -21,7 +21,7 @@ use crate::{
 use core::net::SocketAddrV4;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
-/// One address in one namespace, which has at least one NI.
+/// One address in one network namespace. At least one NI uses the address.
 struct Dev {
     namespace: NamespaceId,
     listener: Arc<Listener>,
@@ -39,14 +39,14 @@ impl Dev {
         self.listener.nets.lock().iter().for_each(visit);
     }
 
-    /// Lets go of the device. The connections do so as they close.
+    /// Releases the device. The connections release it as they close.
     fn detach(&mut self, why: Outage) {
         let keep_open = (self.hca.take())
             .is_some_and(|hca| why == Outage::DeviceChanged && hca.outlasts_address());
         self.each_net(|net| net.detach(Cause::Outage(why), keep_open));
     }
 
-    /// Puts all of its nets on a device, or none.
+    /// Attaches all of the address's nets to a device. On failure, none stays attached.
     fn attach(&mut self, hca: Hca) -> Result<(), StartError> {
         let nets = self.listener.nets.lock();
         let attached = (nets.iter()).try_for_each(|net| net.attach(&hca.pd, hca.shape));
@@ -56,8 +56,9 @@ impl Dev {
         Ok(attached.inspect_err(|_| self.detach(Outage::DeviceRemoved))?)
     }
 
-    /// Lets go of a device that is being removed, that the address should be followed from, or whose
-    /// domain has failed. Gives the name of the device if the address is to move.
+    /// Releases the device if it is being removed, if its protection domain has failed, or if the
+    /// NIs should follow the address to another port. Returns the name of the port that was in use,
+    /// except after a failed protection domain.
     fn release(&mut self, net: &Net) -> Option<PortName> {
         let hca = self.hca.as_mut()?;
         let name = hca.pd.port().name();
@@ -75,7 +76,7 @@ impl Dev {
 
     fn note_error(&mut self, error: Option<StartError>) {
         let known = core::mem::replace(&mut self.error, error);
-        // The outage itself says that there is no device.
+        // A missing device is not logged here, because the outage already reports it.
         let news = error.filter(|&new| Some(new) != known && new != StartError::NoDevice);
         if let Some(error) = news {
             self.each_net(|net| log::not_resumed(net.nid(), &error));
@@ -89,7 +90,8 @@ impl Dev {
     }
 }
 
-/// Brings one address in line with its interface and device, and says whether to look again soon.
+/// Brings one address in line with its interface and device. Returns whether to inspect it again
+/// soon.
 fn inspect(devs: &mut [Dev], index: usize) -> Option<bool> {
     let dev = devs.get_mut(index)?;
     let listener = dev.listener.clone();
@@ -126,7 +128,7 @@ pub(crate) struct DevList {
     #[pin]
     devs: Mutex<KVec<Dev>>,
     pub(crate) notifier: Arc<Notifier>,
-    /// The task that the notifier wakes is to end.
+    /// Tells the monitor's task, which the notifier wakes, to end.
     pub(super) retired: Atomic<bool>,
 }
 
@@ -199,21 +201,23 @@ impl DevList {
         devs.retain(|dev| !dev.listener.nets.lock().is_empty());
     }
 
-    /// Brings every NI in line with its interface and device, and says whether to look again soon.
+    /// Brings every NI in line with its interface and device. Returns whether to inspect again
+    /// soon.
     pub(crate) fn inspect(&self) -> bool {
         let mut devs = self.devs.lock();
         let troubled = (0..devs.len()).filter(|&index| inspect(&mut devs, index) == Some(true));
         troubled.count() > 0
     }
 
-    /// Whether a domain must be replaced. No event tells of that.
+    /// Whether a protection domain has failed and must be replaced. No event reports such a
+    /// failure.
     pub(crate) fn has_failed_pd(&self) -> bool {
         let devs = self.devs.lock();
         devs.iter().filter_map(Dev::pd).any(|pd| pd.has_failed())
     }
 
-    /// Closes the connections that hold up an NI's deletion, as a silent peer's would until their
-    /// messages expire.
+    /// Closes the connections that hold up an NI's deletion. Connections to a silent peer would
+    /// otherwise hold it up until their messages time out.
     pub(crate) fn close_for_deletions(&self, now: Millis) {
         for dev in self.devs.lock().iter() {
             dev.each_net(|net| {
@@ -224,7 +228,7 @@ impl DevList {
         }
     }
 
-    /// The nets, in the order of their NIDs. No lock is held between them.
+    /// Iterates over the nets in the order of their NIDs. No lock is held between items.
     pub(crate) fn nets(&self) -> impl Iterator<Item = Arc<Net>> + '_ {
         let first = |from| {
             let devs = self.devs.lock();

@@ -29,7 +29,8 @@ pub(super) struct Listener {
     refused: Mutex<LastRefusal>,
     quota: Arc<Quota>,
     pub(super) address: SocketAddrV4,
-    /// The removal of the listener's device waits for the monitor.
+    /// The listener's device is being removed, and the removal waits until the monitor releases the
+    /// device.
     pub(super) removing: Atomic<bool>,
     pub(super) notifier: Arc<Notifier>,
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The addresses that NIs have, and the RDMA device behind each. A device can go, and another come.
+//! The addresses that NIs have, and the RDMA device behind each. An address can lose its device and
+//! get another.
 
 mod hca;
 mod list;

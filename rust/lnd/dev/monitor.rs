@@ -2,7 +2,8 @@
 
 //! The task that follows links, addresses and devices.
 //!
-//! An event only wakes it. It then looks at how things are, so events may come in any order.
+//! An event only wakes the task. The task then inspects the current state, so events may come in
+//! any order.
 
 use super::list::DevList;
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often to look for NIs that are being deleted, and for domains that have failed.
+/// How often to check for NIs that are being deleted, and for protection domains that have failed.
 const TICK: Millis = 1000;
 
 /// The device list, with a task that keeps it up to date until this is dropped.
@@ -32,7 +33,7 @@ pub(crate) struct Monitor {
 struct MonitorWork {
     /// When the last event will have had all of its effects.
     settled: Millis,
-    /// When to inspect the list, if it needs that.
+    /// When to inspect the list next, if an inspection is needed.
     due: Option<Millis>,
     devs: Arc<DevList>,
 }

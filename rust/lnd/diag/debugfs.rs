@@ -2,7 +2,8 @@
 
 //! The files in debugfs, which are YAML.
 //!
-//! Those that grow with the peers take a lock only to copy one entry, so reading them holds up nothing.
+//! The files that grow with the number of peers hold a lock only while they copy one entry, so a
+//! reader does not hold up traffic.
 
 use crate::{
     lnd::{
@@ -66,7 +67,7 @@ fn devices(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
         let pd = pd.clone();
         (devs.nets()).filter(move |net| pd_of(net).is_some_and(|own| Arc::ptr_eq(&own, &pd)))
     };
-    // Each comes with its first net.
+    // List each protection domain once, at the first net that uses it.
     let pds = devs.nets().filter_map(|net| {
         pd_of(&net).filter(|pd| nets_on(pd).next().is_some_and(|it| it.nid() == net.nid()))
     });
@@ -116,7 +117,7 @@ fn nis(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
         let outage = net.ni.outage();
         writeln!(f, "  in_service: {}", outage.is_none())?;
         if let Some(outage) = outage {
-            // A block needs no escapes.
+            // A YAML block scalar needs no escaping.
             writeln!(f, "  outage: >-\n    {outage}")?;
             writeln!(f, "  outage_code: {}", Code::from(outage))?;
         }
@@ -134,7 +135,7 @@ fn nis(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
     })
 }
 
-/// Each partition of each NI, with that NID and its number.
+/// Each partition of each NI, with the NI's NID and the partition's number.
 fn partitions(devs: &DevList) -> impl Iterator<Item = (Nid, usize, Arc<Partition>)> + '_ {
     devs.nets().flat_map(|net| {
         let mut index = 0..;
@@ -186,7 +187,7 @@ fn peer_totals(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
     list(f, ("", "peers"), all, |f, (local, nid, stats)| {
         writeln!(f, "nid: {nid}")?;
         writeln!(f, "  local_nid: {local}")?;
-        // One that has just been displaced has no totals.
+        // A peer that has just been displaced from the statistics has no totals.
         (stats.peer_report(nid)).map_or(Ok(()), |report| report.write(f, clock::now()))
     })
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 use core::fmt::{self, Display};
 
-/// The most messages that are listed of one connection, or that wait for one.
+/// The most messages to list for one connection, or for the queue that waits for a connection.
 const LISTED: usize = 2048;
 
 /// Messages that were copied under a lock, to be printed without it.
@@ -56,7 +56,7 @@ impl<W: Display> Display for Deadline<W> {
 }
 
 fn log_conn(start: fmt::Arguments<'_>, conn: &Conn, state: &str) {
-    // The figures take a lock that sleeps, which printing must not.
+    // Fetch the figures first. That takes a mutex, and printing must not sleep.
     let (number, figures) = (conn.number(), Figures(conn.figures()));
     log!(pr_info, "{start}: connection {state}:{figures}");
     Listing::of(|add| conn.each_pending(add)).log(start, |pending| {

@@ -32,7 +32,7 @@ use kernel::sync::{new_mutex, Arc, Mutex};
 /// What an administrator is shown of a peer, apart from its connections.
 pub(crate) struct Summary {
     pub(crate) nid: Nid,
-    /// The messages that wait for a connection, and since when the first has.
+    /// How many messages wait for a connection, and since when the first has waited.
     pub(crate) waiting: usize,
     pub(crate) waiting_since: Option<Millis>,
     pub(crate) last_failure: Option<ConnEnd>,
@@ -62,7 +62,7 @@ impl State {
 /// Makes connections to one peer.
 struct Connector<'a> {
     partition: &'a Partition,
-    /// The same partition.
+    /// `partition` again, as the owner to give to new connections.
     owner: Arc<dyn Owner>,
     pools: Option<&'a Arc<PoolSet>>,
     nid: Nid,
@@ -135,7 +135,8 @@ impl Partition {
         self.state.lock().pools = Some(pools);
     }
 
-    /// Closes the connections, but for the open ones with `keep_open`, and lets no new one begin.
+    /// Closes the connections, and lets no new connection begin. With `keep_open`, connections that
+    /// are already open stay open.
     pub(crate) fn detach(&self, cause: Cause, keep_open: bool) {
         let mut state = self.state.lock();
         let pools = state.pools.take();
@@ -144,8 +145,8 @@ impl Partition {
         drop(pools);
     }
 
-    /// Closes the connections for which there is a `cause`. The messages that wait for one fail when
-    /// the last attempt has ended.
+    /// Closes each connection for which `cause` returns a cause. Messages that wait for a
+    /// connection fail when the last attempt has ended.
     pub(crate) fn close_if(&self, cause: impl Fn(&Entry) -> Option<Cause>) {
         self.state.lock().close_if(cause);
     }
@@ -158,7 +159,8 @@ impl Partition {
         }
     }
 
-    /// Runs `work` on the peer `nid`, which is made if need be and kept only if there is reason to.
+    /// Runs `work` on the peer `nid`. The peer is created if necessary, and is kept afterwards only
+    /// if it has a connection or is remembered.
     fn with_connector<T>(
         &self,
         State { table, pools }: &mut State,
@@ -191,7 +193,8 @@ impl Partition {
         )
     }
 
-    /// Gives a connection to `nid` that `msg` should be offered to, or takes `msg` to wait for one.
+    /// Returns a connection to `nid` that `msg` should be offered to. If none is open, takes `msg`
+    /// and queues it until a connection opens.
     pub(crate) fn route(
         this: &Arc<Self>,
         nid: Nid,
@@ -217,7 +220,7 @@ impl Partition {
         Ok(())
     }
 
-    /// Connects in place of a peer whose request was rejected.
+    /// Connects to a peer after this node has rejected the peer's own request.
     pub(crate) fn connect_back(this: &Arc<Self>, nid: Nid) -> Result {
         this.with_connector(
             &mut this.state.lock(),
@@ -228,7 +231,7 @@ impl Partition {
         )
     }
 
-    /// The path MTU that the way to `nid` takes, if that is less than usual.
+    /// The MTU that the path to `nid` can carry, if that is less than usual.
     pub(crate) fn mtu_limit(&self, nid: Nid) -> Option<u32> {
         self.state.lock().table.peers.get(&nid)?.rules.mtu_limit()
     }
@@ -247,8 +250,9 @@ impl Partition {
         )
     }
 
-    /// Closes the connections to one peer or to all, and says whether there were any. With
-    /// `forget`, attempts count too, and what is known of the peer goes.
+    /// Closes the open connections to one peer or to all peers. Returns whether there were any.
+    /// With `forget`, also ends attempts, fails the waiting messages, and forgets what is known of
+    /// the path.
     pub(crate) fn disconnect(&self, only: Option<Nid>, forget: bool) -> bool {
         let (mut found, mut unsent) = (false, MsgQueue::default());
         let mut state = self.state.lock();
@@ -274,7 +278,7 @@ impl Partition {
         found
     }
 
-    /// The first of its peers, `from` that NID on.
+    /// The lowest NID among the partition's peers that is not below `from`.
     pub(crate) fn first_peer(&self, from: Nid) -> Option<Nid> {
         tree::least_from(&mut self.state.lock().table.peers, from)
     }
@@ -290,12 +294,12 @@ impl Partition {
         })
     }
 
-    /// Its peers. No lock is held between them.
+    /// Iterates over the partition's peers. No lock is held between items.
     pub(crate) fn peers(&self) -> impl Iterator<Item = Summary> + '_ {
         Nid::ascending(|from| self.first_peer(from)).filter_map(|nid| self.summary(nid))
     }
 
-    /// The same for the connections of one.
+    /// Iterates over the connections of the peer `nid`. No lock is held between items.
     pub(crate) fn conns_of(&self, nid: Nid) -> impl Iterator<Item = Entry> + '_ {
         let mut last = None;
         core::iter::from_fn(move || {
@@ -315,7 +319,8 @@ impl Partition {
         }
     }
 
-    /// The peer that has `index` before it here, or else takes those here off `index`.
+    /// Returns the active peer at position `index` in this partition. If the partition has too few,
+    /// subtracts their number from `index`, so that the search can continue in the next partition.
     pub(crate) fn peer_at(&self, index: &mut usize) -> Option<lnet::Entry> {
         let state = self.state.lock();
         let peers = state
@@ -330,7 +335,7 @@ impl Partition {
         seek(entries, index)
     }
 
-    /// The same for open connections.
+    /// Like `peer_at`, but for the open connections.
     pub(crate) fn conn_at(&self, index: &mut usize) -> Option<lnet::Entry> {
         let state = self.state.lock();
         let entries = state
@@ -360,7 +365,7 @@ impl Owner for Partition {
         peer.history.recovered();
         let duty = peer.rules.duty(&peer.conns, index);
         if let Some(entry) = duty.and(peer.conns.get(index)) {
-            // The doubt remains for the next connection if this fails.
+            // If the prober cannot start, the path stays suspect and the next connection probes it.
             let _ = Prober::start(&entry.conn, &self.sched.spawner);
         }
         conn.adopt(&mut peer.waiting)

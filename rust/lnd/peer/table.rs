@@ -14,7 +14,7 @@ use crate::{
 };
 use kernel::{rbtree::RBTree, sync::Arc};
 
-/// The peers in a table that stay, for their last error, when they have no connection.
+/// How many peers without a connection a table keeps, for their last error and their path MTU.
 const REMEMBERED: usize = 256;
 
 pub(crate) type Entry = PeerConn<Arc<Conn>>;
@@ -26,7 +26,7 @@ pub(crate) struct Peer {
     pub(crate) waiting: MsgQueue,
     pub(super) rules: peer::Peer,
     pub(crate) history: History,
-    /// It is in its table's `remembered`.
+    /// The peer is listed in its table's `remembered`.
     remembered: bool,
 }
 
@@ -59,7 +59,7 @@ impl Peer {
 
 pub(super) struct Table {
     pub(super) peers: RBTree<Nid, Peer>,
-    /// Peers that have had a failure, in the order of their first.
+    /// Peers that have had a failure, in the order of their first failure.
     remembered: Ring<Nid>,
 }
 
@@ -71,7 +71,8 @@ impl Table {
         })
     }
 
-    /// Makes a peer if need be. Its caller must see that it is remembered or pruned.
+    /// Creates the peer if it does not exist. The caller must ensure that it is later remembered or
+    /// pruned.
     fn insert(&mut self, nid: Nid) -> Result {
         if self.peers.get(&nid).is_none() {
             self.peers
@@ -80,7 +81,8 @@ impl Table {
         Ok(())
     }
 
-    /// Runs `work` on a peer, which is made if need be and kept only if there is reason to.
+    /// Runs `work` on a peer. The peer is created if necessary, and is kept afterwards only if it
+    /// has a connection or is remembered.
     pub(super) fn with_peer<T>(
         &mut self,
         nid: Nid,
@@ -92,7 +94,7 @@ impl Table {
         result
     }
 
-    /// Notes a failure with a peer, and says whether it is news.
+    /// Records a failure with a peer. Returns whether the failure should be logged.
     pub(super) fn record(&mut self, nid: Nid, end: ConnEnd) -> bool {
         let Some(peer) = self.peers.get_mut(&nid) else {
             return true;

@@ -2,7 +2,8 @@
 
 //! Taking from the pools, and giving back.
 //!
-//! The data path only takes and returns. A connection that finds too little waits to be woken.
+//! The data path only takes items and returns them. A connection that finds too few waits to be
+//! woken.
 
 use crate::{
     lnd::waiters::{Waiter, Waiters},
@@ -28,7 +29,7 @@ use crate::{
 use core::fmt;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
-/// What the pools of an NI's partitions are like.
+/// The configuration of the pools in each of an NI's partitions.
 #[derive(Clone, Copy)]
 pub(crate) struct PoolConfig {
     pub(crate) shape: MrShape,
@@ -62,7 +63,7 @@ pub(super) fn new_bounce() -> Result<KBox<Bounce>> {
 /// A scatter list that a transfer has taken, perhaps with a region.
 pub(crate) struct Lease {
     pub(crate) ctx: RwCtx<Staged<Msg>>,
-    /// The pools expect a region back with it.
+    /// The pools expect to get a region back with the list.
     pub(crate) has_region: bool,
 }
 
@@ -88,10 +89,11 @@ pub(super) struct FreeLists {
     pub(super) lists: FreeList<RwCtx<Staged<Msg>>>,
     pub(super) regions: FreeList<KBox<Mr>>,
     pub(super) bounces: FreeList<KBox<Bounce>>,
-    /// The connections that found too little, for each [`Purpose`], and those that found no bounce pages.
+    /// The connections that wait for a list or a region, for each [`Purpose`], and the connections
+    /// that wait for bounce pages.
     waiters: [Waiters; 3],
     bouncers: Waiters,
-    /// The regions that connections keep valid, and those connections.
+    /// The number of dirty regions, and the connections that hold them.
     dirty: usize,
     holders: Waiters,
     reserve: usize,
@@ -99,7 +101,8 @@ pub(super) struct FreeLists {
 }
 
 impl FreeLists {
-    /// Wakes the most urgent connections for which there is enough, but no more than `most`.
+    /// Wakes up to `most` connections for which there are enough lists and regions, the most urgent
+    /// first.
     pub(super) fn wake(&mut self, mut most: usize) {
         for (waiters, purpose) in self.waiters.iter_mut().zip(Purpose::ALL) {
             if waiters.is_empty() {
@@ -115,12 +118,12 @@ impl FreeLists {
         }
     }
 
-    /// The same for bounce pages.
+    /// Wakes up to `most` connections for which there are bounce pages.
     pub(super) fn wake_bouncers(&mut self, most: usize) {
         (0..self.bounces.spare(0).min(most)).all(|_| self.bouncers.wake_one());
     }
 
-    /// Wakes the sources for which there are lists, as some need no region.
+    /// Wakes as many sources as there are idle lists, because some sources need no region.
     pub(super) fn wake_sources(&mut self) {
         let [sources, ..] = &mut self.waiters;
         (0..self.lists.spare(0)).all(|_| sources.wake_one());
@@ -136,10 +139,10 @@ impl FreeLists {
 pub(crate) enum Count {
     Registrations,
     Invalidations,
-    /// Those of them that a peer's message has made.
+    /// The invalidations that a peer's message has made. They also count as `Invalidations`.
     RemoteInvalidations,
     CacheHits,
-    /// Times that the flush trigger was reached. Connections watch this one.
+    /// How often the flush trigger was reached. Connections start a flush when this count changes.
     TriggeredFlushes,
     TimedFlushes,
     GatheredSources,
@@ -163,7 +166,7 @@ const COUNT_NAMES: [&str; 9] = [
 pub(crate) struct Pools {
     #[pin]
     pub(super) free: Mutex<FreeLists>,
-    /// Made when GPU memory first needs it.
+    /// The loopback connection, which is created when GPU memory first needs it.
     #[pin]
     pub(crate) loopback: Mutex<Option<Loopback>>,
     pub(crate) config: PoolConfig,
@@ -217,7 +220,8 @@ impl Pools {
             .map_or(0, |count| count.load(Relaxed))
     }
 
-    /// Takes a list, with a region or not, or has `waiter` woken when that may be there.
+    /// Takes a scatter list, and also a region if `has_region`. If too few are idle, returns `None`
+    /// and has `waiter` woken when it should try again.
     pub(crate) fn take(
         &self,
         purpose: Purpose,
@@ -245,7 +249,8 @@ impl Pools {
         lease
     }
 
-    /// The same for bounce pages.
+    /// Takes bounce pages. If none are idle, returns `None` and has `waiter` woken when it should
+    /// try again.
     pub(crate) fn take_bounce(&self, waiter: &Arc<Waiter>) -> Option<KBox<Bounce>> {
         let free = &mut *self.free.lock();
         if !free.bounces.offers(0) {

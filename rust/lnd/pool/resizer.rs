@@ -19,12 +19,12 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How often it runs while a pool has more than its reserve.
+/// How often the resizer runs while a pool has more than its reserve.
 const LOOK_TIME: Millis = 5000;
-/// The same after a failed allocation, and while a connection waits.
+/// How often the resizer runs after a failed allocation, and while a connection waits.
 const RETRY_TIME: Millis = 100;
 
-/// Pools with a resizer, which ends and frees them when this is dropped.
+/// Pools with a resizer task. Dropping this ends the task, which lets the pools be freed.
 pub(crate) struct PoolSet(Arc<Pools>);
 
 impl PoolSet {
@@ -71,7 +71,7 @@ struct Resizer {
 type Pick<T> = fn(&mut FreeLists) -> &mut FreeList<T>;
 
 impl Resizer {
-    /// Adds one item to a list that is short, and says whether it did.
+    /// Adds one item to `list` if the list is short. Returns whether it added one.
     fn grow<T>(&self, list: Pick<T>, what: &str, make: impl Fn() -> Result<T>) -> Result<bool> {
         let room = {
             let mut free = self.pools.free.lock();
@@ -111,7 +111,8 @@ impl Work for Resizer {
     fn run(&mut self) -> Next {
         let Pools { pd, config, .. } = &*self.pools;
         if self.pools.free.lock().retired {
-            // Destroying its CM ids waits for handlers, so it must not be left to a holder of locks.
+            // Destroying the loopback's CM ids waits for their handlers. Do it here, because
+            // whoever drops the pools last may hold a lock.
             let loopback = self.pools.loopback.lock().take();
             drop(loopback);
             return Next::Done;
@@ -139,7 +140,7 @@ impl Work for Resizer {
             self.trim(|free| &mut free.regions);
             self.trim(|free| &mut free.bounces);
         }
-        // A connection that was woken may have closed, and left its share unused.
+        // A connection that was woken may have closed without taking its items, so wake others.
         let mut free = self.pools.free.lock();
         free.wake(usize::MAX);
         free.wake_bouncers(usize::MAX);

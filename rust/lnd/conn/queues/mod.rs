@@ -38,11 +38,12 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// A request is tagged with its transfer, if it has one.
+/// A work request is tagged with the id of its transfer, if it has one.
 pub(super) type Qp = QueuePair<Option<Id>>;
 pub(super) type Link = link::Link<KVVec<Transfer<Payload>>>;
 
-/// The end of a message whose payload came with its header, and has been copied with that result.
+/// The outcome of a message whose payload came with its header, given the `result` of copying the
+/// payload.
 pub(super) fn copied(id: &Identity, result: Result) -> Outcome {
     result.map(|()| 0).map_err(|error| {
         if error == EFAULT {
@@ -53,30 +54,32 @@ pub(super) fn copied(id: &Identity, result: Result) -> Outcome {
     })
 }
 
-/// All of a connection that holds the device.
+/// The parts of a connection that hold resources of the device.
 pub(super) struct Queues {
     qp: Qp,
     /// Messages that have no transfer yet.
     backlog: MsgQueue,
-    /// The GET that has left the backlog to be mapped, whether it got a reply, and its header.
+    /// The GET that has left the backlog to be mapped, and whether LNet could create its reply.
+    /// `get_header` is the header of that GET.
     next_get: Option<(Waiting, bool)>,
     get_header: lnet::Header,
-    /// That of the message which is being admitted.
+    /// The LNet header of the message that is being admitted.
     header: lnet::Header,
-    /// No timeout starts before this.
+    /// When the connection opened. No message's timeout starts earlier.
     opened: Millis,
     mapper: Mapper,
     fmr: Fmr,
     fault: Fault,
     tally: Tally,
-    /// Asks for a turn when a deadline of the link's or of the dirty regions' has come.
+    /// Asks for a turn when the link or the dirty regions reach a deadline.
     alarm: Timer<Alarm<Arc<Poller>>>,
     pools: Arc<PoolSet>,
     replier: Replier,
 }
 
 impl Queues {
-    /// It keeps up to `dirty` regions. After a failure it gives the queue pair back.
+    /// Takes the queue pair from `qp`, or leaves it there on failure. The connection keeps up to
+    /// `dirty` dirty regions.
     pub(super) fn new(
         qp: &mut Option<Qp>,
         (id, replier): (&Identity, Replier),
@@ -124,13 +127,13 @@ impl Queues {
         self.backlog.push(msg);
     }
 
-    /// Takes over messages, whose timeout starts again.
+    /// Takes over the `waiting` messages, and restarts their timeouts.
     pub(super) fn adopt(&mut self, waiting: &mut MsgQueue) {
         self.opened = clock::now();
         self.backlog.append(waiting);
     }
 
-    /// Handles one completion, and gives what it brought for LNet.
+    /// Handles one completion. Returns the message that it brought for LNet, if any.
     #[inline(always)]
     pub(super) fn complete(
         &mut self,
@@ -155,7 +158,8 @@ impl Queues {
                     status,
                 };
                 self.fault.request_failed(failed, self.pools.pd.is_iwarp());
-                // The peer takes the messages that arrived before a failed send for delivered.
+                // After a failed send, keep handling the messages that have already arrived,
+                // because the peer considers them delivered.
                 if receive {
                     link.close()
                 } else {
@@ -176,8 +180,8 @@ impl Queues {
             })
     }
 
-    /// Takes a transfer that has ended from `link`, counts it, and takes its pages from the queue pair.
-    /// They are leaked if the device never let go of them.
+    /// Takes a finished transfer from `link`, counts it, and retires its pages from the queue pair.
+    /// The pages are leaked if the device never released them.
     pub(super) fn finish(
         &mut self,
         id: &Identity,
@@ -197,8 +201,8 @@ impl Queues {
         Some(())
     }
 
-    /// Posts what `link` can, and asks for a turn if that has left anything to do. NOOPs and arming are
-    /// left to a turn that is `due`, or to the post that follows a job.
+    /// Posts what `link` can post, and asks for a turn if any work remains. If a turn is `due` or a
+    /// job is ready, NOOPs and arming the send completion queue are left to a later call.
     pub(super) fn post(&mut self, (id, link): (&Identity, &mut Link), due: bool, now: Millis) {
         if self.fmr.has_regions() {
             let flushed = self.fmr.flush(&mut self.qp, &self.pools, now);
@@ -217,14 +221,16 @@ impl Queues {
         if let Some((module, line)) = link.take_broken() {
             self.check(Err(invariant::report(module, line)));
         }
-        // The fault is passed on when the completions have run out, and this sees to it that they do.
+        // The fault is reported only when no completions are left. Halting the link ensures that
+        // they run out.
         if self.fault.is_pending() {
             link.halt();
         }
         if !last {
             return;
         }
-        // On iWARP only a connection that is seen to be idle closes gracefully.
+        // On iWARP only a connection that is known to be idle closes gracefully, so every send
+        // completion is awaited.
         let awaited = link.awaits_completion(self.unsent() > 0)
             || self.fmr.is_flushing()
             || self.pools.pd.is_iwarp();
@@ -251,7 +257,8 @@ impl Queues {
         (self.tally).count_waits(queues, clock::micros, || id.stats.lock());
     }
 
-    /// Ends a turn that has left no completion, unless it is to go on `again`.
+    /// Counts a turn's traffic. Also reports any fault, unless completions are left and the
+    /// connection is to be served `again`.
     pub(super) fn rest(&mut self, id: &Identity, again: bool) {
         self.tally.count_traffic(|| id.stats.lock());
         if !again && (self.fault.is_pending() || self.qp.has_error()) {
@@ -261,13 +268,13 @@ impl Queues {
         }
     }
 
-    /// Takes the messages that have no transfer and those that have a job, as the connection closes.
+    /// Takes the jobs and the messages that have no transfer yet, as the connection closes.
     pub(super) fn close(&mut self, id: &Identity) -> ([Option<Job>; 3], MsgQueue) {
         (self.tally).count_waits(Default::default(), clock::micros, || id.stats.lock());
         (self.mapper.take_all(), core::mem::take(&mut self.backlog))
     }
 
-    /// Gives the messages that LNet may still ask for, and what is to be destroyed.
+    /// Returns the received messages that LNet may still ask for, and the resources to destroy.
     pub(super) fn dismantle(self) -> (Messages, (DrainedQp, MrCache)) {
         let cache = self.fmr.into_cache(&self.qp, &self.pools);
         let (received, rest) = self.qp.dismantle();
@@ -280,7 +287,7 @@ impl Queues {
         let event = self.qp.error().map(|error| match error {
             QueueError::AccessDenied => Cause::Violation(Violation::StrayWrite),
             QueueError::Remote(name) => Cause::Event { name, local: false },
-            // iWARP's providers also take the peer's reset for a failure of their own.
+            // iWARP providers also report a reset by the peer as a local failure.
             QueueError::Local(name) => Cause::Event {
                 name,
                 local: !self.pools.pd.is_iwarp(),
@@ -304,7 +311,7 @@ impl Queues {
             route,
             copyable: match unsent.msg() {
                 msg if msg.foreign().is_some() => None,
-                // Its sink does not travel with it.
+                // A GET's buffer is its sink, so it adds no payload to the message.
                 _ if unsent.is_direct_get() && route == Route::Immediate => Some(0),
                 msg => Some(msg.len()),
             },
@@ -321,7 +328,7 @@ impl Queues {
         }
     }
 
-    /// Calls `visit` for each of those, with its length.
+    /// Calls `visit` for each message that has no transfer yet, with the message's length.
     pub(super) fn each_unsent(&self, mut visit: impl FnMut(Waiting, u32)) {
         if let Some((waiting, ..)) = self.next_get {
             visit(waiting, waiting.copyable.unwrap_or(0));
@@ -329,7 +336,7 @@ impl Queues {
         (self.backlog).each(|unsent| visit(self.describe(unsent), unsent.msg().len()));
     }
 
-    /// The messages that have no transfer yet.
+    /// How many messages have no transfer yet.
     pub(super) fn unsent(&self) -> usize {
         (self.backlog.len()).saturating_add(self.next_get.is_some().into())
     }

@@ -20,7 +20,7 @@ use crate::{
 };
 use core::task::{ready, Poll};
 
-/// The end of a GET for which LNet could make no reply.
+/// The failure of a GET for which LNet could not create a reply.
 const NO_REPLY: Failure = Failure {
     errno: errno::EIO,
     health: Health::LocalError,
@@ -32,7 +32,7 @@ pub(in super::super) struct Ops<'a> {
 }
 
 impl Queues {
-    /// What a link works on.
+    /// The operations through which a link acts on these queues.
     pub(in super::super) fn ops<'a>(&'a mut self, id: &'a Identity) -> Ops<'a> {
         Ops { queues: self, id }
     }
@@ -44,7 +44,8 @@ impl Ops<'_> {
         if error == EFAULT {
             return msg::beyond_buffer(self.id.name.local, self.id.name.peer);
         }
-        // That, or a queue pair that refuses requests, is the connection's failure and not this buffer's.
+        // A broken invariant, or a queue pair that refuses work requests, is a failure of the
+        // connection and not of this buffer.
         if error == ENOTRECOVERABLE {
             self.queues.check(Err(error));
         } else if !self.queues.qp.has_halted() {
@@ -53,7 +54,7 @@ impl Ops<'_> {
         Failure::local(error.to_errno())
     }
 
-    /// Registers a mapped transfer with the region that its job has given it.
+    /// Registers a mapped transfer, using the region that its job has prepared.
     fn register(&mut self, payload: &mut Payload) -> Result<RemoteRange> {
         let (ctx, Queues { qp, pools, .. }) = (payload.mapped()?, &mut *self.queues);
         let invalidates = ctx.has_valid_mr();
@@ -65,7 +66,8 @@ impl Ops<'_> {
         Ok(range)
     }
 
-    /// The same for a sink, if its job has `mapped` so many bytes.
+    /// Registers a sink, and describes it for the peer. `mapped` is the result of the sink's job:
+    /// the number of bytes mapped.
     fn open_sink(
         &mut self,
         payload: &mut Payload,
@@ -201,7 +203,8 @@ impl LinkOps for Ops<'_> {
     ) {
         let (id, payload) = transfer.unzip();
         let flags = SendFlags {
-            // A source's pages wait for its DONE, and must not wait for the next transfer's too.
+            // A source's pages are released when its DONE completes. Signal the DONE, so that they
+            // do not also wait for the next transfer.
             signalled: matches!(body, Body::PutDone(_) | Body::GetDone(_)),
             invalidate,
         };
