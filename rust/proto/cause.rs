@@ -16,15 +16,15 @@ use core::fmt;
 /// Why a connection, or an attempt at one, ended. The first cause is the one that counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// An administrator closed it, or deleted its net.
+    /// An administrator closed the connection, or deleted its net.
     Requested,
-    /// The peer closed it.
+    /// The peer closed the connection.
     Disconnected,
     /// The peer has connected with a new incarnation.
     Restarted,
-    /// Its NI is out of service.
+    /// The connection's NI is out of service.
     Outage(Outage),
-    /// On RoCE, its source GID has been deleted, so no packet of its can leave.
+    /// On RoCE, the connection's source GID has been deleted, so it cannot send any packet.
     LostGid,
     /// The peer's address did not resolve, with this errno.
     NoAddress(i32),
@@ -48,28 +48,29 @@ pub enum Cause {
         request: &'static str,
         /// Its status, in the RDMA core's words.
         status: &'static str,
-        /// The peer had no part in it.
+        /// The failure is local: the peer had no part in it.
         local: bool,
     },
     /// The device reported the failure of a queue.
     Event {
         /// The event, in the RDMA core's words.
         name: &'static str,
-        /// The peer had no part in it.
+        /// The failure is local: the peer had no part in it.
         local: bool,
     },
     /// The interface's MTU has been lowered.
     Mtu {
         /// The connection's path MTU.
         path: u32,
-        /// The greatest that fits now.
+        /// The greatest path MTU that fits now.
         limit: u32,
     },
-    /// The path has begun or ceased to drop large packets, so its path MTU is the wrong one.
+    /// The path has begun or ceased to drop large packets, so the connection has the wrong path
+    /// MTU.
     BlackHole,
-    /// The driver has met a state that cannot be.
+    /// The driver has met an impossible state.
     Broken,
-    /// The device gave no queue pair, however small, and its last answer was this errno.
+    /// The device refused even the smallest queue pair, with this errno.
     NoQueuePair(i32),
     /// TCP still knows a connection from the source port to the peer.
     PortBusy,
@@ -83,7 +84,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// The failure of a call into the kernel, with which this node wanted to take `step`.
+    /// The cause for a kernel call that failed with `errno`. `step` says what the call was for.
     pub fn local(step: &'static str, errno: i32) -> Self {
         match errno {
             errno::ENOTRECOVERABLE => Self::Broken,
@@ -91,7 +92,8 @@ impl Cause {
         }
     }
 
-    /// The failure of `rdma_connect`. On iWARP that may be the verdict of `tcp` on the peer.
+    /// The cause for a failed `rdma_connect`. On iWARP (`tcp`), `errno` may be the result of TCP's
+    /// connect.
     pub fn of_connect(errno: i32, tcp: bool) -> Self {
         match errno {
             errno::EADDRNOTAVAIL | errno::EADDRINUSE if tcp => Self::PortBusy,
@@ -101,7 +103,8 @@ impl Cause {
         }
     }
 
-    /// The true cause, if the NI has an `outage`: that, unless the peer was heard.
+    /// Replaces the cause with the NI's `outage`, if it has one. Causes that an outage cannot
+    /// explain, such as a message from the peer, are kept.
     pub fn during(self, outage: Option<Outage>) -> Self {
         match self {
             Self::Requested
@@ -115,7 +118,8 @@ impl Cause {
         }
     }
 
-    /// The true cause, if the connection manager failed for want of this node's memory.
+    /// Turns the cause into a local one if the connection manager failed because this node ran out
+    /// of memory.
     pub fn or_shortage(self) -> Self {
         match self {
             Self::NoAddress(errno) | Self::NoRoute(errno) | Self::Unreachable(errno)
@@ -128,7 +132,8 @@ impl Cause {
         }
     }
 
-    /// The likely cause, if the request came from a port that is not `privileged`.
+    /// Turns a fatal reject that names no NI into its likely cause, if the request came from a port
+    /// that is not `privileged`.
     pub fn or_unprivileged(self, privileged: bool) -> Self {
         match self {
             Self::Refused(Refusal::Driver(Reject {
@@ -149,7 +154,8 @@ impl Cause {
         ) || self.blame() == Blame::Timeout
     }
 
-    /// Whether an open connection that ends so may be unable to tell its peer, who would go on sending on it.
+    /// Whether an open connection that ends with this cause may be unable to tell its peer. The
+    /// peer would then go on sending on the connection.
     pub fn is_silent(&self) -> bool {
         matches!(self, Self::Outage(_) | Self::LostGid)
     }
@@ -163,7 +169,7 @@ impl Cause {
         }
     }
 
-    /// Whether LNet should hear that the peer is down, if this was the last way to it.
+    /// Whether LNet should be told that the peer is down, if this was the peer's last connection.
     pub fn condemns_peer(&self) -> bool {
         let remote = matches!(self.blame(), Blame::Remote | Blame::Timeout);
         remote && *self != Self::Restarted && !self.is_routine()
@@ -200,10 +206,11 @@ impl Cause {
         }
     }
 
-    /// The end of the messages that waited for a connection which never came.
+    /// The failure of the messages that waited for a connection that never opened.
     ///
-    /// None has left, so LNet may send them another way. Where either end may be at fault, the
-    /// status is the C driver's: LNet has none that blames both and also resends.
+    /// None of them has been sent, so LNet may send them another way. Where either end may be at
+    /// fault, the health status is the one that the C driver uses, because LNet has no status that
+    /// blames both ends and also resends.
     pub fn unconnected(&self) -> Failure {
         let (errno, health) = match *self {
             Self::NoAddress(_) | Self::NoRoute(_) => (errno::EHOSTUNREACH, Health::NetworkTimeout),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Names for causes that programs can rely on. None is ever changed, or given another meaning.
+//! Names for causes that programs can rely on. A name is never changed or given another meaning.
 
 use super::{
     cause::Cause,
@@ -20,7 +20,7 @@ macro_rules! codes {
         }
 
         impl Code {
-            /// Each at the index that is its number.
+            /// All codes, indexed by their numbers.
             pub const ALL: &'static [Self] = &[$(Self::$code,)+];
 
             /// What an administrator sees.

@@ -13,20 +13,24 @@ use super::{
 };
 use core::ops::DerefMut;
 
-/// The time for the device to give everything back. Its queue pair is then destroyed instead.
+/// How long the device has to flush all work requests. After that, the queue pair is destroyed
+/// without waiting further.
 const DRAIN_TIME: Millis = 1000;
-/// How often to poll meanwhile. mlx5 and bnxt_re show a flush in software to nothing else.
+/// How often to poll while draining. When mlx5 and bnxt_re flush in software, only polling shows
+/// the completions.
 const DRAIN_POLL_TIME: Millis = 20;
 /// How long after opening the active end of an iWARP connection sends one NOOP. The passive end
-/// waits twice as long, as iWARP expects it to send second.
+/// waits twice as long, because iWARP expects the active end to send first.
 ///
-/// siw overlooks what arrives between its handshake and its taking over the socket, until more
-/// follows. Without the NOOP, a lone first message could lie there until the next keepalive.
+/// siw does not notice data that arrives after its handshake but before it takes over the socket,
+/// until more data follows. Without the NOOP, a lone first message could stay unread until the next
+/// keepalive.
 const FIRST_NOOP_TIME: Millis = 500;
 /// How long a connection that opened before its RTU waits until it calls `rdma_notify`.
 ///
-/// If a DREQ comes right after that call, the kernel goes on repeating the REP for over a minute,
-/// and destroying the id waits for that. As a rule the RTU is only late.
+/// If a DREQ arrives right after that call, the kernel goes on repeating the REP for over a minute,
+/// and destroying the CM id waits until it stops. Usually the RTU is only late, and the call is not
+/// needed.
 const NOTIFY_TIME: Millis = 1000;
 
 /// The driver's side of a [`Machine`]. A step that fails closes the connection with that cause.
@@ -55,7 +59,7 @@ pub trait ConnOps {
     fn check_timers(&mut self, timers: &mut Timers, now: Millis);
     /// Stops taking messages and starts draining.
     fn close(&mut self, from: Phase, cause: Cause) -> Closed;
-    /// Whether the device has given back everything.
+    /// Whether the device has completed or flushed every work request.
     fn is_drained(&self) -> bool;
     /// Ends the remaining messages and frees everything.
     fn release(&mut self, closed: Closed);
@@ -66,9 +70,9 @@ pub trait ConnOps {
 pub struct Activity {
     /// The oldest unsent message.
     pub waiting: Option<Waiting>,
-    /// When a request last succeeded.
+    /// When a work request last succeeded.
     pub last_alive: Millis,
-    /// The device has a send request.
+    /// The send queue has a work request outstanding.
     pub sending: bool,
     /// The `timeout` parameter.
     pub timeout: Millis,
@@ -76,7 +80,7 @@ pub struct Activity {
     pub keepalive: Option<Millis>,
 }
 
-/// How far the passive end is with an RTU that a message has overtaken.
+/// The passive end's state when a message has arrived before the RTU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Rtu {
     NotAwaited,
@@ -90,13 +94,14 @@ pub struct Timers {
     /// When the phase began.
     since: Millis,
     deadline: Millis,
-    /// How long after opening a NOOP is owed, until it has been asked for.
+    /// How long after opening to send the first NOOP. Cleared once the NOOP has been asked for.
     first_noop: Option<Millis>,
     rtu: Rtu,
 }
 
 impl Timers {
-    /// Whether `delay` has passed in this phase. If not, the deadline is no later than that.
+    /// Whether `delay` has passed in this phase. If not, ensures that the deadline is no later than
+    /// the end of the delay.
     fn has_passed(&mut self, delay: Millis, now: Millis) -> bool {
         let due = self.since.saturating_add(delay);
         if now < due {
@@ -105,8 +110,9 @@ impl Timers {
         now >= due
     }
 
-    /// Fails an open connection on which something has waited too long, or asks `link` for the NOOP
-    /// that is due. Says whether to tell the connection manager now that the connection works.
+    /// Fails an open connection on which something has waited too long, or else asks `link` for any
+    /// NOOP that is due. Returns whether to tell the connection manager now that the connection is
+    /// established.
     pub fn check<B: Default + 'static>(
         &mut self,
         link: &mut Link<impl DerefMut<Target = [Transfer<B>]>>,
@@ -117,7 +123,8 @@ impl Timers {
         if let Some((wait, since)) = link.longest_wait(activity.waiting) {
             let waited = now.saturating_sub(since);
             if waited >= timeout {
-                // A send queue that is full because nothing completes is no shortage of this node's.
+                // If the send queue is full because nothing completes, blame the missing
+                // completions and not this node's resources.
                 let silent = now.saturating_sub(activity.last_alive) >= timeout / 2;
                 let stuck = wait == Wait::Resources && silent && activity.sending;
                 return Err(Cause::Stalled(
@@ -150,8 +157,8 @@ impl Timers {
 pub struct Machine {
     phase: Phase,
     timers: Timers,
-    /// It accepts on iWARP, where a message that follows the CONNACK too closely breaks the
-    /// requester's handshake.
+    /// Set for the passive end on iWARP, where a message that follows the CONNACK too closely
+    /// breaks the requester's handshake.
     starts_muted: bool,
     closed: Option<Closed>,
 }
@@ -181,7 +188,7 @@ impl Machine {
         this
     }
 
-    /// Where it stands.
+    /// The present phase.
     pub fn phase(&self) -> Phase {
         self.phase
     }
@@ -231,7 +238,7 @@ impl Machine {
                 }
                 Action::Close(cause) => {
                     self.closed = Some(ops.close(from, cause));
-                    // The device's time starts only now, however long that took.
+                    // The time for draining starts only now, however long closing took.
                     self.timers.deadline = ops.now().saturating_add(DRAIN_TIME);
                 }
                 Action::Release => self
@@ -242,13 +249,15 @@ impl Machine {
             }
             Ok(())
         };
-        // After a failure the phase was never reached.
+        // If the step fails, the new phase counts as never reached.
         step().inspect_err(|_| self.phase = from)
     }
 
-    /// Does what is due after a turn at the completions, of which more may be left if it is `busy`.
+    /// Does what is due after a turn at the completions. `busy` says that more completions may be
+    /// left.
     ///
-    /// Gives the time for the next turn, which is 0 for at once, or none after the release.
+    /// Returns the time for the next call: 0 means at once, and `None` means that the connection
+    /// has been released.
     pub fn tick(&mut self, ops: &mut impl ConnOps, busy: bool) -> Option<Millis> {
         let now = ops.now();
         match self.phase {
@@ -257,7 +266,8 @@ impl Machine {
             Phase::Closed => {}
             _ if now < self.timers.deadline => {}
             Phase::Open => {
-                // Looking this often covers every wait that begins meanwhile, and a changed parameter.
+                // Checking this often catches any wait that begins meanwhile, and any change of a
+                // parameter.
                 self.timers.deadline = now.saturating_add(ops.timeout() / 4);
                 ops.check_timers(&mut self.timers, now);
             }

@@ -5,13 +5,13 @@
 //! With a queue depth of Q, each end posts 2Q + 2 receives: Q for the messages on which the peer
 //! spends send credits, Q for the answers to its own requests, and two for NOOPs.
 
-/// The two ends' credits, as one of them sees it.
+/// The credits of both ends of a connection, as this end sees them.
 #[derive(Clone, Copy, Debug)]
 pub struct Credits {
     depth: u16,
-    /// Owing this many is worth a NOOP.
+    /// When this many credits are owed, a NOOP is sent just to return them.
     mark: u16,
-    /// Credited messages that this end may send.
+    /// How many credited messages this end may send.
     send: u16,
     /// Receives that are free to take the answer to a new request.
     reserved: u16,
@@ -50,7 +50,7 @@ impl Credits {
         self.send > 0 && (self.reserved > 0 || !request)
     }
 
-    /// Whether so many `messages` that need no answer may go out.
+    /// Whether there are credits for this number of `messages` that need no answer.
     pub fn can_send_all(&self, messages: usize) -> bool {
         usize::from(self.send) >= messages
     }
@@ -65,13 +65,14 @@ impl Credits {
         self.granted == 0
     }
 
-    /// Spends what [`Credits::can_send`] found.
+    /// Spends the credits for one message, after [`Credits::can_send`] has allowed it.
     pub fn spend(&mut self, request: bool) {
         self.send = self.send.saturating_sub(1);
         self.reserved = self.reserved.saturating_sub(request.into());
     }
 
-    /// Takes back credits that the peer returned, or gives [`None`] if it did not have so many.
+    /// Takes back credits that the peer returned, or returns [`None`] if the peer did not have that
+    /// many.
     pub fn refund(&mut self, credits: u8) -> Option<()> {
         let send = self.send.checked_add(credits.into())?;
         (send <= self.depth).then(|| self.send = send)
@@ -82,13 +83,14 @@ impl Credits {
         self.reserved = self.reserved.saturating_add(1);
     }
 
-    /// Notes a credited message from the peer, or gives [`None`] if it had no credit.
+    /// Notes a credited message from the peer, or returns [`None`] if the peer had no credit.
     pub fn charge(&mut self) -> Option<()> {
         self.granted = self.granted.checked_sub(1)?;
         Some(())
     }
 
-    /// Notes that the receive behind a charged credit is posted again.
+    /// Notes that the receive of a credited message is posted again, so its credit is owed to the
+    /// peer.
     pub fn owe(&mut self) {
         self.owed = self.owed.saturating_add(1);
     }
@@ -110,8 +112,8 @@ impl Credits {
 
     /// Whether credits should go back in a NOOP if nothing else carries them.
     ///
-    /// They should from the mark on; and also when the peer has none, and LNet has `held` on to so
-    /// many messages that the mark is out of reach.
+    /// A NOOP is wanted once `mark` credits can be returned. A single credit is enough if the peer
+    /// has none, and LNet holds so many messages (`held`) that the mark cannot be reached.
     pub fn wants_noop(&self, room: u16, held: u16) -> bool {
         let starved = self.granted == 0 && self.depth.saturating_sub(held) < self.mark;
         self.returnable(room) >= if starved { 1 } else { self.mark }
@@ -120,8 +122,8 @@ impl Credits {
 
 /// Scales an NI's `peer_credits_hiw` to a connection of `depth`.
 ///
-/// The result is at least half the depth, so no more than two NOOPs with credits can wait at the
-/// peer, which has two receives for them.
+/// The result is at least half the depth. At most two NOOPs with credits can therefore wait at the
+/// peer, which has two receives for NOOPs.
 pub fn return_mark(depth: u16, peer_credits: u16, hiw: u16) -> u16 {
     let scaled = u32::from(depth)
         .saturating_mul(hiw.into())

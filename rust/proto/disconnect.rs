@@ -1,50 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How the peer is told that a connection has closed, and when its CM id may go.
+//! How the peer is told that a connection has closed, and when the CM id may be destroyed.
 
 use super::{cause::Cause, outage::SETTLE_TIME, phase::Phase, Millis};
 
-/// The most disconnects that are repeated at once. The kernel holds back every packet of its
-/// connection manager while 128 await an answer, as those to dead peers do for over a minute.
+/// The most DREQs that may be retransmitting at once. While 128 packets of the connection manager
+/// await an answer, the kernel holds back all others, and a DREQ to a dead peer waits for over a
+/// minute.
 pub const MAX_REPEATED: u32 = 64;
-/// Longer than the connection manager repeats one.
+/// Longer than the connection manager goes on retransmitting a DREQ.
 const REPEAT_TIME: Millis = 180_000;
 
-/// What a connection's packets need of its interface. Only RoCE needs anything.
+/// Whether a connection's packets can leave. Only on RoCE does this depend on the interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
-    /// They can leave.
+    /// Packets can leave.
     Open,
-    /// The interface has no link. The peer would not get them, and rxe's connection manager goes
-    /// deaf for good if IP refuses one.
+    /// The interface has no link. The peer would not get the packets, and rxe's connection manager
+    /// permanently stops receiving if IP refuses one of them.
     NoLink,
-    /// The address is gone. Its GID follows a little later, and nothing is sent after that.
+    /// The address is gone. Its GID is removed a little later, and nothing is sent after that.
     NoAddress,
 }
 
 /// A connection that has closed.
 #[derive(Clone, Copy, Debug)]
 pub struct Closed {
-    /// Why it closed.
+    /// Why the connection closed.
     pub cause: Cause,
-    /// The phase that it left.
+    /// The phase that the connection left.
     pub from: Phase,
-    /// It runs over TCP.
+    /// The connection runs over TCP.
     pub iwarp: bool,
 }
 
-/// What its CM id has seen so far.
+/// What a closed connection's CM id has seen so far.
 #[derive(Clone, Copy, Debug)]
 pub struct Seen {
-    /// The handshake's last packet.
+    /// The handshake's last packet has arrived.
     pub established: bool,
-    /// The peer's disconnect or reject, or the end of this node's own disconnect.
+    /// The peer has disconnected or rejected, or this node's own disconnect has finished.
     pub ended: bool,
     /// The driver has asked for a disconnect.
     pub disconnecting: bool,
-    /// Its interface.
+    /// The state of the connection's interface.
     pub path: Path,
-    /// The time since the close, or since that disconnect.
+    /// The time since the connection closed, or since the driver asked for the disconnect.
     pub waited: Millis,
 }
 
@@ -55,20 +56,21 @@ pub enum Step {
     Disconnect,
     /// Look again later.
     Wait,
-    /// Destroy it. That sends once what is still due: a disconnect, its answer or a reject.
+    /// Destroy the id. The kernel then sends what is still due, without retransmitting it: a
+    /// disconnect, the answer to the peer's disconnect, or a reject.
     Destroy,
 }
 
 impl Closed {
-    /// Whether to disconnect as the queue pair stops. The C driver cannot free its end without the
-    /// answer to its own disconnect.
+    /// Whether to disconnect as the queue pair stops. A C peer that has disconnected cannot free
+    /// its end until it gets the answer.
     pub fn disconnects_at_once(&self, path: Path) -> bool {
         self.iwarp || (self.cause == Cause::Disconnected && path == Path::Open)
     }
 
-    /// Whether a disconnect that is repeated should go as the queue pair stops, ahead of the next request.
-    /// A peer that has stalled reads both at once, and the C driver closes a new connection if the old
-    /// one's disconnect comes during its handshake.
+    /// Whether to send a retransmitted DREQ as the queue pair stops, ahead of the next connection
+    /// request. A stalled peer reads both together when it resumes, and the C driver closes a new
+    /// connection if the old connection's DREQ arrives during the handshake.
     pub fn disconnects_early(&self, path: Path, established: bool) -> bool {
         let unanswered = self.cause.may_be_black_hole() && self.cause != Cause::Disconnected;
         unanswered && established && !self.iwarp && path == Path::Open
@@ -78,7 +80,8 @@ impl Closed {
     pub fn next(&self, seen: &Seen) -> Step {
         let soon = seen.waited < SETTLE_TIME;
         let wait_if = |waits| if waits { Step::Wait } else { Step::Destroy };
-        // Attempts can be made without a link, and must not pile up. Connections cannot.
+        // Attempts can be made while there is no link, so their ids must not wait and pile up.
+        // Connections cannot open without a link, so theirs may wait.
         if self.iwarp || !matches!(self.from, Phase::Open | Phase::Accepting) {
             return Step::Destroy;
         }
@@ -88,8 +91,9 @@ impl Closed {
             Path::Open if seen.ended => Step::Destroy,
             Path::Open if seen.disconnecting => wait_if(seen.waited < REPEAT_TIME),
             Path::Open if seen.established => Step::Disconnect,
-            // Until the handshake's last packet is in, the kernel would send a reject. The C driver
-            // never frees an open connection that gets one, and then cannot delete its net.
+            // Until the handshake's last packet has arrived, destroying the id would send a reject.
+            // The C driver never frees an open connection that gets a reject, and then cannot
+            // delete its net.
             Path::Open => wait_if(self.cause == Cause::Requested && soon),
         }
     }

@@ -86,18 +86,18 @@ pub enum Progress {
 /// Why a connection ended, as far as its messages are concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
-    /// An administrator closed it.
+    /// An administrator closed the connection.
     Nobody,
     /// This node or its link failed.
     Local,
-    /// The peer or the fabric failed, or the peer closed it.
+    /// The peer or the fabric failed, or the peer closed the connection.
     Remote,
     /// Something waited for too long.
     Timeout,
 }
 
 impl Failure {
-    /// A failure with `errno`, or with `EIO` if that is no errno.
+    /// A failure with `errno`, or with `EIO` if `errno` is not a valid negative errno.
     pub fn new(errno: i32, health: Health) -> Self {
         let valid = (-4095..0).contains(&errno);
         Self {
@@ -111,7 +111,7 @@ impl Failure {
         Self::new(errno, Health::LocalError)
     }
 
-    /// This NI had no connection for the message, and another may.
+    /// This NI had no connection for the message, but another NI may have one.
     pub fn dropped(errno: i32) -> Self {
         Self::new(errno, Health::LocalDropped)
     }
@@ -121,10 +121,12 @@ impl Failure {
         Self::new(status, Health::RemoteError)
     }
 
-    /// The end that moves a message to another of the peer's NIs, where this one blames only the local NI.
+    /// Turns a resendable failure of the local NI into one of the peer's NI, so that LNet moves the
+    /// message to another of the peer's NIs.
     ///
-    /// LNet first chooses among the peer's nets, by their health and then by a UDSP rule. The local NI's
-    /// health counts only after that, so under such a rule no failure of its own leads away from its net.
+    /// LNet first chooses among the peer's nets, by their health and then by a UDSP rule. The local
+    /// NI's health counts only after that. Under such a rule, a failure of the local NI therefore
+    /// never makes LNet choose another net.
     pub fn on_peer(self) -> Self {
         let health = match self.health {
             Health::LocalDropped | Health::LocalTimeout => Health::RemoteDropped,
@@ -145,7 +147,8 @@ impl Failure {
 
     /// The message's connection was closed.
     ///
-    /// Short of a timeout, LNet may send it another way unless the peer may have written its sink.
+    /// Except after a timeout, LNet may send the message another way, unless the peer may have
+    /// written to its sink.
     pub fn aborted(progress: Progress, blame: Blame) -> Self {
         use errno::{ECONNABORTED, EIO, ETIMEDOUT};
         use Progress::{Exposed, Offered, Posted, Queued};

@@ -7,28 +7,28 @@ use super::cause::Cause;
 /// A work request that has failed.
 #[derive(Clone, Copy, Debug)]
 pub struct FailedRequest {
-    /// It is no send.
+    /// The request is a receive.
     pub receive: bool,
-    /// It failed only because the queue pair already had.
+    /// The request failed only because the queue pair had already failed.
     pub flushed: bool,
-    /// The peer had no part in it.
+    /// The failure is local: the peer had no part in it.
     pub local: bool,
     /// Its status, in the RDMA core's words.
     pub status: &'static str,
 }
 
-/// The reason to end a connection, until that has been passed on.
+/// Holds the reason to end a connection until it has been passed on.
 #[derive(Debug, Default)]
 pub struct Fault {
     cause: Option<Cause>,
-    /// The cause is a flush, and so gives way to a failure that explains it.
+    /// The cause is a flush, so a later failure that explains the flush replaces it.
     only_flushed: bool,
-    /// A failure that no completion tells of has been passed on.
+    /// An asynchronous event of the device has already been passed on.
     event_told: bool,
 }
 
 impl Fault {
-    /// Notes a reason, unless there is one.
+    /// Notes a reason, unless there already is one.
     pub fn set(&mut self, cause: Cause) {
         self.cause.get_or_insert(cause);
     }
@@ -38,7 +38,7 @@ impl Fault {
         match failed.flushed {
             // A flush says only that something else went wrong.
             true if self.cause.is_some() => return,
-            // On iWARP it is how a disconnect first shows.
+            // On iWARP a flush is the first sign of a disconnect.
             true if iwarp => return self.set(Cause::Disconnected),
             false if self.only_flushed => self.cause = None,
             _ => {}
@@ -47,7 +47,7 @@ impl Fault {
         self.set(Cause::Completion {
             request: if failed.receive { "receive" } else { "send" },
             status: failed.status,
-            // siw says that of a send which meets a closed socket.
+            // siw reports a local error for a send on a socket that has been closed.
             local: failed.local && !iwarp,
         });
     }
@@ -57,8 +57,8 @@ impl Fault {
         self.cause.is_some()
     }
 
-    /// Takes the reason, if there is a new one. `event` is what the device has reported apart from
-    /// completions, and may be given again and again.
+    /// Takes the reason, if there is a new one. `event` is a failure that the device has reported
+    /// outside of completions. The caller may pass the same event repeatedly.
     pub fn take(&mut self, event: Option<Cause>) -> Option<Cause> {
         let cause = self.cause.take();
         if event.is_none() || core::mem::replace(&mut self.event_told, true) {

@@ -6,18 +6,18 @@ use super::regions;
 
 /// A first-in, first-out queue of a fixed size.
 pub trait Fifo {
-    /// What it holds.
+    /// The type of the items.
     type Item;
 
-    /// The items that it has, and those that it has room for.
+    /// The number of items in the queue, and its capacity.
     fn fill(&self) -> (usize, usize);
     /// Adds an item at the back, or returns it if there is no room.
     fn push(&mut self, item: Self::Item) -> Result<(), Self::Item>;
-    /// Takes the oldest.
+    /// Takes the oldest item.
     fn pop(&mut self) -> Option<Self::Item>;
 }
 
-/// Idle items, which are reused oldest first so that a region's key comes round as late as possible.
+/// Idle items. They are reused oldest first, so that a region's key recurs as late as possible.
 pub struct FreeList<Q> {
     /// Has room for every item that was added, so putting one back cannot fail.
     idle: Q,
@@ -25,9 +25,10 @@ pub struct FreeList<Q> {
     total: usize,
     /// The idle items to aim for.
     reserve: usize,
-    /// The total at the end of the batch that it is adding, because somebody went without.
+    /// The total to grow to, after a caller has found too few items. 0 when no such batch is being
+    /// added.
     target: usize,
-    /// The fewest that were idle since the last [`FreeList::surplus`].
+    /// The fewest items that were idle since the last [`FreeList::surplus`].
     fewest: usize,
 }
 
@@ -57,7 +58,7 @@ impl<T, Q: Fifo<Item = T>> FreeList<Q> {
         self.idle().saturating_sub(keep)
     }
 
-    /// Whether there are any. If not, the list wants to grow.
+    /// Whether more than `keep` items are idle. If not, the list starts a batch of growth.
     pub fn offers(&mut self, keep: usize) -> bool {
         let offers = self.spare(keep) > 0;
         if !offers && self.target == 0 {
@@ -66,7 +67,7 @@ impl<T, Q: Fifo<Item = T>> FreeList<Q> {
         offers
     }
 
-    /// Gives up the rest of a batch.
+    /// Abandons the rest of a batch of growth.
     pub fn stop_growing(&mut self) {
         self.target = 0;
     }
@@ -78,7 +79,7 @@ impl<T, Q: Fifo<Item = T>> FreeList<Q> {
         item
     }
 
-    /// Takes back one that was taken.
+    /// Takes back an item that was taken.
     pub fn put(&mut self, item: Option<T>) {
         if item.is_some_and(|item| self.idle.push(item).is_err()) {
             self.forget(1);
@@ -100,7 +101,7 @@ impl<T, Q: Fifo<Item = T>> FreeList<Q> {
         self.target > 0 || self.total < self.reserve || self.idle() < self.reserve / 2
     }
 
-    /// Whether it is too soon to stop growing.
+    /// Whether a list that is growing should continue to grow.
     pub fn is_short(&self) -> bool {
         self.is_low() || self.idle() < self.reserve.saturating_sub(1)
     }

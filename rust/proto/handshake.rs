@@ -13,12 +13,12 @@ use super::{
 };
 use core::{net::Ipv4Addr, ops::Range};
 
-/// The fragment limit to ask for. Every release takes it, where the oldest reject 257.
+/// The fragment limit to ask for. Every release accepts 256, but the oldest releases reject 257.
 const FRAGMENTS: u16 = 256;
-/// The deepest request that a CONNACK may lower. Beyond it, the C driver frees its receive array
-/// with the wrong allocator.
+/// The greatest requested depth that a CONNACK may lower. If a greater depth is lowered, the C
+/// driver frees its receive array with the wrong allocator.
 const LOWERABLE_DEPTH: u16 = 72;
-/// The first and the longest pause before a retry that brings nothing new.
+/// The first and the longest pause before a retry that asks for no less than before.
 const FIRST_PAUSE: Millis = 10;
 const LONGEST_PAUSE: Millis = 1000;
 /// The time for resolving an address, and for a route.
@@ -27,10 +27,10 @@ pub const RESOLVE_TIME: Millis = 5000;
 /// The time for the first query of an address.
 pub const FIRST_QUERY_TIME: Millis = 100;
 
-/// The time for another query of an address, if any is left after `waited`.
+/// The time to allow for another query of an address, or `None` if no time is left after `waited`.
 ///
-/// The RDMA core sends ARP's request before it listens for the reply. One that comes in between is
-/// noticed only when the query's time is up, so the first queries are short.
+/// The RDMA core sends the ARP request before it listens for the reply. A reply that arrives in
+/// between is noticed only when the query times out, so the first queries are short.
 pub fn next_query_time(waited: Millis) -> Option<Millis> {
     let left = RESOLVE_TIME.checked_sub(waited).filter(|&left| left > 0)?;
     Some(waited.max(FIRST_QUERY_TIME).min(left))
@@ -41,14 +41,14 @@ pub fn answer_time(timeout: Millis) -> Millis {
     (timeout / 4).max(5000)
 }
 
-/// After so long without an answer, no request is put off.
+/// If no answer has arrived for this long, connection requests are no longer postponed.
 pub const PACING_TIME: Millis = 500;
 
-/// How many more requests may be sent while so many of this node's are `unanswered`.
+/// How many more connection requests this node may send, given how many are `unanswered`.
 ///
-/// The RDMA core takes the answers one at a time, with two of the adapter's commands for each. Those
-/// that queue for too long fail. Requests to silent peers fill no queue, so nothing waits unless
-/// answers are coming.
+/// The RDMA core handles answers one at a time, and each needs two firmware commands. Answers that
+/// are queued for too long fail. Requests to silent peers add nothing to that queue, so requests
+/// are held back only while answers are arriving.
 pub fn room(unanswered: u32, since_answer: Millis) -> u32 {
     match since_answer {
         time if time < PACING_TIME => 64u32.saturating_sub(unanswered),
@@ -56,10 +56,10 @@ pub fn room(unanswered: u32, since_answer: Millis) -> u32 {
     }
 }
 
-/// The privileged ports to connect from. Those below are well known.
+/// The privileged ports to connect from. Lower ports belong to well-known services.
 const SOURCE_PORTS: Range<u16> = 512..1024;
 
-/// Each of those once, downwards from the one whose `turn` it is.
+/// Yields each of `SOURCE_PORTS` once, counting downwards from a port that `turn` selects.
 pub fn source_ports(turn: u32) -> impl Iterator<Item = u16> {
     let start = (turn as usize).checked_rem(SOURCE_PORTS.len()).unwrap_or(0);
     SOURCE_PORTS
@@ -69,8 +69,8 @@ pub fn source_ports(turn: u32) -> impl Iterator<Item = u16> {
         .take(SOURCE_PORTS.len())
 }
 
-/// Whether requests must come from a privileged port. A negative `require_privileged_port` asks of the
-/// peers what this node does itself.
+/// Whether requests must come from a privileged port. If `require_privileged_port` is negative,
+/// they must if this node connects from a privileged port itself.
 pub fn requires_privileged_port(require: i32, uses_one: bool) -> bool {
     require > 0 || (require < 0 && uses_one)
 }
@@ -86,21 +86,21 @@ fn params(depth: u16, fragments: u16) -> ConnParams {
 /// What is wrong with a CONNREQ or a CONNACK.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HandshakeError {
-    /// It does not parse.
+    /// The message does not parse.
     Malformed(Malformed),
-    /// It is some other message.
+    /// The message is of another type.
     WrongKind,
-    /// It comes from a port that anyone may use, and a privileged one is required.
+    /// The request comes from this unprivileged port, and a privileged port is required.
     Unprivileged(u16),
-    /// It claims this NID, whose address is not the one that it comes from.
+    /// The request claims this NID, but comes from another address than the NID's.
     WrongAddress(Nid),
-    /// It is addressed to a NID that is not here.
+    /// The message is addressed to a NID that is not here.
     WrongReceiver(Nid),
-    /// It comes from a NID other than the one called, or from another network.
+    /// The message comes from a NID other than the one that was called, or from another network.
     WrongSender(Nid),
-    /// It is addressed to an earlier incarnation.
+    /// The message is addressed to an earlier incarnation.
     Stale,
-    /// The queue depth cannot be had; the most that can is `limit`.
+    /// The queue depth is out of range. The greatest possible depth is `limit`.
     Depth {
         /// The depth in the message.
         asked: u16,
@@ -115,19 +115,20 @@ pub enum HandshakeError {
     NoResources(i32),
     /// The requester's address has this many connections, and may have no more.
     Connections(u32),
-    /// This many handshakes are under way, and no more may be.
+    /// This many handshakes are under way, which is the limit.
     Handshakes(u32),
-    /// The path MTU is more than this end's interface or the path takes, so this end connects instead.
+    /// The request's path MTU is more than this end's interface or the path can carry, so this end
+    /// connects to the requester instead.
     Mtu {
-        /// That of the request.
+        /// The path MTU of the request.
         path: u32,
-        /// The greatest that fits.
+        /// The greatest path MTU that fits.
         limit: u32,
     },
 }
 
 impl HandshakeError {
-    /// Whether the requester will simply ask again, so that nobody needs to be told.
+    /// Whether the requester will simply ask again, so that the error need not be reported.
     pub fn is_negotiation(&self) -> bool {
         matches!(
             self.reason(),
@@ -140,7 +141,7 @@ impl HandshakeError {
         matches!(self, Self::WrongAddress(_))
     }
 
-    /// Whether a request was one too many, whatever it said.
+    /// Whether the request was refused because of a limit on connections, whatever its content.
     pub fn is_crowding(&self) -> bool {
         matches!(self, Self::Connections(_) | Self::Handshakes(_))
     }
@@ -151,13 +152,14 @@ impl HandshakeError {
             Self::Depth { asked, .. } if asked >= MIN_DEPTH => Reason::DEPTH,
             Self::Fragments(1..) => Reason::FRAGMENTS,
             Self::NoResources(_) | Self::Connections(_) => Reason::NO_RESOURCES,
-            // After this one, every driver tries again at a pace until it has a connection.
+            // After this reason, every driver keeps retrying, with pauses, until it has a
+            // connection.
             Self::Handshakes(_) | Self::Mtu { .. } => Reason::RACE,
             _ => Reason::FATAL,
         }
     }
 
-    /// The reject for a request that reached `host`, or no NI.
+    /// The reject to send. `host` is the NI that the request reached, if it reached one.
     pub fn reject(&self, host: Option<&Host>) -> Reject {
         let mut reject = Reject::bare(self.reason());
         if let Some(host) = host {
@@ -187,7 +189,7 @@ fn check(offered: &ConnParams, depth: u16, fragments: u16) -> Result<(), Handsha
     }
 }
 
-/// What requests may make one listener allocate. A limit of 0 is none.
+/// Limits on the connections that requests may make one listener allocate. 0 means no limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Connections from one address, in any phase.
@@ -212,9 +214,9 @@ impl Limits {
 /// A local NI, as the handshake sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Host {
-    /// Its identity.
+    /// The NI's NID and incarnation.
     pub endpoint: Endpoint,
-    /// Its `peer_credits`.
+    /// The NI's `peer_credits`.
     pub depth: u16,
     /// Whether a C peer reads the data in a reject. On iWARP it does not.
     pub rejects_are_read: bool,
@@ -240,7 +242,7 @@ pub struct Request {
     pub to: Endpoint,
     /// What is asked for.
     pub params: ConnParams,
-    /// What is offered beyond that.
+    /// The extensions that the requester offers.
     pub extensions: Extensions,
 }
 
@@ -263,7 +265,7 @@ impl Request {
         })
     }
 
-    /// Refuses a request that came from another `address` than its NID has.
+    /// Refuses a request whose source `address` is not the address in its NID.
     ///
     /// Lustre grants rights by NID, and a new incarnation closes that NID's other connections.
     pub fn check_source(&self, address: Ipv4Addr) -> Result<(), HandshakeError> {
@@ -275,8 +277,9 @@ impl Request {
 
     /// Decides whether `host` should create a queue pair for this request.
     ///
-    /// A connection attempt of this end's own is no reason to refuse: releases of the C driver
-    /// disagree on who wins such a race, and all of them cope with two connections.
+    /// This end does not refuse a request because it is itself connecting to the requester.
+    /// Releases of the C driver disagree on who wins such a race, and all of them cope with two
+    /// connections.
     pub fn validate(&self, host: &Host) -> Result<(), HandshakeError> {
         if self.to.nid != host.endpoint.nid {
             return Err(HandshakeError::WrongReceiver(self.to.nid));
@@ -352,13 +355,13 @@ pub enum Refusal {
     NoListener,
     /// The peer's connection manager still knew an old connection of that queue pair.
     StaleQueuePair,
-    /// The peer's driver rejected it.
+    /// The peer's driver rejected the request.
     Driver(Reject),
-    /// It rejected a request from an unprivileged port, and did not get as far as looking for the NI.
+    /// The peer's driver rejected a request from an unprivileged port, before it looked for the NI.
     Unprivileged,
     /// The port is in use, but no driver answered: as a rule, the listener has another address.
     Unclaimed,
-    /// Something else rejected it, with this status of the transport's.
+    /// Something else rejected the request, with this transport status.
     Other(i32),
 }
 
@@ -376,7 +379,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// A first attempt. None follows after `give_up`.
+    /// A first attempt. No retry starts after the time `give_up`.
     pub fn new(depth: u16, give_up: Millis) -> Self {
         Self {
             depth,
@@ -389,7 +392,8 @@ impl Attempt {
 
     /// The CONNREQ.
     ///
-    /// It never names the peer's incarnation: a remembered one could only earn a reject.
+    /// The request never names the peer's incarnation, because a remembered incarnation could only
+    /// cause a reject.
     pub fn request(&self, from: Endpoint, nid: Nid) -> (Envelope, Body<RemoteBuffer>) {
         let to = Endpoint {
             nid,
@@ -470,7 +474,7 @@ impl Attempt {
                 Reason::FRAGMENTS if (1..self.fragments).contains(&params.fragments) => {
                     self.fragments = params.fragments;
                 }
-                // A peer without a region pool takes nothing below its own limit.
+                // A peer without a region pool rejects any fragment limit below its own.
                 Reason::FRAGMENTS
                     if (self.fragments, params.fragments) == (FRAGMENTS, MAX_FRAGMENTS) =>
                 {

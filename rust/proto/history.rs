@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What went wrong with a peer, and which of it is worth a line in the log.
+//! What went wrong with a peer, and which failures should be logged.
 
 use super::{cause::Cause, handshake::HandshakeError, Millis};
 use core::{
@@ -10,17 +10,18 @@ use core::{
 
 /// A peer that keeps failing in one way is mentioned this often.
 const REMINDER_TIME: Millis = 60_000;
-/// A peer's connections that break within this time have one cause, however it shows.
+/// A peer's connections that fail within this time are assumed to have the same cause, whatever
+/// their errors.
 const SIBLING_TIME: Millis = 5000;
 
-/// How far a connection had come.
+/// How far a connection had got when it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// This node was asking for it.
+    /// This node was requesting the connection.
     Connecting,
-    /// The peer was.
+    /// The peer was requesting the connection.
     Accepting,
-    /// It carried messages.
+    /// The connection was carrying messages.
     Open,
 }
 
@@ -31,7 +32,7 @@ pub struct ConnEnd {
     pub cause: Cause,
     /// How far it had come.
     pub stage: Stage,
-    /// When.
+    /// When it ended.
     pub time: Millis,
 }
 
@@ -53,12 +54,12 @@ impl ConnEnd {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct History {
     last: Option<ConnEnd>,
-    /// The last that was news, unless a connection has opened since.
+    /// The last failure that was logged, unless a connection has opened since.
     told: Option<ConnEnd>,
 }
 
 impl History {
-    /// Notes a failure, and says whether it is news.
+    /// Records a failure. Returns whether it should be logged.
     pub fn record(&mut self, end: ConnEnd) -> bool {
         self.last = Some(end);
         let news = !self.told.is_some_and(|told| end.repeats(&told));
@@ -68,7 +69,7 @@ impl History {
         news
     }
 
-    /// Notes that a connection has opened, after which any failure is news.
+    /// Notes that a connection has opened, so that the next failure is logged whatever its cause.
     pub fn recovered(&mut self) {
         self.told = None;
     }
@@ -79,12 +80,12 @@ impl History {
     }
 }
 
-/// The last request that a listener refused, and told of.
+/// The last refusal that a listener logged.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LastRefusal(Option<(Ipv4Addr, Discriminant<HandshakeError>, Millis)>);
 
 impl LastRefusal {
-    /// Notes a refusal, and says whether it is news.
+    /// Records a refusal. Returns whether it should be logged.
     pub fn record(&mut self, from: Ipv4Addr, error: &HandshakeError, now: Millis) -> bool {
         let kind = discriminant(error);
         let repeats = self.0.is_some_and(|(address, other, time)| {

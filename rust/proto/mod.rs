@@ -49,5 +49,5 @@ pub mod wire;
 /// A duration, or a point on a monotonic clock, in milliseconds.
 pub type Millis = u64;
 
-/// The same in microseconds.
+/// A duration, or a point on a monotonic clock, in microseconds.
 pub type Micros = u64;

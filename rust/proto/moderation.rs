@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When traffic in the other direction can be expected to do a job, so that it needs no event or
-//! message of its own.
+//! Predicts traffic in the other direction. A send completion that can be polled with the next
+//! receive needs no event, and credits that the next send can carry need no NOOP.
 //!
-//! Only a connection on which requests and answers alternate quickly qualifies. Any other gets its
-//! completions and its credits at once.
+//! This applies only to a connection on which requests and answers alternate quickly. Any other
+//! connection handles its completions and returns its credits at once.
 
 use super::Millis;
 
-/// How long after the last receive the traffic is taken to go on. It exceeds a tick at 250 Hz.
+/// How long after the last receive the traffic is assumed to continue. This exceeds a timer tick at
+/// 250 Hz.
 pub const WINDOW: Millis = 5;
-/// How often traffic must have changed direction, at first and at most.
+/// The lowest and highest threshold for how often traffic must have changed direction. A connection
+/// starts with the lowest.
 const MIN_TURNS: u32 = 16;
 const MAX_TURNS: u32 = 1 << 16;
 /// How many messages in a row must have gone to one portal.
@@ -22,17 +24,19 @@ pub struct Moderation {
     depth: u16,
     /// When the traffic counts as ended.
     until: Millis,
-    /// The receives since it began that followed a send, and how many it takes.
+    /// How many receives have followed a send since the traffic began, and how many are needed for
+    /// the connection to count as steady.
     turns: u32,
     needed: u32,
     sent_last: bool,
-    /// The messages that the peer has not answered, and those that this end has not.
+    /// How many messages the peer has not answered, and how many this end has not answered.
     lead: u16,
     lag: u16,
-    /// Where the last messages went, and how many did.
+    /// The portal of the latest message, and how many messages in a row went to it.
     portal: Option<u32>,
     repeats: u8,
-    /// Completions were held until the traffic ended. A send before this time had waited for one.
+    /// Set when the traffic ended while a completion was held. A send before this time has probably
+    /// waited for that completion.
     suspect_until: Millis,
 }
 
@@ -57,12 +61,13 @@ impl Moderation {
         count.saturating_add(1).min(self.depth.saturating_mul(4))
     }
 
-    /// Whether the connection qualifies.
+    /// Whether requests and answers have alternated for long enough to predict more.
     pub fn is_steady(&self) -> bool {
         self.turns >= self.needed
     }
 
-    /// Notes the time, and whether a completion is being `held`.
+    /// Starts afresh if the traffic has ended by `now`. `held` says that a completion is being
+    /// held.
     pub fn expire(&mut self, now: Millis, held: bool) {
         if now < self.until {
             return;
@@ -103,15 +108,16 @@ impl Moderation {
         (self.lead, self.lag) = (self.one_more(self.lead), self.lag.saturating_sub(1));
     }
 
-    /// Notes where a message goes, and says whether its like have been the rule. A server's bulk
-    /// data is not, and its reply waits for that to complete.
+    /// Notes the portal of a message. Returns whether the recent messages all went to that portal.
+    /// That is not so for a server's bulk data, whose completion the server's reply waits for.
     pub fn repeats(&mut self, portal: Option<u32>) -> bool {
         let same = core::mem::replace(&mut self.portal, portal) == portal;
         self.repeats = if same { self.repeats } else { 0 }.saturating_add(1);
         self.repeats > REPEATS
     }
 
-    /// Whether a receive is expected for each of so many `sends`, to find its completion.
+    /// Whether a receive is expected for each of this number of `sends`, so that their completions
+    /// can be polled then.
     pub fn expects_receives(&self, sends: u16) -> bool {
         self.is_steady() && (sends..=self.depth).contains(&self.lead)
     }

@@ -8,19 +8,20 @@ use super::Millis;
 const OVERHEAD: u32 = 96;
 /// The path MTU that fits an ordinary Ethernet frame.
 pub const SAFE: u32 = 1024;
-/// How long a peer that has disconnected under load gets to connect first.
+/// How long this node lets a peer connect first, after the peer has disconnected under load.
 const DEFER_TIME: Millis = 200;
-/// And how long its handshake then gets.
+/// How long this node then waits for the peer's handshake to finish.
 const HANDSHAKE_TIME: Millis = 1000;
 /// How often to find out whether a path still drops large packets.
 pub const RECHECK_TIME: Millis = 10_000;
 /// How long a connection must have been unused before it closes in favour of a better one.
 pub const IDLE_TIME: Millis = 5000;
-/// How many large packets in a row must be lost, each just ahead of a small one that is not.
+/// How many large packets in a row must be lost, each sent just before a small packet that gets
+/// through.
 const ROUNDS: u8 = 8;
-/// How long the reply to a small one may take.
+/// How long the reply to a small packet may take.
 const REPLY_TIME: Millis = 1000;
-/// The most packets that one look at a probe takes, whatever the peer sends.
+/// The most packets that one step of a probe reads, however many the peer sends.
 const REPLIES_AT_ONCE: usize = 64;
 
 /// The greatest path MTU on an interface with this MTU.
@@ -35,35 +36,37 @@ pub fn of_interface(mtu: u32) -> u32 {
 /// The path MTU of a connection that this node requests.
 #[derive(Clone, Copy, Debug)]
 pub struct MtuChoice {
-    /// What to take in place of the route's.
+    /// The MTU to use in place of the route's.
     pub imposed: Option<u32>,
-    /// The most that may be taken.
+    /// The greatest MTU that may be used.
     pub limit: Option<u32>,
 }
 
 impl MtuChoice {
-    /// What to take on a `route` with this one.
+    /// The path MTU to use, given the MTU of the `route`.
     pub fn of(self, route: u32) -> u32 {
         (self.imposed.unwrap_or(route)).min(self.limit.unwrap_or(u32::MAX))
     }
 }
 
-/// Echoes between this node and a peer. A size is that of the IP packet.
+/// Echo requests to a peer, and their replies. A size is that of the IP packet.
 pub trait Echo {
-    /// Asks for one, and says whether the fate of that request is the path's doing.
+    /// Sends an echo request. Returns `false` if it failed for a reason that says nothing about the
+    /// path.
     fn request(&mut self, size: u16) -> bool;
-    /// The size of the next packet that has arrived, or 0 if that is not a reply in one piece.
+    /// The size of the next packet that has arrived, or 0 if that packet is not an unfragmented
+    /// reply.
     fn reply(&mut self) -> Option<u16>;
 }
 
 /// What a [`Probe`] has shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// A large packet went there and back.
+    /// A large packet reached the peer and came back.
     Passed,
-    /// None did, while packets of the [`SAFE`] size all did.
+    /// No large packet came back, while all packets of the [`SAFE`] size did.
     Lost,
-    /// The small ones did not either, or could not be sent.
+    /// A small packet did not come back either, or a packet could not be sent.
     Unknown,
 }
 
@@ -73,7 +76,7 @@ pub struct Probe {
     large: u16,
     /// The small packets that have come back.
     rounds: u8,
-    /// When the one that is out was sent.
+    /// When the outstanding small packet was sent.
     sent: Option<Millis>,
 }
 
@@ -82,7 +85,7 @@ fn packet_size(mtu: u32) -> u16 {
 }
 
 impl Probe {
-    /// One for a path `mtu` above [`SAFE`].
+    /// A probe for a path `mtu` above [`SAFE`].
     pub fn new(mtu: u32) -> Self {
         Self {
             large: packet_size(mtu),
@@ -116,23 +119,24 @@ impl Probe {
 /// What is known of the path to a peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Path {
-    /// Nothing speaks against it.
+    /// There is no sign that the path loses large packets.
     #[default]
     Trusted,
     /// A connection has broken as it would if large packets were lost.
     Suspect,
-    /// It drops large packets.
+    /// The path drops large packets.
     Drops,
 }
 
 /// What is to be done about an open connection's path MTU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Duty {
-    /// Probe for it now.
+    /// Probe now whether the path carries the connection's MTU.
     Verify,
-    /// Probe for this greater one, every [`RECHECK_TIME`].
+    /// Probe whether the path carries this greater MTU, every [`RECHECK_TIME`].
     Recheck(u32),
-    /// A connection with a greater one is open, so close it when it has been unused for [`IDLE_TIME`].
+    /// A connection with a greater MTU is open, so close this connection once it has been unused
+    /// for [`IDLE_TIME`].
     Retire,
 }
 
@@ -143,13 +147,14 @@ pub struct Deferral {
 }
 
 impl Deferral {
-    /// Notes that the peer has closed a connection under load. The C driver does that when its
-    /// MTU is lowered, and only a request of its own tells of the new one.
+    /// Notes that the peer has closed a connection under load. The C driver does that when its MTU
+    /// is lowered, and this node learns the new MTU only from the peer's own request.
     pub fn defer(&mut self, now: Millis) {
         self.until = now.saturating_add(DEFER_TIME);
     }
 
-    /// Notes a request of the peer's, and says whether this node's own attempts give way to it.
+    /// Notes a request from the peer. Returns whether this node should give up its own attempts in
+    /// favour of that request.
     pub fn requested(&mut self, now: Millis) -> bool {
         let awaited = self.pause(now) > 0;
         if awaited {
@@ -158,12 +163,13 @@ impl Deferral {
         awaited
     }
 
-    /// The same for a connection that has opened, which ends the wait.
+    /// Notes that a connection has opened, which ends the wait. Returns whether this node was still
+    /// waiting, and so should give up its own attempts.
     pub fn opened(&mut self, now: Millis) -> bool {
         core::mem::take(&mut self.until) > now
     }
 
-    /// How long an attempt of this node's should still wait for that request.
+    /// How much longer this node's attempts should wait for the peer's request.
     pub fn pause(&self, now: Millis) -> Millis {
         self.until.saturating_sub(now)
     }

@@ -14,7 +14,8 @@ impl Nid {
 
     const O2IB: u16 = 5;
 
-    /// Walks a set that may change meanwhile, of which `least` finds the first from a NID on.
+    /// Walks a set of NIDs that may change meanwhile. `least` must return the lowest member that is
+    /// not below its argument.
     pub fn ascending(mut least: impl FnMut(Self) -> Option<Self>) -> impl Iterator<Item = Self> {
         let mut from = Some(0);
         core::iter::from_fn(move || {

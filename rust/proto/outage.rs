@@ -5,7 +5,8 @@
 use super::Millis;
 use core::fmt;
 
-/// The RDMA core learns of an interface's change, and a device of its address, a little later.
+/// How long to allow for the RDMA core to learn that an interface has changed, and for a device to
+/// learn of its address.
 pub const SETTLE_TIME: Millis = 1000;
 /// How often `dev_failover` looks for a change that no event announced.
 const FAILOVER_TIME: Millis = 10_000;
@@ -13,19 +14,19 @@ const FAILOVER_TIME: Millis = 10_000;
 /// Why an NI is out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
-    /// No interface has its address.
+    /// No interface has the NI's address.
     AddressGone,
-    /// It has no RDMA device.
+    /// The NI has no RDMA device.
     DeviceRemoved,
-    /// Its address leads to another RDMA device than the one that it uses.
+    /// The NI's address now belongs to another RDMA device than the one that the NI uses.
     DeviceChanged,
-    /// Its device has reported a fatal error.
+    /// The NI's device has reported a fatal error.
     DeviceFatal,
-    /// Its interface is down or has no carrier.
+    /// The NI's interface is down or has no carrier.
     LinkDown,
-    /// Its device's port is not active.
+    /// The NI's RDMA port is not active.
     PortDown,
-    /// Its address leads to no RDMA device.
+    /// No RDMA device has the NI's address.
     Unserved,
 }
 
@@ -46,28 +47,30 @@ impl fmt::Display for Outage {
 /// What is seen of the RDMA device that an NI uses.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceState {
-    /// The NI's address leads to another.
+    /// The NI's address now belongs to another device.
     pub superseded: bool,
-    /// It has led to none for longer than the core takes to settle.
+    /// No device has had the NI's address for longer than the RDMA core takes to settle.
     pub unserved: bool,
-    /// It has reported a fatal error, and no active port since.
+    /// The device has reported a fatal error, and has not reported an active port since.
     pub fatal: bool,
-    /// Its port is active.
+    /// The device's port is active.
     pub active: bool,
 }
 
 impl Outage {
-    /// Whether no connection can outlast it. Through the others the transport's retries may carry one.
+    /// Whether no connection can survive this outage. The transport's retries may carry a
+    /// connection through the other outages.
     pub fn ends_connections(self) -> bool {
         matches!(self, Self::DeviceRemoved | Self::DeviceFatal)
     }
 
-    /// The deepest reason why an NI cannot work.
+    /// The most fundamental reason why an NI cannot work.
     ///
-    /// `carrier` is that of the interface with its address, if there is one.
+    /// `carrier` is the carrier of the interface that has the NI's address, if there is such an
+    /// interface.
     pub fn of(carrier: Option<bool>, device: Option<DeviceState>) -> Option<Self> {
         match (carrier, device) {
-            // IPoIB's interface goes with its device.
+            // An IPoIB interface is removed together with its device, so check the device first.
             (_, None) => Some(Self::DeviceRemoved),
             (None, _) => Some(Self::AddressGone),
             (_, Some(device)) if device.superseded => Some(Self::DeviceChanged),
@@ -79,8 +82,8 @@ impl Outage {
     }
 }
 
-/// How soon to look again without an event. `unsettled` says that there was one within
-/// [`SETTLE_TIME`], or that an NI is or may soon be out of service.
+/// How soon to inspect an NI again without an event. `unsettled` says that there was an event
+/// within [`SETTLE_TIME`], or that an NI is or may soon be out of service.
 pub fn next_look(unsettled: bool, failover: bool) -> Option<Millis> {
     if unsettled {
         Some(SETTLE_TIME)

@@ -12,21 +12,21 @@ use super::{
     Millis,
 };
 
-/// What a connection is to its peer.
+/// The state of a connection, as its peer's list records it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConnState {
-    /// This node is asking for it.
+    /// This node is requesting the connection.
     Connecting,
-    /// The peer is.
+    /// The peer is requesting the connection.
     Accepting,
-    /// It carries messages to this incarnation of the peer.
+    /// The connection carries messages to this incarnation of the peer.
     Open(u64),
-    /// It has been told to close.
+    /// The connection has been told to close.
     Closing,
 }
 
 impl ConnState {
-    /// Its name for an administrator.
+    /// The name of the state for an administrator.
     pub fn name(self) -> &'static str {
         match self {
             Self::Connecting => "connecting",
@@ -39,9 +39,9 @@ impl ConnState {
 
 /// What a peer needs of a connection.
 pub trait Connection {
-    /// The path MTU, or 0 if it has no route yet.
+    /// The path MTU, or 0 if the connection has no route yet.
     fn mtu(&self) -> u32;
-    /// Has it close. [`Peer::closed`] follows later.
+    /// Tells the connection to close. The driver calls [`Peer::closed`] later.
     fn abort(&self, cause: Cause);
 }
 
@@ -50,17 +50,17 @@ pub trait Connection {
 pub struct PeerConn<C> {
     /// The connection.
     pub conn: C,
-    /// How far it has come.
+    /// The connection's state.
     pub state: ConnState,
 }
 
 impl<C: Connection> PeerConn<C> {
-    /// Whether it takes messages.
+    /// Whether the connection takes messages.
     pub fn is_open(&self) -> bool {
         matches!(self.state, ConnState::Open(_))
     }
 
-    /// Has it close.
+    /// Tells the connection to close.
     pub fn close(&mut self, cause: Cause) {
         self.state = ConnState::Closing;
         self.conn.abort(cause);
@@ -72,9 +72,9 @@ pub trait PeerOps {
     /// A connection.
     type Conn: Connection;
 
-    /// All of the peer's.
+    /// All of the peer's connections.
     fn conns(&self) -> &[PeerConn<Self::Conn>];
-    /// Starts one, which is [`ConnState::Connecting`], or fails with an errno.
+    /// Starts a connection in the state [`ConnState::Connecting`], or fails with an errno.
     fn connect(&mut self, attempt: Attempt, mtu_limit: Option<u32>) -> Result<(), i32>;
     /// Since when a message has waited for a connection, if any does.
     fn oldest_waiting(&self) -> Option<Millis>;
@@ -104,7 +104,7 @@ fn has(ops: &impl PeerOps, state: ConnState) -> bool {
     ops.conns().iter().any(|conn| conn.state == state)
 }
 
-/// That of the open ones.
+/// The greatest path MTU among the open connections.
 fn greatest_mtu(conns: &[PeerConn<impl Connection>]) -> Option<u32> {
     let open = conns.iter().filter(|entry| entry.is_open());
     open.map(|entry| entry.conn.mtu()).max()
@@ -114,10 +114,11 @@ fn greatest_mtu(conns: &[PeerConn<impl Connection>]) -> Option<u32> {
 #[derive(Debug, Default)]
 pub struct Peer {
     path: Path,
-    /// The path MTU that it has dropped, now or earlier.
+    /// The path MTU at which the path loses packets, or has lost them in the past.
     full_mtu: Option<u32>,
     deferral: Deferral,
-    /// The waiting messages depend on the peer's request, in place of an attempt of this node's.
+    /// The waiting messages depend on the peer's request, because this node has given up its own
+    /// attempts.
     gave_way: bool,
     /// The connection that the next message tries first.
     turn: usize,
@@ -138,12 +139,12 @@ impl Peer {
         })
     }
 
-    /// The path MTU to ask for or accept at most.
+    /// The greatest path MTU to ask for or accept.
     pub fn mtu_limit(&self) -> Option<u32> {
         (self.path == Path::Drops).then_some(SAFE)
     }
 
-    /// Forgets what it has learnt of the path.
+    /// Forgets what probes and failures have shown about the path.
     pub fn forget_path(&mut self) {
         (self.path, self.full_mtu, self.deferral) = Default::default();
     }
@@ -162,19 +163,20 @@ impl Peer {
         attempt.pause = self.deferral.pause(now);
         let mut start = || ops.connect(attempt, self.mtu_limit());
         start()?;
-        // One attempt is enough for a message.
+        // The message needs only one attempt, so a failure to start the others is ignored.
         let _ = (1..i64::from(settings.conns).min(MAX_CONNS_PER_PEER)).try_for_each(|_| start());
         Ok(())
     }
 
-    /// Connects in place of a request of the peer's that was rejected.
+    /// Connects to the peer after this node has rejected the peer's own request.
     pub fn connect_back(
         &self,
         ops: &mut impl PeerOps,
         settings: Settings,
         now: Millis,
     ) -> Result<(), i32> {
-        // The peer may know nothing of those that are open, so there is always one more.
+        // The peer may not know of the connections that are open here, so always make at least one
+        // more.
         let open = ops.conns().iter().filter(|conn| conn.is_open()).count() as u32;
         if i64::from(open) >= MAX_CONNS_PER_PEER {
             return Err(EBUSY);
@@ -183,7 +185,8 @@ impl Peer {
         self.connect(ops, Settings { conns, ..settings }, now)
     }
 
-    /// Ends this node's own attempts that have no route yet. The peer may already use any other.
+    /// Ends this node's own attempts that have no route yet. The peer may already be using an
+    /// attempt that has got further.
     fn give_way(&mut self, conns: &mut [PeerConn<impl Connection>]) {
         self.gave_way = true;
         for conn in conns {
@@ -200,8 +203,8 @@ impl Peer {
         }
     }
 
-    /// Notes that the connection at `index` has opened, and closes those to another incarnation.
-    /// Says whether it may carry messages.
+    /// Notes that the connection at `index` has opened, and closes the connections to other
+    /// incarnations of the peer. Returns whether the new connection may carry messages.
     pub fn opened(
         &mut self,
         conns: &mut [PeerConn<impl Connection>],
@@ -228,8 +231,8 @@ impl Peer {
         true
     }
 
-    /// Notes that a connection has broken as it would if large packets were lost. With `defer`, the
-    /// peer may make the next one, if it is quick about it.
+    /// Notes that a connection has failed as it would if large packets were lost. With `defer`,
+    /// this node briefly delays its next attempt, so that the peer can connect first.
     pub fn suspect_path(&mut self, defer: bool, now: Millis) {
         if self.path == Path::Trusted {
             self.path = Path::Suspect;
@@ -239,7 +242,8 @@ impl Peer {
         }
     }
 
-    /// That of the connection at `index`, if it is open. One with a lowered path MTU has one until it closes.
+    /// What the connection at `index` must do about its path MTU, if it is open. A connection with
+    /// a lowered path MTU has a duty until it closes.
     pub fn duty(&self, conns: &[PeerConn<impl Connection>], index: usize) -> Option<Duty> {
         let mtu = conns.get(index).filter(|it| it.is_open())?.conn.mtu();
         if mtu > SAFE {
@@ -254,8 +258,8 @@ impl Peer {
         })
     }
 
-    /// Notes the `finding` of a probe that was the duty of the connection at `index`, and says whether
-    /// that has changed the limit. A new limit closes the connections that exceed it.
+    /// Notes the `finding` of a probe by the connection at `index`. Returns whether the limit on
+    /// the path MTU has changed. A new limit closes the connections that exceed it.
     pub fn probed(
         &mut self,
         conns: &mut [PeerConn<impl Connection>],
@@ -283,19 +287,21 @@ impl Peer {
         self.mtu_limit() != before
     }
 
-    /// Connects at the full path MTU after large packets have passed, unless that has been done.
+    /// Connects at the full path MTU after large packets have passed, unless such a connection is
+    /// already open.
     pub fn restore_mtu(&self, ops: &mut impl PeerOps, settings: Settings, now: Millis) {
-        // The peer may answer each attempt with one more small connection of its own.
+        // Limit the attempts, because the peer may answer each by opening another connection with
+        // the lower MTU.
         let open = ops.conns().iter().filter(|conn| conn.is_open()).count() as u32;
         let has_room = open <= settings.conns.saturating_mul(2);
         if has_room && greatest_mtu(ops.conns()).is_some_and(|mtu| mtu <= SAFE) {
-            // If this fails, the next recheck leads here again.
+            // If this fails, the next recheck tries again.
             let _ = self.connect(ops, settings, now);
         }
     }
 
     /// Notes the `end` of a connection that `ops` no longer lists, and connects again if that may
-    /// help. `attempt` is its own, if it was still [`ConnState::Connecting`].
+    /// help. `attempt` is the connection's request, if it was still [`ConnState::Connecting`].
     pub fn closed(
         &mut self,
         ops: &mut impl PeerOps,
@@ -317,13 +323,15 @@ impl Peer {
         let (accepting, waiting) = (has(ops, ConnState::Accepting), ops.oldest_waiting());
         let unanswered = end.stage == Stage::Accepting && !accepting;
         if unanswered && core::mem::take(&mut self.gave_way) && waiting.is_some() {
-            // If this fails, so do the messages.
+            // If connecting fails, the waiting messages fail too.
             let _ = self.connect(ops, settings, now);
         }
-        // The peer's own attempt serves as well, but one after another must not hold them for ever.
+        // Messages may also wait for the peer's own attempt, but a series of such attempts must not
+        // hold them for ever.
         let fresh = waiting.is_some_and(|since| now.saturating_sub(since) < settings.timeout);
         let awaited = has(ops, ConnState::Connecting) || (accepting && fresh);
-        // No end of an attempt of this node's is routine, as messages wait for it.
+        // The end of this node's own attempt is never routine, because messages wait for the
+        // attempt.
         let routine = end.cause.is_routine() && end.stage != Stage::Connecting;
         Verdict {
             failed: !replaced && !routine && end.cause != Cause::Requested,

@@ -26,7 +26,7 @@ pub enum Phase {
     Accepting,
     /// Messages flow.
     Open,
-    /// The device is giving back what was posted.
+    /// The device is flushing the posted work requests.
     Draining,
     /// Nothing is left.
     Closed,
@@ -35,15 +35,15 @@ pub enum Phase {
 /// What can happen to a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The phase has lasted as long as it may, which is this long.
+    /// The phase has reached its time limit, after lasting this long.
     Expired(Millis),
     /// The connection manager resolved the address.
     AddressResolved,
-    /// It failed to, with this status.
+    /// The connection manager failed to resolve the address, with this status.
     AddressError(i32),
     /// The connection manager resolved the route.
     RouteResolved,
-    /// It failed to, with this status.
+    /// The connection manager failed to resolve the route, with this status.
     RouteError(i32),
     /// The handshake completed.
     Established,
@@ -51,19 +51,19 @@ pub enum Event {
     Unreachable(i32),
     /// The handshake failed at this end, with this status.
     ConnectError(i32),
-    /// The other end rejected the request, or the answer to its own.
+    /// The other end rejected this end's request or answer.
     Rejected(Refusal),
     /// The other end disconnected.
     Disconnected,
     /// The connection manager reported something that needs nothing done.
     Notice,
-    /// It reported what no connection should get, by this name.
+    /// The connection manager reported an event that no connection should get, with this name.
     Other(&'static str),
     /// A work request completed successfully.
     Traffic,
     /// Something outside the connection manager ends the connection.
     Abort(Cause),
-    /// The device has given back everything.
+    /// The device has completed or flushed every work request.
     Drained,
 }
 
@@ -76,7 +76,7 @@ pub enum Action {
     Note,
     /// Make a CM id, and resolve the peer's address.
     ResolveAddress,
-    /// Resolve the route.
+    /// Log the event as out of place, and carry on.
     ResolveRoute,
     /// Make the queue pair and send the CONNREQ.
     Connect,
@@ -84,8 +84,8 @@ pub enum Action {
     Accept,
     /// Start carrying messages.
     Open,
-    /// Start carrying messages, and tell the connection manager if its last packet stays away.
-    /// The [`Event::Established`] that is still to come must not be passed on.
+    /// Start carrying messages, and tell the connection manager if the handshake's last packet does
+    /// not arrive. The [`Event::Established`] that is still to come must not be passed on.
     OpenEarly,
     /// Disconnect and start draining.
     Close(Cause),
@@ -95,10 +95,10 @@ pub enum Action {
 }
 
 impl Phase {
-    /// How long after it begins it first needs attention, given the `timeout` parameter.
+    /// How long after its start the phase first needs attention, given the `timeout` parameter.
     pub fn time_limit(self, timeout: Millis) -> Millis {
         match self {
-            // The connection manager has that long itself, and its verdict is the more exact.
+            // Allow twice the connection manager's own time limit, because its error is more exact.
             Self::Addressing | Self::Routing => handshake::RESOLVE_TIME.saturating_mul(2),
             Self::Connecting | Self::Accepting => handshake::answer_time(timeout),
             Self::Pausing | Self::Requested | Self::Open | Self::Draining | Self::Closed => 0,

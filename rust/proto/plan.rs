@@ -8,9 +8,11 @@ use super::wire::{Descriptor, RemoteBuffer, MAX_IMMEDIATE, MAX_PAYLOAD};
 /// for an unaligned start.
 pub const MAX_VECTOR: u32 = 257;
 
-/// A source is gathered if it takes no more WRITEs than this. Registering one costs three requests.
+/// A source is gathered if it takes no more WRITEs than this. Registering a source instead costs
+/// three work requests.
 const FEW_WRITES: u32 = 4;
-/// hfi1 accelerates WRITEs from this size on, so a source that has it is not split into smaller ones.
+/// hfi1 accelerates WRITEs of at least this size, so a source this large is not split into smaller
+/// WRITEs.
 const LARGE_WRITE: u32 = 256 << 10;
 
 /// The pages that the largest payload fills.
@@ -32,13 +34,13 @@ pub fn region_pages(page_shift: u32, device_limit: u32) -> u32 {
     max_iov(page_shift).saturating_add(1).min(device_limit)
 }
 
-/// What a walk over a buffer's fragments has seen of their places in their pages.
+/// How a buffer's fragments lie within their pages, as found by a walk over the fragments.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
     begun: bool,
     first_offset: u32,
     last_end: u32,
-    /// The bits of every offset at which one fragment ends and another begins.
+    /// The bitwise OR of every offset at which one fragment ends or the next begins.
     joints: u32,
 }
 
@@ -52,8 +54,8 @@ impl Layout {
         self.last_end = offset.wrapping_add(len);
     }
 
-    /// The pages of an ordinary region that covers the fragments, of `len` bytes in all, and nothing
-    /// else. There is one if they meet on page boundaries only.
+    /// How many pages an ordinary region needs to cover exactly the fragments, which have `len`
+    /// bytes in all. Such a region exists only if all fragments meet on page boundaries.
     pub fn pages(&self, len: u32, page_shift: u32) -> Option<u32> {
         let page_size = 1u32.checked_shl(page_shift)?;
         let end = (self.first_offset.checked_rem(page_size)?).checked_add(len)?;
@@ -63,7 +65,7 @@ impl Layout {
         pages.filter(|_| self.joints.trailing_zeros() >= page_shift)
     }
 
-    /// Whether it begins and ends on page boundaries.
+    /// Whether the buffer begins and ends on page boundaries.
     pub fn is_aligned(&self, page_shift: u32) -> bool {
         (self.first_offset | self.last_end).trailing_zeros() >= page_shift
     }
@@ -102,8 +104,9 @@ impl Route {
         }
     }
 
-    /// Chooses for a message whose payload, or whose sink if it is a direct GET, is `len` bytes.
-    /// `copyable` says that the CPU may touch that buffer. A link with extensions may know better.
+    /// Chooses the route for a message whose payload, or whose sink if it is a direct GET, is `len`
+    /// bytes. `copyable` says that the CPU may access that buffer. A link with extensions may
+    /// choose another route later.
     pub fn choose(direct_get: bool, len: u32, copyable: bool) -> Self {
         let inline = if copyable { MAX_IMMEDIATE } else { 0 };
         match (len <= inline, direct_get) {
@@ -134,7 +137,8 @@ impl Cursor {
         }
     }
 
-    /// The range to write next, or [`None`] at the end. `message` is where the descriptor is.
+    /// The range to write next, or [`None`] at the end. `message` is the received message that
+    /// holds the descriptor.
     pub fn next(&mut self, message: &[u8]) -> Option<RemoteBuffer> {
         while self.left > 0 {
             let fragment = self.sink.fragment(message, self.fragment)?;

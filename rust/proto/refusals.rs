@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A handshake that either end turned down, in words.
+//! The log texts for a handshake that either end turned down.
 
 use super::{
     handshake::{HandshakeError, Refusal},
@@ -119,7 +119,7 @@ impl fmt::Display for Refusal {
                 "it kept asking for another try, or for its own attempt; {PEER_LOG}"
             ),
             Reason::NO_RESOURCES => write!(f, "it is out of resources; {PEER_LOG}"),
-            // Only a request that has reached an NI is told its incarnation.
+            // A reject includes an incarnation only if the request has reached an NI.
             Reason::FATAL if reject.incarnation == 0 => f.write_str(
                 "it found the request invalid; check the NID's net number and the peer's log",
             ),

@@ -8,9 +8,9 @@ use core::fmt;
 /// Under [`Policy::Fmr`], the longest that a used region stays valid.
 pub const DIRTY_TIME: Millis = 1000;
 
-/// How long a pool keeps what a burst has needed, at least.
+/// The least time for which a pool keeps the items that a burst has needed.
 pub const KEEP_TIME: Millis = 300_000;
-/// A pool adds at most so many times its reserve at once.
+/// A pool adds at most this many times its reserve at once.
 const BATCH_RESERVES: usize = 8;
 /// The reserve is this fraction of a pool's size, within these bounds.
 const RESERVE_DIVISOR: usize = 16;
@@ -22,34 +22,34 @@ const MAX_TRIGGER: usize = 1024;
 /// What a device can register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MrLimits {
-    /// It has fast registration.
+    /// The device has fast registration.
     pub fast: bool,
-    /// Its keys grant just what was asked, and can be invalidated.
+    /// The device's keys grant only the access that was asked for, and can be invalidated.
     pub sound_keys: bool,
-    /// It has regions that take fragments of any alignment.
+    /// The device has regions that take fragments of any alignment.
     pub gaps: bool,
     /// A DMA mapping keeps each fragment's offset in its page.
     pub keeps_offsets: bool,
-    /// A bit for each of its page sizes.
+    /// A bit for each of the device's page sizes.
     pub page_sizes: u64,
-    /// The entries of one region.
+    /// The most entries in one region.
     pub entries: u32,
 }
 
 /// Why a device cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfit {
-    /// It has no fast registration.
+    /// The device has no fast registration.
     NoRegistration,
-    /// Its driver cannot take a peer's access away again.
+    /// The device's driver cannot revoke a peer's access.
     UnsoundKeys,
-    /// All of its page sizes are above the host's.
+    /// All of the device's page sizes are above the host's.
     NoPageSize,
     /// A region cannot hold the largest payload.
     ShortPageList {
-        /// The pages that it holds.
+        /// The pages that a region holds.
         has: u32,
-        /// The pages of that payload.
+        /// The pages that the largest payload needs.
         needs: u32,
     },
 }
@@ -70,16 +70,16 @@ impl fmt::Display for Unfit {
     }
 }
 
-/// The regions of a pool.
+/// The kind and size of the regions in a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MrShape {
-    /// They take fragments of any alignment, one to an entry.
+    /// The regions take fragments of any alignment, one in each entry.
     pub gaps: bool,
     /// Only whole pages are sure to meet on page boundaries once they are mapped.
     pub whole_pages: bool,
-    /// The shift of their page size.
+    /// The shift of the regions' page size.
     pub page_shift: u32,
-    /// The entries of each.
+    /// The number of entries in each region.
     pub entries: u32,
 }
 
@@ -122,7 +122,8 @@ impl MrShape {
         })
     }
 
-    /// Whether one region can cover a buffer of so many `fragments` and `len` bytes, and nothing else.
+    /// Whether one region can cover exactly a buffer with this number of `fragments` and `len`
+    /// bytes.
     pub fn fits(&self, layout: &plan::Layout, fragments: u32, len: u32) -> bool {
         if self.gaps {
             return fragments <= self.entries;
@@ -132,14 +133,15 @@ impl MrShape {
     }
 }
 
-/// When a source's key is invalidated, which opens nothing to a peer. A sink's always is at once.
+/// When a source's key is invalidated. That key gives a peer no access, so it can stay valid for a
+/// while. A sink's key is always invalidated at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
-    /// With its region's next registration.
+    /// The key is invalidated when its region is next registered.
     FastReg,
-    /// In a batch. Until then the region is dirty.
+    /// Keys are invalidated in batches. Until then a region is dirty.
     Fmr {
-        /// The dirty regions of a pool that start a flush.
+        /// The number of dirty regions in a pool that starts a flush.
         trigger: usize,
         /// Whether a transfer of the same pages reuses a dirty region.
         cache: bool,
@@ -163,9 +165,10 @@ impl Policy {
         }
     }
 
-    /// Whether the region that makes a pool have `dirty` of them starts a flush.
+    /// Whether a flush starts when a pool's number of dirty regions reaches `dirty`.
     ///
-    /// Regions that one connection is slow to flush must not make every further one start another.
+    /// Only multiples of the trigger start a flush. Otherwise, while one connection was slow to
+    /// flush its regions, every further dirty region would start another flush.
     pub fn starts_flush(&self, dirty: usize) -> bool {
         matches!(*self, Self::Fmr { trigger, .. } if dirty.checked_rem(trigger) == Some(0))
     }
@@ -180,29 +183,29 @@ pub fn reserve(fmr_pool_size: u32, partitions: usize) -> usize {
     (share(fmr_pool_size, partitions) / RESERVE_DIVISOR).clamp(MIN_RESERVE, MAX_RESERVE)
 }
 
-/// What a buffer is mapped for, from the most urgent on. Each leaves some of a pool to those before
-/// it, whose progress depends on less.
+/// What a buffer is mapped for, the most urgent first. Each purpose leaves some of a pool's items
+/// to the purposes before it, whose progress depends less on the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// It depends on the device alone.
+    /// A source needs only the local device to finish.
     Source,
-    /// The peer has the data ready.
+    /// The sink of a PUT also needs the peer, which has the data ready.
     PutSink,
-    /// The peer may take any time to answer.
+    /// The sink of a GET needs a peer that may take any time to answer.
     GetSink,
 }
 
 impl Purpose {
-    /// In their order.
+    /// All purposes, the most urgent first.
     pub const ALL: [Self; 3] = [Self::Source, Self::PutSink, Self::GetSink];
 
-    /// The idle lists and regions that it leaves of a `reserve`.
+    /// How many idle lists and regions this purpose must leave in a pool with this `reserve`.
     pub fn leaves(self, reserve: usize) -> usize {
         (reserve / MIN_RESERVE).saturating_mul(self as usize)
     }
 }
 
-/// How many items a pool that has `total` should have after somebody went without.
+/// How many items a pool that has `total` should grow to, after a transfer has found too few.
 pub fn grown(total: usize, reserve: usize) -> usize {
     total.saturating_add(total.min(reserve.saturating_mul(BATCH_RESERVES)).max(1))
 }

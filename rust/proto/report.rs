@@ -48,14 +48,14 @@ impl Display for Bound {
 /// What is shown of a peer or an NI.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// What adds up from the peers to the NI.
+    /// The totals, which for an NI are the sum over its peers.
     pub totals: Totals,
-    /// Its own outages.
+    /// The outages of this peer or NI itself.
     pub outages: Outages,
 }
 
 impl Report {
-    /// Writes it as the keys of an entry in a YAML list.
+    /// Writes the report as the keys of an entry in a YAML list.
     pub fn write(&self, f: &mut Formatter<'_>, now: Millis) -> fmt::Result {
         let Self { totals, outages } = self;
         for (name, value) in totals.traffic.figures() {
@@ -113,13 +113,14 @@ pub struct PeerTotals {
     /// The part that is shown.
     pub report: Report,
     lnet_queue: QueueLength,
-    /// The depths that have been logged. They limit nothing: a shortage may have passed.
+    /// The lowered depths that were last logged. They do not limit new connections, because a
+    /// shortage may have passed.
     device_depth: u16,
     peer_depth: u16,
 }
 
 impl PeerTotals {
-    /// Notes how many messages LNet held back when it passed one on.
+    /// Notes how many messages LNet was holding back when it passed a message to the driver.
     #[inline(never)]
     pub fn sample_lnet_queue(&mut self, len: u32, now: Micros) {
         let waits = self.report.totals.waits_for(Resource::LnetCredit);
@@ -129,7 +130,7 @@ impl PeerTotals {
     /// Counts a connection, which ends an outage.
     pub fn opened(&mut self, now: Millis) {
         let Report { totals, outages } = &mut self.report;
-        // Without a connection LNet's queue has drained unseen.
+        // While there was no connection, LNet's queue drained without being sampled.
         if totals.connections() == 0 {
             self.lnet_queue = QueueLength::default();
         }
@@ -137,7 +138,8 @@ impl PeerTotals {
         outages.end(now);
     }
 
-    /// Counts the end of a connection or a handshake. One that `failed` may leave the peer out of reach.
+    /// Counts the end of a connection or a handshake. If it `failed` and no connection is left, an
+    /// outage of the peer may begin.
     pub fn ended(&mut self, stage: Stage, code: Code, failed: bool, now: Millis) {
         let Report { totals, outages } = &mut self.report;
         match stage {
@@ -149,7 +151,7 @@ impl PeerTotals {
         }
     }
 
-    /// Notes a depth that is less than was wanted, and says whether that is news.
+    /// Notes a depth that is less than was wanted. Returns whether it should be logged.
     pub fn note_depth(&mut self, depth: u16, limiter: Limiter) -> bool {
         let known = match limiter {
             Limiter::Device => &mut self.device_depth,

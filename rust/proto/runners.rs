@@ -2,12 +2,12 @@
 
 //! How many threads serve a partition's run queue.
 //!
-//! As a rule `nscheds` of them do at most. If connections wait and none has been taken for
-//! [`STALL_TIME`], the runners count as asleep, and others start in their place.
+//! Normally at most `nscheds` runners work at once. If connections wait and no runner has taken one
+//! for [`STALL_TIME`], the runners count as asleep, and others start in their place.
 
 use super::Millis;
 
-/// How long the run queue may stand still.
+/// How long connections may wait in the run queue without any being taken.
 pub const STALL_TIME: Millis = 4;
 
 /// What the caller must do.
@@ -20,23 +20,25 @@ pub struct Orders {
     pub watch: bool,
 }
 
-/// What one runner knows from its start until it is idle again: when it last counted as awake.
+/// One runner's state from its start until it is idle again: the value of `stalls` when it last
+/// counted as awake.
 #[derive(Debug, Default)]
 pub struct Runner(Option<u32>);
 
-/// The runners of one run queue, under whose lock this is kept.
+/// The runners of one run queue. The queue's lock protects this state.
 #[derive(Debug)]
 pub struct Runners {
     width: u32,
     idle: u32,
-    /// Those that count as awake, and those of them that have yet to look at the queue.
+    /// How many runners count as awake, and how many of those have yet to look at the queue.
     awake: u32,
     starting: u32,
-    /// The connections that are worth a runner each. One may leave before it has been counted.
+    /// How many queued connections should each get a runner of their own. It is signed because a
+    /// connection may leave the queue before it has been counted.
     hurried: i32,
     stalls: u32,
     watched: bool,
-    /// A runner has looked at the queue since the watch began.
+    /// A runner has looked at the queue since the stall timer was started.
     moved: bool,
 }
 
@@ -55,7 +57,7 @@ impl Runners {
         }
     }
 
-    /// Counts a connection that is worth a runner, if there is a `new` one.
+    /// If `new`, counts one more connection that should get a runner of its own.
     pub fn hurry(&mut self, new: bool) {
         self.hurried = self.hurried.wrapping_add(new.into());
     }
@@ -69,7 +71,8 @@ impl Runners {
     pub fn admit(&mut self, runner: &mut Runner) -> bool {
         match runner.0 {
             Some(stalls) if stalls == self.stalls => {}
-            // One that has slept may take the place of one that has yet to get a thread.
+            // A runner that has slept may take the place of a runner that is still waiting for its
+            // thread.
             _ if self.starting > 0 => self.starting = self.starting.wrapping_sub(1),
             _ if self.awake < self.width => self.awake = self.awake.wrapping_add(1),
             _ => return false,
@@ -82,14 +85,15 @@ impl Runners {
     pub fn leave(&mut self, runner: &mut Runner) {
         let counted = runner.0.take() == Some(self.stalls);
         if counted {
-            // It has emptied the queue, so the next connection must not rely on those that are starting.
+            // This runner has emptied the queue. Stop counting the runners that are still starting,
+            // so that the next connection does not rely on them.
             let starting = core::mem::take(&mut self.starting);
             self.awake = self.awake.wrapping_sub(starting).wrapping_sub(1);
         }
         self.idle = self.idle.wrapping_add(1);
     }
 
-    /// Must follow each change to the queue, which has connections `waiting` or not.
+    /// Call this after each change to the queue. `waiting` says that the queue has connections.
     pub fn orders(&mut self, waiting: bool) -> Orders {
         let wanted = self.hurried > self.starting as i32 || self.awake == 0;
         let start = waiting && wanted && self.awake < self.width && self.idle > 0;
@@ -98,7 +102,7 @@ impl Runners {
             self.awake = self.awake.wrapping_add(1);
             self.starting = self.starting.wrapping_add(1);
         }
-        // One that is starting gives orders of its own.
+        // A runner that is starting will call `orders` itself, so no timer is needed yet.
         let watch = waiting && !self.watched && self.starting == 0;
         if watch {
             (self.watched, self.moved) = (true, false);
@@ -106,12 +110,14 @@ impl Runners {
         Orders { start, watch }
     }
 
-    /// Says whether to call off the watch, after a runner has left a queue in which none is `waiting`.
+    /// Returns whether to stop the stall timer, after a runner has become idle. `waiting` says that
+    /// the queue has connections.
     pub fn unwatch(&mut self, waiting: bool) -> bool {
         !waiting && self.awake == 0 && core::mem::take(&mut self.watched)
     }
 
-    /// Ends a watch. A call that comes after it has been called off may start one runner too many.
+    /// Handles the expiry of the stall timer. A call that comes after the timer was stopped may
+    /// start one runner too many.
     pub fn expire(&mut self, waiting: bool) -> Orders {
         if waiting && !self.moved && self.starting == 0 {
             (self.stalls, self.awake) = (self.stalls.wrapping_add(1), 0);

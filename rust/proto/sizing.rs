@@ -11,7 +11,7 @@ pub const MAX_DEPTH: u16 = 255;
 /// Send slots that are kept for draining the queue pair.
 pub const DRAIN_SLOTS: u32 = 1;
 
-/// Send slots per credit that any request may use, and the least that will do.
+/// Send slots per credit that any work request may use: the preferred number, and the minimum.
 const SLOTS_PER_CREDIT: u32 = 3;
 const MIN_SLOTS_PER_CREDIT: u32 = 1;
 
@@ -50,7 +50,7 @@ pub fn receives(depth: u16) -> u16 {
 }
 
 impl QueueSizes {
-    /// The roomiest shape within `limits`, with at most `depth` and `sges`.
+    /// The largest sizes within `limits`, with at most `depth` and `sges`.
     pub fn fit(depth: u16, sges: u32, limits: &QueueLimits) -> Option<Self> {
         let sges = sges.max(1).min(limits.sges);
         (MIN_DEPTH..=depth.min(MAX_DEPTH))
@@ -66,8 +66,8 @@ impl QueueSizes {
             .find(|shape| shape.within(limits))
     }
 
-    /// Asks for inline sends too. No device states its limit for those, so iWARP, where it is low,
-    /// is asked for what a NOOP or a DONE takes, and the others for a PUT_ACK too.
+    /// Asks for inline sends too. No device states its limit for them. The limit is low on iWARP,
+    /// so there this asks only for room for a NOOP or a DONE, and elsewhere also for a PUT_ACK.
     pub fn with_inline(self, iwarp: bool) -> Self {
         let inline = if iwarp { 64 } else { 96 };
         Self { inline, ..self }
@@ -82,7 +82,7 @@ impl QueueSizes {
 
     /// The next shape to try after a device refused this one.
     ///
-    /// What the peer cannot see goes first; then the depth is halved.
+    /// What the peer cannot see is reduced first. After that, the depth is halved.
     pub fn shrink(self) -> Option<Self> {
         if self.inline > 0 {
             Some(Self { inline: 0, ..self })
@@ -109,8 +109,8 @@ impl QueueSizes {
             .saturating_add(DRAIN_SLOTS)
     }
 
-    /// The room that the sends with a payload share: a plain message for each credit, and at least
-    /// the longest chain.
+    /// The size of the buffer that sends with a payload share. It holds an ordinary message for
+    /// each credit, and at least all the parts of the longest message.
     pub fn send_bytes(&self, extensions: Extensions) -> usize {
         let chain = extensions.message_size().saturating_mul(MAX_PARTS);
         usize::from(self.depth)

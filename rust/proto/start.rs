@@ -5,10 +5,10 @@
 use super::{failure::errno, regions::Unfit};
 use core::fmt;
 
-/// `D` is the name of a device.
+/// Why an NI cannot start. `D` is the name of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StartError<D> {
-    /// No interface has its name.
+    /// No interface has the given name.
     NoInterface,
     /// The NI was given by its NID, and no interface has that address.
     UnknownAddress,
@@ -24,7 +24,7 @@ pub enum StartError<D> {
     NoDevice,
     /// Something else listens on this port.
     PortTaken(u16),
-    /// Another NI has its NID.
+    /// Another NI has the same NID.
     Duplicate,
     /// The device cannot be used.
     Unfit(D, Unfit),
@@ -35,21 +35,21 @@ pub enum StartError<D> {
 /// The interface that an NI was given.
 #[derive(Clone, Copy, Debug)]
 pub enum Interface {
-    /// It was given a NID instead.
+    /// The NI was given a NID instead of an interface.
     Unnamed,
-    /// None has that name.
+    /// No interface has the given name.
     Missing,
-    /// It is down.
+    /// The interface is down.
     Down,
-    /// It is up.
+    /// The interface is up.
     Up {
-        /// It has an IPv4 address.
+        /// The interface has an IPv4 address.
         has_address: bool,
     },
 }
 
 impl<D> StartError<D> {
-    /// Explains the `errno` with which LNet did not give the NI an address of `interface`.
+    /// Explains the `errno` with which LNet failed to give the NI an address of `interface`.
     pub fn of_bind(errno: i32, interface: Interface) -> Self {
         match (errno, interface) {
             (errno::EAFNOSUPPORT, _) => Self::Ipv6,
@@ -78,7 +78,8 @@ impl<D> StartError<D> {
             Self::UnknownAddress | Self::NoAddress => errno::EADDRNOTAVAIL,
             Self::InterfaceDown => errno::ENETDOWN,
             Self::Ipv6 => errno::EAFNOSUPPORT,
-            // LNet frees an NI twice after `EEXIST`, which it would itself give for a duplicate.
+            // Never return `EEXIST`. LNet uses that errno itself for a duplicate, and frees the NI
+            // twice if the driver returns it.
             Self::PortTaken(_) | Self::Duplicate | Self::Other(errno::EEXIST) => errno::EADDRINUSE,
             Self::Unfit(..) => errno::EOPNOTSUPP,
             Self::Other(errno) => errno,

@@ -11,17 +11,19 @@ use core::ops::DerefMut;
 
 const RESOURCES: [Resource; 3] = [Resource::Credit, Resource::Region, Resource::Slot];
 
-/// For each of a connection's queues, what its first message lacks and how many messages it has. The
-/// first lacks nothing while it is being mapped.
+/// For each of a connection's queues, the resource that its first message lacks and the number of
+/// its messages. The first message lacks nothing while it is being mapped.
 pub type Blocked = [(Option<Resource>, u32); 4];
 
-/// Its methods call `lock` for the peer's totals only if they have something to add.
+/// One connection's counters. The methods call `lock` for the peer's totals only if they have
+/// something to add.
 #[derive(Debug, Default)]
 pub struct Tally {
     /// What has been added to the peer's totals, and what has yet to be.
     counted: Traffic,
     uncounted: Traffic,
-    /// When the link last posted, any message waited in the driver, and several in LNet.
+    /// Whether any message was waiting in the driver when the link last posted, and whether several
+    /// were waiting in LNet when it last passed a message on.
     waited: bool,
     waited_in_lnet: bool,
     /// The messages that lack each of [`RESOURCES`].
@@ -36,14 +38,15 @@ impl Tally {
         &mut self.uncounted
     }
 
-    /// All of the connection's.
+    /// All of the connection's traffic so far.
     pub fn traffic(&self) -> Traffic {
         let mut traffic = self.counted;
         traffic.merge(&self.uncounted);
         traffic
     }
 
-    /// Adds what a turn at the completions has gathered, which takes the peer's lock only once.
+    /// Adds a whole turn's traffic to the peer's totals, so that the turn takes the peer's lock
+    /// only once for it.
     pub fn count_traffic<G: DerefMut<Target = PeerTotals>>(&mut self, lock: impl FnOnce() -> G) {
         if self.uncounted.is_empty() {
             return;
@@ -60,7 +63,8 @@ impl Tally {
         now: Micros,
         lock: impl FnOnce() -> G,
     ) {
-        // A queue of one has no message that could be seen twice.
+        // A queue of one message needs no further sample when it empties, because no message in it
+        // can be seen twice.
         if core::mem::replace(&mut self.waited_in_lnet, len > 1) || len > 0 {
             lock().sample_lnet_queue(len, now);
         }
@@ -71,8 +75,8 @@ impl Tally {
         self.waited
     }
 
-    /// Counts the messages that wait from now on. A whole queue waits for what its first lacks, and goes
-    /// on doing so while that is being mapped.
+    /// Counts the messages that wait from now on. A whole queue counts as waiting for the resource
+    /// that its first message lacks, and goes on doing so while that message is being mapped.
     pub fn count_waits<G: DerefMut<Target = PeerTotals>>(
         &mut self,
         mut queues: Blocked,

@@ -11,19 +11,19 @@ fn add(total: &mut u64, amount: u64) {
 /// Messages and their bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
-    /// Messages on the wire, of any type.
+    /// Wire messages of any type that were sent.
     pub messages_sent: u64,
-    /// The same, from the peer.
+    /// Wire messages of any type that were received.
     pub messages_received: u64,
-    /// LNet's payload, in messages and by RDMA.
+    /// Bytes of LNet's payload that were sent, in messages and by RDMA.
     pub bytes_sent: u64,
-    /// The same, from the peer.
+    /// Bytes of LNet's payload that were received, in messages and by RDMA.
     pub bytes_received: u64,
     /// Transfers that have ended.
     pub transfers: u64,
-    /// Those that ended in a failure.
+    /// Transfers that ended in a failure.
     pub failed_transfers: u64,
-    /// The part of the bytes that moved by RDMA.
+    /// How many of the bytes sent and received moved by RDMA.
     pub rdma_bytes: u64,
 }
 
@@ -34,9 +34,9 @@ pub enum Moved {
     Failed,
     /// Its payload, if it had one, travelled in messages.
     InMessages,
-    /// This node wrote so many bytes.
+    /// This node wrote this many bytes by RDMA.
     Out(u32),
-    /// The peer did.
+    /// The peer wrote this many bytes by RDMA.
     In(u32),
 }
 
@@ -52,7 +52,7 @@ impl Traffic {
         add(&mut self.bytes_sent, payload.into());
     }
 
-    /// Counts one from it.
+    /// Counts a message from the peer.
     pub fn received(&mut self, payload: u32) {
         add(&mut self.messages_received, 1);
         add(&mut self.bytes_received, payload.into());
@@ -84,7 +84,7 @@ impl Traffic {
         ]
     }
 
-    /// Adds another's.
+    /// Adds the counts of `other`.
     pub fn merge(&mut self, other: &Self) {
         add(&mut self.messages_sent, other.messages_sent);
         add(&mut self.messages_received, other.messages_received);
@@ -96,10 +96,10 @@ impl Traffic {
     }
 }
 
-/// How often something took time, and how much, in any one unit.
+/// The count, sum and maximum of some durations, which may be in any one unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Durations {
-    /// How often.
+    /// The number of durations.
     pub count: u64,
     /// Their sum.
     pub total: u64,
@@ -136,7 +136,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// Counts one.
+    /// Counts one latency.
     pub fn record(&mut self, latency: Micros) {
         self.durations.record(latency);
         let doublings = (latency.saturating_sub(1) / FIRST_BOUND).checked_ilog2();
@@ -146,7 +146,8 @@ impl Histogram {
         }
     }
 
-    /// The buckets that are not empty, each with the most that it takes. The last has no bound.
+    /// The buckets that are not empty, each with its upper bound and its count. The last bucket has
+    /// no bound.
     pub fn buckets(&self) -> impl Iterator<Item = (Option<Micros>, u64)> + Clone + '_ {
         let bounds = (0..BUCKETS - 1).map(|shift| FIRST_BOUND.checked_shl(shift as u32));
         (bounds.chain([None]).zip(self.buckets.iter().copied())).filter(|&(_, count)| count > 0)
@@ -163,7 +164,7 @@ impl Histogram {
 /// What a message can lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
-    /// One of LNet's `peer_credits`, without which it does not reach the driver.
+    /// One of LNet's `peer_credits`, without which the message does not reach the driver.
     LnetCredit,
     /// A credit of the connection's.
     Credit,
@@ -173,11 +174,11 @@ pub enum Resource {
     Slot,
 }
 
-/// The waiting for one [`Resource`].
+/// Statistics of the waits for one [`Resource`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Waits {
-    /// The messages that waited, the sum of their microseconds, and the longest time for which a
-    /// queue was never empty.
+    /// How many messages waited, the sum of their waits in microseconds, and the longest time for
+    /// which a queue was never empty.
     pub durations: Durations,
     /// The longest that a queue has been.
     pub max_waiting: u32,
@@ -188,14 +189,14 @@ pub struct Waits {
 pub struct QueueLength {
     len: u32,
     changed: Micros,
-    /// When it was last empty.
+    /// When the queue was last empty.
     began: Micros,
 }
 
 impl QueueLength {
-    /// Notes the length, which must be done whenever that changes.
+    /// Notes the queue's length. Call this whenever the length changes.
     pub fn set(&mut self, len: u32, now: Micros, waits: &mut Waits) {
-        // Threads may come in another order than they read the clock.
+        // Threads may get here in a different order from that in which they read the clock.
         let now = now.max(self.changed);
         if self.len == 0 {
             self.began = now;
@@ -209,8 +210,8 @@ impl QueueLength {
         (self.len, self.changed) = (len, now);
     }
 
-    /// Notes the length of a queue that is seen only as a message leaves it. Only those that were
-    /// seen twice count as having waited in between, so the time is a lower bound.
+    /// Notes the length of a queue that is seen only as a message leaves it. Only messages that
+    /// were seen twice count as having waited in between, so the time is a lower bound.
     pub fn sample(&mut self, len: u32, now: Micros, waits: &mut Waits) {
         self.len = self.len.saturating_sub(1).min(len);
         self.set(len, now, waits);
@@ -228,14 +229,14 @@ impl Default for Causes {
 }
 
 impl Causes {
-    /// Counts one.
+    /// Counts one occurrence of `code`.
     pub fn record(&mut self, code: Code) {
         if let Some(count) = self.0.get_mut(code as usize) {
             *count = count.wrapping_add(1);
         }
     }
 
-    /// Those that are not 0.
+    /// The codes whose count is not 0, with their counts.
     pub fn counts(&self) -> impl Iterator<Item = (Code, u64)> + Clone + '_ {
         let counts = self.0.iter().map(|&count| u64::from(count));
         (Code::ALL.iter().copied().zip(counts)).filter(|&(_, count)| count > 0)
@@ -256,25 +257,25 @@ pub struct Outages {
 }
 
 impl Outages {
-    /// Begins one, and says so, unless there is one.
+    /// Begins an outage, unless one is under way. Returns whether it began one.
     pub fn begin(&mut self, now: Millis) -> bool {
         let new = self.since.is_none();
         self.since.get_or_insert(now);
         new
     }
 
-    /// Ends the one that there is, if any.
+    /// Ends the present outage, if there is one.
     pub fn end(&mut self, now: Millis) {
         self.ended = self.durations(now);
         self.since = None;
     }
 
-    /// How long the present one has lasted.
+    /// How long the present outage has lasted.
     pub fn current(&self, now: Millis) -> Option<Millis> {
         self.since.map(|since| now.saturating_sub(since))
     }
 
-    /// All of them in milliseconds, with the present one so far.
+    /// The durations of all outages in milliseconds, including the present outage so far.
     pub fn durations(&self, now: Millis) -> Durations {
         let mut all = self.ended;
         if let Some(time) = self.current(now) {
@@ -284,16 +285,16 @@ impl Outages {
     }
 }
 
-/// What adds up from an NI's peers to the NI.
+/// The counters of one peer. An NI's totals are the sum of those of its peers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     /// Messages and bytes.
     pub traffic: Traffic,
     /// Connections that opened.
     pub connects: u64,
-    /// The ends of those.
+    /// How many open connections have closed, by cause.
     pub closes: Causes,
-    /// The ends of attempts and requests that never opened.
+    /// How many outgoing attempts and incoming requests ended without opening, by cause.
     pub failed_handshakes: Causes,
     waits: [Waits; 4],
     immediate: Histogram,
@@ -309,7 +310,7 @@ impl Totals {
         })
     }
 
-    /// The waiting for `resource`.
+    /// The statistics of the waits for `resource`.
     pub fn waits_for(&mut self, resource: Resource) -> &mut Waits {
         let [lnet_credit, credit, region, slot] = &mut self.waits;
         match resource {
@@ -320,7 +321,7 @@ impl Totals {
         }
     }
 
-    /// The waiting for each, by name.
+    /// The statistics of the waits for each resource, by name.
     pub fn waits(&self) -> impl Iterator<Item = (&'static str, &Waits)> {
         (["lnet_credit", "credit", "region", "slot"].into_iter()).zip(&self.waits)
     }
@@ -339,7 +340,7 @@ impl Totals {
         [("immediate", &self.immediate), ("rdma", &self.rdma)]
     }
 
-    /// Adds another's.
+    /// Adds the totals of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.traffic.merge(&other.traffic);
         add(&mut self.connects, other.connects);

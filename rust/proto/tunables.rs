@@ -148,7 +148,8 @@ pub fn path_mtu(ib_mtu: i32) -> Result<Option<u32>, Impossible> {
     }
 }
 
-/// Completes an NI's values from the `module`'s, and reports each one that had to change.
+/// Completes an NI's values from those of the `module`, and reports each value that had to be
+/// changed.
 pub fn resolve(
     ni: &Given,
     module: &Given,

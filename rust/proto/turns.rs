@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whose turn it is at a connection's completions.
+//! Decides which thread has the turn at handling a connection's completions.
 //!
-//! Only the thread that has the turn polls and arms, and it posts before its turn ends. It ends ahead of
-//! its last upcall or mapping. It pauses for each earlier one, and the connection then stays in its
-//! partition's run queue. So if the thread sleeps there, another takes the turn.
+//! Only the thread that has the turn polls and arms the completion queues, and that thread posts
+//! before its turn ends. The turn ends before the thread's last upcall or mapping. For each earlier
+//! one, the thread pauses the turn and the connection stays in its partition's run queue. If the
+//! thread then sleeps, another thread takes the turn.
 
 /// An atomic word, whose exchanges order all memory.
 pub trait Word {
     /// Its value.
     fn load(&self) -> u32;
-    /// Replaces `old` by `new`, or gives the value that it has instead.
+    /// Replaces `old` by `new`, or returns the actual value if that is not `old`.
     fn compare_exchange(&self, old: u32, new: u32) -> Result<u32, u32>;
 }
 
@@ -20,7 +21,7 @@ const TAKEN: u32 = 1;
 const WOKEN: u32 = 2;
 /// The connection is in the run queue, or its [`Listing`] is on the way there.
 const LISTED: u32 = 4;
-/// A runner has been asked for since then.
+/// A runner has been asked for since the connection was listed.
 const HURRIED: u32 = 8;
 
 /// What the caller must tell the run queue.
@@ -29,7 +30,7 @@ const HURRIED: u32 = 8;
 pub struct Listing {
     /// The connection must be added.
     pub add: bool,
-    /// It is worth a runner of its own.
+    /// The connection should get a runner of its own.
     pub hurry: bool,
 }
 
@@ -48,7 +49,7 @@ impl Listing {
 pub struct Delisted {
     /// The caller has the turn, and must [pause](Turns::pause) or [end](Turns::end) it.
     pub taken: bool,
-    /// One [`Listing::hurry`] has been answered.
+    /// The connection had been counted by a [`Listing::hurry`], and no longer counts.
     pub hurried: bool,
 }
 
@@ -64,7 +65,7 @@ fn take(state: u32) -> u32 {
     }
 }
 
-/// Lists a connection that has work and no thread.
+/// Lists a connection that has work, if no thread has its turn.
 fn offer(state: u32) -> u32 {
     match state & (TAKEN | WOKEN) {
         WOKEN => state | LISTED | HURRIED,
@@ -73,7 +74,8 @@ fn offer(state: u32) -> u32 {
 }
 
 impl<W: Word> Turns<W> {
-    /// Gives the old state and the new. It stores even the same, which publishes the caller's work.
+    /// Returns the old state and the new. It stores the state even if unchanged, because the store
+    /// publishes the caller's work.
     fn update(&self, change: impl Fn(u32) -> u32) -> (u32, u32) {
         let mut old = self.0.load();
         while let Err(current) = self.0.compare_exchange(old, change(old)) {
@@ -101,8 +103,9 @@ impl<W: Word> Turns<W> {
         }
     }
 
-    /// Lets go of the turn for something that may sleep. With `more` work at hand, another thread
-    /// should go on at once. Otherwise that happens only if this one is slow to [resume](Self::resume).
+    /// Pauses the turn for something that may sleep. If `more` work is ready, another thread should
+    /// take over at once. Otherwise that happens only if this thread is slow to
+    /// [resume](Self::resume).
     pub fn pause(&self, more: bool) -> Listing {
         let more = if more { WOKEN } else { 0 };
         self.list(|state| offer(state & !TAKEN | more) | WOKEN | LISTED)
@@ -115,7 +118,7 @@ impl<W: Word> Turns<W> {
         new & !old & TAKEN != 0
     }
 
-    /// Ends the turn, perhaps with work left for `another`.
+    /// Ends the turn. `another` says that work is left for another turn.
     pub fn end(&self, another: bool) -> Listing {
         let another = if another { WOKEN } else { 0 };
         self.list(|state| offer(state & !TAKEN | another))

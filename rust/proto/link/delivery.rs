@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Messages that LNet is given, and what a link does with its answers.
+//! Received messages that are passed to LNet, and what a link does with LNet's answers.
 
 use super::{
     super::{
@@ -42,13 +42,13 @@ impl Delivery {
         self.buffers.get(..self.count.into()).unwrap_or_default()
     }
 
-    /// Where the first `len` bytes of a payload are that came with its header. They add up to less if
-    /// it is shorter.
+    /// Locates the first `len` bytes of a payload that came with its header. The parts add up to
+    /// less than `len` if the payload is shorter.
     pub fn parts(&self, len: u32) -> impl Iterator<Item = (Rx, Part)> + '_ {
         self.buffers().iter().copied().zip(Part::all(len))
     }
 
-    /// Its LNet header, until its buffers have been posted again.
+    /// The message's LNet header, which is valid until the buffers have been posted again.
     pub fn header<'a>(&self, ops: &'a impl LinkOps) -> Option<&'a [u8; 72]> {
         let [first, ..] = self.buffers;
         ops.received(first).get(HEADER)?.first_chunk()
@@ -65,12 +65,13 @@ impl Delivery {
 pub struct Offer {
     /// The bytes to move.
     pub len: u32,
-    /// Whether the CPU may touch them.
+    /// Whether the CPU may access the buffer.
     pub copyable: bool,
 }
 
 impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
-    /// Frees the buffers of a delivery that LNet is done with. A request is declined.
+    /// Reposts the buffers of a delivery that LNet is done with. If the delivery is a request, the
+    /// link declines it.
     pub fn consume(&mut self, ops: &mut impl LinkOps<Buffer = B>, delivery: Delivery, now: Millis) {
         holds!(self, self.held >= delivery.count.into());
         self.held = self.held.saturating_sub(delivery.count.into());
@@ -137,7 +138,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         match stage {
             // The buffer stays until the WRITEs that it describes are posted.
             Stage::Write(..) => {}
-            // This receive is for the peer's next message, so its credit is not owed yet.
+            // This receive is reserved for the peer's next message of the transfer, so its credit
+            // is not owed yet.
             Stage::Expose | Stage::AskForSink => ops.repost(rx),
             _ => {
                 ops.repost(rx);

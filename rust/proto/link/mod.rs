@@ -6,7 +6,8 @@
 //! transfer has ended. Each transfer holds a buffer of the driver's, which the link only passes to
 //! its [`LinkOps`].
 
-/// Gives a condition that always holds, and notes it in the link if it does not.
+/// Evaluates a condition that should always hold, and records a broken invariant in the link if it
+/// does not.
 macro_rules! holds {
     ($link:expr, $condition:expr) => {{
         let holds = $condition;
@@ -50,10 +51,10 @@ pub type Rx = u16;
 /// The bytes that a transfer moved by RDMA, or why it failed.
 pub type Outcome = Result<u32, Failure>;
 
-/// The entries that a link of `depth` needs.
+/// The number of table entries that a link of `depth` needs.
 ///
-/// Half are for this end's messages and half for the peer's requests. In each half, a depth's worth
-/// can hold credits while as many again wait for their last completion.
+/// Half are for this end's messages and half for the peer's requests. In each half, `depth`
+/// transfers can hold credits while as many again wait for their last completion.
 pub fn table_size(depth: u16) -> u16 {
     depth.saturating_mul(4)
 }
@@ -87,11 +88,12 @@ pub struct Link<S> {
     local: Endpoint,
     peer: Endpoint,
     extensions: Extensions,
-    /// No SHORT_GET has yet been answered with a SINK_REQ, which costs more than it saves.
+    /// Whether GETs may be sent as SHORT_GETs. Cleared once the peer answers one with a SINK_REQ,
+    /// because that exchange costs more than a SHORT_GET saves.
     short_gets: bool,
     credits: Credits,
     moderation: Moderation,
-    /// The transfers of [`Urgency::Deferred`], and those of [`Urgency::Prompt`].
+    /// How many transfers have [`Urgency::Deferred`], and how many have [`Urgency::Prompt`].
     deferred: u16,
     prompt: u16,
     /// A message whose last part has not arrived, and the length of its payload.
@@ -102,28 +104,29 @@ pub struct Link<S> {
     own_room: u16,
     /// Entries left for the peer's requests.
     peer_room: u16,
-    /// Receives with messages that LNet was given and has not answered.
+    /// How many receive buffers hold messages that LNet was given and has not answered.
     held: u16,
-    /// Bare answers and invalidations, which wait for nothing but a slot.
+    /// Answers without data, and invalidations. These need only a send slot.
     urgent: Queue,
     /// Sinks that wait for a region.
     sinks: Queue,
     /// Sources that wait for a send buffer.
     copies: Queue,
-    /// Sources. Only the first is being written, as far as `cursor`.
+    /// Sources that have WRITEs to post. Only the first is being written, and `cursor` is its
+    /// progress.
     sources: Queue,
     cursor: Option<Cursor>,
     finished: Queue,
-    /// NOOPs that have not completed, and since when there has been one.
+    /// How many NOOPs have not completed, and when the wait for the next of them began.
     noops: u8,
     noops_since: Millis,
     keepalive_due: bool,
-    /// A NOOP is under way that is to show whether the peer lives.
+    /// A keepalive NOOP is under way, to find out whether the peer is alive.
     probing: bool,
     last_send: Millis,
-    /// It posts nothing until it has received something.
+    /// The link posts nothing until it has received a message.
     muted: bool,
-    /// It posts nothing more.
+    /// The link posts nothing more.
     halted: bool,
     closed: bool,
 }
@@ -191,7 +194,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         }
     }
 
-    /// Records a transfer's outcome. It finishes once the device has let go of it.
+    /// Records a transfer's outcome. The transfer finishes once its work requests have completed.
     fn conclude(&mut self, id: Id, outcome: Outcome, urgency: Urgency) {
         if let Some(transfer) = self.table.get_mut(id) {
             (transfer.stage, transfer.urgency) = (Stage::Concluded(outcome), urgency);
@@ -227,8 +230,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.count(urgency, -1);
     }
 
-    /// Whether the next send completion is worth an event. If not, it must be looked for with each
-    /// receive, and at the [deadline](Link::deadline). `waiting` says that a message is unsent.
+    /// Whether the next send completion should raise an event. If not, the driver must poll for it
+    /// with each receive, and at the [deadline](Link::deadline). `waiting` says that there is an
+    /// unsent message.
     pub fn awaits_completion(&self, waiting: bool) -> bool {
         let deferred = self.deferred > 0 && !self.moderation.expects_receives(self.deferred);
         ((self.prompt > 0 || deferred) && !self.expects_answer())
@@ -245,13 +249,13 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.moderation.is_steady() && self.credits.awaits_answer()
     }
 
-    /// Whether a transfer's end may have been left to the next receive.
+    /// Whether handling a transfer's last completion may have been put off until the next receive.
     fn holds_completion(&self) -> bool {
         self.deferred > 0 || (self.prompt > 0 && self.expects_answer())
     }
 
-    /// When to [post](Link::post) again, if the link has left a completion or a NOOP to traffic that may
-    /// not come. It must be asked after each [`Link::post_noop`].
+    /// When to [post](Link::post) again, if the link has put off a completion or a NOOP for traffic
+    /// that may not come. Call this after each [`Link::post_noop`].
     pub fn deadline(&self) -> Option<Millis> {
         let waits =
             || self.holds_completion() || self.credits.wants_noop(self.peer_room, self.held);
@@ -263,7 +267,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.finished.len > 0
     }
 
-    /// Takes a transfer that has ended. Each one comes out here exactly once, and its buffer goes `to` there.
+    /// Takes a finished transfer, and moves its buffer into `to`. Each transfer is returned exactly
+    /// once.
     pub fn next_finished(&mut self, to: &mut B) -> Option<(Id, Outcome)> {
         let id = self.table.pop(&mut self.finished)?;
         let transfer = self.table.get_mut(id)?;
@@ -284,7 +289,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Some((id, outcome))
     }
 
-    /// Where it has met a state that cannot be, as a module and a line. The connection must close.
+    /// The module and line where the link met an impossible state, if it did. The connection must
+    /// then close.
     pub fn take_broken(&mut self) -> Option<(&'static str, u32)> {
         self.table.broken.take()
     }
@@ -294,7 +300,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.muted = true;
     }
 
-    /// Asks for a NOOP, even if it is muted.
+    /// Asks for a NOOP, and unmutes the link.
     pub fn send_first(&mut self) {
         (self.muted, self.keepalive_due) = (false, true);
     }
@@ -311,10 +317,11 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
 
     /// Ends every transfer, once the device has stopped.
     ///
-    /// Requests that LNet still holds are not among them: [`Link::accept`] refuses those.
+    /// Requests that LNet still holds are not ended here. [`Link::accept`] refuses them later.
     pub fn abort(&mut self, blame: Blame) {
         self.close();
-        // Those that LNet can send another way come first, since invalidating a sink's key may be slow.
+        // End the transfers that LNet can send another way before the sinks, because invalidating a
+        // sink's key may be slow.
         self.abort_some(blame, false);
         self.abort_some(blame, true);
     }
@@ -337,7 +344,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         }
     }
 
-    /// Asks for a NOOP if nothing was sent for `interval`, and gives the time to call again.
+    /// Asks for a NOOP if nothing was sent for `interval`. Returns the time to call again.
     pub fn keep_alive(&mut self, interval: Millis, now: Millis) -> Millis {
         let due = self.last_send.saturating_add(interval);
         if now < due {

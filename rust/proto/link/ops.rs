@@ -16,9 +16,9 @@ use core::task::Poll;
 /// The oldest message that waits to be sent.
 #[derive(Clone, Copy, Debug)]
 pub struct Waiting {
-    /// How it travels without extensions.
+    /// How the message travels without extensions.
     pub route: Route,
-    /// The length of its payload, or of a GET's sink, if the CPU may touch that.
+    /// The length of the payload, or of a GET's sink, if the CPU may access that buffer.
     pub copyable: Option<u32>,
     /// When it was queued.
     pub since: Millis,
@@ -45,15 +45,19 @@ pub enum FirstMsg<H = LnetHeader> {
 
 /// The driver's side of a link.
 ///
-/// Requests reach the device in the order of the calls, except that a receive must never reach it
-/// later than a send that was asked for after it. A method that gives [`Poll::Pending`] has asked for
-/// no request, and the driver calls [`Link::post`](super::Link::post) when it is worth asking again.
-/// The link then asks for the same transfer. A request that cannot be posted ends the connection.
+/// Work requests reach the device in the order of the calls, except that receives may be posted
+/// earlier: a receive must never reach the device after a send that was asked for later. A work
+/// request that cannot be posted ends the connection.
+///
+/// A method that returns [`Poll::Pending`] has queued no work request. The driver calls
+/// [`Link::post`](super::Link::post) when another try may succeed, and the link then asks for the
+/// same transfer again.
 pub trait LinkOps {
     /// What a transfer holds: its message, and what maps and registers its pages.
     type Buffer;
 
-    /// What [`LinkOps::admit`] gives of an LNet header. It comes back in the next [`LinkOps::send`].
+    /// The form in which [`LinkOps::admit`] returns an LNet header. The link passes it back in the
+    /// next [`LinkOps::send`].
     type Header: Header;
 
     /// The send slots that are free. Each has a buffer for any message without a payload.
@@ -65,7 +69,8 @@ pub trait LinkOps {
     /// The oldest unsent message.
     fn waiting(&self) -> Option<Waiting>;
 
-    /// Makes that message transfer `id`, even if the result is a failure. [`Route::Get`] takes one slot.
+    /// Turns the oldest unsent message into transfer `id`, even if the result is a failure.
+    /// [`Route::Get`] takes one send slot.
     fn admit(
         &mut self,
         id: Id,
@@ -76,16 +81,18 @@ pub trait LinkOps {
     /// Registers the sink of an accepted PUT or of a SHORT_GET, which takes one slot.
     fn expose(&mut self, id: Id, buffer: &mut Self::Buffer) -> Poll<Result<RemoteBuffer, Failure>>;
 
-    /// Makes the first `len` bytes of a source ready to be written, which may take one slot.
-    /// Its region, if it gets one, is the driver's to invalidate.
+    /// Prepares the first `len` bytes of a source for writing, which may take one slot. If the
+    /// source gets a region, the driver is responsible for invalidating it.
     fn prepare(&mut self, id: Id, buffer: &mut Self::Buffer, len: u32)
         -> Poll<Result<(), Failure>>;
 
-    /// Writes the source's next bytes to the start of `target` in one slot, and says how many.
+    /// Writes the source's next bytes to the start of `target`, using one slot. Returns the number
+    /// of bytes.
     fn write(&mut self, id: Id, buffer: &mut Self::Buffer, target: RemoteBuffer) -> u32;
 
-    /// Sends a message in one slot. [`Link::completed`](super::Link::completed) is due for its id.
-    /// Its arrival is to end the peer's key `invalidate`.
+    /// Sends a message, using one slot. The driver must later call
+    /// [`Link::completed`](super::Link::completed) with the transfer's id. `invalidate` is a key of
+    /// the peer's that the message invalidates on arrival.
     fn send(
         &mut self,
         transfer: Option<(Id, &mut Self::Buffer)>,
@@ -103,23 +110,26 @@ pub trait LinkOps {
         part: Part,
     ) -> Result<(), Failure>;
 
-    /// Whether the message in `rx` has ended a key, which may be any of the protection domain's.
+    /// Whether the message in `rx` has invalidated a key, which may be any key of the protection
+    /// domain.
     fn has_invalidated(&self, rx: Rx) -> bool;
 
-    /// Whether that is the key of this sink.
+    /// Whether the key that the message in `rx` has invalidated is the key of this sink.
     fn was_invalidated(&mut self, id: Id, buffer: &mut Self::Buffer, rx: Rx) -> bool;
 
-    /// Invalidates a sink's region in one slot. A completion is due as for a send.
+    /// Invalidates a sink's region, using one slot. The driver must report the completion as it
+    /// does for a send.
     fn invalidate(&mut self, id: Id, buffer: &mut Self::Buffer);
 
     /// The message in a receive buffer that has not been posted again.
     fn received(&self, rx: Rx) -> &[u8];
 
-    /// Notes a message that is about to be sent, with this end's name for its transfer or 0.
+    /// Notes a message that is about to be sent, with this end's cookie for its transfer, or 0 if
+    /// it has none.
     fn departs(&mut self, _: Cookie, _: &Envelope, _: &Body<RemoteBuffer, Self::Header>) {}
 
-    /// Notes that the message in a buffer has parsed, and carries so many bytes of a payload. The link
-    /// has yet to act on it.
+    /// Notes that a received message has been parsed, and how many bytes of payload it carries. The
+    /// link has not acted on the message yet.
     fn arrived(&mut self, _: Rx, _carried: u32) {}
 
     /// Posts a receive buffer again.

@@ -30,14 +30,16 @@ fn ready<T>(poll: Poll<T>) -> Option<T> {
 impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     /// Posts all that credits, regions and slots allow, other than NOOPs.
     ///
-    /// Answers and invalidations go first and have slots of their own, so bulk data never keeps
-    /// the peer waiting. New messages go before WRITEs, as credits leave the WRITEs some slots.
+    /// Answers and invalidations go first and have reserved slots, so bulk data never keeps the
+    /// peer waiting. New messages go before WRITEs. They cannot starve the WRITEs, because credits
+    /// limit how many slots they take.
     pub fn post(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) {
         self.moderation.expire(now, self.holds_completion());
         if self.halted || self.muted {
             return;
         }
-        // A step can queue an urgent one, and a short transfer must not wait for the next call.
+        // Start again from the top after each step, because a step can queue urgent work, and a
+        // short transfer must not wait for the next call.
         while (self.urgent.len > 0 && self.post_urgent(ops, now).is_some())
             || (self.sinks.len > 0 && self.post_sink(ops, now).is_some())
             || (self.copies.len > 0 && self.post_copy(ops, now).is_some())
@@ -74,7 +76,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.send_inline(ops, id, body, invalidate, now);
     }
 
-    /// The same for the commonest type of message, whose code then tests for no other.
+    /// The body of `send`. It is inlined for the commonest type of message, so that the tests for
+    /// the other types are compiled out.
     #[inline(always)]
     fn send_inline<O: LinkOps<Buffer = B>>(
         &mut self,
@@ -107,7 +110,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         ops.send(transfer, &envelope, body, invalidate);
     }
 
-    /// Sends the message that ends an exchange. `key` is that of the sink which it has filled.
+    /// Sends the message that ends an exchange. `key` is the key of the peer's sink, if there was
+    /// one to write to.
     fn send_completion(
         &mut self,
         ops: &mut impl LinkOps<Buffer = B>,
@@ -132,7 +136,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         };
         let invalidate = key.filter(|_| self.extensions.remote_invalidation);
         self.send(ops, Some(id), &body, invalidate, now);
-        // A server replies only when its PUT has ended, while a client awaits that reply in any case.
+        // A server replies only once its PUT has ended, so a PUT_DONE's completion is urgent. A
+        // GET_DONE comes from a client, which has to wait for the server's reply anyway.
         let by_client = matches!(body, Body::GetDone(_));
         self.conclude(id, outcome, self.urgency(by_client));
     }
@@ -144,8 +149,9 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
 
     /// The cookie of a sink at `target`.
     ///
-    /// A peer that could guess it might invalidate the key ahead of its registration. So it depends on
-    /// the upper half of the address, which is random.
+    /// A peer that could guess the cookie might invalidate the sink's key before the key is
+    /// registered. The cookie therefore depends on the upper half of the sink's address, which is
+    /// random.
     fn sink_cookie(&mut self, id: Id, target: &RemoteBuffer) -> Cookie {
         if self.extensions.remote_invalidation {
             self.table.conceal(id, (target.address >> 32) as u32);
@@ -164,7 +170,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                 transfer.registered = false;
                 transfer.posted = 1;
                 ops.invalidate(id, &mut transfer.buffer);
-                // As for a DONE.
+                // As in `send_completion`, only a client can wait. The sink of a PUT is normally on
+                // the client.
                 let by_client = transfer.role == Role::PutSink;
                 self.conclude(id, outcome, self.urgency(by_client));
             }
@@ -198,7 +205,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
                 self.send(ops, Some(id), &body, None, now);
             }
             Err(failure) => {
-                // No DONE will come for the receive that was kept for it.
+                // A receive was reserved for the transfer's DONE, which will now not come.
                 self.receive_freed(id);
                 self.refuse(id, Err(failure));
             }
@@ -218,8 +225,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Some(())
     }
 
-    /// That of a transfer whose last request has just been made. It `may_wait` if, as a rule, nothing that
-    /// the peer needs depends on its end.
+    /// The urgency of a transfer whose last work request has just been queued. `may_wait` says that
+    /// the peer normally needs nothing that depends on the transfer's end.
     fn urgency(&self, may_wait: bool) -> Urgency {
         if may_wait && self.moderation.expects_receives(1) {
             Urgency::Deferred
@@ -228,8 +235,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         }
     }
 
-    /// How a message travels now. One of several parts goes by RDMA unless all can be sent at once, so
-    /// a busy link keeps a message under way for each credit.
+    /// Chooses how a message travels. A message that would need several parts goes by RDMA unless
+    /// all parts can be sent at once. A busy link thus keeps one message under way for each credit.
     fn route(&self, ops: &impl LinkOps<Buffer = B>, waiting: Waiting) -> Route {
         let long = self.extensions.long_messages;
         match (waiting.route, waiting.copyable) {
@@ -327,7 +334,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         self.conclude(id, Ok(0), self.urgency(usual));
     }
 
-    /// Posts the next request of the first source: its registration, a WRITE, or its DONE.
+    /// Posts the next work request of the first source: its registration, a WRITE, or its DONE.
     #[inline(never)]
     fn post_source(&mut self, ops: &mut impl LinkOps<Buffer = B>, now: Millis) -> Option<()> {
         let id = self.sources.head().filter(|_| self.has_spare(ops, 1))?;

@@ -28,7 +28,7 @@ fn too_long(message: &'static str, stated: u32, buffer: u32) -> Violation {
 }
 
 impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
-    /// Handles the message that arrived in `rx`, and gives what LNet should see of it.
+    /// Handles the message that arrived in `rx`. Returns the delivery for LNet, if there is one.
     pub fn receive(&mut self, ops: &mut impl LinkOps<Buffer = B>, rx: Rx, now: Millis) -> Received {
         if self.closed {
             return Ok(None);
@@ -120,7 +120,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Ok(None)
     }
 
-    /// Notes that the receive which a transfer had for the peer's last message is free for another.
+    /// Notes that the receive that a transfer had reserved for the peer's last message is free
+    /// again.
     pub(super) fn receive_freed(&mut self, id: Id) {
         match self.table.get(id).map(|transfer| transfer.role) {
             Some(Role::PutSource | Role::GetSink) => self.credits.answer_consumed(),
@@ -144,7 +145,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
             Request::Put => Role::PutSink,
             Request::Get(_) | Request::ShortGet(_) => Role::GetSource,
         };
-        // Every credit that the peer has is backed by an entry.
+        // There is a free table entry for every credit that the peer has.
         holds!(self, self.peer_room > 0 && self.table.next_free().is_some());
         self.peer_room = self.peer_room.checked_sub(1).ok_or(Violation::Overdraft)?;
         let (id, transfer) = self.table.claim(role, 0).ok_or(Violation::Overdraft)?;
@@ -177,7 +178,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Ok(None)
     }
 
-    /// The SHORT_GET that a `message` answers.
+    /// Finds the SHORT_GET transfer that `message` answers.
     fn asked(
         &mut self,
         cookie: Cookie,
@@ -222,7 +223,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
     ) -> Result<(), Violation> {
         let found = self.table.find(completion.cookie, waits);
         let (id, transfer) = found.ok_or(Violation::UnknownCookie(message))?;
-        // Without a sink nothing can have been written.
+        // Without a registered sink, the peer cannot have written anything.
         let buffer = if transfer.registered { transfer.len } else { 0 };
         let outcome = match (u32::try_from(completion.status), transfer.role) {
             (Err(_), _) => Err(Failure::remote(completion.status)),

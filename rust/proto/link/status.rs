@@ -37,7 +37,7 @@ impl fmt::Display for Wait {
 }
 
 impl Wait {
-    /// Its name for programs.
+    /// The name of the wait in machine-readable output.
     pub fn name(self) -> &'static str {
         match self {
             Self::Credit => "credit",
@@ -52,29 +52,30 @@ impl Wait {
 /// A message that has not ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pending {
-    /// The type of the first message that this end sends for it, without extensions.
+    /// The type of the first wire message that this end sends for the LNet message, without
+    /// extensions.
     pub kind: &'static str,
-    /// This end's name for it, which is 0 until it is a transfer.
+    /// This end's cookie for the message, which is 0 until the message has a transfer.
     pub cookie: Cookie,
     /// The bytes to move.
     pub len: u32,
-    /// What it waits for and since when, unless that is LNet.
+    /// What the message waits for and since when, or `None` if it waits for LNet.
     pub wait: Option<(Wait, Millis)>,
 }
 
-/// The transfers that have yet to post something.
+/// Counts of the transfers that have yet to post something.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Queued {
-    /// Those that need a region for a sink.
+    /// Transfers that need a region for a sink.
     pub sinks: u32,
-    /// Those that have WRITEs to post.
+    /// Transfers that have WRITEs to post.
     pub sources: u32,
-    /// Those that need only a slot or a buffer.
+    /// Transfers that need only a slot or a buffer.
     pub answers: u32,
 }
 
 impl Queued {
-    /// Whether there are none.
+    /// Whether no transfer is queued.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -94,7 +95,7 @@ impl<B> Transfer<B> {
 }
 
 impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
-    /// Its credits and queues, by name.
+    /// The link's credits and transfer counts, by name.
     pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u16)> + Clone {
         let half = self.table.len() / 2;
         self.credits.gauges().into_iter().chain([
@@ -109,7 +110,7 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         ])
     }
 
-    /// Those of its transfers.
+    /// Counts the transfers that have yet to post something.
     pub fn queued(&self) -> Queued {
         Queued {
             sinks: self.sinks.len.into(),
@@ -153,12 +154,12 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         })
     }
 
-    /// Describes its transfers.
+    /// Describes the link's transfers.
     pub fn pending(&self) -> impl Iterator<Item = Pending> + '_ {
         self.table.ids().filter_map(|id| self.describe(id))
     }
 
-    /// The cookie, length and outcome of the one that [`Link::next_finished`] gives next.
+    /// The cookie, length and outcome of the transfer that [`Link::next_finished`] returns next.
     pub fn first_finished(&self) -> Option<(Cookie, u32, Outcome)> {
         let id = self.finished.head()?;
         let transfer = self.table.get(id)?;
@@ -168,7 +169,8 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Link<S> {
         Some((self.table.cookie(id), transfer.len, outcome))
     }
 
-    /// What has waited longest, and since when. `waiting` is the driver's oldest unsent message.
+    /// What the longest-waiting message waits for, and since when. `waiting` is the driver's oldest
+    /// unsent message.
     pub fn longest_wait(&self, waiting: Option<Waiting>) -> Option<(Wait, Millis)> {
         let noops = (self.noops > 0).then_some((Wait::Completion, self.noops_since));
         let unsent = waiting.and_then(|waiting| self.unsent(&waiting, 0).wait);

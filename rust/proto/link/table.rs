@@ -35,19 +35,20 @@ pub(super) enum Role {
 pub(super) enum Request {
     Put,
     Get(Descriptor),
-    /// With the length of its sink.
+    /// A SHORT_GET, with the length of its sink.
     ShortGet(u32),
 }
 
-/// Who waits for a transfer's requests to complete.
+/// How soon a transfer's send completions must be handled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Urgency {
-    /// Nobody yet: the peer's answer comes first.
+    /// Nobody waits for them yet, because the peer's answer comes first.
     #[default]
     None,
-    /// LNet, but a message of the peer's is expected soon.
+    /// LNet waits for them, but they can be handled with a message that is expected from the peer
+    /// soon.
     Deferred,
-    /// LNet.
+    /// LNet waits for them now.
     Prompt,
 }
 
@@ -73,7 +74,7 @@ pub(super) enum Stage {
     Asked,
     /// Waits for a PUT_DONE or a GET_DONE.
     Exposed,
-    /// Waits for its requests to complete.
+    /// Waits for its work requests to complete.
     Concluded(Outcome),
     /// Queued to invalidate its region.
     Invalidate(Outcome),
@@ -87,20 +88,20 @@ pub struct Transfer<B> {
     pub(super) buffer: B,
     pub(super) role: Role,
     pub(super) stage: Stage,
-    /// The start of the wait that a timeout is measured on.
+    /// When the present wait began. The timeout is measured from this time.
     pub(super) since: Millis,
-    /// The peer's name for it.
+    /// The peer's cookie for the transfer.
     pub(super) cookie: Cookie,
     /// The bytes sent, offered, exposed or to be written.
     pub(super) len: u32,
     /// Sends and invalidations that have not completed.
     pub(super) posted: u8,
     pub(super) urgency: Urgency,
-    /// It is a sink whose invalidation is still to be posted.
+    /// The transfer has a registered sink, whose invalidation is still to be posted.
     pub(super) registered: bool,
-    /// Counts the entry's uses, so that a cookie names just one of them.
+    /// Counts the entry's uses, so that a cookie identifies just one use.
     generation: u32,
-    /// The entry behind it in its queue, unless it is the last.
+    /// The next entry in the same queue. It has no meaning in the last entry.
     next: u16,
 }
 
@@ -110,10 +111,10 @@ impl<B> Transfer<B> {
     }
 }
 
-/// A first-in, first-out list of entries. An entry is in one at most.
+/// A first-in, first-out list of entries. An entry is in at most one queue.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Queue {
-    /// Both mean nothing while it is empty.
+    /// `head` and `tail` have no meaning while the queue is empty.
     head: u16,
     tail: u16,
     pub(super) len: u16,
@@ -148,7 +149,7 @@ impl Queue {
 pub(super) struct Table<S> {
     entries: S,
     free: Queue,
-    /// Where its link has met a state that cannot be.
+    /// The module and line where the link met an impossible state.
     pub(super) broken: Option<(&'static str, u32)>,
 }
 
@@ -220,20 +221,20 @@ impl<B: Default + 'static, S: DerefMut<Target = [Transfer<B>]>> Table<S> {
         }
     }
 
-    /// This end's name for the present use of an entry.
+    /// This end's cookie for the present use of an entry.
     pub(super) fn cookie(&self, id: Id) -> Cookie {
         let generation = self.get(id).map_or(0, |entry| entry.generation);
         Cookie(((u64::from(generation) << 16) | u64::from(id.0)).to_le_bytes())
     }
 
-    /// Gives an entry another cookie, which only who is told the `secret` can know.
+    /// Changes an entry's cookie, so that it cannot be guessed without knowing `secret`.
     pub(super) fn conceal(&mut self, id: Id, secret: u32) {
         if let Some(entry) = self.get_mut(id) {
             entry.generation = entry.generation.wrapping_add(secret);
         }
     }
 
-    /// The entry that `cookie` names, if its role and stage say that it `waits` for such a message.
+    /// Finds the entry that `cookie` names, if `waits` accepts the entry's role and stage.
     pub(super) fn find(
         &mut self,
         cookie: Cookie,

@@ -10,34 +10,36 @@ use core::fmt;
 pub enum Violation {
     /// The message does not parse.
     Malformed(Malformed),
-    /// Its NIDs or incarnations are not the connection's.
+    /// The message's NIDs or incarnations are not the connection's.
     Misaddressed,
-    /// It is a CONNREQ or a CONNACK.
+    /// The message is a CONNREQ or a CONNACK.
     Handshake,
-    /// It needs an extension that the two ends have not agreed on.
+    /// The message needs an extension that the two ends have not agreed on.
     Extension(&'static str),
-    /// It is not the next part of the message that is under way, or there is none.
+    /// The message is not the next part of a multi-part message that is under way, or it is such a
+    /// part and none is under way.
     Sequence(&'static str),
-    /// It returns credits that the peer did not have.
+    /// The message returns credits that the peer did not have.
     SurplusCredits(u8),
-    /// The peer had no credit for it.
+    /// The peer had no credit for the message.
     Overdraft,
-    /// Its cookie names no transfer that waits for such a message.
+    /// The message's cookie names no transfer that waits for such a message.
     UnknownCookie(&'static str),
-    /// Its length does not suit the transfer's buffer.
+    /// The length in the message does not suit the transfer's buffer.
     Length {
         /// The type of message.
         message: &'static str,
-        /// The length that it states.
+        /// The length that the message states.
         stated: u32,
         /// The length of the buffer.
         buffer: u32,
     },
-    /// It invalidated a key that was not offered for that, and so perhaps another connection's.
+    /// The message invalidated a key that was not offered for invalidation. The key may belong to
+    /// another connection.
     Invalidation(&'static str),
-    /// LNet refused its header, with this errno.
+    /// LNet refused the message's header, with this errno.
     Header(i32),
-    /// The device refused one of its WRITEs.
+    /// The device refused one of the peer's WRITEs.
     StrayWrite,
 }
 

@@ -7,7 +7,8 @@ use core::ops::Range;
 
 const FIELD: Range<usize> = 12..16;
 
-/// What the `char`s are that the C driver adds up. Those of x86 kernels before 6.2 are signed.
+/// The signedness of the `char`s that the C driver adds up. They are signed in x86 kernels before
+/// 6.2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signedness {
     /// A byte is sign-extended.

@@ -11,10 +11,10 @@ use core::fmt;
 const FRAGMENT_SIZE: usize = 12;
 const ENVELOPE_SIZE: usize = 48;
 
-/// Why some bytes are no message.
+/// Why received bytes are not a valid message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Malformed {
-    /// They end before the message does.
+    /// The bytes end before the message does.
     Truncated,
     /// The magic number is not o2ib's.
     Magic(u32),
@@ -194,7 +194,7 @@ pub fn decode(received: &[u8]) -> Result<Message, Malformed> {
     decode_as(received)
 }
 
-/// The same, with what `H` keeps of an LNet header.
+/// Like `decode`, but keeps only as much of an LNet header as `H` holds.
 #[inline(always)]
 pub fn decode_as<H: Header>(received: &[u8]) -> Result<Message<H>, Malformed> {
     let magic = whole(Reader::new(received, Order::Native).u32())?;

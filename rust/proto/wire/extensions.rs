@@ -7,10 +7,10 @@ use core::ops::Range;
 
 /// The size of a receive buffer with [`Extensions::long_messages`].
 pub const LONG_MESSAGE_SIZE: usize = 8192;
-/// The largest payload of an IMMEDIATE_FIRST and the IMMEDIATE_NEXTs behind it: Lustre's short I/O
-/// of 16 KiB, and its RPC.
+/// The largest payload of an IMMEDIATE_FIRST and its IMMEDIATE_NEXTs together. It fits Lustre's
+/// short I/O of 16 KiB with its RPC.
 pub const MAX_CHAINED: u32 = 17 << 10;
-/// The messages that such a payload takes. No queue depth is less.
+/// The most messages that such a payload takes. Every queue depth is at least this great.
 pub const MAX_PARTS: usize = 3;
 /// The largest payload of a GET_DATA.
 pub const MAX_GET_DATA: u32 = (LONG_MESSAGE_SIZE - DATA_OFFSET) as u32;
@@ -19,7 +19,8 @@ pub const MAX_GET_DATA: u32 = (LONG_MESSAGE_SIZE - DATA_OFFSET) as u32;
 const NEXT_OFFSET: usize = 56;
 const DATA_OFFSET: usize = 60;
 
-/// The upper half of an offer. It keeps a later use of that byte by Lustre from being taken for one.
+/// The upper four bits of an offer. If Lustre later uses that byte, its value will not be mistaken
+/// for an offer.
 const SIGNATURE: u8 = 0xa0;
 const LONG_MESSAGES: u8 = 1;
 const REMOTE_INVALIDATION: u8 = 2;
@@ -35,11 +36,11 @@ pub struct Extensions {
 }
 
 impl Extensions {
-    /// What the C driver has.
+    /// No extensions, as with the C driver.
     pub const NONE: Self = Self::from_bits(0);
-    /// All that there are.
+    /// All extensions.
     pub const ALL: Self = Self::from_bits(u8::MAX);
-    /// The size of what follows a CONNACK that grants any.
+    /// The size of the trailer that follows a CONNACK that grants any extension.
     pub const TRAILER_SIZE: usize = 8;
 
     const fn from_bits(bits: u8) -> Self {
@@ -54,7 +55,7 @@ impl Extensions {
         bit(self.long_messages, LONG_MESSAGES) | bit(self.remote_invalidation, REMOTE_INVALIDATION)
     }
 
-    /// Those that are in both sets.
+    /// The extensions that are in both sets.
     pub fn common(self, other: Self) -> Self {
         Self::from_bits(self.bits() & other.bits())
     }
@@ -68,7 +69,8 @@ impl Extensions {
         }
     }
 
-    /// What a CONNREQ has in place of credits, where no other driver looks.
+    /// The byte that offers these extensions. A CONNREQ carries it in the credits field, which
+    /// other drivers ignore there.
     pub fn offer(self) -> u8 {
         match self.bits() {
             0 => 0,
@@ -81,7 +83,7 @@ impl Extensions {
         Self::from_bits(if offer & 0xf0 == SIGNATURE { offer } else { 0 })
     }
 
-    /// What follows a CONNACK that grants these.
+    /// The trailer that follows a CONNACK that grants these extensions.
     pub fn trailer(self) -> Option<[u8; Self::TRAILER_SIZE]> {
         let [a, b, c, d, e, f, g] = TRAILER_MAGIC;
         (self != Self::NONE).then(|| [a, b, c, d, e, f, g, self.bits()])
@@ -98,11 +100,11 @@ impl Extensions {
 /// The bytes of a payload that one message carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
-    /// Where they are in the payload.
+    /// The offset of the bytes in the payload.
     pub at: u32,
-    /// How many they are.
+    /// The number of bytes.
     pub len: u32,
-    /// Where they are in the message.
+    /// The offset of the bytes in the message.
     offset: usize,
 }
 
@@ -115,7 +117,8 @@ impl Part {
         Self { at, len, offset }
     }
 
-    /// All parts of such a payload. An empty one has one too.
+    /// All parts of a payload of `total` bytes that travels with its header. An empty payload has
+    /// one empty part.
     pub fn all(total: u32) -> impl Iterator<Item = Self> {
         core::iter::successors(Some(Self::of(total, 0)), move |part| {
             let at = part.at.saturating_add(part.len);
@@ -123,14 +126,14 @@ impl Part {
         })
     }
 
-    /// Its place in its message.
+    /// The range of the part's bytes in its message.
     pub fn range(&self) -> Range<usize> {
         self.offset..self.offset.saturating_add(self.len as usize)
     }
 }
 
 impl<S, H: Header> Body<S, H> {
-    /// What it carries of a payload, if it is of a type that does.
+    /// The part of a payload that the message carries, if its type carries one.
     #[inline(always)]
     pub fn part(&self) -> Option<Part> {
         let (at, len, offset) = match *self {

@@ -26,10 +26,11 @@ pub struct LnetHeader(pub [u8; 72]);
 
 /// A header in a message's body.
 pub trait Header: Copy {
-    /// Takes what it keeps of a whole one.
+    /// Takes from a complete header as much as this type keeps.
     fn of(bytes: &[u8; 72]) -> Self;
 
-    /// The whole one, if it has that. Otherwise the encoder leaves its place alone.
+    /// The complete header, if this type keeps it. Otherwise the encoder leaves the header's place
+    /// in the message untouched.
     fn bytes(&self) -> Option<&[u8; 72]>;
 
     /// The length of the payload that it announces.
@@ -45,7 +46,7 @@ fn word(bytes: &[u8; 72], offset: usize) -> u32 {
 }
 
 impl LnetKind {
-    /// That of a header, if it is one that may travel on a connection.
+    /// The kind of a header, if it is a kind that may travel on a connection.
     pub fn of(bytes: &[u8; 72]) -> Option<Self> {
         match word(bytes, 24) {
             0 => Some(Self::Ack),
@@ -57,7 +58,7 @@ impl LnetKind {
     }
 }
 
-/// Whether its source is on LNet's loopback network.
+/// Whether the header's source is on LNet's loopback network.
 pub(super) fn is_from_loopback(bytes: &[u8; 72]) -> bool {
     const LOOPBACK: u32 = 9;
     word(bytes, 12).wrapping_shr(16) == LOOPBACK
@@ -81,7 +82,8 @@ impl Header for LnetHeader {
     }
 }
 
-/// Stands for a header that stays where it is, so that the data path need not move it.
+/// The payload length and portal of a header. The header itself stays in its buffer, so that the
+/// data path need not copy it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Announced {
     len: u32,

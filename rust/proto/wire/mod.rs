@@ -61,9 +61,9 @@ mod kind {
 /// The byte order of a message's integers, which its sender chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// This machine's.
+    /// This machine's byte order.
     Native,
-    /// The other one.
+    /// The opposite byte order.
     Swapped,
 }
 
@@ -122,7 +122,7 @@ pub struct CompletionMsg {
     pub status: i32,
 }
 
-/// A message's own part.
+/// The part of a message that depends on its type.
 ///
 /// `S` describes a sink: a [`Descriptor`] when received, one [`RemoteBuffer`] when sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,16 +156,16 @@ pub enum Body<S, H = LnetHeader> {
     GetDone(CompletionMsg),
     /// Starts an LNet message that is too long for an IMMEDIATE.
     ImmediateFirst(H),
-    /// Goes on with it.
+    /// Continues the LNet message that an IMMEDIATE_FIRST started.
     ImmediateNext {
-        /// The bytes of its payload that came before.
+        /// The offset of this part in the payload.
         at: u32,
-        /// The bytes here.
+        /// The length of this part.
         len: u32,
     },
-    /// Asks for up to so many bytes to be sent back.
+    /// Asks for up to this many bytes to be sent back.
     ShortGet(H, Cookie, u32),
-    /// Answers a SHORT_GET with so many bytes.
+    /// Answers a SHORT_GET with this many bytes.
     GetData(Cookie, u32),
     /// Answers a SHORT_GET whose source cannot be copied, and asks for a PUT_ACK.
     SinkReq {
@@ -224,13 +224,13 @@ impl<S, H: Header> Body<S, H> {
         }
     }
 
-    /// The bytes of payload in it.
+    /// The bytes of payload that the message carries.
     #[inline(always)]
     pub fn carried(&self) -> u32 {
         self.part().map_or(0, |part| part.len)
     }
 
-    /// Those, or the bytes that it offers, asks for or reports as moved.
+    /// The bytes of payload that the message carries, offers, asks for or reports as moved.
     pub fn announced(&self, len_of: impl FnOnce(&S) -> u32) -> u32 {
         match self {
             Self::PutReq(header, _) => header.payload_len(),
