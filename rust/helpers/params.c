@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The module parameters. Up to tos, they have the names, types and modes of
- * Lustre's driver, and its defaults but for require_privileged_port. Declared
- * in Rust, they would not show in sysfs.
+ * The module parameters. Those up to tos have the same names, types and modes
+ * as in Lustre's driver, and the same defaults except for
+ * require_privileged_port. They are declared in C because parameters that are
+ * declared in Rust would not show in sysfs.
  */
 
 #include <linux/module.h>
@@ -11,7 +12,7 @@
 
 struct ko2iblnd_params ko2iblnd_params = {
 	.service = 987,
-/* Before Lustre 2.17 it is 0, and sites set LNet's transaction timeout instead. */
+/* Before Lustre 2.17 the default is 0, and sites set LNet's transaction timeout instead. */
 #if !defined(KO2IBLND_ON_LUSTRE) || defined(HAS_LND_GET_TIMEOUT)
 	.timeout = 50,
 #endif
@@ -45,35 +46,35 @@ struct ko2iblnd_params ko2iblnd_params = {
 
 PARAM(service, int, 0444, "RDMA CM port that every node listens on");
 PARAM(cksum, int, 0644, "Add a checksum to messages (not to RDMA data)");
-PARAM(timeout, int, 0644, "Seconds that a message may wait; 0 takes LNet's");
-PARAM(nscheds, int, 0444, "CPUs per partition that run connections; 0 is all");
+PARAM(timeout, int, 0644, "Seconds a message may wait before its connection closes; 0 uses LNet's");
+PARAM(nscheds, int, 0444, "Completion threads per CPU partition; 0 means one for each CPU");
 PARAM(conns_per_peer, uint, 0444, "Connections to open to each peer");
-PARAM(ntx, int, 0444, "Shown only: connections have their own descriptors");
-PARAM(credits, int, 0444, "Sends that LNet may have under way on an NI");
-PARAM(peer_credits, int, 0444, "Sends under way to one peer: the queue depth");
-PARAM(peer_credits_hiw, int, 0444, "Owed credits that are worth a NOOP");
+PARAM(ntx, int, 0444, "No effect, but lnetctl shows it");
+PARAM(credits, int, 0444, "Maximum number of concurrent sends on one NI");
+PARAM(peer_credits, int, 0444, "Maximum concurrent sends to one peer (the queue depth)");
+PARAM(peer_credits_hiw, int, 0444, "Send a message just to return credits when this many are owed");
 PARAM(peer_buffer_credits, int, 0444, "Router buffers that one peer may use");
-PARAM(peer_timeout, int, 0444, "Seconds of silence until LNet drops a peer");
-PARAM(ipif_name, charp, 0444, "Interface for a net that names none");
-PARAM(retry_count, int, 0644, "Retransmissions of an unacknowledged packet");
-PARAM(rnr_retry_count, int, 0644, "Retransmissions when no receive is ready");
-PARAM(keepalive, int, 0644, "Idle seconds until a NOOP is sent; 0 is never");
-PARAM(ib_mtu, int, 0444, "Path MTU in bytes, 256 to 4096; 0 takes the path's");
-PARAM(concurrent_sends, int, 0444, "Shown only: the queue depth sizes queues");
-PARAM(use_fastreg_gaps, int, 0444, "1: use SG_GAPS regions, not bounce pages");
+PARAM(peer_timeout, int, 0444, "Seconds until LNet counts a silent peer as dead; 0 is never");
+PARAM(ipif_name, charp, 0444, "Interface to use if a net's configuration names none");
+PARAM(retry_count, int, 0644, "How often to retransmit an unacknowledged packet, 0 to 7");
+PARAM(rnr_retry_count, int, 0644, "Retransmissions when no receive is ready; 7 means no limit");
+PARAM(keepalive, int, 0644, "Idle seconds before a keepalive message is sent; 0 sends none");
+PARAM(ib_mtu, int, 0444, "Path MTU in bytes, 256 to 4096; 0 uses the MTU of the route");
+PARAM(concurrent_sends, int, 0444, "No effect, but lnetctl shows it");
+PARAM(use_fastreg_gaps, int, 0444, "Use SG_GAPS regions, not bounce pages, for buffers with gaps");
 PARAM(map_on_demand, int, 0444, "No effect");
-PARAM(fmr_pool_size, int, 0444, "Sizes an NI's reserve of memory regions");
-PARAM(fmr_flush_trigger, int, 0444, "mr_policy=fmr: dirty regions per flush");
-PARAM(fmr_cache, int, 0444, "mr_policy=fmr: reuse a region of the same pages");
-PARAM(dev_failover, int, 0444, "Follow an address to another RDMA device");
-PARAM(require_privileged_port, int, 0644, "Accept only ports below 1024; -1 follows use_privileged_port");
+PARAM(fmr_pool_size, int, 0444, "Each NI keeps about 1/16 of this many memory regions ready");
+PARAM(fmr_flush_trigger, int, 0444, "With mr_policy=fmr, flush when this many regions are dirty");
+PARAM(fmr_cache, int, 0444, "With mr_policy=fmr, reuse a region that covers the same pages");
+PARAM(dev_failover, int, 0444, "Let an NI follow its IP address to another RDMA device");
+PARAM(require_privileged_port, int, 0644, "Refuse ports above 1023; -1 copies use_privileged_port");
 PARAM(use_privileged_port, int, 0644, "Connect from a port below 1024");
-PARAM(wrq_sge, uint, 0444, "Segments per WRITE to ask for, if more than 8");
-PARAM(tos, int, 0444, "Type of service of connections, 0 to 255; -1 is none");
-PARAM(mr_policy, charp, 0444, "Register each source (fastreg) or reuse some (fmr)");
-PARAM(max_conns_per_host, uint, 0644, "Connections to accept from one address");
-PARAM(max_handshakes, uint, 0644, "Accepted connections that are not open yet");
-PARAM(extensions, int, 0644, "Use faster messages with peers that have them");
-PARAM(require_nid_address, int, 0644, "Accept a NID only from its own address");
+PARAM(wrq_sge, uint, 0444, "Scatter/gather entries per RDMA WRITE; values below 8 mean 8");
+PARAM(tos, int, 0444, "Type of service of outgoing connections, 0 to 255; -1 sets none");
+PARAM(mr_policy, charp, 0444, "Register send buffers each time (fastreg) or reuse regions (fmr)");
+PARAM(max_conns_per_host, uint, 0644, "Most connections to accept per address; 0 is no limit");
+PARAM(max_handshakes, uint, 0644, "Most unfinished incoming handshakes; 0 is no limit");
+PARAM(extensions, int, 0644, "Use faster messages with peers that also run this driver");
+PARAM(require_nid_address, int, 0644, "Accept a peer only from the IP address in its NID");
 
 const bool ko2iblnd_char_is_signed = (char)-1 < 0;
