@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# scripts/build-module.sh works out most of these.
+# scripts/build/build-module.sh works out most of these.
 #
 # LUSTRE=DIR	builds the glue to that Lustre's tree or installed headers;
 #		without it, minilnet.ko provides include/lnet_host.h
@@ -20,7 +20,7 @@ rust-object := rust/ko2iblnd.o
 rust-sources := $(addprefix $(src)/rust/,lnd lnet proto rdma support)
 rust-cfgs := $(if $(filter 1,$(TEST_HOOKS)),--cfg test_hooks)
 rust-sources += $(if $(rust-cfgs),$(src)/tests/kmod/hooks)
-include $(src)/scripts/Makefile.rust
+include $(src)/scripts/build/Makefile.rust
 
 obj-m := ko2iblnd.o
 

@@ -22,6 +22,7 @@ make test-64k               Move data between guests with 64 KiB and 4 KiB pages
 make test-kernels           Build for each stock and each Rust kernel, and move data on it
 make test-lustre LUSTRE=DIR Run Lustre's own tests of LNet with each driver
 make test-package           Install from source and from each package, and move data with each
+make qualify LUSTRE=DIR     Run all tests and measurements on the last commit, and write their table
 make fuzz                   Fuzz the decoder, the handshake and the connection
 make soak                   Apply random faults under verified load
 make bench                  Measure CPU and memory, with LUSTRE beside the C driver
@@ -54,6 +55,10 @@ KERNEL_64K=DIR  The same for the arm64 guests of test-64k
 C_LUSTRE=DIR  Another Lustre for the guests that run the C driver
 C_KERNEL=DIR  And another kernel, named as in KERNEL
 RELEASE=FILE  An earlier release's ko2iblnd.ko to run as a peer
+MATRIX="KERNEL:DIR ..."  For qualify: more kernels, each with a Lustre that was built for it
+AGAIN=1       For qualify: repeat the stages that have failed
+LINUX_SRC=DIR The source of the kernels with Rust, in place of Debian's
+KO2IBLND_CACHE=DIR  Where kernels and tools are kept (default: ~/.cache/ko2iblnd)
 LONG=1        Also run the lengthy scenarios
 BASELINE=1    Also run Lustre's C driver against itself
 FUZZ_TIME=N   Seconds for each fuzz target (default: 600); ONLY names targets
@@ -75,58 +80,61 @@ export HELP
 
 .PHONY: all modules tool install uninstall dist deb rpm demo shell soak bench compare capture
 .PHONY: test test-adapters test-debug test-64k test-kernels test-lustre test-package fuzz lint
-.PHONY: doc rust-analyzer scenarios kernel clean help
+.PHONY: qualify doc rust-analyzer scenarios kernel clean help
 .NOTPARALLEL:
 
 all: modules tool
 
 modules:
-	@scripts/build-module.sh
+	@scripts/build/build-module.sh
 
 tool:
-	@scripts/build-tool.sh
+	@scripts/build/build-tool.sh
 
 install uninstall:
-	@scripts/install.sh $@
+	@scripts/package/install.sh $@
 
 dist deb rpm:
-	@scripts/package.sh $@
+	@scripts/package/package.sh $@
 
 demo shell:
-	@scripts/setup.sh --guests
-	@scripts/rig.sh $@
+	@scripts/guests/setup.sh --guests
+	@scripts/test/rig.sh $@
 
 soak bench compare capture:
-	@scripts/setup.sh
-	@scripts/rig.sh $@
+	@scripts/guests/setup.sh
+	@scripts/test/rig.sh $@
 
 test:
-	@scripts/test.sh
+	@scripts/test/test.sh
 
 test-adapters test-debug test-64k test-kernels test-package:
-	@scripts/test.sh $(@:test-%=%)
+	@scripts/test/test.sh $(@:test-%=%)
 
 test-lustre:
-	@scripts/setup.sh gawk python3-yaml
-	@scripts/rig.sh $@
+	@scripts/guests/setup.sh gawk python3-yaml
+	@scripts/test/rig.sh $@
+
+qualify:
+	@scripts/test/qualify.sh
 
 fuzz:
-	@scripts/fuzz.sh
+	@scripts/test/fuzz.sh
 
 lint:
-	@scripts/setup.sh
-	@scripts/lint.sh
+	@scripts/guests/setup.sh
+	@scripts/test/lint.sh
 
 doc rust-analyzer:
-	@scripts/setup.sh
-	@scripts/describe.sh $@
+	@scripts/guests/setup.sh
+	@scripts/build/describe.sh $@
 
 scenarios:
-	@scripts/rig.sh list
+	@scripts/test/rig.sh list
 
 kernel:
-	@scripts/setup.sh --guests
-	@scripts/guest-kernel.sh --headers
+	@scripts/guests/setup.sh --guests
+	@scripts/guests/guest-kernel.sh --headers
 
 clean:
 	rm -rf build target rust-project.json

@@ -62,7 +62,7 @@ do_build() {
 	. "$settings"
 	set +a
 	[ -n "${LUSTRE:-}" ] || die "$settings names no Lustre for Linux $release: set LUSTRE in it."
-	KDIR=$1 O=$TOP/build "$TOP/scripts/build-module.sh"
+	KDIR=$1 O=$TOP/build "$TOP/scripts/build/build-module.sh"
 }
 
 do_link() {

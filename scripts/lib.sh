@@ -142,7 +142,7 @@ TOOL_FILES=(share/man/man8/ko2iblndctl.8 share/bash-completion/completions/ko2ib
 
 # Runs build-tool.sh for the tests. They share one build, which a new commit does not outdate.
 tool_for_tests() {
-	O=$TOP/build/guest TOOL_BUILD_DIR=$TOP/target/ctl COMMIT=test KDIR='' "$TOP/scripts/build-tool.sh" "$@"
+	O=$TOP/build/guest TOOL_BUILD_DIR=$TOP/target/ctl COMMIT=test KDIR='' "$TOP/scripts/build/build-tool.sh" "$@"
 }
 
 # usage: is_older VERSION THAN
@@ -191,7 +191,7 @@ kernel_headers() {
 # usage: build_for KERNEL [VARIABLE=VALUE...]
 build_for() {
 	KDIR=$(kernel_headers "$1") PATH=$1/bin:$PATH CRATES_DIR=$CACHE/crates O2IB=${O2IB:-no} \
-		"$TOP/scripts/build-module.sh" "${@:2}"
+		"$TOP/scripts/build/build-module.sh" "${@:2}"
 }
 
 # The same, and a warning is a failure. Only newer kernels can make one of objtool's an error.

@@ -81,7 +81,7 @@ enum Accel {
     Tcg,
 }
 
-/// Runs ko2iblnd in QEMU guests. scripts/rig.sh builds what it needs and supplies the paths.
+/// Runs ko2iblnd in QEMU guests. scripts/test/rig.sh builds what it needs and supplies the paths.
 #[derive(Parser)]
 struct Options {
     action: Action,

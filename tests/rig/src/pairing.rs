@@ -97,7 +97,7 @@ impl Pairing {
         self.arches[0].page_kib() != self.arches[1].page_kib()
     }
 
-    /// The build of this project's modules that it loads, as `scripts/rig.sh` names them.
+    /// The build of this project's modules that it loads, as `scripts/test/rig.sh` names them.
     pub fn build(self, hooks: bool) -> Option<&'static str> {
         self.drivers
             .contains(&Driver::Rust)

@@ -51,7 +51,7 @@ impl<'n> Peer<'n> {
         let output = Command::new(program()?)
             .args(self.arguments(action).split_whitespace())
             .output()
-            .context("run the scripted peer, which scripts/rig.sh builds")?;
+            .context("run the scripted peer, which scripts/test/rig.sh builds")?;
         let errors = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "peer {action}: {errors}");
         Ok(String::from_utf8(output.stdout)?)

@@ -20,7 +20,8 @@ pub fn project_file(path: &str) -> PathBuf {
 
 /// The root of some of Debian's packages, which are not installed.
 pub fn unpacked(packages: &[&str]) -> Result<PathBuf> {
-    let found = succeed(Command::new(project_file("scripts/unpack-package.sh")).args(packages))?;
+    let found =
+        succeed(Command::new(project_file("scripts/guests/unpack-package.sh")).args(packages))?;
     Ok(found.trim().into())
 }
 

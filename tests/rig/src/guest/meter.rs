@@ -10,7 +10,7 @@ fn tally_file(console: &Path) -> PathBuf {
     console.with_extension("tally")
 }
 
-/// QEMU's option for `bench/tally.c`, which `scripts/rig.sh` builds.
+/// QEMU's option for `bench/tally.c`, which `scripts/test/rig.sh` builds.
 pub(super) fn plugin(spec: &Spec, console: &Path) -> String {
     let [plugin, file] = [spec.modules.join("tally.so"), tally_file(console)]
         .map(|path| path.to_string_lossy().replace(',', ",,"));

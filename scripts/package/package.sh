@@ -7,7 +7,7 @@
 # usage: package.sh dist|deb|rpm
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 # shellcheck source=scripts/package/formats.sh
 . "$TOP/scripts/package/formats.sh"
 umask 022
@@ -116,7 +116,7 @@ other_lustres() {
 make_binary_package() {
 	local release in_deb lustre module=$work/build/ko2iblnd.ko
 
-	O=$work/build "$source/scripts/build-module.sh" -s
+	O=$work/build "$source/scripts/build/build-module.sh" -s
 	release=$(module_release "$module")
 	lustre=$(module_field "$module" lustre)
 	in_deb=$(tr 'A-Z_' 'a-z-' <<<"$release")
@@ -161,7 +161,7 @@ fi
 [ "$format" != dist ] || exit 0
 architecture=$(target_arch)
 architecture=${architecture/aarch64/arm64}
-O=$work/build PORTABLE=1 COMMIT=$(<"$source/COMMIT") "$source/scripts/build-tool.sh"
+O=$work/build PORTABLE=1 COMMIT=$(<"$source/COMMIT") "$source/scripts/build/build-tool.sh"
 make_dkms_package
 if [ -n "${LUSTRE:-}" ]; then
 	make_binary_package

@@ -14,7 +14,7 @@
 #	settings	for DKMS
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 # shellcheck source=scripts/package/formats.sh
 . "$TOP/scripts/package/formats.sh"
 use_cached_tools
@@ -86,7 +86,7 @@ prepare() {
 	local age file
 
 	for age in old new; do
-		kernels[$age]=$(KERNEL=${choices[$age]} "$TOP/scripts/guest-kernel.sh")
+		kernels[$age]=$(KERNEL=${choices[$age]} "$TOP/scripts/guests/guest-kernel.sh")
 		releases[$age]=$(kernel_release "${kernels[$age]}/build")
 		mkdir "$scratch/$age"
 		echo "${releases[$age]}" >"$scratch/$age/release"
@@ -124,7 +124,7 @@ moves_data() {
 	local host=
 
 	[ "$1" = old ] || host=$lustre
-	KERNEL=${choices[$1]} LUSTRE=$host "$TOP/scripts/rig.sh" demo --patience 5 --install "$2" "${@:3}"
+	KERNEL=${choices[$1]} LUSTRE=$host "$TOP/scripts/test/rig.sh" demo --patience 5 --install "$2" "${@:3}"
 }
 
 # The guest refuses LNet as it was built, and then gets a signed copy in its place.
@@ -140,7 +140,7 @@ moves_data_signed() {
 
 # usage: try_command FORMAT STEP...
 try_command() {
-	echo "$TOP/scripts/try-package.sh $scratch $*"
+	echo "$TOP/scripts/test/try-package.sh $scratch $*"
 }
 
 # usage: check_with_lustre NAME COMMAND...
@@ -160,7 +160,7 @@ check_c_driver() {
 
 # usage: try_here FORMAT STEP...   (on this machine, with no network)
 try_here() {
-	as_root unshare --mount --net "$TOP/scripts/try-package.sh" "$scratch" "$@"
+	as_root unshare --mount --net "$TOP/scripts/test/try-package.sh" "$scratch" "$@"
 }
 
 # usage: make_in SOURCE old|new ARGUMENT...

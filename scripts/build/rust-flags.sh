@@ -11,7 +11,7 @@
 # add to it. rustc takes those without a warning only from a target's own file.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 export RUSTC_BOOTSTRAP=1
 
 kernel=$1

@@ -7,22 +7,22 @@
 # usage: describe.sh doc|rust-analyzer
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 use_cached_tools
 cd "$TOP"
 
-kernel=$(scripts/build-kernel.sh --prepare x86_64)
+kernel=$(scripts/guests/build-kernel.sh --prepare x86_64)
 output=$TOP/build/describe/${kernel##*/}
 export KDIR=$kernel O=$output LUSTRE='' RUNTIME=kernel O2IB=no KBUILD_MODPOST_WARN=1
 
 if [ "$1" = doc ]; then
-	scripts/build-module.sh -s DOC="$TOP/build/doc"
+	scripts/build/build-module.sh -s DOC="$TOP/build/doc"
 	say "Made build/doc/ko2iblnd/index.html"
 	exit
 fi
 
-scripts/setup.sh jq python3
-scripts/build-module.sh -s TEST_HOOKS=1
+scripts/guests/setup.sh jq python3
+scripts/build/build-module.sh -s TEST_HOOKS=1
 make -s -C "$kernel" M="$TOP/tests/kmod/minilnet" MO="$output/minilnet" LLVM="-$LLVM_VERSION" rust-analyzer
 [ -f "$output/minilnet/rust-project.json" ] ||
 	die "this kernel wrote rust-project.json elsewhere: use Linux 6.13 or later."

@@ -5,7 +5,7 @@
 # directory. The packages are only unpacked, so no arm64 program runs here.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 SUITE=bookworm
 PACKAGES=busybox-static,iproute2

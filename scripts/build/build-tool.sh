@@ -4,13 +4,13 @@
 # Builds $O/ko2iblndctl, with its manual page and completions in $O/share. It is
 # for the architecture of the kernel in $KDIR, or else of this machine.
 #
-# usage: build-tool.sh [test|clippy [OPTION...]]   (runs that command of Cargo instead)
+# usage: build-tool.sh [build|test|clippy [OPTION...]]   (a command of Cargo)
 #
 # It is linked statically if the C library allows, and then runs on any distribution.
 # PORTABLE=1 insists that it runs on RHEL 8.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 RHEL_8_GLIBC=2.28
 
@@ -44,7 +44,7 @@ options=(--quiet --locked --release --target "$target" --manifest-path "$source/
 	options+=(--offline --config 'source.crates-io.replace-with="packed"' --config "source.packed.directory='$source/vendor'")
 export CARGO_TARGET_DIR=${TOOL_BUILD_DIR:-$output/cargo} COMMIT=${COMMIT:-$(source_commit)}
 export SHARE_DIR=$CARGO_TARGET_DIR/share
-[ $# = 0 ] || exec "$cargo" "$1" "${options[@]}" "${@:2}"
+[ "${1:-build}" = build ] || exec "$cargo" "$1" "${options[@]}" "${@:2}"
 
 "$cargo" build "${options[@]}" ||
 	die "Cargo could not build ko2iblndctl: correct what it reports above. The archive of 'make dist' builds without a network."

@@ -7,12 +7,12 @@
 # usage: build-crates.sh KDIR DIRECTORY   (in which to keep them)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 use_cached_tools
 export RUSTC_BOOTSTRAP=1
 
 rustc=${RUSTC:-rustc}
-description=$("$TOP/scripts/rust-flags.sh" "$1")
+description=$("$TOP/scripts/build/rust-flags.sh" "$1")
 library=${RUST_LIB_SRC:-$("$rustc" --print sysroot)/lib/rustlib/src/rust/library}
 # Ubuntu's packages have it only here.
 [[ -n ${RUST_LIB_SRC:-} || -d $library || ! -d /usr/src/rustc-$(rustc_version) ]] || library=/usr/src/rustc-$(rustc_version)/library

@@ -15,7 +15,7 @@
 #	suites		where they came from
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 use_cached_tools
 
 AT_BOOT=(

@@ -4,12 +4,12 @@
 # Checks every source file. A warning is a failure.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
 cd "$TOP"
 
-stock=$(scripts/stock-kernel.sh "$STOCK_DEFAULT")
-with_rust=$(scripts/build-kernel.sh --prepare x86_64)
+stock=$(scripts/guests/stock-kernel.sh "$STOCK_DEFAULT")
+with_rust=$(scripts/guests/build-kernel.sh --prepare x86_64)
 mapfile -t rust_files < <(find rust tests tools/ctl/{build.rs,src,tests} -name '*.rs')
 mapfile -t c_files < <(find include rust tests -name '*.[ch]')
 
@@ -25,7 +25,7 @@ clippy_modules() {
 lustre_glue() {
 	local kernel
 
-	kernel=$(scripts/guest-kernel.sh) &&
+	kernel=$(scripts/guests/guest-kernel.sh) &&
 		LUSTRE=$lustre O=build/lint/${kernel##*/}/lustre build_strictly "$kernel" TEST_HOOKS=1
 }
 
@@ -47,18 +47,18 @@ panics() {
 # An upcall, LNet's frames, one nested upcall, the deepest call and a provider's frames must fit 16 KiB.
 stack() {
 	"llvm-objdump-$LLVM_VERSION" -dr --no-show-raw-insn "build/lint/${1##*/}/$2/rust/ko2iblnd.o" |
-		awk -v upcall=2560 -v total=6656 -f scripts/stack-depth.awk
+		awk -v upcall=2560 -v total=6656 -f scripts/test/stack-depth.awk
 }
 
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
-check lint/shellcheck shellcheck -x scripts/*.sh tests/rig/src/*/*.sh scripts/package/{dkms.conf,*.sh} .ci/run
+check lint/shellcheck shellcheck -x scripts/{,*/}*.sh scripts/package/dkms.conf tests/rig/src/*/*.sh .ci/run
 # The module is built for many kernels.
 check lint/checkpatch "$with_rust/source/scripts/checkpatch.pl" --no-tree --terse --show-types --ignore LINUX_VERSION_CODE --file "${c_files[@]}"
 check lint/clippy-host cargo clippy --locked --workspace --all-targets -- -D warnings
 check lint/clippy-tool tool_for_tests clippy --all-targets -- -D warnings
 check lint/clippy-kernel-runtime clippy_modules kernel "$with_rust" normal
-check lint/rustdoc scripts/describe.sh doc
+check lint/rustdoc scripts/build/describe.sh doc
 check lint/panics panics
 check lint/clippy-kernel-runtime-with-hooks clippy_modules kernel "$with_rust" hooks TEST_HOOKS=1 YARDSTICK=1
 check lint/clippy-private-runtime clippy_modules private "$stock" normal

@@ -8,7 +8,7 @@
 # and brings the libraries that both need.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 qemu=$CACHE/qemu-$QEMU_VERSION
 programs=$qemu/usr/bin
@@ -27,7 +27,7 @@ if [ ! -f "$qemu/.complete" ]; then
 	done
 	rm -r "$APT_STATE"
 	said=$("$programs/qemu-system-x86_64" --version) ||
-		die "QEMU does not start: run scripts/setup.sh, which installs its libraries."
+		die "QEMU does not start: run scripts/guests/setup.sh, which installs its libraries."
 	[[ $said == *" version $QEMU_VERSION."* ]] ||
 		die "Debian's backports have another QEMU than $QEMU_VERSION: ${said%%$'\n'*}."
 	touch "$qemu/.complete"

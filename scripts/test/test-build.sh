@@ -5,7 +5,7 @@
 # Kbuild, and that each wrong input stops it with one sentence.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -330,11 +330,11 @@ test_configuration_that_rust_cannot_follow() {
 translates() {
 	local option text without with
 
-	without=$("$TOP/scripts/rust-flags.sh" "$kernel") || return
+	without=$("$TOP/scripts/build/rust-flags.sh" "$kernel") || return
 	for option in $1; do
 		echo "CONFIG_$option" >>"$kernel/.config"
 	done
-	with=$("$TOP/scripts/rust-flags.sh" "$kernel") || return
+	with=$("$TOP/scripts/build/rust-flags.sh" "$kernel") || return
 	echo "$with"
 	for text in "${@:2}"; do
 		[[ $with = *"$text"* && $without != *"$text"* ]] || return
@@ -400,6 +400,32 @@ test_lustre_for_other_configuration() {
 	echo CONFIG_KASAN=y >>"$kernel-debug/.config"
 	lustre_built_for 7.0.1 "$kernel-debug"
 	stops_with "was built for another configuration"
+}
+
+# Runs one stage of "make qualify", with a shell command in the place of make, and looks for its row.
+#
+# usage: qualifies_as ROW COMMAND
+qualifies_as() {
+	local copy=$scratch/case/copy
+
+	if [ ! -d "$copy" ]; then
+		git init -q "$copy" && cp -a "$TOP/scripts" "$copy" &&
+			git -C "$copy" -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m Empty || return
+	fi
+	printf '#!/bin/sh\n%s\n' "$2" | install -D /dev/stdin "$root/make"
+	(PATH=$root:$PATH O=$output ONLY=fuzz LUSTRE='' MATRIX='' setsid -w "$copy/scripts/test/qualify.sh" || true) | tee /dev/stderr | grep -cxF "| fuzz | $1 |"
+}
+
+test_qualify_resumes() {
+	qualifies_as '- | 0 | - | unfinished' 'kill 0' &&
+		qualifies_as '3 | 0 | 1 | passed' 'echo 3 passed, 0 failed, 1 skipped' &&
+		AGAIN=1 qualifies_as '3 | 0 | 1 | passed' false
+}
+
+test_qualify_keeps_a_failure() {
+	qualifies_as '- | 1 | - | FAILED' 'echo FAILED once; kill 0' &&
+		qualifies_as '0 | 2 | 0 | FAILED' false &&
+		AGAIN=1 qualifies_as '3 | 2 | 0 | FAILED' 'echo 3 passed, 0 failed, 0 skipped'
 }
 
 for test in $(compgen -A function test_); do

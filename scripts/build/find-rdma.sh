@@ -10,7 +10,7 @@
 # that has the kernel's modules and the OFED.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
 kernel=$1

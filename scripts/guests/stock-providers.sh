@@ -7,7 +7,7 @@
 # usage: stock-providers.sh KERNEL
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 kernel=$1
 providers=drivers/infiniband/sw

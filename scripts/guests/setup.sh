@@ -9,7 +9,7 @@
 # --guests leaves out what only the lint, the scripted peer and a kernel build need.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 everything=true
 if [ "${1:-}" = --guests ]; then
@@ -22,7 +22,7 @@ PACKAGES=(
 	pahole patchelf qemu-system-x86 xz-utils "$@"
 )
 ! $everything || PACKAGES+=(
-	bc bison curl flex libelf-dev libibverbs-dev librdmacm-dev libwrap0 openssh-client perl shellcheck
+	bc bison curl flex git libelf-dev libibverbs-dev librdmacm-dev libwrap0 openssh-client perl shellcheck
 	"clang-$LLVM_VERSION" "libclang-$LLVM_VERSION-dev" "lld-$LLVM_VERSION" "llvm-$LLVM_VERSION"
 )
 

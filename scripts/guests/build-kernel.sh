@@ -3,14 +3,14 @@
 #
 # Builds the guests' kernel unless it is cached, and prints its build directory.
 #
-# usage: build-kernel.sh [--prepare] FRAGMENT...   (names from scripts/kernel-config)
+# usage: build-kernel.sh [--prepare] FRAGMENT...   (names from scripts/guests/kernel-config)
 #
 # --prepare builds only what modules are compiled against, the Rust crates among it.
 # The first fragment's name starts with the architecture.
 # LINUX names the series, and LINUX_SRC a source tree to use in place of the download.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 use_cached_tools
 
 choose_release() {
@@ -104,7 +104,7 @@ names=(common lustre)
 [[ -n ${LINUX_SRC:-} || " ${LINUX_WITHOUT_LUSTRE[*]} " != *" $series "* ]] || names=(common)
 fragments=()
 for name in "${names[@]}" "$@"; do
-	fragments+=("$TOP/scripts/kernel-config/$name.config")
+	fragments+=("$TOP/scripts/guests/kernel-config/$name.config")
 done
 source=$(realpath -m "${LINUX_SRC:-$CACHE/linux-$version}")
 key=$({

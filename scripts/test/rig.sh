@@ -8,7 +8,7 @@
 # "make help" describes the variables that it reads.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 action=$1
 lustre=${LUSTRE:+$(realpath -m "$LUSTRE")}
@@ -32,7 +32,7 @@ build_variant() {
 	[ "$action" != bench ] || arguments+=(YARDSTICK=1)
 	say "Building the modules ($1, ${2##*/})"
 	if [ "$1" = strict ]; then
-		scripts/strict-adapter.sh "$2" "$(modules_for "$2")/$1"
+		scripts/guests/strict-adapter.sh "$2" "$(modules_for "$2")/$1"
 		return
 	fi
 	LUSTRE=$host O=$(modules_for "$2")/$1 build_for "$2" -s "${arguments[@]}" >&2
@@ -47,10 +47,10 @@ if [ "$action" = list ]; then
 fi
 
 [ "${KERNEL:-}" != 64k ] || die "KERNEL=64k boots only beside an x86-64 guest: run 'make test-64k'."
-PATH=$(scripts/qemu.sh):$PATH
-kernel=$(scripts/guest-kernel.sh)
+PATH=$(scripts/guests/qemu.sh):$PATH
+kernel=$(scripts/guests/guest-kernel.sh)
 kernels=("$kernel")
-[[ $action != test && ${PROVIDER:-} != siw ]] || scripts/stock-providers.sh "$kernel"
+[[ $action != test && ${PROVIDER:-} != siw ]] || scripts/guests/stock-providers.sh "$kernel"
 if [[ $(chosen_kernel) == @(debian-6.12|strict) && -z ${C_KERNEL:-} && ${O2IB:-no} == no ]]; then
 	options+=(--strict)
 elif [[ $action == test-adapters || -n ${ADAPTER:-} ]]; then
@@ -58,15 +58,15 @@ elif [[ $action == test-adapters || -n ${ADAPTER:-} ]]; then
 fi
 options+=(--kernel "$kernel" --modules "$(modules_for "$kernel")" --output "$TOP/build")
 if [ "$action" = test-64k ]; then
-	kernel=$(KERNEL=64k scripts/guest-kernel.sh)
-	root=$(scripts/guest-root.sh)
+	kernel=$(KERNEL=64k scripts/guests/guest-kernel.sh)
+	root=$(scripts/guests/guest-root.sh)
 	kernels+=("$kernel")
 	options+=(--arm64-kernel "$kernel" --arm64-modules "$(modules_for "$kernel")" --arm64-root "$root")
 fi
 if [ -n "${C_KERNEL:-}${C_LUSTRE:-}" ]; then
 	[[ -n $lustre && -n ${C_LUSTRE:-} ]] ||
 		die "the C driver's guests need both LUSTRE and C_LUSTRE: set each to a tree that was built for its kernel."
-	kernel=$(KERNEL=${C_KERNEL:-${KERNEL:-}} scripts/guest-kernel.sh)
+	kernel=$(KERNEL=${C_KERNEL:-${KERNEL:-}} scripts/guests/guest-kernel.sh)
 	options+=(--c-kernel "$kernel" --c-lustre "$(realpath -m "$C_LUSTRE")")
 fi
 options+=(${RELEASE:+--release "$release"} ${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
@@ -82,7 +82,7 @@ fi
 options+=(${CPUS:+--cpus "$CPUS"} ${JITTER:+--jitter "$JITTER"})
 
 [[ $action != @(test|test-adapters|bench) ]] || cargo build --quiet --locked --package peer
-[[ $action != @(test|bench|shell) ]] || tool_for_tests
+[[ $action != @(test|bench|shell) ]] || tool_for_tests build
 if [ "$action" = bench ]; then
 	mkdir -p "$(modules_for "${kernels[0]}")"
 	cc -O2 -Wall -Werror -shared -fPIC -o "$(modules_for "${kernels[0]}")/tally.so" tests/rig/src/bench/tally.c

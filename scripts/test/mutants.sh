@@ -5,7 +5,7 @@
 # scenario there, and for the reason that is given.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 copy=$TOP/build/mutants
 
@@ -16,7 +16,7 @@ mutant() {
 	sed -E "$4" "$TOP/$file" >"$copy/$file"
 	! cmp -s "$TOP/$file" "$copy/$file" || die "the mutation no longer applies to $file."
 	LUSTRE='' ONLY=minilnet-$1/adapter-transfers TIMES=1 \
-		"$copy/scripts/rig.sh" test >"$said" 2>&1 || status=$?
+		"$copy/scripts/test/rig.sh" test >"$said" 2>&1 || status=$?
 	cp "$TOP/$file" "$copy/$file"
 	cat "$said"
 	[ $status != 0 ] && grep -q '^FAILED' "$said" && grep -rqE "$2" "$copy/build/logs/minilnet-$1/adapter-transfers"
@@ -30,7 +30,7 @@ check mutant/no-sync-for-cpu mutant mlx5-swiotlb 'magic' \
 check mutant/no-sync-for-device mutant mlx5-swiotlb 'magic' \
 	rdma/qp/sq.rs 's/sync\(range.clone\(\), true\)/sync(0..0, true)/'
 # A source's invalidation does not wait for its last WRITE.
-check mutant/no-fence mutant mlx5-swiotlb 'a source was changed or invalidated|"local QP operation error"' \
+check mutant/unfenced-invalidation mutant mlx5-swiotlb 'a source was changed or invalidated|"local QP operation error"' \
 	rdma/qp/rw.rs 's/^ +Ok\(len\)$/if let (Some(it), true) = (\&inner.mr, inner.key == Key::Valid \&\& inner.written == inner.list.len()) {\
 		qp.make_room(1)?; qp.sq.push(Request::Invalidate { key: it.address_and_keys().2 }, None, false)?; } &/'
 check mutant/no-sink-invalidation mutant mlx5 'registered again without an invalidation' \

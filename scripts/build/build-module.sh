@@ -11,7 +11,7 @@
 # are not found by their usual names. CRATES_DIR keeps core for several builds.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 use_cached_tools
 
 config() {
@@ -190,7 +190,7 @@ symbols=()
 [ "$output" != "$TOP" ] || die "O=$O is the checkout itself: name another directory, or leave O out."
 [ -f "$kernel/.config" ] ||
 	die "KDIR=$kernel is not a configured kernel: install the kernel's header package and set KDIR to it, or try 'make demo'."
-ofed=$("$TOP/scripts/find-rdma.sh" "$kernel")
+ofed=$("$TOP/scripts/build/find-rdma.sh" "$kernel")
 if [ -n "$ofed" ]; then
 	symbols+=("$ofed/Module.symvers")
 	core=$(external_rdma "$release")
@@ -220,7 +220,7 @@ elif [ -n "$lustre" ]; then
 fi
 
 crates=
-[ "$runtime" = kernel ] || crates=$("$TOP/scripts/build-crates.sh" "$kernel" "${CRATES_DIR:-$output/crates}")
+[ "$runtime" = kernel ] || crates=$("$TOP/scripts/build/build-crates.sh" "$kernel" "${CRATES_DIR:-$output/crates}")
 arguments+=(CRATES="$crates")
 if [ -z "$lustre$minilnet" ]; then
 	minilnet=$output/minilnet

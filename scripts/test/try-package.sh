@@ -8,7 +8,7 @@
 # usage: try-package.sh DIRECTORY deb|rpm STEP...
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
 cd "$1"

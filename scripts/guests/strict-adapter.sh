@@ -6,14 +6,14 @@
 # usage: strict-adapter.sh KERNEL DIRECTORY
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 use_cached_tools
 
 kernel=$1
 out=$(realpath -m "$2")
 own=$TOP/tests/kmod/strict
 headers=$(kernel_headers "$kernel")
-"$TOP/scripts/stock-providers.sh" "$kernel"
+"$TOP/scripts/guests/stock-providers.sh" "$kernel"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"

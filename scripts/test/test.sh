@@ -7,7 +7,7 @@
 # usage: test.sh [64k|adapters|debug|kernels|package]   (in place of the usual stages)
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 cd "$TOP"
 
 # What every kernel runs.
@@ -51,22 +51,22 @@ stage() {
 }
 
 prepare() {
-	scripts/setup.sh && scripts/guest-kernel.sh >/dev/null
+	scripts/guests/setup.sh && scripts/guests/guest-kernel.sh >/dev/null
 }
 
 prepare_64k() {
-	scripts/setup.sh mmdebstrap && scripts/guest-kernel.sh >/dev/null &&
-		KERNEL=64k scripts/guest-kernel.sh >/dev/null && scripts/guest-root.sh >/dev/null
+	scripts/guests/setup.sh mmdebstrap && scripts/guests/guest-kernel.sh >/dev/null &&
+		KERNEL=64k scripts/guests/guest-kernel.sh >/dev/null && scripts/guests/guest-root.sh >/dev/null
 }
 
 prepare_package() {
-	scripts/setup.sh dkms git openssl ovmf rpm && scripts/guest-kernel.sh >/dev/null
+	scripts/guests/setup.sh dkms git openssl ovmf rpm && scripts/guests/guest-kernel.sh >/dev/null
 }
 
 build_without_warnings() {
 	local kernel hooks
 
-	kernel=$(scripts/guest-kernel.sh) || return
+	kernel=$(scripts/guests/guest-kernel.sh) || return
 	for hooks in 0 1; do
 		O=build/strict/${kernel##*/}/$hooks build_strictly "$kernel" TEST_HOOKS=$hooks || return
 	done
@@ -76,7 +76,7 @@ build_without_warnings() {
 # usage: test_kernel TITLE
 test_kernel() {
 	stage "$1: build without warnings" build_without_warnings
-	stage "$1: guest scenarios" scripts/rig.sh test
+	stage "$1: guest scenarios" scripts/test/rig.sh test
 }
 
 test_kernels() {
@@ -85,7 +85,7 @@ test_kernels() {
 	export ONLY
 	ONLY=${ONLY:-$(IFS=,; echo "${TRANSFERS[*]}")}
 
-	stage "Set-up" scripts/setup.sh
+	stage "Set-up" scripts/guests/setup.sh
 	[ $failed = 0 ] || return 0
 	export LUSTRE=
 	if [ -n "${KERNEL:-}${LINUX:-}" ]; then
@@ -103,9 +103,9 @@ test_kernels() {
 test_adapters() {
 	local adapter
 
-	stage "Guest scenarios" scripts/rig.sh test-adapters
+	stage "Guest scenarios" scripts/test/rig.sh test-adapters
 	[ -z "${ONLY:-}" ] || return 0
-	stage "Mutants" scripts/mutants.sh
+	stage "Mutants" scripts/test/mutants.sh
 	# Together they make 10,000.
 	[ "${LONG:-0}" = 0 ] || FAULTS=${FAULTS:-1430}
 	for adapter in "${ADAPTERS[@]}"; do
@@ -114,7 +114,7 @@ test_adapters() {
 }
 
 soak() {
-	scripts/rig.sh soak && totals 1 0 0
+	scripts/test/rig.sh soak && totals 1 0 0
 }
 
 # It needs minilnet.
@@ -126,9 +126,9 @@ test_debug() {
 	local selection=(--parallel)
 
 	[ -z "${ONLY:-}" ] || selection=()
-	KERNEL=debug stage "Guest scenarios with KASAN" scripts/rig.sh test
+	KERNEL=debug stage "Guest scenarios with KASAN" scripts/test/rig.sh test
 	# A Lustre tree fits only one of the kernels.
-	KERNEL=kcsan LUSTRE='' stage "Guest scenarios with KCSAN" scripts/rig.sh test "${selection[@]}"
+	KERNEL=kcsan LUSTRE='' stage "Guest scenarios with KCSAN" scripts/test/rig.sh test "${selection[@]}"
 	KERNEL=kcsan short_soak "Soak with KCSAN"
 }
 
@@ -140,7 +140,7 @@ adapters)
 	;;
 64k)
 	stage "Set-up" prepare_64k
-	[ $failed != 0 ] || stage "Guest scenarios" scripts/rig.sh test-64k
+	[ $failed != 0 ] || stage "Guest scenarios" scripts/test/rig.sh test-64k
 	;;
 debug)
 	KERNEL=debug stage "Set-up for KASAN" prepare
@@ -150,18 +150,18 @@ debug)
 kernels) test_kernels ;;
 package)
 	stage "Set-up" prepare_package
-	[ $failed != 0 ] || stage "Packages" scripts/test-package.sh
+	[ $failed != 0 ] || stage "Packages" scripts/test/test-package.sh
 	;;
 *)
 	stage "Set-up" prepare
 	if [ $failed = 0 ]; then
 		if [ -z "${ONLY:-}" ]; then
-			stage "Lint" scripts/lint.sh
-			stage "Build tests" scripts/test-build.sh
+			stage "Lint" scripts/test/lint.sh
+			stage "Build tests" scripts/test/test-build.sh
 			stage "Host tests" cargo test --locked --workspace --no-fail-fast
 			stage "Host tests of ko2iblndctl" tool_for_tests test --no-fail-fast
 		fi
-		stage "Guest scenarios" scripts/rig.sh test
+		stage "Guest scenarios" scripts/test/rig.sh test
 		short_soak "Soak"
 	fi
 	;;

@@ -7,7 +7,7 @@
 # usage: install.sh install|uninstall
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
 root=$(realpath -m "${INSTALL_MOD_PATH:-/}")

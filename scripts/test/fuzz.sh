@@ -6,7 +6,7 @@
 set -euo pipefail
 shopt -s nullglob
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 cd "$TOP"
 
 seconds=${FUZZ_TIME:-600}

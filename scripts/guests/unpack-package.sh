@@ -7,7 +7,7 @@
 # usage: unpack-package.sh PACKAGE...
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$(dirname "$0")/../lib.sh"
 
 root=$CACHE/package-$1
 if [ ! -d "$root" ]; then
