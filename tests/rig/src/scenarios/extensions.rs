@@ -191,8 +191,12 @@ fn declined(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn beside_release(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let release = (b.guest.spec.release.as_ref()).context(Skipped("needs RELEASE"))?;
     a.up("")?;
-    for (module, expected) in [(release, false), (&b.module, true), (release, false)] {
+    for module in [release, &b.module, release] {
         b.guest.insmod(module, "")?;
+        let expected = b
+            .guest
+            .try_run("[ -e /sys/module/ko2iblnd/parameters/extensions ]")?
+            .success;
         b.net_add(0)?;
         a.reconnect(b)?;
         expect_both_ways(a, b, expected).with_context(|| module.display().to_string())?;

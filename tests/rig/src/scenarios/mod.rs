@@ -38,6 +38,7 @@ mod paused;
 mod pools;
 mod queues;
 mod rails;
+mod release;
 mod resets;
 pub mod routers;
 mod sample;
@@ -376,6 +377,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         switch::SCENARIOS,
         trial::SCENARIOS,
         inspect::SCENARIOS,
+        release::SCENARIOS,
         build::SCENARIOS,
         sample::SCENARIOS,
         adapters::SCENARIOS,
