@@ -300,7 +300,15 @@ impl fmt::Display for Cause {
                 "the device refuses a queue pair even of depth {MIN_DEPTH} (error {errno}); \
                  check its limits and free memory"
             ),
-            Self::Local { step, errno } => write!(f, "this node failed to {step} (error {errno}); {}", advice(true)),
+            Self::Local { step, errno } => {
+                let advice = match *errno {
+                    errno::EXDEV => "check source routing",
+                    errno::EADDRINUSE => "check use_privileged_port",
+                    errno::EADDRNOTAVAIL | errno::ENODEV => "check `ip address` and `rdma link`",
+                    _ => advice(true),
+                };
+                write!(f, "this node failed to {step} (error {errno}); {advice}")
+            }
         }
     }
 }

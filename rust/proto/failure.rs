@@ -12,6 +12,8 @@ pub mod errno {
     pub const EBUSY: i32 = -16;
     /// File exists.
     pub const EEXIST: i32 = -17;
+    /// Cross-device link.
+    pub const EXDEV: i32 = -18;
     /// No such device.
     pub const ENODEV: i32 = -19;
     /// No data available.

@@ -36,7 +36,7 @@ pub fn with_ssh(
         body()?;
         server
             .guest
-            .run("kill $(cat /run/sshd.pid); rm /run/sshd.pid")
+            .run("kill $(cat /run/sshd.pid); while [ -e /run/sshd.pid ]; do usleep 50000; done")
             .map(drop)
     })
 }

@@ -74,10 +74,5 @@ fn loaded(a: &Node<'_>, b: &Node<'_>) -> Result<Vec<Figure>> {
     a.start_bulk_load(b)?;
     let during = used(a)? - before;
     a.host.stop_traffic()?;
-    // The Rust driver's pools shrink after 5 to 10 seconds.
-    settle(12);
-    Ok(vec![
-        Figure::new("KiB during", during),
-        Figure::new("KiB after", used(a)? - before),
-    ])
+    Ok(vec![Figure::new("KiB during", during)])
 }

@@ -103,7 +103,9 @@ fn other_device(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.up("")?;
     Fault::new(a, "other_device").arm(0, 1, 1)?;
     ensure!(!a.reaches(b.nid())?, "it tried a smaller queue pair");
-    a.wait_for_log("failed to route to the peer through its own device")?;
+    a.wait_for_log(
+        "failed to route to the peer through its own device (error -18); check source routing",
+    )?;
     expect_depth(a, b, 8)
 }
 

@@ -418,10 +418,16 @@ fn server_with_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             "needs the same Lustre on both nodes, and C_LUSTRE is set"
         ));
     }
+    // From Lustre 2.17, a server is refused if its TCP net has the number of an o2ib net.
+    let tcp = if b.is_before(Lustre::V2_17) {
+        "tcp"
+    } else {
+        "tcp2"
+    };
     for node in [a, b] {
         node.up("")?;
         node.net_add_on(1, "eth1")?;
-        add_tcp(node, "tcp2")?;
+        add_tcp(node, tcp)?;
     }
     routers::start_routing(b)?;
     under_io(a, b, |writes| {
@@ -446,8 +452,7 @@ fn server_with_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
                 "the server knows itself as {own}"
             );
 
-            // This net has the number of o2ib.
-            if !b.is_before(Lustre::V2_17) {
+            if tcp != "tcp" {
                 b.guest
                     .run("lnetctl net add --net tcp --if eth1 --skip-mr-route-setup")?;
                 expect_exit(
@@ -464,7 +469,7 @@ fn server_with_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     b.guest.run("lnetctl set routing 0")?;
     [a, b]
         .into_iter()
-        .try_for_each(|node| remove_tcp(node, "tcp2"))
+        .try_for_each(|node| remove_tcp(node, tcp))
 }
 
 /// The router's nets are of two kinds, and its neighbour has a route through it.

@@ -211,7 +211,7 @@ impl Software {
             // Only the lines for this module are edited, with the lines that continue them.
             let edit = |script: &str| {
                 format!(
-                    r"sed -i -E '/^\s*options\s+ko2iblnd(\s|$)/{{:a;/\\$/{{N;ba}};{script}}}' {}",
+                    r"sed -i -E '/^\s*options\s+ko2iblnd(\s|$)/{{:a;/\\$/{{N;ba;}};{script};}}' {}",
                     quote(file)
                 )
             };

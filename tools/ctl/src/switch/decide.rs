@@ -118,23 +118,29 @@ impl Node {
             let earlier = firsts[..at]
                 .iter()
                 .find(|it| it.net_number() == nid.net_number());
-            earlier
-                .filter(|_| is_restarted(nid.net()))
-                .map(|earlier| format!("{} and {} have the same number", earlier.net(), nid.net()))
+            earlier.filter(|_| is_restarted(nid.net())).map(|earlier| {
+                format!(
+                    "its nets {} and {} have the same number",
+                    earlier.net(),
+                    nid.net()
+                )
+            })
         });
-        let lower = others
-            .iter()
-            .find(|nid| nid.net_number() < name.net_number() && is_restarted(nid.net()));
+        // A client merges one stray NID into the peer that it knows. Two become a peer of their own.
+        let strays = nis.iter().filter(|ni| ni.nid.net() != name.net()).count();
+        let lower = others.iter().find(|nid| {
+            strays > 1 && nid.net_number() < name.net_number() && is_restarted(nid.net())
+        });
         let reason = clash.or(lower.map(|nid| {
             format!(
-                "{} has a lower number than the first net, {}",
+                "its net {} has a lower number than the first net, {}",
                 nid.net(),
                 name.net()
             )
         }))?;
         (self.has_targets && self.release.is_none_or(|it| it >= TELLS_MGS)).then(|| {
             format!(
-                "This server has targets mounted, and its nets {reason}. When such nets are restarted, this Lustre's MGS \
+                "This server has targets mounted, and {reason}. When such nets are restarted, this Lustre's MGS \
                  gives clients a wrong list of the server's NIDs, and their I/O may hang: unmount the targets or fail them over, and switch then."
             )
         })

@@ -263,8 +263,17 @@ fn a_server_is_refused_if_the_mgs_would_rename_it() {
         &server(MASTER, "tcp o2ib"),
         &["tcp and o2ib have the same number"],
     );
-    assert_says(&server(MASTER, "o2ib5 tcp"), &["tcp has a lower number"]);
-    for nets in ["o2ib", "o2ib o2ib", "o2ib o2ib1 tcp2", "tcp o2ib1"] {
+    assert_says(
+        &server(MASTER, "o2ib5 o2ib6 tcp"),
+        &["tcp has a lower number"],
+    );
+    for nets in [
+        "o2ib",
+        "o2ib o2ib",
+        "o2ib o2ib1 tcp2",
+        "tcp o2ib1",
+        "o2ib1 o2ib",
+    ] {
         assert_eq!(server(MASTER, nets), "", "{nets}");
     }
     assert_eq!(refusal(&node(Kind::C, MASTER), Kind::Rust), "");
