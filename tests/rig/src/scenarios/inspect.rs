@@ -121,7 +121,9 @@ fn doctor(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
                 .run(&format!("PATH=/usr/sbin:/usr/bin:$PATH; {cure}"))?;
         }
         expect_exit(a, "doctor", 0, &["No problem was found"])?;
-        let left = a.guest.run("cat /etc/modprobe.d/site.conf | xargs")?;
+        let left = a
+            .guest
+            .run(r"tr -d '\\' </etc/modprobe.d/site.conf | xargs")?;
         ensure!(
             left.trim() == "options ko2iblnd keepalive=100 softdep lnet pre: lnet",
             "{left}"

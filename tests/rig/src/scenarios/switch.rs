@@ -22,6 +22,7 @@ pub const SCENARIOS: &[Scenario] = &[
     on_a("switch-beside-tcp", beside_tcp),
     on_a("switch-killed", killed).with_two_rails(),
     on_a("switch-over-ssh", over_ssh),
+    on_a("switch-long-lists", long_lists),
     on_a("switch-mounted", mounted)
         .with_file_system()
         .with_two_rails(),
@@ -303,6 +304,33 @@ fn killed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         b.nid()
     ))?;
     a.ping(b)
+}
+
+/// The lists take many netlink messages. The TCP net stays up, and with it a part of each peer.
+fn long_lists(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    add_tcp(a, "tcp")?;
+    a.connect(b, "")?;
+    a.guest.run(&format!(
+        "for n in $(seq 11 30); do
+            lnetctl peer add --prim_nid 10.0.0.$n@o2ib --nid 10.0.0.$n@tcp; lnetctl route add --net o2ib$n --gateway {}
+        done",
+        b.nid()
+    ))?;
+    let peers = || {
+        a.guest
+            .run("lnetctl peer show | grep 'nid: 10.0.0...@' | sort")
+    };
+    let before = peers()?;
+    ensure!(before.lines().count() == 60, "{before}");
+    with_installed(&[a], || {
+        for (what, driver) in [("c", Driver::C), ("rust", Driver::Rust)] {
+            switch(a, what, driver)?;
+            ensure!(peers()? == before, "{before}\nbecame\n{}", peers()?);
+        }
+        Ok(())
+    })?;
+    a.net_del(0)?;
+    remove_tcp(a, "tcp")
 }
 
 /// b switches a. The second time, its ssh dies as soon as the first net is down.

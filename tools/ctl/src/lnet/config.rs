@@ -55,6 +55,8 @@ pub struct Peer {
     /// Its other NIDs.
     pub others: Vec<Nid>,
     pub multi_rail: bool,
+    /// It has answered LNet's discovery.
+    pub discovered: bool,
     /// An administrator has added it, and discovery leaves it alone.
     pub configured: bool,
     /// Lustre knows it by its primary NID, which must therefore stay.
@@ -67,13 +69,15 @@ impl Peer {
     }
 }
 
-/// The list under the one key of a document. `lnetctl` prints nothing for an empty one.
+/// The list under the one key of a document. `lnetctl` prints nothing for an empty list, and repeats
+/// the key for each netlink message of a long one.
 fn entries<T: DeserializeOwned>(yaml: &str, key: &str) -> Result<Vec<T>> {
-    let document: Option<BTreeMap<String, Option<Vec<T>>>> = yaml_serde::from_str(yaml)
+    let lines = yaml
+        .split_inclusive('\n')
+        .filter(|line| line.trim_end().strip_suffix(':') != Some(key));
+    let list: Option<Vec<T>> = yaml_serde::from_str(&String::from_iter(lines))
         .with_context(|| format!("the output of 'lnetctl {key} show' cannot be read"))?;
-    Ok(document
-        .and_then(|mut all| all.remove(key)?)
-        .unwrap_or_default())
+    Ok(list.unwrap_or_default())
 }
 
 /// Reads `lnetctl net show -v 3`.
@@ -139,6 +143,7 @@ pub fn parse_routes(yaml: &str) -> Result<Vec<Route>> {
 pub fn parse_peers(yaml: &str) -> Result<Vec<Peer>> {
     const MULTI_RAIL: u32 = 1 << 0;
     const CONFIGURED: u32 = 1 << 3;
+    const DISCOVERED: u32 = 1 << 4;
     const LOCK_PRIMARY: u32 = 1 << 20;
     #[derive(Deserialize)]
     struct Shown {
@@ -165,6 +170,7 @@ pub fn parse_peers(yaml: &str) -> Result<Vec<Peer>> {
                 .collect(),
             primary: peer.primary,
             multi_rail: peer.state & MULTI_RAIL != 0,
+            discovered: peer.state & DISCOVERED != 0,
             configured: peer.state & CONFIGURED != 0,
             locked: peer.state & LOCK_PRIMARY != 0,
         });

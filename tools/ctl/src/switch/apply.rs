@@ -52,6 +52,10 @@ fn add_peers(peers: &[Peer]) -> Result<()> {
         let mut words = vec!["lnetctl", "peer", "add", "--prim_nid", &peer.primary];
         words.extend((!peer.multi_rail).then_some("--non_mr"));
         words.extend(peer.locked.then_some("--lock_prim"));
+        // When a net goes, LNet may keep a peer under one of its other NIDs.
+        for nid in &peer.others {
+            let _ = run(&["lnetctl", "peer", "del", "--prim_nid", nid]);
+        }
         // Each fails if LNet has kept that part. The next plan shows what is still missing.
         let _ = run(&words);
         for nid in &peer.others {

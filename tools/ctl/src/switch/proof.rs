@@ -17,11 +17,12 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// For each NI, peers on its net that have answered it.
 pub type Witnesses = BTreeMap<Nid, Vec<Nid>>;
 
-/// The peers to ask on an NI's net: those that were `named`, and those that are `connected` or else known.
+/// The peers to ask on an NI's net: those that were `named`, and those that are `connected` or else discovered.
 pub fn candidates(ni: &Ni, now: &Configuration, named: &[Nid], connected: &[Nid]) -> Vec<Nid> {
     let known = now
         .peers
         .iter()
+        .filter(|peer| peer.discovered)
         .flat_map(|peer| peer.nids())
         .filter(|_| connected.is_empty());
     let mut all = Vec::new();

@@ -2,7 +2,7 @@
 
 //! Reading what each release's `lnetctl` and `lctl` print.
 
-use crate::nodes::{assert_says, configuration, printed, RELEASES};
+use crate::nodes::{assert_says, configuration, printed, MASTER, RELEASES};
 use ko2iblndctl::lnet::{config, parse_connections, parse_release, Nid};
 use ko2iblndctl::output::list;
 
@@ -102,4 +102,16 @@ fn nids_are_spelled_as_lnet_does() {
         let nid = Nid::from(given);
         assert_eq!((&*nid, nid.net_number()), (spelled, number));
     }
+}
+
+#[test]
+fn a_list_is_whole_although_its_key_is_repeated() {
+    let shown = printed(MASTER, "peers-of-server.yaml");
+    assert!(shown.matches("peer:\n").count() > 1);
+    let peers = config::parse_peers(&shown).unwrap();
+    assert_eq!(peers.len(), shown.matches("primary nid").count());
+    assert_eq!(
+        list(peers.iter().filter(|it| it.locked).map(|it| &it.primary)),
+        "10.0.1.2@o2ib1"
+    );
 }

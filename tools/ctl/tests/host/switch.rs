@@ -131,6 +131,7 @@ fn client(release: &str) -> Node {
         primary: server("o2ib"),
         others: vec![server("tcp")],
         multi_rail: true,
+        discovered: true,
         configured: false,
         locked: true,
     });
@@ -329,10 +330,7 @@ fn only_other_nodes_on_its_own_net_can_prove_an_ni() {
             &nids(connected),
         ))
     };
-    assert_eq!(
-        ask("", ""),
-        "10.0.1.2@o2ib1, 10.0.1.9@o2ib1, 10.0.1.8@o2ib1"
-    );
+    assert_eq!(ask("", ""), "10.0.1.2@o2ib1");
     assert_eq!(
         ask(
             "10.0.1.5@o2ib1 10.0.0.5@o2ib",
