@@ -21,10 +21,9 @@ const CLIENT: [&str; 10] = [
     "mdc/mdc",
     "llite/lustre",
 ];
-const SERVER: [&str; 9] = [
+const SERVER: [&str; 8] = [
     "lfsck/lfsck",
     "quota/lquota",
-    "osd-wbcfs/osd_wbcfs",
     "mgs/mgs",
     "mdd/mdd",
     "mdt/mdt",
@@ -32,6 +31,9 @@ const SERVER: [&str; 9] = [
     "ofd/ofd",
     "osp/osp",
 ];
+const WBCFS: [&str; 1] = ["osd-wbcfs/osd_wbcfs"];
+/// For the releases that have no wbcfs. In those, `ost` is not yet a part of `ofd`.
+const LDISKFS: [&str; 3] = ["../ldiskfs/ldiskfs", "osd-ldiskfs/osd_ldiskfs", "ost/ost"];
 
 const TARGETS: [&str; 2] = ["MDT", "OST"];
 pub const MOUNT: &str = "/run/lustre";
@@ -41,13 +43,25 @@ const MODEL: &str = "/run/model";
 pub const SOURCE: &str = "/run/source";
 const SOURCE_MIB: u32 = 8;
 
-/// The memory that a server needs besides. Its back end loses a file's data as soon as the kernel
+/// The memory that a server needs besides. wbcfs loses a file's data as soon as the kernel
 /// reclaims memory, and a read then fails with `ENOENT`.
 pub const SERVER_MIB: u32 = 1024;
 
 pub fn has_server(tree: &Path) -> bool {
+    back_end(tree).is_some()
+}
+
+/// The modules that a server of this tree needs besides [`SERVER`].
+fn back_end(tree: &Path) -> Option<&'static [&'static str]> {
     let built = |module| tree.join(format!("lustre/{module}.ko")).exists();
-    SERVER.into_iter().all(built)
+    [&WBCFS[..], &LDISKFS]
+        .into_iter()
+        .find(|own| SERVER.iter().chain(*own).all(built))
+}
+
+fn back_end_of(guest: &Guest) -> Result<&'static [&'static str]> {
+    let found = guest.spec.lustre.as_deref().and_then(back_end);
+    found.context("this needs Lustre's server modules")
 }
 
 fn tree_of(guest: &Guest) -> Result<String> {
@@ -55,12 +69,35 @@ fn tree_of(guest: &Guest) -> Result<String> {
 }
 
 /// libtool wraps it only in some builds.
-fn mount_tool(guest: &Guest) -> Result<String> {
-    let paths = [
-        "lustre/utils/.libs/mount.lustre",
-        "lustre/utils/mount.lustre",
-    ];
-    Ok(host_file(&Lustre::find(guest, &paths)?))
+fn tool(guest: &Guest, name: &str) -> Result<String> {
+    let [wrapped, plain] = [".libs/", ""].map(|it| format!("lustre/utils/{it}{name}"));
+    Ok(host_file(&Lustre::find(guest, &[&wrapped, &plain])?))
+}
+
+/// A command that makes a new target and mounts it on `/run/{kind}`.
+fn start_target(server: &Node<'_>, kind: &str) -> Result<String> {
+    let (guest, nid) = (server.guest, server.nid());
+    let (tree, mount) = (tree_of(guest)?, tool(guest, "mount.lustre")?);
+    if back_end_of(guest)? == WBCFS {
+        return Ok(format!(
+            "LUSTRE={tree} OSD_WBC_TGT_TYPE={kind} OSD_WBC_FSNAME=rig OSD_WBC_INDEX=0 \
+            OSD_WBC_MGS_NID={nid} OSD_WBC_PRIMARY_MDT=1 {mount} -n lustre-wbcfs /run/{kind}"
+        ));
+    }
+    let mkfs = tool(guest, "mkfs.lustre")?;
+    let role = match kind {
+        "MDT" => "--mgs --mdt".to_owned(),
+        _ => format!("--ost --mgsnode={nid}"),
+    };
+    // mkfs.lustre writes in /tmp, and cannot use BusyBox's mke2fs.
+    // The kernel keeps the loop device and its file until the target is unmounted.
+    Ok(format!(
+        "mount -t tmpfs tmp /tmp; truncate -s 256M /tmp/disk
+        disk=$(losetup -f); losetup $disk /tmp/disk
+        LUSTRE={tree} PATH=/usr/sbin:/sbin:$PATH {mkfs} --fsname=rig --index=0 {role} $disk
+        LUSTRE={tree} {mount} -n $disk /run/{kind}
+        losetup -d $disk; umount -l /tmp"
+    ))
 }
 
 /// A command for the model, whose tmpfs has no direct I/O before Linux 6.6.
@@ -82,14 +119,9 @@ impl<'a> FileSystem<'a> {
         };
         this.for_each_module(false, |tree, module| format!("insmod {tree}/{module}.ko"))?;
 
-        let (tree, nid) = (tree_of(server.guest)?, server.nid());
-        let mount = mount_tool(server.guest)?;
         for kind in TARGETS {
-            this.server.run(&format!(
-                "mkdir /run/{kind}
-                LUSTRE={tree} OSD_WBC_TGT_TYPE={kind} OSD_WBC_FSNAME=rig OSD_WBC_INDEX=0 \
-                OSD_WBC_MGS_NID={nid} OSD_WBC_PRIMARY_MDT=1 {mount} -n lustre-wbcfs /run/{kind}"
-            ))?;
+            let start = start_target(server, kind)?;
+            this.server.run(&format!("mkdir /run/{kind}; {start}"))?;
         }
         this.server
             .run("lctl set_param 'mdt.*.identity_upcall=NONE'")?;
@@ -98,7 +130,7 @@ impl<'a> FileSystem<'a> {
             let state = this.server.try_run("lctl get_param 'osp.*.import'")?;
             Ok(state.text.contains("state: FULL"))
         })?;
-        let mount = mount_tool(client.guest)?;
+        let (mount, nid) = (tool(client.guest, "mount.lustre")?, server.nid());
         // With its own checksums, Lustre would send corrupted data again and so hide it.
         this.client.run(&format!(
             "mkdir {MOUNT} {MODEL}
@@ -140,7 +172,8 @@ impl<'a> FileSystem<'a> {
             }
             anyhow::Ok((guest, steps.join("; ")))
         };
-        run_together([side(self.client, &[])?, side(self.server, &SERVER)?])
+        let server = [&SERVER, back_end_of(self.server)?].concat();
+        run_together([side(self.client, &[])?, side(self.server, &server)?])
     }
 
     /// Runs the shell command `writer` in the file system and in its model.
