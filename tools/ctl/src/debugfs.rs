@@ -3,6 +3,7 @@
 //! The Rust driver's files in debugfs.
 
 use crate::lnet::Nid;
+use crate::system::in_parallel;
 use anyhow::{Context, Result};
 use serde::{de::DeserializeOwned, Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -137,25 +138,16 @@ pub fn parse_list<T: DeserializeOwned + Send>(text: &str) -> Result<Vec<T>> {
             .map(|piece| yaml_serde::from_str(piece))
             .collect()
     };
-    thread::scope(|scope| {
-        let shares = pieces.chunks(pieces.len().div_ceil(threads).max(1));
-        let workers: Vec<_> = shares
-            .map(|share| scope.spawn(move || parse(share)))
-            .collect();
-        let mut all = Vec::new();
-        for worker in workers {
-            let share = worker
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            all.extend(
-                share
-                    .context("a file in debugfs is not as this program knows it")?
-                    .into_iter()
-                    .flatten(),
-            );
-        }
-        Ok(all)
-    })
+    let shares = Vec::from_iter(pieces.chunks(pieces.len().div_ceil(threads).max(1)));
+    let parsed: Result<Vec<_>, _> = in_parallel(&shares, |share| parse(share))
+        .into_iter()
+        .collect();
+    Ok(parsed
+        .context("a file in debugfs is not as this program knows it")?
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect())
 }
 
 /// Reads `peers`. Most of that file is figures of connections that no command shows.

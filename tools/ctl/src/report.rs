@@ -16,11 +16,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
-const COMMANDS: [&str; 14] = [
+/// `lnetctl peer show` and `export` must not be among them, since they can crash a node with many peers.
+const COMMANDS: [&str; 13] = [
     "dmesg",
     "lnetctl global show",
     "lnetctl net show -v 4",
-    "lnetctl peer show -v 3",
     "lnetctl route show -v",
     "lnetctl stats show",
     "lnetctl udsp show",
@@ -32,7 +32,8 @@ const COMMANDS: [&str; 14] = [
     "rdma link",
     "rdma resource",
 ];
-const FILES: [&str; 4] = [
+const FILES: [&str; 5] = [
+    "/sys/kernel/debug/lnet/peers",
     "/proc/meminfo",
     "/proc/modules",
     "/proc/interrupts",

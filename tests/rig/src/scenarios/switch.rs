@@ -306,10 +306,16 @@ fn killed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.ping(b)
 }
 
-/// The lists take many netlink messages. The TCP net stays up, and with it a part of each peer.
+/// From Lustre 2.16, `lnetctl peer show -v 3` crashes a node with so many peers.
+/// The TCP net stays up, and with it a part of each peer.
 fn long_lists(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     add_tcp(a, "tcp")?;
-    a.connect(b, "")?;
+    // lnetctl would run a script for the TCP net, which the guests lack.
+    a.load_driver("")?;
+    a.guest
+        .run("lnetctl net add --net o2ib --if eth0 || lctl list_nids | grep o2ib")?;
+    b.up("")?;
+    a.ping(b)?;
     a.guest.run(&format!(
         "for n in $(seq 11 30); do
             lnetctl peer add --prim_nid 10.0.0.$n@o2ib --nid 10.0.0.$n@tcp; lnetctl route add --net o2ib$n --gateway {}
@@ -396,7 +402,10 @@ fn under_io(
     files.verify("cat old new")?;
     for node in [a, b] {
         let log = node.guest.log()?;
-        let eviction = log.iter().find(|line| line.contains("evict"));
+        // The MGS holds no data, and a client only registers with it again.
+        let eviction = log
+            .iter()
+            .find(|line| line.contains("evict") && !line.contains("MGS"));
         ensure!(eviction.is_none(), "{eviction:?}");
     }
     b.allow_both_drivers();

@@ -8,8 +8,9 @@ mod nid;
 pub use config::{Configuration, Ni, Peer, Route};
 pub use nid::Nid;
 
-use crate::system::{has_module, read, run, transcript};
-use anyhow::{bail, Result};
+use crate::system::{has_module, in_parallel, read, run, transcript};
+use anyhow::{bail, Context, Result};
+use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::Duration;
@@ -100,35 +101,94 @@ fn whole_list<T>(words: &[&str], file: &str, parse: fn(&str) -> Result<Vec<T>>) 
     }
 }
 
+/// The NIDs of the peers that LNet knows. A read fails if the table changes meanwhile.
+fn peer_nids() -> Result<Vec<Nid>> {
+    let file = format!("{DEBUGFS}/peers");
+    let table = (0..20)
+        .find_map(|_| read(&file))
+        .with_context(|| format!("{file} cannot be read: mount debugfs"))?;
+    let nids = table
+        .lines()
+        .filter_map(|line| line.split(' ').next())
+        .map(Nid::from);
+    Ok(nids
+        .filter(|nid| !["", "lo"].contains(&nid.net()))
+        .collect())
+}
+
+/// The peer that has this NID, unless it has just gone.
+fn peer_with(nid: &Nid) -> Result<Vec<Peer>> {
+    let shown = run(&["lnetctl", "peer", "show", "-v", "3", "--nid", nid]);
+    match shown.and_then(|text| config::parse_peers(&text)) {
+        Ok(peer) if !peer.is_empty() => Ok(peer),
+        _ if !peer_nids()?.contains(nid) => Ok(Vec::new()),
+        result => result.and_then(|_| bail!("'lnetctl peer show' does not show {nid}")),
+    }
+}
+
+/// At least the peers that have a `wanted` NID.
+///
+/// From Lustre 2.16, the kernel writes the list of all peers into one netlink buffer without looking
+/// at its size. A few dozen peers crash the node.
+fn peers(wanted: impl Fn(&Nid) -> bool) -> Result<Vec<Peer>> {
+    const AT_ONCE: usize = 8;
+
+    if release().is_some_and(|it| it < [2, 15, 50]) {
+        return whole_list(
+            &["lnetctl", "peer", "show", "-v", "3"],
+            "peers",
+            config::parse_peers,
+        );
+    }
+    let (mut all, mut seen) = (Vec::new(), HashSet::new());
+    for nids in peer_nids()?.chunks(AT_ONCE) {
+        let unknown = Vec::from_iter(
+            nids.iter()
+                .filter(|nid| wanted(nid) && !seen.contains(*nid)),
+        );
+        for peer in in_parallel(&unknown, |nid| peer_with(nid))
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?
+            .concat()
+        {
+            if !seen.contains(&peer.primary) {
+                seen.extend(peer.nids().cloned());
+                all.push(peer);
+            }
+        }
+    }
+    Ok(all)
+}
+
 impl Configuration {
-    /// For a node that needs its nets back, even if its routes and peers cannot be listed.
-    pub fn read_or_nis() -> Result<Self> {
-        Self::read().or_else(|_| {
-            Ok(Self {
-                nis: nis()?,
-                discovery: true,
-                ..Self::default()
-            })
-        })
+    pub fn read() -> Result<Self> {
+        Self::read_with(|_| true)
     }
 
-    pub fn read() -> Result<Self> {
+    /// It may lack the peers that have no `wanted` NID.
+    pub fn read_with(wanted: impl Fn(&Nid) -> bool) -> Result<Self> {
         let Some(nets) = show_nets()? else {
             return Ok(Self::default());
         };
+        let routes = whole_list(
+            &["lnetctl", "route", "show", "-v"],
+            "routes",
+            config::parse_routes,
+        )?;
         Ok(Self {
             nis: config::parse_nis(&nets)?,
-            routes: whole_list(
-                &["lnetctl", "route", "show", "-v"],
-                "routes",
-                config::parse_routes,
-            )?,
-            peers: whole_list(
-                &["lnetctl", "peer", "show", "-v", "3"],
-                "peers",
-                config::parse_peers,
-            )?,
+            peers: peers(|nid| wanted(nid) || routes.iter().any(|route| route.gateway == *nid))?,
+            routes,
             discovery: config::parse_discovery(&run(&["lnetctl", "global", "show"])?)?,
+        })
+    }
+
+    /// For a node that needs its nets back, even if its routes and peers cannot be listed.
+    pub fn only_nis() -> Result<Self> {
+        Ok(Self {
+            nis: nis()?,
+            discovery: true,
+            ..Self::default()
         })
     }
 }
@@ -137,9 +197,9 @@ pub fn is_router() -> bool {
     read(format!("{DEBUGFS}/routes")).is_some_and(|table| table.starts_with("Routing enabled"))
 }
 
-/// How many NIDs of other nodes LNet knows.
+/// How many o2ib NIDs LNet knows.
 pub fn count_peer_nis() -> usize {
-    read(format!("{DEBUGFS}/peers")).map_or(0, |table| table.matches("@o2ib").count())
+    peer_nids().map_or(0, |all| all.iter().filter(|nid| nid.is_o2ib()).count())
 }
 
 #[derive(Clone, Debug, PartialEq)]

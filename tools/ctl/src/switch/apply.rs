@@ -12,6 +12,7 @@ use crate::output::list;
 use crate::progress::Progress;
 use crate::system::{command, feed, has_module, run};
 use anyhow::{bail, ensure, Context, Result};
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::thread::sleep;
 use std::time::Duration;
@@ -198,12 +199,12 @@ impl Goal<'_> {
             run(&["modprobe", "lnet"])?;
         }
         run(&["lnetctl", "lnet", "configure"])?;
-        let read = || {
-            if self.last_resort {
-                Configuration::read_or_nis()
-            } else {
-                Configuration::read()
-            }
+        let lasting: HashSet<_> = plan::lasting_peers(self.lnet)
+            .map(|peer| &peer.primary)
+            .collect();
+        let read = || match Configuration::read_with(|nid| lasting.contains(nid)) {
+            Err(_) if self.last_resort => Configuration::only_nis(),
+            result => result,
         };
         self.first_steps(&lnet::nis()?, Loaded::find().is_some())
             .iter()

@@ -44,11 +44,13 @@ impl Node {
             copy: copy.exists().then(|| Module::at(copy)).flatten(),
             installed: Installed::find(),
             modprobe: Modprobe::read()?,
-            lnet: if Journal::exists() {
-                Configuration::read_or_nis()?
-            } else {
-                Configuration::read()?
-            },
+            lnet: Configuration::read().or_else(|error| {
+                if Journal::exists() {
+                    Configuration::only_nis()
+                } else {
+                    Err(error)
+                }
+            })?,
             lnet_conf_has_o2ib: conf
                 .lines()
                 .any(|line| line.split('#').next().is_some_and(|it| it.contains("o2ib"))),

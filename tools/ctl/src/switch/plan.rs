@@ -134,8 +134,14 @@ fn has_route(now: &Configuration, route: &Route, goal: &Configuration) -> bool {
         .any(|it| it.net == route.net && is_same_node(&it.gateway))
 }
 
-/// The peers that discovery would not bring back as they were: those that were added, and those
-/// that are only locked.
+/// The peers that discovery would not bring back as they were.
+pub fn lasting_peers(lnet: &Configuration) -> impl Iterator<Item = &Peer> {
+    lnet.peers
+        .iter()
+        .filter(|peer| peer.configured || peer.locked)
+}
+
+/// The lasting peers that LNet lacks: those that were added, and those that are only locked.
 fn missing_peers(goal: &Configuration, now: &Configuration) -> (Vec<Peer>, Vec<Peer>) {
     let known: HashMap<_, _> = now.peers.iter().map(|peer| (&peer.primary, peer)).collect();
     let is_back = |peer: &Peer| match known.get(&peer.primary) {
@@ -145,11 +151,7 @@ fn missing_peers(goal: &Configuration, now: &Configuration) -> (Vec<Peer>, Vec<P
         Some(own) => own.locked || own.configured,
         None => false,
     };
-    let lasting = goal
-        .peers
-        .iter()
-        .filter(|peer| peer.configured || peer.locked);
-    lasting
+    lasting_peers(goal)
         .filter(|peer| !is_back(peer))
         .cloned()
         .partition(|peer| peer.configured)

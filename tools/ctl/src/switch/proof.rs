@@ -4,9 +4,10 @@
 
 use crate::lnet::{self, Configuration, Ni, Nid};
 use crate::output::list;
+use crate::system::in_parallel;
 use anyhow::{ensure, Result};
 use std::collections::BTreeMap;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// How many peers are asked beforehand for each NI, and how many of those are kept.
@@ -37,19 +38,6 @@ pub fn candidates(ni: &Ni, now: &Configuration, named: &[Nid], connected: &[Nid]
         }
     }
     all
-}
-
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    thread::scope(|scope| {
-        let workers: Vec<_> = items
-            .iter()
-            .map(|item| scope.spawn(|| work(item)))
-            .collect();
-        let results = workers.into_iter().map(|worker| worker.join());
-        results
-            .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
 }
 
 fn o2ib(nis: &[Ni]) -> Vec<&Ni> {
