@@ -42,10 +42,14 @@ impl Sample {
         if sample.driver == Some(Kind::Rust) {
             sample.broken_invariants = debugfs::driver()?.broken_invariants;
             sample.nis = debugfs::nis()?;
-            sample.waiting = debugfs::waiting_peers()?;
+            // With many peers, the kernel takes about as long for the one file as for the other.
+            let waiting = thread::spawn(debugfs::waiting_peers);
             if with_peers {
                 sample.peers = debugfs::peer_totals()?;
             }
+            sample.waiting = waiting
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         }
         Ok(sample)
     }
