@@ -168,7 +168,8 @@ fn start(
     }
     apply::remember(target, &Default::default())?;
     // An import complains of whatever LNet has already.
-    if !errors.is_empty() && !had_nets {
+    let starts_twice = steps.ends_with(&[Step::StartLnet(true), Step::ImportLnetConf]);
+    if !errors.is_empty() && !had_nets && !starts_twice {
         bail!(Failure(
             Exit::NoNetwork,
             format!(
