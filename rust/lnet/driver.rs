@@ -50,7 +50,8 @@ pub(crate) trait Interface: Send + Sync + Sized + 'static {
     /// Sends a message.
     fn send(this: &Arc<Self>, msg: Outgoing);
 
-    /// Answers a header that was parsed with `token`. Without a message, it is discarded.
+    /// Answers a header that was parsed with `token`. If `msg` is `None`, the received message is
+    /// discarded.
     fn recv(token: Token<Self::Token>, msg: Option<Msg>);
 
     /// A peer, with the number of its connections.
@@ -59,14 +60,14 @@ pub(crate) trait Interface: Send + Sync + Sized + 'static {
     /// A connection, with its path MTU.
     fn conn_at(&self, index: usize) -> Option<Entry>;
 
-    /// Closes the connections to `nid`, or to all if it is all ones. With `forget`, it also ends
-    /// attempts to connect.
+    /// Closes the connections to `nid`, or to all peers if `nid` is all ones. With `forget`, this
+    /// also ends attempts to connect.
     fn disconnect(&self, nid: u64, forget: bool) -> Result;
 
-    /// Writes what it knows of a peer to the kernel log.
+    /// Writes what the driver knows of a peer to the kernel log.
     fn log_peer(&self, nid: u64);
 
-    /// [`gpu_priority`](super::gpu_priority) for its device. Must not sleep.
+    /// [`gpu_priority`](super::gpu_priority) for the NI's device. Must not sleep.
     fn gpu_priority(&self, gpu: u32) -> u32;
 }
 
@@ -84,8 +85,8 @@ struct Running<T: Lnd> {
     registered: NonNull<Registered<T>>,
 }
 
-/// A driver that LNet knows. The module is pinned while any NI is up, so if the module owns this,
-/// it is dropped with every NI down.
+/// A driver that LNet knows. The module is pinned while any NI is up, so a registration that the
+/// module owns is dropped only when every NI is down.
 ///
 /// # Invariants
 ///
@@ -144,7 +145,7 @@ impl<T: Lnd> Registration<T> {
             drop(unsafe { KBox::from_raw(raw) });
             return Err(error);
         }
-        // INVARIANT: It has just been registered.
+        // INVARIANT: The box has just been registered.
         Ok(Self {
             registered,
             _owns: PhantomData,
@@ -188,8 +189,8 @@ impl<T: Lnd> Registration<T> {
             let ni = NonNull::new(ni).ok_or(EINVAL)?;
             let running = KBox::new_uninit(gfp()?)?;
             let (wait, shutdown_ref) = shutdown::pair()?;
-            // SAFETY: The NI is starting until this function returns. It is freed only after the
-            // wait has been dropped, here on failure and otherwise in `shutdown`.
+            // SAFETY: The NI is starting until this function returns. The NI is freed only after
+            // `wait` has been dropped, here on failure and otherwise in `shutdown`.
             let interface = driver.startup(unsafe { Startup::new(&ni, shutdown_ref) })?;
             let running = running.write(Running {
                 interface,
@@ -315,7 +316,8 @@ impl<T: Lnd> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: The driver is registered, and the module is being unloaded, so no NI is up.
         unsafe { bindings::lnh_unregister() };
-        // A thread of LNet's that let the last NI go may have been preempted on its way out.
+        // An LNet thread that released the last NI may have been preempted before it left this
+        // module's code.
         // SAFETY: This has no preconditions.
         unsafe { bindings::helper_synchronize_rcu_tasks() };
         // SAFETY: The box is ours, and the host no longer knows it.

@@ -30,7 +30,7 @@ use crate::support::{
 };
 use kernel::error::{from_err_ptr, to_result};
 
-/// The tasks of a partition that may wait for a device at once. mlx5 has as many command slots.
+/// How many tasks of a partition may wait for a device at once. mlx5 has as many command slots.
 const COMMANDS: c_int = 32;
 
 /// An LNet header in wire form.
@@ -40,7 +40,8 @@ pub(crate) type Header = [u8; bindings::LNH_HEADER_SIZE as usize];
 pub(crate) struct Host(());
 
 impl Host {
-    /// Tells `refuse` if the LNet that is loaded is not the one that this module was built for.
+    /// Sets up the host. If the loaded LNet is not the one that this module was built for, fails
+    /// with the error that `refuse` returns.
     pub(crate) fn new(refuse: fn(Loaded) -> Error) -> Result<Self> {
         Build::get().check().map_err(refuse)?;
         // SAFETY: The host is the one whose headers the glue was compiled with.
@@ -79,7 +80,7 @@ impl Host {
         };
         Line::<32>::with(format_args!("ko2iblnd{suffix}/{partition}\0"), |name| {
             // SAFETY: The partition exists, and the name ends in a NUL, as the line has room for
-            // any. The queue is new.
+            // any partition number. The queue is new.
             unsafe {
                 let raw =
                     bindings::lnh_cpt_workqueue(partition, name.as_ptr().cast(), flags, active);

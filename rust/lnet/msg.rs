@@ -50,8 +50,8 @@ impl Status {
 ///
 /// # Invariants
 ///
-/// The driver owns `raw`, and `pages` is the host's description of its buffer. With a `reply`, it is a
-/// direct GET.
+/// The driver owns `raw`, and `pages` is the host's description of its buffer. With a `reply`, the
+/// message is a direct GET.
 pub(crate) struct Msg {
     raw: NonNull<bindings::lnh_msg>,
     pages: bindings::lnh_pages,
@@ -59,8 +59,9 @@ pub(crate) struct Msg {
     since: u64,
 }
 
-/// Stands for the reply to a GET whose data comes by RDMA. Finalizing it tells the GET's sender that
-/// the sink is filled, so it never leaves the message that has the sink.
+/// Stands for the reply to a GET whose data comes by RDMA. Finalizing the reply tells the GET's
+/// sender that the sink is filled, so the reply is never separated from the `Msg` that has the
+/// sink.
 ///
 /// # Invariants
 ///
@@ -90,17 +91,18 @@ impl Msg {
         }
     }
 
-    /// Starts the time of a received message. Most end at once, and need none.
+    /// Starts timing a received message. Most messages end at once, and need no timing.
     pub(crate) fn start(&mut self) {
         self.since = clock::micros();
     }
 
-    /// When LNet handed it over to be sent, or it was started, in microseconds.
+    /// When LNet handed the message over to be sent, or `start` was called, in microseconds.
     pub(crate) fn since(&self) -> u64 {
         self.since
     }
 
-    /// Whether [`Outgoing::expect_reply`] has given it a reply. LNet makes only one for a GET.
+    /// Whether [`Outgoing::expect_reply`] has given the message a reply. LNet makes only one reply
+    /// for a GET.
     pub(crate) fn has_reply(&self) -> bool {
         self.reply.is_some()
     }
@@ -128,8 +130,8 @@ impl Msg {
         unsafe { bindings::lnh_msg_finalize(this.raw.as_ptr(), status.errno, status.health) };
         if let Some(reply) = this.reply.take() {
             let raw = reply.raw.as_ptr();
-            // SAFETY: The same is true of the reply. Its `Replier` keeps the NI valid, and the length
-            // is within the sink.
+            // SAFETY: The reply was ours too, and is consumed. Its `Replier` keeps the NI valid,
+            // and the length is within the sink.
             unsafe {
                 bindings::lnh_msg_set_reply_len(reply.ni.as_raw(), raw, status.len.min(this.len()));
                 bindings::lnh_msg_finalize(raw, status.errno, status.health);
@@ -139,8 +141,8 @@ impl Msg {
 }
 
 // SAFETY: The host keeps the vector's pages, whose entries cross no page boundary, for the driver
-// until the message is finalized, and that takes this value or drops it. The host says which
-// may be written, and maps GPU pages.
+// until the message is finalized, which happens only when this value is consumed or dropped. The
+// host says which pages may be written, and maps GPU pages.
 unsafe impl Pages for Msg {
     fn vector(&self) -> Vector<'_> {
         let pages = self.pages;
@@ -163,7 +165,7 @@ unsafe impl Pages for Msg {
 
 impl Drop for Msg {
     fn drop(&mut self) {
-        // The last one adopted is finalized first.
+        // The reply is adopted first, because the stray that was adopted last is finalized first.
         let reply = self.reply.as_ref().map(|reply| reply.raw);
         for raw in [reply, Some(self.raw)].into_iter().flatten() {
             // SAFETY: The message is ours, and is not used again.
@@ -221,7 +223,7 @@ impl Outgoing {
         self.direct_get
     }
 
-    /// The other messages to its target that waited in LNet for a credit.
+    /// How many other messages to the same target waited in LNet for a credit.
     pub(crate) fn held_back(&self) -> u32 {
         self.held_back
     }
@@ -248,12 +250,12 @@ impl Outgoing {
 
     /// Turns a direct GET into one whose reply comes by RDMA.
     ///
-    /// Any other message gets no reply, nor does one for which LNet cannot make it.
+    /// Any other message gets no reply, nor does a GET for which LNet cannot make one.
     pub(crate) fn expect_reply(self, ni: &Replier) -> Msg {
         let mut msg = self.msg;
         if self.direct_get {
-            // SAFETY: The NI is valid, and the message is a direct GET. If LNet has sent it again
-            // after it had a reply, LNet makes no other.
+            // SAFETY: The NI is valid, and the message is a direct GET. If LNet is resending a GET
+            // that has had a reply, LNet makes no second reply.
             let raw = unsafe { bindings::lnh_msg_create_reply(ni.as_raw(), msg.raw.as_ptr()) };
             // INVARIANT: The host gives us the reply.
             msg.reply = NonNull::new(raw).map(|raw| Reply {

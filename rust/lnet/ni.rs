@@ -50,7 +50,7 @@ impl<'a, T> Startup<'a, T> {
         unsafe { bindings::lnh_ni_set_tunables(self.raw.as_ptr(), tunables) };
     }
 
-    /// Gives the NI the address of its interface, which is `fallback` if it names none.
+    /// Gives the NI the address of its interface, which is `fallback` if the NI names none.
     ///
     /// Also gives the interface's name, even on failure.
     pub(crate) fn bind(self, fallback: &CStr) -> (InterfaceName, Result<Ni<T>, (Error, Self)>) {
@@ -94,7 +94,7 @@ pub(crate) struct Ni<T> {
 
 // SAFETY: The host takes calls for an NI from any thread.
 unsafe impl<T> Send for Ni<T> {}
-// SAFETY: It takes them from several threads at once.
+// SAFETY: The host takes calls for an NI from several threads at once.
 unsafe impl<T> Sync for Ni<T> {}
 
 /// What makes the replies to an NI's GETs. The NI's shutdown waits until this is dropped.
@@ -110,7 +110,7 @@ pub(crate) struct Replier(
 
 // SAFETY: The host takes calls for an NI from any thread.
 unsafe impl Send for Replier {}
-// SAFETY: It takes them from several threads at once.
+// SAFETY: The host takes calls for an NI from several threads at once.
 unsafe impl Sync for Replier {}
 
 impl Replier {
@@ -121,7 +121,8 @@ impl Replier {
 
 impl<T> Ni<T> {
     pub(crate) fn replier(&self) -> Replier {
-        // INVARIANT: They are this value's.
+        // INVARIANT: The pointer and the `ShutdownRef` come from this `Ni`, which has the same
+        // invariants.
         Replier(self.raw, self.users.clone())
     }
 
@@ -129,7 +130,7 @@ impl<T> Ni<T> {
         self.raw.as_ptr()
     }
 
-    /// Something else for the NI's shutdown to wait for.
+    /// A further reference that the NI's shutdown waits for.
     pub(crate) fn shutdown_ref(&self) -> ShutdownRef {
         self.users.clone()
     }
@@ -155,7 +156,7 @@ impl<T> Ni<T> {
         unsafe { bindings::lnh_ni_cpt_of(self.as_raw(), nid) }
     }
 
-    /// The live value of that tunable, which may be 0.
+    /// The live value of the `conns_per_peer` tunable, which may be 0.
     pub(crate) fn conns_per_peer(&self) -> u32 {
         // SAFETY: The NI is valid and bound.
         unsafe { bindings::lnh_ni_conns_per_peer(self.as_raw()) }
@@ -169,7 +170,8 @@ impl<T> Ni<T> {
         (!starting).then_some(Published { ni: self })
     }
 
-    /// Whether LNet is deleting this NI. It shuts it down only when it has every message back.
+    /// Whether LNet is deleting this NI. LNet shuts the NI down only when every message has been
+    /// given back.
     pub(crate) fn is_deleting(&self) -> bool {
         // SAFETY: The NI is valid and bound.
         unsafe { bindings::lnh_ni_is_deleting(self.as_raw()) }

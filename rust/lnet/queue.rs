@@ -34,7 +34,8 @@ impl MsgQueue {
         while let Some(raw) = next {
             // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
             let scratch = unsafe { bindings::lnh_msg_scratch(raw.as_ptr()).read() };
-            // SAFETY: It was an `Outgoing`. This one is only lent while the queue is, and never dropped.
+            // SAFETY: The message was an `Outgoing`. The rebuilt value is lent only while the queue
+            // is borrowed, and is never dropped.
             let msg = ManuallyDrop::new(unsafe { Outgoing::from_raw(raw, scratch.word as u64) });
             visit(&msg);
             next = NonNull::new(scratch.next);
@@ -65,7 +66,8 @@ impl MsgQueue {
         unsafe { bindings::lnh_msg_scratch(raw.as_ptr()).write(scratch) };
         self.rest = Some(match self.rest {
             Some((first, last)) => {
-                // SAFETY: By the invariants, the same is true of the last message.
+                // SAFETY: By the invariants the last message is ours too, and so is its scratch
+                // area.
                 unsafe { (*bindings::lnh_msg_scratch(last.as_ptr())).next = raw.as_ptr() };
                 (first, raw)
             }
@@ -83,14 +85,14 @@ impl MsgQueue {
         Some(msg)
     }
 
-    /// Makes the first of the rest the front, which must be empty.
+    /// Moves the first message of `rest` to `front`, which must be empty.
     #[inline(never)]
     fn advance(&mut self) {
         if let Some((first, last)) = self.rest {
             // SAFETY: By the invariants the message is ours, and `push` filled its scratch area.
             let scratch = unsafe { bindings::lnh_msg_scratch(first.as_ptr()).read() };
             self.rest = NonNull::new(scratch.next).map(|next| (next, last));
-            // SAFETY: It was an `Outgoing`, and has just left the list.
+            // SAFETY: The message was an `Outgoing`, and has just left the list.
             self.front = Some(unsafe { Outgoing::from_raw(first, scratch.word as u64) });
         }
     }

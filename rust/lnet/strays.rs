@@ -2,8 +2,8 @@
 
 //! Messages that were dropped instead of finalized.
 //!
-//! A lost message would block its NI's shutdown for ever. It cannot be finalized where it is
-//! dropped, because that sleeps and re-enters the driver, so a work item does it.
+//! A lost message would block its NI's shutdown for ever. The message cannot be finalized where it
+//! is dropped, because finalizing sleeps and re-enters the driver, so a work item finalizes it.
 
 use crate::support::{
     atomic::{Acquire, Atomic, Relaxed, Release},
@@ -29,8 +29,8 @@ static LAST: Atomic<usize> = Atomic::new(0);
 extern "C" fn finalize_all(_: *mut work_struct) {
     let mut next = LAST.xchg(0, Acquire) as *mut lnh_msg;
     while let Some(msg) = NonNull::new(next) {
-        // SAFETY: The exchange made the list ours. `adopt` linked it, of messages that the driver
-        // owns, and each is finalized after its link has been read.
+        // SAFETY: The exchange made the list ours. `adopt` built the list from messages that the
+        // driver owns, and each message is finalized after its link has been read.
         unsafe {
             next = (*bindings::lnh_msg_scratch(msg.as_ptr())).next;
             bindings::lnh_msg_finalize(msg.as_ptr(), EIO.to_errno(), LOCAL_ERROR);
@@ -52,7 +52,7 @@ pub(super) unsafe fn init() {
 ///
 /// The caller must own `msg`, and gives it up.
 pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
-    // The backtrace shows who dropped it.
+    // The backtrace shows who dropped the message.
     crate::support::compat::warn_on!(true);
     crate::support::invariant::broken!();
     let mut last = LAST.load(Relaxed);
@@ -68,7 +68,7 @@ pub(super) unsafe fn adopt(msg: NonNull<lnh_msg>) {
     unsafe { bindings::helper_queue_long_work(WORK.0.get()) };
 }
 
-/// Waits for the work item, before its messages or its code can go.
+/// Waits for the work item, which must finish before its messages or the module's code can go away.
 pub(super) fn flush() {
     // SAFETY: Only a registration calls this, and it has run `init`.
     unsafe { kernel::bindings::flush_work(WORK.0.get()) };

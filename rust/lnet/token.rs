@@ -19,7 +19,7 @@ pub(crate) struct Published<'a, T> {
 impl<T> Published<'_, T> {
     pub(crate) fn token(&self, value: T) -> Result<Token<T>> {
         let ni = self.ni.replier();
-        // INVARIANT: They are those of `self.ni`.
+        // INVARIANT: The NI and `T` are those of `self.ni`, which LNet has published.
         Ok(Token(KBox::new(Inner { ni, value }, gfp()?)?))
     }
 }
@@ -68,7 +68,7 @@ impl<T> Token<T> {
     ///
     /// [`Ni::parse`] must have given `raw` to the host for this `T`, and the host must be done with it.
     pub(super) unsafe fn from_raw(raw: *mut c_void) -> Self {
-        // SAFETY: It came from a box of that type.
+        // SAFETY: `raw` came from a `KBox<Inner<T>>` in `Ni::parse`.
         Self(unsafe { KBox::from_raw(raw.cast()) })
     }
 }

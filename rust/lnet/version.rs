@@ -18,7 +18,7 @@ const NO_RELEASE: &[u8] = b"0.7.0";
 ///
 /// `text` must be a C string in this module's read-only data.
 unsafe fn constant(text: *const c_char) -> &'static str {
-    // SAFETY: The caller guarantees it.
+    // SAFETY: The caller guarantees a C string that lives as long as the module.
     let text = unsafe { CStr::from_ptr(text.cast()) };
     text.to_str().unwrap_or("unknown")
 }
@@ -46,12 +46,13 @@ impl Build {
         }
     }
 
-    /// Compares it with what is loaded. Nothing of Lustre's may be used unless this succeeds.
+    /// Compares this build with the LNet that is loaded. Nothing of Lustre's may be used unless
+    /// this succeeds.
     pub(super) fn check(&self) -> Result<(), Loaded> {
         if self.lustre.is_none() {
             return Ok(());
         }
-        // The module imports from it, so it is loaded.
+        // This module imports symbols from `lnet`, so `lnet` is loaded.
         let lnet = module_info(c"lnet").unwrap_or_default();
         let srcversion = Name(lnet.srcversion);
         if srcversion.bytes() == self.srcversion.as_bytes() {
@@ -72,7 +73,7 @@ fn module_info(name: &CStr) -> Option<bindings::helper_module_info> {
     unsafe { bindings::helper_module_info(name.as_ptr().cast(), &mut info) }.then_some(info)
 }
 
-/// An LNet that is another than this module was built for.
+/// A loaded LNet that differs from the one that this module was built for.
 pub(crate) struct Loaded {
     /// Its release of Lustre, if a loaded module tells.
     release: Option<Name<64>>,

@@ -11,15 +11,16 @@ use crate::support::{
 use core::ops::Range;
 use kernel::sync::Arc;
 
-/// A buffer is mapped in pieces of this size, the smallest page's, so it needs no adjacent pages.
+/// A buffer is mapped in pieces of the smallest page size, so the buffer needs no adjacent pages.
 pub(super) const PIECE: usize = 4096;
 
-/// A buffer that the CPU and a device take turns with. Its queue knows whose turn it is.
+/// A buffer that the CPU and a device own in turn. The queue that holds the buffer tracks the
+/// owner.
 ///
 /// # Invariants
 ///
 /// `addresses` has the mappings of the first pieces of `bytes`, for the domain's device and in
-/// `direction`. Once the buffer is made, that is all of them.
+/// `direction`. Once `new` has returned, every piece is mapped.
 pub(super) struct Buffer {
     bytes: KVVec<u8>,
     addresses: KVec<u64>,
@@ -48,9 +49,9 @@ impl Buffer {
                 let linear = bindings::helper_linear_address(piece.as_mut_ptr().cast());
                 pd.map(linear.cast(), PIECE, direction)
             }?;
-            // SAFETY: It has just been mapped.
+            // SAFETY: `address` has just come from `Pd::map`.
             buffer.needs_sync |= unsafe { pd.needs_sync(address) };
-            // INVARIANT: It has just been mapped, and there is room for every piece.
+            // INVARIANT: The piece has just been mapped, and `addresses` has room for every piece.
             let _ = buffer.addresses.push_within_capacity(address);
         }
         Ok(buffer)
@@ -78,8 +79,8 @@ impl Buffer {
         }
     }
 
-    /// Makes it the CPU's turn with a `range` that the device has written, or the device's turn with
-    /// one that the CPU has used.
+    /// Hands a `range` that the device has written to the CPU or, with `for_device`, hands a range
+    /// that the CPU has used to the device.
     ///
     /// # Safety
     ///
@@ -87,7 +88,7 @@ impl Buffer {
     #[inline(always)]
     pub(super) unsafe fn sync(&mut self, range: Range<usize>, for_device: bool) {
         if self.needs_sync {
-            // SAFETY: The caller guarantees it.
+            // SAFETY: The caller guarantees that no outstanding request uses the range.
             unsafe { self.sync_pieces(range, for_device) };
         }
     }
@@ -112,7 +113,7 @@ impl Buffer {
     ///
     /// # Safety
     ///
-    /// It must be the CPU's turn with all of the buffer.
+    /// The CPU must own all of the buffer.
     pub(super) unsafe fn get(&self, len: usize) -> Option<&[u8]> {
         self.bytes.get(..len)
     }
@@ -146,7 +147,8 @@ impl Buffer {
     /// No request that uses the buffer may be outstanding.
     pub(super) unsafe fn take_bytes(&mut self) -> KVVec<u8> {
         while let Some(address) = self.addresses.pop() {
-            // SAFETY: This is a mapping of the invariants, and the caller guarantees the rest.
+            // SAFETY: By the invariants `address` is a piece's mapping for this device and
+            // direction. The caller guarantees that no request uses the buffer.
             unsafe { self.pd.unmap(address, PIECE, self.direction) };
         }
         core::mem::take(&mut self.bytes)
@@ -155,7 +157,8 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: A queue leaks the buffers that the device may have.
+        // SAFETY: A queue leaks the buffers that the device may still use, so no request uses these
+        // bytes.
         unsafe { self.take_bytes() };
     }
 }

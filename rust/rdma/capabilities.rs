@@ -61,13 +61,13 @@ impl fmt::Display for Transport {
 pub(crate) struct Capabilities {
     pub(crate) provider: Provider,
     pub(crate) transport: Transport,
-    /// The size of its management datagrams, or 0 if it has none.
+    /// The size of the port's management datagrams, or 0 if it has none.
     pub(crate) mad_size: u32,
-    /// Whether its inline sends can be relied on.
+    /// Whether the device's inline sends can be relied on.
     pub(crate) inline: bool,
-    /// Whether it has fast registration.
+    /// Whether the device supports fast registration.
     pub(crate) fast_registration: bool,
-    /// Whether it has regions that take fragments of any alignment.
+    /// Whether the device has regions that take fragments of any alignment.
     pub(crate) gap_registration: bool,
     /// Whether a mapping keeps each fragment's offset in its page. swiotlb does not.
     pub(crate) keeps_offsets: bool,
@@ -79,7 +79,7 @@ pub(crate) struct Capabilities {
     pub(crate) requests: u32,
     /// Scatter/gather entries in one send request.
     pub(crate) sges: u32,
-    /// The same in one receive request.
+    /// Scatter/gather entries in one receive request.
     pub(crate) receive_sges: u32,
     /// Bytes in one entry of a scatter list.
     pub(crate) segment_size: u32,
@@ -88,7 +88,7 @@ pub(crate) struct Capabilities {
     pub(crate) completion_queues: u32,
     pub(crate) queue_pairs: u32,
     pub(crate) completion_vectors: u32,
-    /// The NUMA node that it is attached to, or -1.
+    /// The NUMA node that the device is attached to, or -1.
     pub(crate) node: i32,
 }
 

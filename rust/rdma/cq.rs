@@ -20,22 +20,23 @@ use kernel::{
 
 const BATCH: usize = 16;
 
-/// The fields of a work completion that are valid even if it failed, and what a receive brought.
+/// The fields of a work completion that are valid even if the request failed, and those that
+/// describe a received message.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub(super) id: u64,
     pub(super) status: bindings::ib_wc_status,
     pub(super) len: u32,
-    /// The key that it has invalidated.
+    /// The key that the received message has invalidated.
     pub(super) invalidated: Option<u32>,
 }
 
-/// What the events of a completion queue, and of its queue pair, reach.
+/// The state that the event handlers of a completion queue and of its queue pair share.
 struct Context {
     waker: Option<Arc<dyn Wake>>,
-    /// An event has been asked for, and has not come.
+    /// A completion event has been requested, and has not come yet.
     armed: Atomic<bool>,
-    /// The first event that has ended one of them, or [`NO_EVENT`].
+    /// The first fatal event of the completion queue or the queue pair, or [`NO_EVENT`].
     failure: Atomic<u32>,
 }
 
@@ -52,11 +53,13 @@ const NO_EVENT: u32 = u32::MAX;
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum QueueError {
-    /// The device has refused the other end access to memory. Not every one reports that.
+    /// The device has refused the other end access to memory. Not every device reports this.
     AccessDenied,
-    /// It has refused another request of the other end's, in these words of the RDMA core's.
+    /// The device has refused some other request from the other end. The string is the RDMA core's
+    /// name for the event.
     Remote(&'static str),
-    /// It has reported this of itself.
+    /// The device has reported a failure of its own. The string is the RDMA core's name for the
+    /// event.
     Local(&'static str),
     /// Polling or arming failed.
     Call(Error),
@@ -82,7 +85,8 @@ pub(crate) struct CompletionQueue {
     pending: core::ops::Range<usize>,
     /// The last poll emptied the queue.
     emptied: bool,
-    /// Requests may be flushed. Arming does not see that on mlx5 after a fatal error, nor on bnxt_re.
+    /// The queue pair may be flushing its requests. Arming does not report flushed completions on
+    /// mlx5 after a fatal error, nor on bnxt_re, so the queue must be polled as well.
     flushing: bool,
     failed_call: Option<Error>,
     vector: u32,
@@ -94,7 +98,8 @@ pub(crate) struct CompletionQueue {
 unsafe impl Send for CompletionQueue {}
 
 impl CompletionQueue {
-    /// Makes a queue of at least `entries`, of which [`Self::find`] can pass over `passed`.
+    /// Makes a queue with at least `entries` entries. [`Self::find`] can skip and keep up to
+    /// `passed` completions while it looks for another.
     pub(super) fn new(
         pd: &Arc<Pd>,
         (entries, passed): (u32, u32),
@@ -152,7 +157,8 @@ impl CompletionQueue {
 
     /// # Safety
     ///
-    /// Only the RDMA core may call this, for such a queue or a pair made from [`Self::qp_attr`].
+    /// Only the RDMA core may call this, for a queue made by `Self::new` or a queue pair made from
+    /// [`Self::qp_attr`].
     unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
         // SAFETY: The event is valid during the call. The context outlives the completion queue,
         // which cannot be destroyed before its queue pair.
@@ -184,7 +190,8 @@ impl CompletionQueue {
         }
     }
 
-    /// The failure that the device has reported apart from completions, if any. It wakes the waker.
+    /// The failure that the device has reported apart from completions, if any. Such a report wakes
+    /// the waker.
     pub(super) fn error(&self) -> Option<QueueError> {
         // SAFETY: The core has a static name for any number.
         let name = |event| unsafe { core_name(bindings::ib_event_msg(event)) };
@@ -200,7 +207,7 @@ impl CompletionQueue {
         self.context.failure.load(Relaxed) != NO_EVENT || self.failed_call.is_some()
     }
 
-    /// Whether a queue pair completes here.
+    /// Whether a queue pair still uses this completion queue.
     pub(super) fn is_used(&self) -> bool {
         // SAFETY: The queue is valid.
         unsafe { bindings::helper_ib_cq_is_used(self.as_raw()) }
@@ -228,12 +235,12 @@ impl CompletionQueue {
 
     fn entry(&self, index: usize) -> Option<Entry> {
         self.batch.get(index).map(|wc| Entry {
-            // SAFETY: Both members of the union are initialized by either one.
+            // SAFETY: Writing either member of the union initializes both.
             id: unsafe { wc.__bindgen_anon_1.wr_id },
             status: wc.status,
             len: wc.byte_len,
             invalidated: (wc.wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0)
-                // SAFETY: As above.
+                // SAFETY: Writing either member of this union initializes both too.
                 .then_some(unsafe { wc.ex.invalidate_rkey }),
         })
     }
@@ -249,17 +256,18 @@ impl CompletionQueue {
         self.flushing = true;
     }
 
-    /// Has the next refill poll, however short the last batch was.
+    /// Makes the next `refill` poll the device, even if the last poll emptied the queue.
     pub(super) fn expect_more(&mut self) {
         self.emptied = false;
     }
 
-    /// The entries that are left of the current batch.
+    /// How many entries of the current batch are still to be taken.
     pub(crate) fn pending(&self) -> usize {
         self.pending.len()
     }
 
-    /// Gets another batch if the current one is used up, and says whether there is one.
+    /// Polls for another batch if the current one is used up, and says whether any entry is
+    /// pending.
     pub(super) fn poll(&mut self) -> bool {
         if self.pending.is_empty() {
             self.pending = 0..self.poll_to(0);
@@ -267,7 +275,8 @@ impl CompletionQueue {
         !self.pending.is_empty()
     }
 
-    /// Polls into `batch` from `start` on if that leaves enough room, and counts the entries.
+    /// Polls into `batch` from `start` on, and returns the number of new entries. Polls nothing if
+    /// fewer than `BATCH` entries would fit there.
     #[inline(always)]
     fn poll_to(&mut self, start: usize) -> usize {
         let room = self.batch.get_mut(start..);
@@ -292,7 +301,8 @@ impl CompletionQueue {
         entry
     }
 
-    /// The same, but it polls until there is one or the queue is empty. The others join the batch.
+    /// Like `take_first`, but polls until a wanted entry turns up or the queue is empty. The
+    /// entries that were skipped join the current batch.
     pub(super) fn find(&mut self, wanted: fn(u64) -> bool) -> Option<Entry> {
         loop {
             if let Some(entry) = self.take_first(wanted) {
@@ -318,11 +328,12 @@ impl CompletionQueue {
         }
     }
 
-    /// Like [`Self::poll`]. If there is none, the next completion will wake the waker, unless there is an
-    /// [`error`](Self::error).
+    /// Like [`Self::poll`], but if no entry is pending, the next completion will wake the waker,
+    /// unless the queue has an [`error`](Self::error).
     pub(super) fn refill(&mut self) -> bool {
         while self.pending.is_empty() {
-            // A short batch emptied the queue, which saves the poll that would find nothing.
+            // After a short batch the queue was empty, so arm it without first making a poll that
+            // would find nothing.
             let settled = core::mem::take(&mut self.emptied) && !self.arm();
             if settled && !self.flushing {
                 return false;
@@ -334,8 +345,8 @@ impl CompletionQueue {
         true
     }
 
-    /// Asks for an event, unless that has been done. Says whether the queue must be polled before
-    /// waiting for it.
+    /// Requests a completion event, unless a request is outstanding. Says whether the caller must
+    /// poll the queue before waiting for the event.
     pub(super) fn arm(&mut self) -> bool {
         if self.context.armed.xchg(true, Full) {
             return false;
@@ -364,7 +375,7 @@ impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: The queue is ours, and the call checks that its queue pair is gone.
         if unsafe { verbs::ib_destroy_cq(self.as_raw()) } != 0 {
-            // The device has kept it, so the handlers may still be called.
+            // The device has kept the queue, so the handlers may still be called.
             core::mem::forget(self.context.clone());
             // SAFETY: This has no preconditions.
             unsafe { bindings::helper_pin_module() };

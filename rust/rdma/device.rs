@@ -16,7 +16,7 @@ use kernel::types::Opaque;
 ///
 /// # Invariants
 ///
-/// It is registered, and somebody holds a reference from `ib_device_try_get`.
+/// The device is registered, and somebody holds a reference from `ib_device_try_get`.
 ///
 /// # Examples
 ///
@@ -30,7 +30,7 @@ pub(crate) struct Device(Opaque<bindings::ib_device>);
 
 // SAFETY: Any thread may call verbs and drop a reference.
 unsafe impl Send for Device {}
-// SAFETY: Several may call verbs at once.
+// SAFETY: Several threads may call verbs at once.
 unsafe impl Sync for Device {}
 
 // SAFETY: The core keeps a device until the count that these calls change is zero.
@@ -117,7 +117,8 @@ impl Port {
         PortName(Name(name), self.number)
     }
 
-    /// Whether it was active at its last event. On Ethernet not every change has one.
+    /// Whether the port was active at its last event. On Ethernet, not every change of state causes
+    /// an event.
     pub(crate) fn is_active(&self) -> bool {
         // SAFETY: The device is registered.
         let state = unsafe { bindings::helper_ib_port_state(self.device.as_raw(), self.number) };

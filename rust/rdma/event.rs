@@ -24,7 +24,7 @@ struct Subscription {
 ///
 /// # Invariants
 ///
-/// The handler is registered with that device.
+/// The handler is registered with the device of the subscription's domain.
 ///
 /// # Examples
 ///
@@ -54,7 +54,7 @@ impl EventHandler {
         let subscription = KBox::pin(subscription, gfp()?)?;
         // SAFETY: The handler stays where it is, and the domain keeps its device, until `drop`.
         unsafe { verbs::ib_register_event_handler(subscription.handler.get()) };
-        // INVARIANT: It has just been registered.
+        // INVARIANT: The handler has just been registered.
         Ok(Self(subscription))
     }
 
@@ -83,7 +83,7 @@ impl EventHandler {
         match event.event {
             bindings::IB_EVENT_DEVICE_FATAL => this.fatal.store(true, Relaxed),
             bindings::IB_EVENT_PORT_ACTIVE
-                // SAFETY: A port's event has its number.
+                // SAFETY: This is a port event, which carries the port's number.
                 if unsafe { bindings::helper_ib_event_port(event) } == this.pd.port().number() =>
             {
                 this.fatal.store(false, Relaxed)
@@ -96,7 +96,7 @@ impl EventHandler {
 
 impl Drop for EventHandler {
     fn drop(&mut self) {
-        // SAFETY: It is registered. No call runs or starts after this.
+        // SAFETY: The handler is registered. No call of the handler runs or starts after this.
         unsafe { verbs::ib_unregister_event_handler(self.0.handler.get()) };
     }
 }

@@ -34,7 +34,7 @@ const TIME: u64 = 5000;
 
 /// What has happened to the ids of both ends.
 struct Progress {
-    /// Addresses and routes resolved, and ends established.
+    /// How many addresses and routes have been resolved and ends established, in all.
     steps: Atomic<u32>,
     failed: Atomic<bool>,
 }
@@ -67,7 +67,8 @@ impl Progress {
     }
 }
 
-/// Takes the one request that knows a secret. Other nodes can reach its port too.
+/// Accepts only the first request that carries `secret`, because other nodes can reach the
+/// listener's port too.
 #[pin_data]
 struct LoopbackAcceptor {
     secret: [u8; 16],
@@ -80,8 +81,8 @@ impl Acceptor for LoopbackAcceptor {
     fn request(&self, request: Request<'_>) {
         let mut id = self.id.lock();
         if id.is_none() && request.data().starts_with(&self.secret) {
-            // SAFETY: Only the thread that made the listener takes the id from there. The listener
-            // keeps the place alive during this call.
+            // SAFETY: Only the thread that made the listener takes the id out of `self.id`. The
+            // listener keeps `self` alive during this call.
             *id = Some(unsafe { request.into_id(self.progress.clone()) });
         }
     }
@@ -91,12 +92,12 @@ impl Acceptor for LoopbackAcceptor {
     }
 }
 
-/// A connection from a device to itself. Everything about it sleeps, and the device's removal
-/// waits for it to be dropped.
+/// A connection from a device to itself. Making, using and dropping the connection all sleep, and
+/// the device's removal waits for the drop.
 ///
 /// # Invariants
 ///
-/// No request is outstanding, except during [`Loopback::send`] and after that has failed.
+/// No request is outstanding, except during [`Loopback::send`] and after a send has failed.
 ///
 /// # Examples
 ///
@@ -119,8 +120,8 @@ pub(crate) struct Loopback {
 }
 
 impl Loopback {
-    /// Connects through a local address, which the interface with this index has on the domain's
-    /// device. A write may have up to `entries` fragments.
+    /// Connects through the local address `ip`, which belongs to the network interface with index
+    /// `interface` on the domain's device. A write may have up to `entries` fragments.
     pub(crate) fn new(
         pd: &Arc<Pd>,
         namespace: &Namespace,
@@ -229,9 +230,11 @@ impl Loopback {
         Ok(())
     }
 
-    /// Writes the first `len` bytes of `pages`, each piece as `read` fills it for its position.
+    /// Writes the first `len` bytes of `pages`, piece by piece. `read` is given each piece's
+    /// offset, and supplies its bytes.
     ///
-    /// The connection survives only a success. The pages are leaked if the device then keeps them.
+    /// The connection is returned only on success. After a failure, the pages are leaked if the
+    /// device may still use them.
     pub(crate) fn write<P: Pages>(
         mut self,
         pages: P,
@@ -258,7 +261,8 @@ impl Loopback {
             self.list.unmap();
             return (Some(pages), Ok(self));
         };
-        // The caller may be on a workqueue that must not flush the provider's.
+        // Destroying may flush the provider's workqueue, which the caller's workqueue may not be
+        // allowed to do, so another thread destroys the queue pairs.
         if thread::run(|| self.destroy()) == Ok(true) {
             return (Some(pages), Err(error));
         }
@@ -266,7 +270,7 @@ impl Loopback {
         (None, Err(EIO))
     }
 
-    /// Says whether the device has let go of the mapping.
+    /// Destroys the queue pairs, and says whether the device has let go of the mapping.
     fn destroy(mut self) -> bool {
         let destroyed = self.sender.destroy_qp() & self.receiver.destroy_qp();
         if !destroyed {

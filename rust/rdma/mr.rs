@@ -20,24 +20,25 @@ use kernel::{
 /// ```
 #[derive(Clone, Copy)]
 pub(crate) struct MrConfig {
-    /// It takes segments of any alignment, one to an entry. The device must support that.
+    /// The region takes segments of any alignment, one to an entry. The device must support that.
     pub(crate) gaps: bool,
-    /// The shift of its page size.
+    /// The base 2 logarithm of the region's page size.
     pub(crate) page_shift: u32,
-    /// Its pages, or with `gaps` its segments.
+    /// How many pages the region holds, or with `gaps` how many segments.
     pub(crate) entries: u32,
-    /// How many DMA segments it remembers, so that it can be recognized for reuse.
+    /// How many DMA segments the region remembers, so that it can be recognized for reuse.
     pub(crate) memory: usize,
 }
 
-/// A memory region, `struct ib_mr`. Outside this module its key opens nothing to a peer.
+/// A memory region, `struct ib_mr`. Outside this module its key grants a peer no access.
 ///
 /// Dropping it sleeps.
 ///
 /// # Invariants
 ///
-/// `raw` is a region of `pd` that this value owns, or null once that is gone. With a
-/// `direction`, `segments` is all that the region was last pointed at.
+/// `raw` is a region of `pd` that this value owns, or null once the region has been destroyed or
+/// leaked. With a `direction`, `segments` lists all DMA segments that the region was last pointed
+/// at.
 ///
 /// # Examples
 ///
@@ -52,12 +53,13 @@ pub(crate) struct Mr {
     /// The address of the first byte, and the local and remote keys. A provider may store to the
     /// fields of `raw` while it runs a registration, so only these copies are read then.
     name: (u64, u32, u32),
-    /// Random bytes for its next keys, each of which is the one before plus a byte other than 0.
+    /// Random bytes for the next keys. Each key's low byte is the previous key's plus one of these
+    /// bytes, which is never 0.
     steps: u32,
-    /// It was a source, and its key has not been invalidated since.
+    /// The region was the source of a transfer, and its key has not been invalidated since.
     pub(super) valid: bool,
     direction: Option<Direction>,
-    /// It never grows.
+    /// The capacity of this vector never grows.
     segments: KVVec<(u64, u32)>,
     pd: Arc<Pd>,
 }
@@ -84,7 +86,7 @@ impl Mr {
         // INVARIANT: The region is new.
         let mr = Self {
             raw,
-            // SAFETY: It is valid, and no request knows it.
+            // SAFETY: The region is valid, and no request refers to it.
             name: unsafe { (0, (*raw).lkey, (*raw).rkey) },
             page_size,
             steps: 0,
@@ -124,8 +126,8 @@ impl Mr {
         }
         let provider = self.pd.capabilities().provider;
         if mapping.direction() == Some(Direction::FromDevice) && provider.takes_any_iova() {
-            // Every peer of the domain could use the key, which is easy to guess. The top bit stays
-            // clear so that the range does not wrap.
+            // Every peer of the domain could use the key, which is easy to guess, so the address is
+            // made random. The top bit stays clear so that the range does not wrap.
             // SAFETY: The region is ours, and this provider lets its owner choose the address.
             unsafe {
                 let secret = u64::from(bindings::helper_get_random_u32() >> 1);
@@ -143,8 +145,9 @@ impl Mr {
         Ok(())
     }
 
-    /// Gives a mapped region a new key. Its registration must follow, because the next one may
-    /// begin by invalidating this key, which fails if the device has never seen it.
+    /// Gives a mapped region a new key. The caller must then register the region, because the next
+    /// registration may begin by invalidating this key, which fails if the device has never seen
+    /// the key.
     pub(super) fn rekey(&mut self) -> u32 {
         let (raw, (_, lkey, rkey)) = (self.as_raw(), self.name);
         // Any peer of the domain can invalidate a key that it guesses.
@@ -186,7 +189,8 @@ impl Mr {
         })
     }
 
-    /// Leaves it, and with it its protection domain, to a device on which a request may still use it.
+    /// Leaks the region, and with it the protection domain, because a request on the device may
+    /// still use the region.
     pub(super) fn leak(&mut self) {
         self.pd.note_kept_region();
         self.raw = core::ptr::null_mut();
@@ -197,15 +201,15 @@ impl Mr {
         if raw.is_null() {
             return Ok(());
         }
-        // SAFETY: The region is ours, and is not used again. An `RwCtx` or an `MrCache` keeps or leaks
-        // one that a request uses.
+        // SAFETY: The region is ours, and is not used again. An `RwCtx` or an `MrCache` keeps or
+        // leaks any region that a request uses.
         to_result(unsafe { verbs::ib_dereg_mr(raw) })
     }
 }
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        // If the device keeps it, its key opens nothing to a peer.
+        // If the device fails to destroy the region, its key still grants a peer no access.
         let _ = self.destroy();
     }
 }

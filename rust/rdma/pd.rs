@@ -23,8 +23,8 @@ const FAILED: u32 = 1 << 31;
 ///
 /// # Invariants
 ///
-/// `raw` is a domain of the port's device that this value owns. `remote_qps` counts its queue pairs that other
-/// nodes can reach, and once it has [`FAILED`] it never grows.
+/// `raw` is a domain of the port's device that this value owns. `remote_qps` counts the domain's
+/// queue pairs that other nodes can reach, and never grows once [`FAILED`] is set in it.
 ///
 /// # Examples
 ///
@@ -38,7 +38,7 @@ pub(crate) struct Pd {
     port: Port,
     capabilities: Capabilities,
     remote_qps: Atomic<u32>,
-    /// The device has kept one of its queue pairs.
+    /// The device has failed to destroy one of the domain's queue pairs.
     leaked: Atomic<bool>,
     /// The device has kept a region that a peer may be able to write.
     kept_region: Atomic<bool>,
@@ -46,7 +46,7 @@ pub(crate) struct Pd {
 
 // SAFETY: Any thread may use and free a domain.
 unsafe impl Send for Pd {}
-// SAFETY: Several may use it at once.
+// SAFETY: Several threads may use a domain at once.
 unsafe impl Sync for Pd {}
 
 impl Pd {
@@ -64,7 +64,8 @@ impl Pd {
             kept_region: Atomic::new(false),
             port,
         };
-        // Kept domains have been freed by then, so this one may have the number of one of them.
+        // Once the device can keep no more domains, its kept domains have been freed, so this
+        // domain may have the number of one of them.
         // SAFETY: The device is registered.
         if !unsafe { bindings::helper_can_keep_pd(pd.port.device().as_raw()) } {
             return Err(ENODEV);
@@ -124,7 +125,7 @@ impl Pd {
         self.remote_qps.load(Relaxed) & FAILED != 0
     }
 
-    /// Whether no other node can use any of its keys, now or later.
+    /// Whether no other node can use any of the domain's keys, now or later.
     pub(super) fn is_unreachable(&self) -> bool {
         self.remote_qps.cmpxchg(FAILED, FAILED, Full).is_ok()
     }
@@ -138,7 +139,8 @@ impl Pd {
         self.fail();
     }
 
-    /// Whether the device has kept one of its queue pairs, so that it stays reachable for ever.
+    /// Whether the device has failed to destroy one of the domain's queue pairs, so that the domain
+    /// stays reachable for ever.
     pub(crate) fn has_leaked(&self) -> bool {
         self.leaked.load(Relaxed)
     }
@@ -156,7 +158,7 @@ impl Drop for Pd {
             return;
         }
         // SAFETY: The domain is ours, and everything made in it held a reference to this value. By
-        // the contract of `KeptPds::new`, that exists.
+        // the contract of `KeptPds::new`, the `KeptPds` still exists.
         unsafe {
             if self.kept_region.load(Relaxed) {
                 bindings::helper_keep_pd(self.as_raw());
@@ -167,8 +169,9 @@ impl Drop for Pd {
     }
 }
 
-/// Holds each domain in which the device has kept a valid key, and the module with it, until that
-/// device is removed. A later domain could otherwise get its number, and with it the key.
+/// Holds each domain in which the device has kept a valid key, and pins the module, until that
+/// device is removed. A later domain could otherwise get the same domain number, and with it the
+/// key.
 ///
 /// # Examples
 ///
@@ -184,7 +187,8 @@ pub(crate) struct KeptPds(());
 impl KeptPds {
     /// # Safety
     ///
-    /// A module must call this once before it makes a [`Pd`], and drop the result after the last.
+    /// A module must call this once before it makes a [`Pd`], and drop the result after the last
+    /// `Pd`.
     pub(crate) unsafe fn new() -> Result<Self> {
         // SAFETY: This is the only call.
         to_result(unsafe { bindings::helper_kept_pds_init() }).map(Self)

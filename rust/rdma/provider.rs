@@ -39,10 +39,11 @@ impl Provider {
         !matches!(self, Self::HNS | Self::OCRDMA)
     }
 
-    /// Whether it sends inline for the kernel with this `LINUX_VERSION_CODE`.
+    /// Whether the provider's inline sends work in the kernel with this `LINUX_VERSION_CODE`.
     ///
-    /// bnxt_re grants that, and then sends none of the bytes. Some earlier rxe, such as that of
-    /// RHEL 9.6, sends the bytes of their `struct page` instead, and no probe can tell which.
+    /// bnxt_re grants inline space, and then sends none of the bytes. Some earlier versions of rxe,
+    /// such as that of RHEL 9.6, send the bytes of the data's `struct page` instead, and no probe
+    /// can tell which versions do.
     pub(crate) fn sends_inline(self, linux: u32) -> bool {
         const LINUX_6_12: u32 = 0x06_0c_00;
 
@@ -54,8 +55,8 @@ impl Provider {
         self == Self::RXE
     }
 
-    /// Whether it sends with an invalidation, and reports the key of one that it receives. qib does
-    /// neither.
+    /// Whether the provider can send with an invalidation, and reports the key that a received
+    /// message has invalidated. qib does neither.
     pub(crate) fn invalidates_remotely(self) -> bool {
         self.takes_any_iova() && self != Self::QIB
     }

@@ -26,7 +26,7 @@ const END: c_ulong = bindings::HELPER_SG_END as c_ulong;
 ///
 /// `place` must be in a table.
 unsafe fn follow(place: *mut scatterlist) -> *mut scatterlist {
-    // SAFETY: The caller guarantees it.
+    // SAFETY: The caller guarantees that `place` is in a table.
     let link = unsafe { (*place).page_link };
     if link & CHAIN == 0 {
         return place;
@@ -72,8 +72,8 @@ impl Walk {
 /// # Invariants
 ///
 /// `table` is an allocated table that this value owns. Its first `entries` describe `len` bytes.
-/// With a `direction`, they are mapped for the domain's device in `segments` DMA segments, by
-/// `foreign` if there is one, and `next` is a position in those.
+/// With a `direction`, those entries are mapped for the domain's device in `segments` DMA segments,
+/// by `foreign` if that is set, and `next` is a position in those segments.
 pub(super) struct ScatterList {
     table: sg_table,
     entries: c_int,
@@ -82,7 +82,8 @@ pub(super) struct ScatterList {
     foreign: Option<&'static Foreign>,
     direction: Option<Direction>,
     segments: u32,
-    /// Where [`ScatterList::gather`] goes on: in this segment, and then in those that follow it.
+    /// Where [`ScatterList::gather`] continues: the address and length of what is left of the
+    /// current segment. The segments from `next` on follow.
     rest: (u64, u32),
     next: Walk,
     /// See [`bindings::helper_page_stride`].
@@ -121,7 +122,8 @@ impl ScatterList {
     /// Fills the list with the first `len` bytes of `pages` in one walk, and gives the number of entries.
     /// It fails with `EFAULT` if `pages` has fewer bytes, or if `len` is 0.
     ///
-    /// `note` is told the offset and the length of each fragment, with all whole pages in a row as one.
+    /// `note` is told the offset and the length of each fragment. Consecutive whole pages count as
+    /// one fragment.
     #[inline(never)]
     pub(super) fn fill(
         &mut self,
@@ -132,7 +134,8 @@ impl ScatterList {
         self.unmap();
         (self.entries, self.foreign, self.writable) = (0, pages.foreign(), pages.is_writable());
         let (vector, device) = (pages.vector().prefix(len), self.pd.capabilities());
-        // swiotlb has few large slots, and a GPU's pages only stand for its memory.
+        // Pages are not merged for swiotlb, which has few large slots, nor for a GPU, whose pages
+        // are only placeholders for its memory.
         let merges = self.stride > 0 && self.foreign.is_none() && device.keeps_offsets;
         let most = if merges { device.segment_size } else { 0 };
         let (mut place, mut room) = (self.table.sgl, self.table.orig_nents);
@@ -166,7 +169,7 @@ impl ScatterList {
     /// # Safety
     ///
     /// The owner of the pages must not be dropped or borrowed mutably from when the list was filled
-    /// until it is unmapped, which must wait until no request uses it.
+    /// until the list is unmapped. The list must not be unmapped while a request uses it.
     pub(super) unsafe fn map(&mut self, direction: Direction) -> Result<u32> {
         if self.entries == 0 || self.direction.is_some() {
             return Err(EINVAL);
@@ -186,7 +189,7 @@ impl ScatterList {
                 Some(segments) => segments.min(entries).unsigned_abs(),
             }
         };
-        // INVARIANT: They have just been mapped.
+        // INVARIANT: The entries have just been mapped.
         (self.direction, self.rest, self.next) = (Some(direction), (0, 0), self.start());
         Ok(self.segments)
     }
@@ -195,7 +198,8 @@ impl ScatterList {
     pub(super) fn unmap(&mut self) {
         let (list, entries) = (self.table.sgl, self.entries);
         if let Some(direction) = self.direction {
-            // SAFETY: This is the mapping of the invariants. By the contract of `map` it is unused.
+            // SAFETY: By the invariants the entries are mapped with these arguments. By the
+            // contract of `map` no request uses them.
             unsafe {
                 match self.foreign {
                     Some(it) => (it.unmap)(
@@ -225,7 +229,7 @@ impl ScatterList {
         &self.pd
     }
 
-    /// That of its mapping, if it is mapped.
+    /// The direction of the mapping, if the list is mapped.
     pub(super) fn direction(&self) -> Option<Direction> {
         self.direction
     }

@@ -20,8 +20,8 @@ use core::{marker::PhantomData, net::Ipv6Addr};
 /// }
 /// ```
 pub(crate) trait Handler: Send + Sync + 'static {
-    /// It may sleep, but that delays other connections. It may run before the call that caused the
-    /// event has returned.
+    /// Handles an event. This method may sleep, but that delays other connections. It may run
+    /// before the call that caused the event has returned.
     fn event(&self, event: Event<'_>);
 }
 
@@ -37,9 +37,9 @@ pub(crate) trait Handler: Send + Sync + 'static {
 pub(crate) enum Rejection<'a> {
     /// Nothing listens on the port.
     NoListener,
-    /// Its connection manager still knew a connection of this queue pair.
+    /// The other end's connection manager still knew a connection of this queue pair.
     Stale,
-    /// The listener's owner did, with this private data.
+    /// The listener's owner rejected the request, with this private data.
     Consumer(&'a [u8]),
     /// Any other status of the transport's.
     Other(i32),
@@ -146,7 +146,7 @@ pub(crate) enum Event<'a> {
 ///
 /// # Safety
 ///
-/// `event` must be one of a connected port space, in its handler.
+/// `event` must be an event of a connected port space, and its handler must be running.
 pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
     // SAFETY: Such an event uses `conn` or leaves the union zeroed, and its data, if it has any, is
     // valid during the handler.
@@ -205,6 +205,7 @@ pub(super) unsafe extern "C" fn dispatch<H: Handler>(
         // SAFETY: The core has a static name for any number.
         other => Event::Other(unsafe { core_name(bindings::rdma_event_msg(other)) }),
     });
-    // Anything else would have the connection manager destroy the id under its owner.
+    // Any other result would make the connection manager destroy the id, which its owner still
+    // holds.
     0
 }

@@ -42,7 +42,7 @@ const BACKLOG: c_int = 1024;
 /// }
 /// ```
 pub(crate) trait Acceptor: Send + Sync + 'static {
-    /// Handles a request, under [`noio::scope`]. One that is not adopted is turned down.
+    /// Handles a request, under [`noio::scope`]. A request that is not adopted is turned down.
     fn request(&self, request: Request<'_>);
 
     /// The device's removal waits for the listener to be dropped.
@@ -110,7 +110,7 @@ impl Request<'_> {
     }
 
     /// Takes over the request's id, whose further events go to `handler`, and starts `work` with
-    /// the id in `place`. So only another thread can use or drop it.
+    /// the id in `place`. Thus only another thread can use or drop the id.
     pub(crate) fn adopt<H: Handler, A: Work + 'static>(
         self,
         handler: Arc<H>,
@@ -128,8 +128,8 @@ impl Request<'_> {
     /// This thread must neither use nor drop the result, as it holds the lock of the id's handler.
     pub(in super::super) unsafe fn into_id<H: Handler>(self, handler: Arc<H>) -> Id {
         let raw = self.id.as_ptr();
-        // SAFETY: The id's handler lock is held, so no event is reading these. The function and
-        // the context go together.
+        // SAFETY: The id's handler lock is held, so no event is reading these two fields.
+        // `dispatch::<H>` expects the context to point to an `H`, as it does.
         unsafe {
             (*raw).context = Arc::as_ptr(&handler).cast_mut().cast();
             (*raw).event_handler = Some(event::dispatch::<H>);
@@ -145,7 +145,8 @@ impl Request<'_> {
     }
 }
 
-/// An id that listens. No call to its [`Acceptor`] runs after it has been dropped, which sleeps.
+/// An id that listens. Dropping the listener sleeps, and no call to its [`Acceptor`] runs
+/// afterwards.
 ///
 /// # Examples
 ///
@@ -159,7 +160,8 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    /// Listens on an `address` of the interface with this index, and gives the port of the device that has it.
+    /// Listens on `address`, which belongs to the network interface with index `interface`. Also
+    /// returns the RDMA device's port that has the address.
     pub(crate) fn new<A: Acceptor>(
         namespace: &Namespace,
         address: SocketAddrV4,
@@ -176,7 +178,7 @@ impl Listener {
         Ok((Self { id }, port))
     }
 
-    /// The port that it was given, or has chosen in place of 0.
+    /// The port number that the listener was given, or that was chosen in place of 0.
     pub(crate) fn port(&self) -> u16 {
         // SAFETY: The id is valid and bound to an IPv4 address, which no longer changes.
         u16::from_be(unsafe {

@@ -32,7 +32,8 @@ fn sockaddr(address: SocketAddrV4) -> bindings::sockaddr_in {
     }
 }
 
-/// The port of the RDMA device that has a local address of this interface now.
+/// The RDMA device's port that now has the local `address` of the network interface with index
+/// `interface`.
 pub(crate) fn port_of(namespace: &Namespace, address: Ipv4Addr, interface: c_int) -> Result<Port> {
     struct NoHandler;
 
@@ -77,14 +78,14 @@ impl Handshake<'_> {
     }
 }
 
-/// A CM id. Dropping it sleeps until its handler has returned, so the handler must not do that,
-/// nor wait for a lock that is held meanwhile.
+/// A CM id. Dropping the id sleeps until its handler has returned, so the handler must not drop the
+/// id, nor wait for a lock that is held during the drop.
 ///
 /// # Invariants
 ///
 /// `raw` is an id that this value owns, whose context points into `_context`. With `unanswered`,
-/// it came with a request that has been neither accepted nor rejected. Without `bound`, the
-/// connection manager does not use it by itself.
+/// the id came with a request that has been neither accepted nor rejected. Without `bound`, the
+/// connection manager does not use the id of its own accord.
 ///
 /// # Examples
 ///
@@ -150,10 +151,11 @@ impl Id {
         unsafe { verbs::rdma_set_service_type(self.as_raw(), tos.into()) };
     }
 
-    /// Binds to a local address, and so to the device that has it. It may be tried again.
+    /// Binds to a local address, and so to the device that has it. A failed bind may be tried
+    /// again.
     ///
     /// The connection manager would take whichever interface got the address last, so it is given
-    /// the index of the right one.
+    /// the index of the right interface.
     pub(crate) fn bind(&mut self, address: SocketAddrV4, interface: c_int) -> Result {
         Point::Verbs.check()?;
         if core::mem::replace(&mut self.bound, true) {
@@ -192,7 +194,8 @@ impl Id {
         to_result(unsafe { verbs::rdma_resolve_route(self.as_raw(), timeout_ms as usize) })
     }
 
-    /// Takes the one answer that a request gets. iWARP does not survive another.
+    /// Marks the id's request as answered, or fails if it already was. iWARP does not survive a
+    /// second answer.
     fn answer(&mut self) -> Result {
         core::mem::take(&mut self.unanswered)
             .then_some(())
@@ -206,7 +209,8 @@ impl Id {
         unsafe { reject(self.as_raw(), data) }
     }
 
-    /// The port that the id is bound to, unless it has none or that is going away.
+    /// The port that the id is bound to, unless the id is unbound or the device is being
+    /// unregistered.
     fn port(&self) -> Option<Port> {
         let raw = self.as_raw();
         // SAFETY: The id is valid, and keeps its device until it is destroyed. The callers have
@@ -214,14 +218,14 @@ impl Id {
         unsafe { Port::get((*raw).device, bindings::helper_rdma_port(raw)) }
     }
 
-    /// Whether its route, which must have been resolved, leads through `device`.
+    /// Whether the id's route, which must have been resolved, leads through `device`.
     pub(super) fn is_on(&self, device: &Device) -> bool {
         // SAFETY: The id is valid, and a volatile read is the kernel's `READ_ONCE`.
         unsafe { (&raw const (*self.as_raw()).device).read_volatile() == device.as_raw() }
     }
 
-    /// On RoCE, whether its source GID has been deleted, as also happens when a bond changes its
-    /// active leg. No packet of its leaves then, even if the address has returned.
+    /// On RoCE, whether the id's source GID has been deleted, as also happens when a bond changes
+    /// its active leg. The connection can then send no packet, even if the address has returned.
     pub(crate) fn has_lost_gid(&self) -> bool {
         // SAFETY: The id is valid, and holds a reference to its GID.
         unsafe { bindings::helper_rdma_has_lost_gid(self.as_raw()) }
@@ -245,11 +249,13 @@ impl Id {
     }
 
     pub(super) fn notify_established(&mut self) {
-        // SAFETY: The id is valid. The call fails harmlessly if the packet did arrive.
+        // SAFETY: The id is valid. The call fails harmlessly if the handshake's last packet did
+        // arrive.
         unsafe { verbs::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
     }
 
-    /// Tells the other end, on InfiniBand and RoCE until it answers. [`Event::Disconnected`] follows.
+    /// Tells the other end that the connection is over. InfiniBand and RoCE repeat the message
+    /// until the other end answers. [`Event::Disconnected`] follows.
     pub(crate) fn disconnect(&mut self) {
         // SAFETY: The id is valid. The call fails harmlessly if it is not connected.
         unsafe { verbs::rdma_disconnect(self.as_raw()) };

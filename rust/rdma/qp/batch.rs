@@ -36,7 +36,7 @@ pub(super) enum Request {
     },
 }
 
-/// Every member starts with the common part.
+/// A work request of any kind. Every member of the union starts with an `ib_send_wr`.
 #[repr(C)]
 union Raw {
     common: ib_send_wr,
@@ -46,8 +46,9 @@ union Raw {
 
 /// # Invariants
 ///
-/// The first `len` of `requests` are a chain that has yet to end. Their entries are the first `used` of
-/// `sges`, and the next `open` belong to the next request. `sges` has `width` for each request.
+/// The first `len` of `requests` are linked into a chain whose last `next` is not yet null. Their
+/// scatter/gather entries are the first `used` of `sges`, and the following `open` entries belong
+/// to the next request. `sges` has room for `width` entries for each request.
 pub(super) struct Batch {
     requests: KVVec<Raw>,
     sges: KVVec<ib_sge>,
@@ -121,7 +122,8 @@ impl Batch {
             },
             0,
         );
-        // SAFETY: There is room for the request, of which every member starts with the common part.
+        // SAFETY: `requests` has room for this request, and every member of `Raw` starts with
+        // `common`.
         unsafe {
             let raw = self.requests.as_mut_ptr().add(self.len);
             (*raw).common.opcode = match request {
@@ -158,8 +160,8 @@ impl Batch {
         (self.len, self.used, self.open) = (0, 0, 0);
     }
 
-    /// Posts and empties the batch, with its last request signalled. Gives how many requests the
-    /// device took, which on failure is fewer than all.
+    /// Posts and empties the batch, with its last request signalled. Returns how many requests the
+    /// device accepted, which on failure is fewer than all.
     ///
     /// # Safety
     ///
@@ -173,7 +175,8 @@ impl Batch {
             return (0, Ok(()));
         };
         let mut refused = first.cast::<ib_send_wr>().cast_const();
-        // SAFETY: This ends the chain of the invariants, and the caller guarantees the rest.
+        // SAFETY: By the invariants the first `count` requests are a chain, which this block
+        // terminates. The caller guarantees `qp` and all that the requests name.
         let result = Point::Verbs.check().and_then(|()| unsafe {
             let last = &mut (*first.add(last)).common;
             last.next = core::ptr::null_mut();

@@ -15,7 +15,7 @@ fn is_send(id: u64) -> bool {
 }
 
 /// Sends have a completion queue of their own, so that they can complete without an event. On a
-/// device that is short of those, they share that of the receives.
+/// device that is short of completion queues, sends share the receives' queue.
 pub(in super::super) struct Cqs {
     sends: Option<CompletionQueue>,
     pub(in super::super) receives: CompletionQueue,
@@ -50,7 +50,7 @@ impl Cqs {
         self.sends.as_mut().unwrap_or(&mut self.receives)
     }
 
-    /// The sends that can complete beside so many `receives`.
+    /// How many send completions fit, if room is left for `receives` receive completions.
     pub(super) fn send_capacity(&self, receives: u32) -> u32 {
         match &self.sends {
             Some(sends) => sends.capacity(),
@@ -58,11 +58,12 @@ impl Cqs {
         }
     }
 
-    /// Gets a batch unless one is left, and says whether there is one. If there is none, the next
-    /// receive will wake the waker.
+    /// Polls for a batch unless the last one has entries left, and says whether any entry is
+    /// pending. If none is, the next receive will wake the waker.
     #[inline(always)]
     pub(super) fn poll(&mut self, sending: bool) -> bool {
-        // Sends are polled last, so that a flushed receive brings along the failure that caused it.
+        // Sends are polled last, so that if a failed send has flushed a receive, the send's
+        // completion is found together with the receive's.
         self.receives.refill() | (sending && self.sends.as_mut().is_some_and(CompletionQueue::poll))
     }
 
@@ -76,7 +77,7 @@ impl Cqs {
         send.or_else(|| self.receives.take())
     }
 
-    /// Takes the next entry of a send, and polls for it if need be.
+    /// Takes the next send completion, and polls the device for one if need be.
     #[inline(always)]
     pub(super) fn collect_send(&mut self) -> Option<Entry> {
         match &mut self.sends {

@@ -39,7 +39,8 @@ use kernel::{error::to_result, sync::Arc};
 /// Set in the id of a receive, whose low 16 bits are its buffer's number. The other bits of
 /// that id count up, as does a send's id.
 const RECEIVE_ID: u64 = 1 << 63;
-/// Set in the id of a send. bnxt_re keeps the completion of one id below 2^32 to itself.
+/// Set in the id of a send, because bnxt_re reserves one id below 2^32 and does not report the
+/// completion of a request that has that id.
 const SEND_ID: u64 = 1 << 62;
 
 /// What to make a queue pair with.
@@ -63,7 +64,7 @@ pub(crate) struct QpConfig<'a> {
     /// The size of a receive buffer, which is 8 KiB at most. A message takes a scatter/gather entry
     /// for each 4 KiB.
     pub(crate) message_size: NonZeroU32,
-    /// The room that the sends share which are not small.
+    /// The bytes of buffer space that all sends larger than `small_size` share.
     pub(crate) send_bytes: usize,
     /// The size of the small send buffers, of which there is one for each slot.
     pub(crate) small_size: NonZeroU32,
@@ -97,9 +98,9 @@ pub(crate) enum Completion<T> {
     /// A request failed, and with it the connection.
     Failed {
         receive: bool,
-        /// It failed only because the connection already had.
+        /// The request failed only because the connection had already failed.
         flushed: bool,
-        /// The other end had no part in it.
+        /// The other end had no part in the failure.
         local: bool,
         status: &'static str,
     },
@@ -107,8 +108,8 @@ pub(crate) enum Completion<T> {
     Stray,
 }
 
-/// What is left of a queue pair, and takes the device long to destroy. Dropping it sleeps, and may
-/// flush work of the provider's.
+/// The remaining objects of a queue pair, which the device takes long to destroy. Dropping this
+/// value sleeps, and may flush the provider's work items.
 ///
 /// # Examples
 ///
@@ -131,11 +132,13 @@ impl DrainedQp {
 /// A queue pair with its CM id, its completion queues and its buffers.
 ///
 /// `T` tags a request. Requests gather in a batch, which goes to the device when it is full and on
-/// [`QueuePair::post`]. Those that use other memory than its buffers are made by an [`RwCtx`].
+/// [`QueuePair::post`]. An [`RwCtx`] makes the requests that use memory other than the queue pair's
+/// own buffers.
 ///
-/// Dropping it sleeps, and leaks what was posted: call [`QueuePair::stop`], poll for a while until
-/// [`QueuePair::is_drained`], and call [`QueuePair::quiesce`]. Then [retire](RwCtx::retire) its
-/// transfers, [empty](MrCache::end_invalidations) its cache, and end with [`QueuePair::dismantle`].
+/// Dropping a queue pair sleeps, and leaks what was posted. To avoid the leak, call
+/// [`QueuePair::stop`], poll for a while until [`QueuePair::is_drained`], and call
+/// [`QueuePair::quiesce`]. Then [retire](RwCtx::retire) its transfers,
+/// [empty](MrCache::end_invalidations) its cache, and end with [`QueuePair::dismantle`].
 ///
 /// # Examples
 ///
@@ -154,12 +157,12 @@ pub(crate) struct QueuePair<T> {
     sq: SendQueue<T>,
     rq: RecvQueue,
     pd: Arc<Pd>,
-    /// No other queue pair has had it.
+    /// A number that no other queue pair has had.
     serial: u64,
     /// Why nothing more is posted.
     halted: Option<Error>,
-    /// It is in the error state, and its flush will account for every request. That is not so after
-    /// a refused post, since a provider may run requests that it said it refused.
+    /// The queue pair is in the error state, and its flush will account for every request. This is
+    /// not set after a refused post, since a provider may run requests that it said it refused.
     stopped: bool,
     /// The device uses nothing that was posted, and never will.
     quiet: bool,
@@ -213,17 +216,18 @@ impl<T> QueuePair<T> {
         &self.rq
     }
 
-    /// Where its receives complete.
+    /// The completion queue of the receives.
     pub(crate) fn recv_cq(&self) -> &CompletionQueue {
         &self.raw.cqs.receives
     }
 
-    /// The failure that the device has reported apart from completions, if any. It wakes the waker.
+    /// The failure that the device has reported apart from completions, if any. Such a report wakes
+    /// the waker.
     pub(crate) fn error(&self) -> Option<QueueError> {
         self.recv_cq().error().or(self.raw.cqs.sends().error())
     }
 
-    /// Whether there is such a failure.
+    /// Whether `error` would return a failure.
     pub(crate) fn has_error(&self) -> bool {
         self.recv_cq().has_error() || self.raw.cqs.sends().has_error()
     }
@@ -238,7 +242,8 @@ impl<T> QueuePair<T> {
         self.raw.id.reject(data)
     }
 
-    /// Tells the connection manager that data has arrived, in case its last packet did not.
+    /// Tells the connection manager that data has arrived, in case the last packet of the handshake
+    /// was lost.
     pub(crate) fn notify_established(&mut self) {
         self.raw.id.notify_established();
     }
@@ -272,30 +277,30 @@ impl<T> QueuePair<T> {
         result
     }
 
-    /// Gets a batch of completions for [`QueuePair::next`], unless one is left. If there is none,
-    /// the next receive will wake the waker.
+    /// Polls for a batch of completions for [`QueuePair::next`], unless the last batch has some
+    /// left. If there are no completions, the next receive will wake the waker.
     pub(crate) fn poll(&mut self) -> bool {
         let sending = !self.sq.is_idle() || self.has_halted();
         self.raw.qp().is_ok() && self.raw.cqs.poll(sending)
     }
 
-    /// Notes that time has passed since the last poll, so that the next must ask the device.
+    /// Notes that time has passed since the last poll, so that the next poll must ask the device.
     pub(crate) fn expect_more(&mut self) {
         self.raw.cqs.receives.expect_more();
     }
 
-    /// Has the waker woken by the next send completion too. Says whether one has come already, and may
-    /// wake none.
+    /// Makes the next send completion wake the waker too. Returns true if a send has completed
+    /// already, since that completion may not wake the waker.
     pub(crate) fn arm_sends(&mut self) -> bool {
         self.raw.qp().is_ok() && !self.sq.is_idle() && self.raw.cqs.sends_mut().arm()
     }
 
-    /// The same for the next receive, even if the batch is not through.
+    /// Like `arm_sends`, for the next receive, even if the current batch has completions left.
     pub(crate) fn arm_receives(&mut self) -> bool {
         self.raw.qp().is_ok() && self.raw.cqs.receives.arm()
     }
 
-    /// Whether anything is left of the batch.
+    /// Whether the current batch has completions left.
     pub(crate) fn has_completions(&self) -> bool {
         let (sends, receives) = (self.raw.cqs.sends(), self.recv_cq());
         self.sq.has_unretired() || sends.pending() > 0 || receives.pending() > 0
@@ -307,7 +312,7 @@ impl<T> QueuePair<T> {
         self.next_from(Cqs::take)
     }
 
-    /// Takes the next completion of a send, and polls for it if need be.
+    /// Takes the next send completion, and polls the device for one if need be.
     pub(crate) fn collect_send(&mut self) -> Option<Completion<T>> {
         self.raw.qp().ok()?;
         self.next_from(Cqs::collect_send)
@@ -319,7 +324,7 @@ impl<T> QueuePair<T> {
             match self.sq.retire() {
                 Ok(Some(tag)) => return Some(Completion::Sent(tag)),
                 Ok(None) => {}
-                // The next post tells of it.
+                // The next `post` returns this error.
                 Err(error) => self.halted = self.halted.or(Some(error)),
             }
             let entry = take(&mut self.raw.cqs)?;
@@ -360,7 +365,7 @@ impl<T> QueuePair<T> {
         }
     }
 
-    /// Has the device give back everything that is posted. With `disconnect`, the peer is told.
+    /// Makes the device flush every posted request. With `disconnect`, the peer is told.
     pub(crate) fn stop(&mut self, disconnect: bool) {
         let refused = self.halted.is_some();
         self.halted.get_or_insert(EPIPE);
@@ -372,12 +377,13 @@ impl<T> QueuePair<T> {
             self.raw.id.disconnect();
         }
 
-        // An id that was never connected leaves its queue pair alone, and iWARP closes gracefully.
+        // Disconnecting is not enough: it leaves the queue pair alone if the id was never
+        // connected, and on iWARP it closes gracefully.
         let failed = self.enter_error_state();
         self.raw.cqs.receives.expect_flush();
         self.stopped |= failed.is_ok() && !refused;
         if let Ok(qp) = failed.and_then(|()| self.raw.qp()) {
-            // SAFETY: The queue was made for this queue pair, which has halted.
+            // SAFETY: The send queue was made for this queue pair, which has halted.
             unsafe { self.sq.post_drain_marker(qp) };
         }
     }
@@ -397,7 +403,8 @@ impl<T> QueuePair<T> {
     pub(crate) fn quiesce(&mut self) -> bool {
         self.halted.get_or_insert(EPIPE);
         self.quiet |= self.stopped && self.is_drained();
-        // The caller may be on a workqueue that must not flush the provider's.
+        // Destroying may flush the provider's workqueue, which the caller's workqueue may not be
+        // allowed to do, so another thread destroys the queue pair.
         self.quiet = self.quiet || thread::run(|| self.raw.destroy_qp()) == Ok(true);
         if self.quiet {
             self.sq.take_back();

@@ -9,13 +9,15 @@ use super::{
 };
 use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
 
-/// The dirty regions of one queue pair: sources whose keys are still valid. None grants a peer
-/// access. Dropping it sleeps, and leaks those that the device may be invalidating.
+/// The dirty regions of one queue pair: regions that were the source of a transfer and whose keys
+/// are still valid. None grants a peer access. Dropping the cache sleeps, and leaks the regions
+/// that the device may be invalidating.
 ///
 /// # Invariants
 ///
-/// No request uses a region in `valid` or `spent`. One in `flushing` is used only by its
-/// invalidation, which is the request before the number beside it on the queue pair with `serial`.
+/// No request uses a region in `valid` or `spent`. A region in `flushing` is used only by its
+/// invalidation. The number stored with the region is one more than that request's number, on the
+/// queue pair with `serial`.
 ///
 /// # Examples
 ///
@@ -27,15 +29,15 @@ use crate::support::{invariant::broken, memory::gfp, prelude::*, ring::Ring};
 /// ```
 pub(crate) struct MrCache {
     serial: u64,
-    /// Oldest first. It never grows.
+    /// The dirty regions, oldest first. The capacity never grows.
     valid: KVVec<KBox<Mr>>,
     flushing: Ring<(KBox<Mr>, u64)>,
-    /// They only wait to be destroyed.
+    /// Regions that only wait to be destroyed.
     spent: KVec<KBox<Mr>>,
 }
 
 impl MrCache {
-    /// Makes one that keeps up to `room` regions.
+    /// Makes a cache that keeps up to `room` regions.
     pub(crate) fn new<T>(qp: &QueuePair<T>, room: usize) -> Result<Self> {
         Ok(Self {
             serial: qp.serial,
@@ -50,7 +52,8 @@ impl MrCache {
         self.valid.push_within_capacity(mr).err().map(|full| full.0)
     }
 
-    /// Has a region that no request uses destroyed with this, or without memory at once.
+    /// Keeps a region that no request uses, to be destroyed with the cache. If there is no memory
+    /// for keeping the region, it is destroyed at once.
     pub(super) fn discard(&mut self, mr: KBox<Mr>) {
         let _ = gfp().and_then(|flags| self.spent.push(mr, flags));
     }
@@ -68,17 +71,19 @@ impl MrCache {
         self.valid.remove(index).ok()
     }
 
-    /// The regions whose invalidation has not been asked for.
+    /// The number of regions whose invalidation has not been requested.
     pub(crate) fn dirty(&self) -> usize {
         self.valid.len()
     }
 
-    /// The regions whose invalidation has been asked for, and that have not been taken.
+    /// The number of regions whose invalidation has been requested, and that `take_clean` has not
+    /// returned yet.
     pub(crate) fn flushing(&self) -> usize {
         self.flushing.len()
     }
 
-    /// Invalidates the oldest dirty region in one slot, and says whether it could.
+    /// Queues the invalidation of the oldest dirty region, which takes one slot of the send queue.
+    /// Says whether an invalidation was queued.
     pub(crate) fn invalidate_oldest<T>(&mut self, qp: &mut QueuePair<T>) -> Result<bool> {
         if !self.belongs_to(qp) {
             return Err(broken!());
@@ -92,7 +97,8 @@ impl MrCache {
         };
         let (_, _, key) = mr.address_and_keys();
         let end = qp.sq.push(Request::Invalidate { key }, None, false)?;
-        // INVARIANT: Its invalidation has just been asked for. There is room, as checked above.
+        // INVARIANT: The region's invalidation has just been queued. `flushing` has room, as
+        // checked above.
         let mr = self.valid.remove(0).map_err(|_| broken!())?;
         if let Err((mut mr, _)) = self.flushing.push((mr, end)) {
             mr.leak();
@@ -108,7 +114,8 @@ impl MrCache {
         clean.then(|| self.flushing.pop())?.map(|(mr, _)| mr)
     }
 
-    /// Has the other regions destroyed with this, if [`QueuePair::quiesce`] has worked.
+    /// Marks the regions that are still in `flushing` to be destroyed with the cache, provided that
+    /// [`QueuePair::quiesce`] has succeeded.
     pub(crate) fn end_invalidations<T>(&mut self, qp: &QueuePair<T>) {
         if self.belongs_to(qp) && qp.quiet {
             while let Some((mr, _)) = self.flushing.pop() {

@@ -9,7 +9,7 @@ use crate::support::{bindings, errno::EXDEV, fault::Point, memory::gfp, prelude:
 use core::ptr::NonNull;
 use kernel::{error::to_result, sync::Arc};
 
-/// Why there is no queue pair.
+/// Why a queue pair could not be created.
 ///
 /// # Examples
 ///
@@ -27,8 +27,9 @@ pub(crate) struct CreateError {
 
 /// # Invariants
 ///
-/// `raw` is the queue pair of `id` and sends on `cq`. All are valid, and this value owns the
-/// first. With `remote`, the domain counts it as one that other nodes can reach.
+/// `raw` is the queue pair of `id`, and its sends complete on `cq`. All three are valid, and this
+/// value owns `raw`. With `remote`, `pd` counts the queue pair among those that other nodes can
+/// reach.
 struct OwnedQp {
     raw: NonNull<bindings::ib_qp>,
     id: *mut bindings::rdma_cm_id,
@@ -52,7 +53,8 @@ impl Drop for OwnedQp {
     }
 }
 
-/// Dropping it sleeps, and may flush work of the provider's.
+/// A queue pair with its completion queues and its CM id. Dropping this value sleeps, and may flush
+/// the provider's work items.
 pub(in super::super) struct RawQp {
     // Dropped in this order.
     qp: Option<OwnedQp>,
@@ -64,10 +66,10 @@ pub(in super::super) struct RawQp {
 unsafe impl Send for RawQp {}
 
 impl RawQp {
-    /// Gives `id` a queue pair, and gives the capacities that may be used.
+    /// Creates a queue pair for `id`, and also returns the capacities that may be used.
     ///
-    /// `remote` has the completion vector and what to wake. Without it, the queue pair must be
-    /// connected only within this node.
+    /// `remote` has the completion vector and what to wake. Without `remote`, the queue pair must
+    /// be connected only within this node.
     pub(in super::super) fn new(
         id: Id,
         pd: &Arc<Pd>,
@@ -93,7 +95,8 @@ impl RawQp {
         asked: bindings::ib_qp_cap,
         remote: Option<(u32, &Arc<dyn Wake>)>,
     ) -> Result<(OwnedQp, KBox<Cqs>, bindings::ib_qp_cap)> {
-        // The connection manager would say `EINVAL`, as a device does to a size.
+        // For the wrong device the connection manager would return `EINVAL`, which is also how a
+        // device refuses a queue size.
         if !id.is_on(pd.port().device()) || Point::OtherDevice.strikes().is_some() {
             return Err(EXDEV.into());
         }
@@ -111,7 +114,7 @@ impl RawQp {
             pd.add_remote_qp()?;
         }
         // SAFETY: The id, the domain and the completion queues are valid. The id has no queue pair,
-        // because one would own it.
+        // because the `RawQp` of such a queue pair would own the id.
         let raw = unsafe {
             to_result(verbs::rdma_create_qp(id.as_raw(), pd.as_raw(), &mut attr))
                 .and_then(|()| NonNull::new((*id.as_raw()).qp).ok_or(EINVAL))
@@ -119,7 +122,7 @@ impl RawQp {
         if raw.is_err() && remote.is_some() {
             pd.remove_remote_qp();
         }
-        // INVARIANT: `RawQp` keeps the id and the completion queue for longer.
+        // INVARIANT: `RawQp` drops the id and the completion queue after the queue pair.
         let qp = OwnedQp {
             raw: raw?,
             id: id.as_raw(),

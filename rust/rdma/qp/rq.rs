@@ -19,22 +19,24 @@ use kernel::{error::to_result, sync::Arc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Holds nothing. The device does not have it, unless it has only pretended to refuse it.
+    /// The buffer holds no message. The device does not own the buffer, unless the provider
+    /// reported a post as refused and accepted it anyway.
     Empty,
-    /// The device may write it.
+    /// The device may write the buffer.
     Posted,
-    /// Holds a message of this length, and it is the CPU's turn.
+    /// The buffer holds a message of this length, and the CPU owns the buffer.
     Filled(usize),
 }
 
 #[repr(C)]
 struct Slot {
-    /// Its latest request. No earlier one had that id, so a repeated completion shows.
+    /// The slot's latest request. No earlier request had the same id, so a repeated completion can
+    /// be recognized.
     request: bindings::ib_recv_wr,
     buffer: Buffer,
     state: State,
     sges: [bindings::ib_sge; 2],
-    /// The key that its latest message has invalidated.
+    /// The key that the slot's latest message has invalidated.
     invalidated: Option<u32>,
 }
 
@@ -63,7 +65,7 @@ impl Slot {
     }
 
     fn id(&self) -> u64 {
-        // SAFETY: Both members of the union are initialized by either one.
+        // SAFETY: Writing either member of the union initializes both.
         unsafe { self.request.__bindgen_anon_1.wr_id }
     }
 }
@@ -112,7 +114,7 @@ impl RecvQueue {
         let State::Filled(len) = slot.state else {
             return None;
         };
-        // SAFETY: In that state it is the CPU's turn.
+        // SAFETY: The CPU owns all of a buffer that is `Filled`.
         unsafe { slot.buffer.get(len) }
     }
 
@@ -146,7 +148,8 @@ impl RecvQueue {
     pub(super) unsafe fn post(&mut self, qp: NonNull<bindings::ib_qp>) -> Result {
         let (slots, mut first) = (self.slots.as_mut_ptr(), core::ptr::null_mut());
         while let Some(number) = self.queued.pop() {
-            // SAFETY: `queued` names each slot once at most, so this leaves the chain's others alone.
+            // SAFETY: `queued` names only existing slots, each once at most, so this reference does
+            // not alias a slot that is already in the chain.
             let slot = unsafe { &mut *slots.add(number.into()) };
             let id = slot.id().wrapping_add(1 << u16::BITS) | RECEIVE_ID | u64::from(number);
             slot.request.__bindgen_anon_1.wr_id = id;
@@ -161,8 +164,8 @@ impl RecvQueue {
         self.offered = true;
         let mut refused = first.cast_const();
         let result = Point::Verbs.check().and_then(|()| {
-            // SAFETY: The queue pair is valid, and so is the chain, of buffers that are marked as
-            // posted and so stay the device's.
+            // SAFETY: The queue pair and the chain are valid. The chain's buffers are marked as
+            // posted, and so stay the device's.
             to_result(unsafe { verbs::ib_post_recv(qp.as_ptr(), first, &mut refused) })
         });
         while result.is_err() && !refused.is_null() {
@@ -177,8 +180,8 @@ impl RecvQueue {
         result
     }
 
-    /// Notes that the device is done with request `id`, which brought a `message` of some length that
-    /// may have invalidated a key, or none. Says whether it had that request.
+    /// Notes that the device is done with request `id`, and says whether that request was
+    /// outstanding. If a message arrived, `message` has its length and any key that it invalidated.
     #[inline(always)]
     pub(super) fn complete(&mut self, id: u64, message: Option<(u32, Option<u32>)>) -> bool {
         let Some(Slot {
@@ -224,7 +227,7 @@ impl RecvQueue {
             let State::Filled(len) = slot.state else {
                 continue;
             };
-            // SAFETY: In that state no request uses it.
+            // SAFETY: No request uses a buffer that is `Filled`.
             let mut bytes = unsafe { slot.buffer.take_bytes() };
             bytes.truncate(len);
             // There is room for every slot.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Mapping pages, the requests that move them, and how long those hold them.
+//! Mapping pages for DMA, making the requests that transfer them, and holding the pages while those
+//! requests are outstanding.
 
 use super::{
     super::{scatter_list::ScatterList, Direction, Mr, Pd},
@@ -32,34 +33,37 @@ pub(crate) struct RemoteRange {
 /// The state of the region of an [`RwCtx`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Key {
-    /// There is no region, or it has nothing to do with the mapping. A source's key may be valid
-    /// still, but grants a peer nothing, and is invalidated with the next registration.
+    /// There is no region, or the region has nothing to do with the mapping. If the region was a
+    /// source, its key may still be valid, but grants a peer nothing, and is invalidated with the
+    /// next registration.
     Spare,
-    /// The region points at the mapping, and no request knows of that.
+    /// The region points at the mapping, and its registration has not been queued.
     Unregistered,
     Valid,
-    /// Its invalidation has been asked for, and is the request before this one.
+    /// The region's invalidation has been queued. The value is one more than that request's number.
     Invalidating(u64),
-    /// A message has invalidated it.
+    /// A received message has invalidated the key.
     Dead,
-    /// No request uses it any more, but a peer may still reach the mapping through it.
+    /// No request uses the region any more, but a peer may still reach the mapping through its key.
     Exposed,
 }
 
 /// # Invariants
 ///
-/// `list` is empty, or was filled from `pages`. Without a `serial`, no request uses it or the region.
+/// `list` is empty, or was filled from `pages`. Without a `serial`, no request uses `list` or the
+/// region.
 struct Inner<P> {
     // Dropped in this order.
     list: ScatterList,
     pages: Option<P>,
     mr: Option<KBox<Mr>>,
     key: Key,
-    /// That of its queue pair, from its first request until it is retired.
+    /// The serial number of the queue pair, from the transfer's first request until the transfer is
+    /// retired.
     serial: Option<u64>,
-    /// The bytes that WRITEs have taken.
+    /// How many bytes the WRITEs queued so far cover.
     written: u32,
-    /// The request after the last one that uses the mapping or the region.
+    /// One more than the number of the last request that uses the mapping or the region.
     busy_until: u64,
 }
 
@@ -82,9 +86,10 @@ impl<P> Drop for Inner<P> {
 
 /// A scatter list and perhaps a region, for one transfer after another: the kernel's `rdma_rw_ctx`.
 ///
-/// `P` owns the pages. From the first method that is given a queue pair until [`RwCtx::retire`], each
-/// fails for any other queue pair, and dropping it leaks the pages. The methods that take no queue
-/// pair do all that takes longer for more pages.
+/// `P` owns the pages. The first method that is given a queue pair ties the context to that queue
+/// pair until [`RwCtx::retire`]. Meanwhile every method fails for any other queue pair, and
+/// dropping the context leaks the pages. All work whose cost grows with the number of pages is done
+/// by the methods that take no queue pair.
 ///
 /// # Examples
 ///
@@ -102,7 +107,7 @@ impl<P> Drop for Inner<P> {
 pub(crate) struct RwCtx<P>(KBox<Inner<P>>);
 
 impl<P: Pages> RwCtx<P> {
-    /// Makes one for up to `entries` fragments.
+    /// Makes a context for up to `entries` fragments.
     pub(crate) fn new(pd: &Arc<Pd>, entries: u32) -> Result<Self> {
         let inner = Inner {
             list: ScatterList::new(pd, entries)?,
@@ -116,7 +121,7 @@ impl<P: Pages> RwCtx<P> {
         Ok(Self(KBox::new(inner, gfp()?)?))
     }
 
-    /// Takes `pages` until [`RwCtx::unmap`]. It must have no others.
+    /// Holds `pages` until [`RwCtx::unmap`]. The context must hold no other pages.
     pub(crate) fn load(&mut self, pages: P) {
         match self.0.pages {
             None => (self.0.pages, self.0.written) = (Some(pages), 0),
@@ -124,8 +129,9 @@ impl<P: Pages> RwCtx<P> {
         }
     }
 
-    /// Fills its list with the first `len` bytes and gives the number of entries, or fails with `EFAULT`
-    /// if there are fewer bytes. `note` is told where they lie in their pages, as offsets and lengths.
+    /// Fills the scatter list with the first `len` bytes of the pages, and returns the number of
+    /// entries. Fails with `EFAULT` if there are fewer bytes. `note` is told where the bytes lie in
+    /// their pages, as offsets and lengths.
     pub(crate) fn fill(&mut self, len: u32, note: impl FnMut(u32, u32)) -> Result<u32> {
         let inner = &mut *self.0;
         let unused = inner.serial.is_none() && inner.key == Key::Spare;
@@ -137,17 +143,17 @@ impl<P: Pages> RwCtx<P> {
         inner.list.fill(pages, len, note)
     }
 
-    /// Maps what it has been filled with, and gives the number of DMA segments.
+    /// Maps the filled scatter list for DMA, and returns the number of DMA segments.
     pub(crate) fn map_sg(&mut self, direction: Direction) -> Result<u32> {
         // SAFETY: The pages are only borrowed until `unmap`, which waits until they are not in use.
         unsafe { self.0.list.map(direction) }
     }
 
-    /// Gives back the pages, once it has been retired and no peer can reach them. A region that has
-    /// not been invalidated is destroyed for that, which sleeps.
+    /// Gives back the pages, once the transfer has been retired and no peer can reach them. If a
+    /// peer could still reach them through the region, the region is destroyed first, which sleeps.
     ///
-    /// If the device refuses, the domain [fails](Pd::has_failed). This then works when all queue pairs
-    /// of the domain are destroyed.
+    /// If the device refuses to destroy the region, the domain [fails](Pd::has_failed). A later
+    /// call then succeeds once all queue pairs of the domain are destroyed.
     pub(crate) fn unmap(&mut self) -> Option<P> {
         let inner = &mut *self.0;
         if inner.serial.is_some() {
@@ -162,12 +168,13 @@ impl<P: Pages> RwCtx<P> {
         inner.pages.take()
     }
 
-    /// The direction for which it is mapped.
+    /// The direction for which the pages are mapped.
     pub(crate) fn direction(&self) -> Option<Direction> {
         self.0.list.direction()
     }
 
-    /// Exchanges its region for `mr`, unless it has mapped its own.
+    /// Exchanges the context's region for `mr`. If that region is in use for the mapping, `mr` is
+    /// returned instead.
     pub(crate) fn swap_mr(&mut self, mr: Option<KBox<Mr>>) -> Option<KBox<Mr>> {
         match self.0.key {
             Key::Spare => core::mem::replace(&mut self.0.mr, mr),
@@ -175,8 +182,8 @@ impl<P: Pages> RwCtx<P> {
         }
     }
 
-    /// Points its region at the mapping for [`RwCtx::reg_mr`]. It fails with `ENOENT` if it has none,
-    /// and with `ERANGE` if the DMA segments have gaps.
+    /// Points the region at the mapping for [`RwCtx::reg_mr`]. Fails with `ENOENT` if the context
+    /// has no region, and with `ERANGE` if the DMA segments have gaps.
     pub(crate) fn map_mr(&mut self) -> Result {
         let Inner { list, mr, key, .. } = &mut *self.0;
         let mr = mr.as_mut().ok_or(ENOENT)?;
@@ -186,12 +193,13 @@ impl<P: Pages> RwCtx<P> {
         mr.map_sg(list).map(|()| *key = Key::Unregistered)
     }
 
-    /// Whether it has a region, and that has been mapped and not registered.
+    /// Whether the context has a region that has been mapped and not yet registered.
     pub(crate) fn can_register(&self) -> bool {
         self.0.key == Key::Unregistered
     }
 
-    /// Whether [`RwCtx::reg_mr`] will end the key of a source that the region has served.
+    /// Whether the region's key is still valid from an earlier use as a source, so that
+    /// [`RwCtx::reg_mr`] will invalidate the key first.
     pub(crate) fn has_valid_mr(&self) -> bool {
         self.0.mr.as_ref().is_some_and(|mr| mr.valid)
     }
@@ -203,7 +211,8 @@ impl<P: Pages> RwCtx<P> {
         own.then_some(inner).ok_or_else(|| broken!())
     }
 
-    /// Registers the region of [`RwCtx::map_mr`], in one slot. It fails with `ENOENT` if there is none.
+    /// Queues the registration of the region that [`RwCtx::map_mr`] prepared, which counts as one
+    /// slot of the send queue. Fails with `ENOENT` if there is no such region.
     ///
     /// The peer may write the result if the mapping is [`Direction::FromDevice`], and has no access
     /// otherwise.
@@ -215,8 +224,8 @@ impl<P: Pages> RwCtx<P> {
             .filter(|_| inner.key == Key::Unregistered)
             .ok_or(ENOENT)?;
         // rxe runs a registration again when it retransmits an earlier request, which fails the
-        // queue pair. An invalidation waits for all earlier requests there, and one of a dead key
-        // does nothing else.
+        // queue pair. On rxe an invalidation waits for all earlier requests, and has no other
+        // effect if the key is already invalid, so it serves as a fence.
         let invalidate = mr.valid || qp.sq.needs_fence();
         qp.make_room(if invalidate { 2 } else { 1 })?;
         Point::AbortRegistration.check()?;
@@ -224,7 +233,8 @@ impl<P: Pages> RwCtx<P> {
             Some(Direction::FromDevice) => {
                 bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
             }
-            // No user in the kernel registers without any right, so not every firmware may.
+            // No user in the kernel registers a region without any access right, so some firmware
+            // may not support that.
             _ => bindings::IB_ACCESS_LOCAL_WRITE,
         };
         if invalidate {
@@ -242,8 +252,8 @@ impl<P: Pages> RwCtx<P> {
         Ok(RemoteRange { key, address, len })
     }
 
-    /// Takes a dirty region that is registered for the mapping already, if there is one, and then
-    /// gives the one that it had mapped.
+    /// If `cache` has a dirty region that is already registered for this mapping, uses that region,
+    /// and returns the region that the context had mapped.
     pub(crate) fn reuse_mr<T>(
         &mut self,
         qp: &QueuePair<T>,
@@ -255,8 +265,8 @@ impl<P: Pages> RwCtx<P> {
         inner.mr.replace(mr)
     }
 
-    /// Writes the next bytes to the start of `target`, as many as one request can carry, and says
-    /// how many.
+    /// Queues a WRITE of the next bytes to the start of `target`, as many as one request can carry,
+    /// and returns their number.
     pub(crate) fn write<T>(&mut self, qp: &mut QueuePair<T>, target: RemoteRange) -> Result<u32> {
         let inner = self.on(qp)?;
         qp.make_room(1)?;
@@ -290,7 +300,7 @@ impl<P: Pages> RwCtx<P> {
         let len = wanted.wrapping_sub(left);
         inner.written = inner.written.wrapping_add(len);
         // siw passes the pages of an unsignalled WRITE to TCP, which may read them long after the
-        // next completion. Those of a signalled one it copies.
+        // next completion. siw copies the pages of a signalled WRITE.
         let signalled = qp.pd.is_iwarp();
         inner.busy_until = qp
             .sq
@@ -298,7 +308,8 @@ impl<P: Pages> RwCtx<P> {
         Ok(len)
     }
 
-    /// Invalidates its region in one slot. No WRITE from it may be outstanding.
+    /// Queues the invalidation of the region, which takes one slot of the send queue. No WRITE from
+    /// the region may be outstanding.
     pub(crate) fn invalidate<T>(&mut self, qp: &mut QueuePair<T>, tag: T) -> Result {
         let inner = self.on(qp)?;
         qp.make_room(1)?;
@@ -311,10 +322,10 @@ impl<P: Pages> RwCtx<P> {
         Ok(())
     }
 
-    /// Says whether the message in a receive `buffer` has invalidated its region.
+    /// Says whether the message in a receive `buffer` has invalidated this context's region.
     ///
-    /// A device can report that of a region which it has yet to register. So the message must show
-    /// that its sender has had one that was sent after the registration.
+    /// A device can report the invalidation of a region that it has yet to register. So the message
+    /// must show that the peer has received a message that this end sent after the registration.
     pub(crate) fn was_invalidated<T>(&mut self, qp: &mut QueuePair<T>, buffer: u16) -> bool {
         let invalidated = qp.rq.take_invalidated(buffer);
         self.on(qp).is_ok_and(|inner| {
@@ -327,10 +338,11 @@ impl<P: Pages> RwCtx<P> {
         })
     }
 
-    /// Ends its use by `qp`, or fails with `EBUSY` if a request may still use it.
+    /// Ends the context's use by `qp`, or fails with `EBUSY` if a request may still use the mapping
+    /// or the region.
     ///
-    /// A source's region goes to `cache` if there is room, and it says so. One whose state is not known
-    /// goes there to be destroyed.
+    /// A source's region goes to `cache` if there is room, and the result says whether it did. A
+    /// source's region whose state is not known goes to `cache` to be destroyed.
     pub(crate) fn retire<T>(&mut self, qp: &QueuePair<T>, cache: &mut MrCache) -> Result<bool> {
         let inner = self.on(qp)?;
         if !cache.belongs_to(qp) || !(qp.quiet || qp.sq.has_completed(inner.busy_until)) {
@@ -357,7 +369,7 @@ impl<P: Pages> RwCtx<P> {
             }
             _ => Key::Exposed,
         };
-        // INVARIANT: Its requests are over.
+        // INVARIANT: The transfer's requests have completed, or the queue pair is quiet.
         inner.serial = None;
         Ok(dirty)
     }

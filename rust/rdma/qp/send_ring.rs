@@ -15,12 +15,13 @@ fn round_up(position: u32, unit: u32) -> u32 {
     position.wrapping_add(unit.wrapping_sub(1)) & unit.wrapping_neg()
 }
 
-/// A message lies in no more pieces than its size demands, and never wraps around.
+/// A ring of send buffers. A message spans no more pieces of the buffer than its size demands, and
+/// never wraps around.
 ///
 /// # Invariants
 ///
-/// The buffer's size is a power of two. Positions count on beyond it. No request uses the bytes
-/// outside `tail..head`, which is no longer than the buffer.
+/// The buffer's size is a power of two. Positions keep counting beyond that size, and are taken
+/// modulo it. No request uses the bytes outside `tail..head`, a range no longer than the buffer.
 pub(super) struct SendRing {
     pub(super) buffer: Buffer,
     head: u32,
@@ -28,7 +29,7 @@ pub(super) struct SendRing {
 }
 
 impl SendRing {
-    /// Makes one that always has room for `count` messages of `size`, which is a piece at most.
+    /// Makes a ring that always has room for `count` messages of `size`, which is `PIECE` at most.
     pub(super) fn new(pd: &Arc<Pd>, count: usize, size: usize) -> Result<Self> {
         let in_piece = PIECE
             .checked_div(round_up(size.try_into()?, ALIGN))
@@ -68,7 +69,8 @@ impl SendRing {
             .is_some()
     }
 
-    /// Where in the buffer the next `size` bytes go, which no request uses, and their end.
+    /// The offset in the buffer for the next `size` bytes, which no request uses, and the position
+    /// at which those bytes end.
     #[inline(always)]
     pub(super) fn next(&self, size: usize) -> Option<(usize, u32)> {
         let (start, end) = self.place(self.head, size)?;
@@ -83,7 +85,8 @@ impl SendRing {
     /// Frees the bytes up to an `end` that was taken, whose requests must have completed.
     pub(super) fn free(&mut self, end: u32) {
         self.tail = end;
-        // The start has the most room, and is the likeliest to be in a cache.
+        // An empty ring restarts at offset 0, which has the most room and is the likeliest to be in
+        // a CPU cache.
         if self.head == end {
             (self.head, self.tail) = (0, 0);
         }

@@ -23,16 +23,17 @@ use kernel::sync::Arc;
 /// ```
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SendFlags {
-    /// Its completion does not wait for later requests of the batch.
+    /// The send's completion does not wait for later requests of the batch.
     pub(crate) signalled: bool,
-    /// Its arrival ends this key of the other end's.
+    /// The send's arrival invalidates this key at the other end.
     pub(crate) invalidate: Option<u32>,
 }
 
 /// What a request holds until it has completed.
 struct Record<T> {
     tag: Option<T>,
-    /// Whether its message is in the ring for small ones, and where it ends there.
+    /// Whether the request's message is in the `small` ring, and where the message ends in its
+    /// ring.
     message: Option<(bool, u32)>,
 }
 
@@ -45,8 +46,8 @@ struct Record<T> {
 /// - `retired <= completed <= posted <= queued`, and `succeeded <= completed`.
 /// - The device has requests `completed..posted`. `batch` holds `posted..queued`, unless the queue
 ///   pair has halted; they are then never posted.
-/// - `records` has those of requests `retired..queued`, at their numbers modulo its length. That is a
-///   power of two, and no less than `capacity`.
+/// - `records` has the records of requests `retired..queued`, at their numbers modulo its length.
+///   That length is a power of two, and no less than `capacity`.
 /// - `small` has room for `free_small` more messages of `small_size`.
 ///
 /// # Examples
@@ -58,14 +59,14 @@ struct Record<T> {
 /// ```
 pub(crate) struct SendQueue<T> {
     records: KVVec<Record<T>>,
-    /// The requests that it can have at once.
+    /// How many requests the queue can hold at once.
     capacity: usize,
     pub(super) batch: Batch,
     small: SendRing,
     large: SendRing,
     free_small: usize,
     small_size: usize,
-    /// The largest message that a request carries itself.
+    /// The largest message that is sent inline.
     inline: usize,
     /// The device runs a registration again when it retransmits an earlier request.
     fences: bool,
@@ -120,7 +121,7 @@ impl<T> SendQueue<T> {
         })
     }
 
-    /// The requests that it can have at once.
+    /// How many requests the queue can hold at once.
     pub(super) fn capacity(&self) -> usize {
         self.capacity
     }
@@ -130,8 +131,8 @@ impl<T> SendQueue<T> {
             .wrapping_sub(self.queued.wrapping_sub(self.retired) as usize)
     }
 
-    /// The requests that may still be made, even if all are sends of small messages and one is a
-    /// registration that an invalidation precedes.
+    /// How many more requests may be queued. The count holds even if all are sends of small
+    /// messages, or if one is a registration that needs an invalidation before it.
     pub(crate) fn free_slots(&self) -> u32 {
         self.room().saturating_sub(1).min(self.free_small) as u32
     }
@@ -172,7 +173,7 @@ impl<T> SendQueue<T> {
 
     #[inline(always)]
     fn record(&mut self, request: Request, record: Record<T>, signalled: bool) -> Result<u64> {
-        // After `make_room`, both have room.
+        // After `make_room`, `records` and the batch both have room.
         *self.record_of(self.queued)? = record;
         (self.batch.push(self.queued, request, signalled)).map_err(|_| broken!())?;
         self.queued = self.queued.wrapping_add(1);
@@ -196,28 +197,31 @@ impl<T> SendQueue<T> {
         result
     }
 
-    /// Drops the batch, and sees to it that the device's last request brings a completion.
+    /// Drops the batch, and makes sure that the last request posted produces a completion.
     ///
     /// # Safety
     ///
     /// `qp` must be the valid queue pair that this queue was made for, and must have halted.
     pub(super) unsafe fn post_drain_marker(&mut self, qp: NonNull<bindings::ib_qp>) {
         self.batch.clear();
-        // It repeats the number of that request, so it completes nothing that was never posted.
+        // The marker repeats the number of the last request posted, so its completion covers no
+        // request that was never posted.
         let (id, marker) = (
             self.posted.wrapping_sub(1),
             Request::Write { address: 0, key: 0 },
         );
         if core::mem::take(&mut self.needs_marker) && self.batch.push(id, marker, true).is_ok() {
-            // SAFETY: An empty WRITE names no memory, and one slot is kept for it.
+            // SAFETY: An empty WRITE names no memory, and one slot is kept for it. The caller
+            // guarantees `qp`.
             let _ = unsafe { self.batch.post(qp) };
         }
     }
 
-    /// Notes the completion of request `id`, and says whether the device had it.
+    /// Notes the completion of request `id`, and says whether that request was outstanding.
     pub(super) fn complete(&mut self, id: u64, ok: bool) -> bool {
         if !(self.completed..self.posted).contains(&id) {
-            // The drain marker may follow a flush of the request whose number it has.
+            // The drain marker shares its number with the last request, whose flush may have been
+            // reported already.
             return !ok && id.wrapping_add(1) == self.posted;
         }
         // After a failure, nothing counts as a success.
@@ -228,7 +232,8 @@ impl<T> SendQueue<T> {
         true
     }
 
-    /// Frees completed requests up to the next that succeeded and has a tag, and gives that.
+    /// Frees completed requests up to the next one that succeeded and has a tag, and returns the
+    /// tag.
     #[inline(always)]
     pub(super) fn retire(&mut self) -> Result<Option<T>> {
         while self.retired < self.completed {
@@ -311,7 +316,8 @@ impl<T> QueuePair<T> {
         fill: impl FnOnce(&mut [u8]) -> Result,
     ) -> Result {
         self.make_room(1)?;
-        // siw cannot do both in one request, and no user in the kernel tries.
+        // siw cannot both send inline and invalidate in one request, and no user in the kernel
+        // tries.
         let inline = size <= self.sq.inline && invalidate.is_none();
         let (batch, small) = (&mut self.sq.batch, size <= self.sq.small_size);
         // Small messages all take the same room, so that they can be counted.
@@ -326,14 +332,14 @@ impl<T> QueuePair<T> {
         let bytes = unsafe { ring.buffer.get_mut(range.clone()) }.ok_or_else(|| broken!())?;
         fill(bytes)?;
         if inline {
-            // The CPU copies it when it is posted.
+            // The CPU copies an inline message when the request is posted.
             batch.gather(bindings::ib_sge {
                 addr: bytes.as_ptr() as u64,
                 length: size as u32,
                 lkey: self.pd.dma_key(),
             });
         } else {
-            // SAFETY: As above.
+            // SAFETY: No request uses the range yet, since it came from `ring.next`.
             unsafe { ring.buffer.sync(range.clone(), true) };
             ring.buffer.each_sge(range, |sge| batch.gather(sge));
         }
@@ -343,7 +349,8 @@ impl<T> QueuePair<T> {
             tag: Some(tag),
             message: Some((small, end)),
         };
-        // siw passes an unsignalled buffer to TCP, which may read it after it has been filled again.
+        // siw passes the buffer of an unsignalled send to TCP, which may still read the buffer
+        // after it has been reused.
         let signalled = signalled || (!inline && self.pd.is_iwarp());
         self.sq
             .record(Request::Send { inline, invalidate }, record, signalled)
