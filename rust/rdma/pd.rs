@@ -64,8 +64,8 @@ impl Pd {
             kept_region: Atomic::new(false),
             port,
         };
-        // Once the device can keep no more domains, its kept domains have been freed, so this
-        // domain may have the number of one of them.
+        // Once the device's removal has begun, its kept domains are freed, so this domain may have
+        // the number of one of them.
         // SAFETY: The device is registered.
         if !unsafe { bindings::helper_can_keep_pd(pd.port.device().as_raw()) } {
             return Err(ENODEV);

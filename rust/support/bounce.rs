@@ -59,7 +59,8 @@ impl Bounce {
         for (page, at) in self.pages.iter().zip(starts) {
             let len = (len.wrapping_sub(at) as usize).min(PAGE_SIZE);
             // SAFETY: The page is ours, and is not in high memory. It has `len` bytes, which were
-            // zeroed at allocation. With `&mut self`, no device has them.
+            // zeroed at allocation. Since `self` is borrowed mutably, no device is using those
+            // bytes.
             let bytes = unsafe {
                 let address = bindings::helper_page_address(page.as_ptr());
                 core::slice::from_raw_parts_mut(address.cast(), len)
@@ -89,7 +90,7 @@ unsafe impl Pages for View<'_> {
     }
 }
 
-/// A buffer as a device sees it: itself, or bounce pages in its place.
+/// A buffer as a device sees it: either the buffer's own pages, or bounce pages in their place.
 pub(crate) struct Staged<P> {
     buffer: P,
     bounce: Option<(KBox<Bounce>, u32)>,
@@ -99,7 +100,7 @@ impl<P: Pages> Staged<P> {
     /// Stages `buffer` in `bounce`, if given, which is zeroed so that no earlier use shows through.
     #[inline(always)]
     pub(crate) fn new(buffer: P, bounce: Option<KBox<Bounce>>) -> Self {
-        // They are used whole, as swiotlb may move part of a page off its boundary.
+        // Bounce pages are used whole, as swiotlb may move part of a page off its boundary.
         let len = (buffer.vector().len() as usize).next_multiple_of(PAGE_SIZE) as u32;
         let bounce = bounce.map(|mut bounce| {
             // Nothing in the closure fails.

@@ -21,7 +21,7 @@ pub(crate) fn now() -> u64 {
     scale::<1000>(time)
 }
 
-/// The same clock, which it reads only once in each tick.
+/// A cache of `now`, which reads the clock only once in each tick.
 #[derive(Default)]
 pub(crate) struct Cached {
     tick: kernel::ffi::c_ulong,
@@ -35,7 +35,7 @@ impl Cached {
             static mut jiffies: kernel::ffi::c_ulong;
         }
 
-        // SAFETY: It is aligned, and C reads it in the same way.
+        // SAFETY: `jiffies` is aligned, and C also reads it with a volatile load.
         let tick = unsafe { (&raw const jiffies).read_volatile() };
         if core::mem::replace(&mut self.tick, tick) != tick {
             self.millis = now();
@@ -44,7 +44,7 @@ impl Cached {
     }
 }
 
-/// Microseconds on the same clock, as of now.
+/// Microseconds on the monotonic clock, as of this moment and not of the last tick.
 pub(crate) fn micros() -> u64 {
     // SAFETY: This has no preconditions.
     (unsafe { bindings::ktime_get() }) as u64 / 1000

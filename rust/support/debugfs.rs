@@ -2,7 +2,8 @@
 
 //! Read-only debugfs files.
 //!
-//! One may stay open when the module is unloaded. With those of the `kernel` crate that is a crash.
+//! A file may stay open when the module is unloaded. With the `kernel` crate's debugfs files, that
+//! causes a crash.
 
 use super::{bindings, compat::seq_print, fault::Point, memory::gfp, prelude::*};
 use core::fmt;
@@ -20,7 +21,7 @@ pub(crate) fn between_entries() {
 
 #[repr(C)]
 struct File<T> {
-    /// Comes first, so that its address is the file's.
+    /// This field comes first, so that its address is that of the `File`.
     raw: bindings::helper_debugfs_file,
     data: Arc<T>,
     show: Show<T>,
@@ -45,7 +46,8 @@ impl<T> File<T> {
     }
 }
 
-/// A directory in the root of debugfs, if there is one. Dropping it waits for its readers.
+/// A directory in the root of debugfs, if the kernel has debugfs. Dropping the directory waits for
+/// the readers of its files.
 ///
 /// # Invariants
 ///
@@ -55,7 +57,7 @@ pub(crate) struct Directory<T> {
     files: KVec<File<T>>,
 }
 
-// SAFETY: Any thread may remove the directory, and the files share `T` with others as it is.
+// SAFETY: Any thread may remove the directory, and the files already share `T` with other threads.
 unsafe impl<T: Send + Sync> Send for Directory<T> {}
 // SAFETY: A shared reference allows nothing.
 unsafe impl<T: Send + Sync> Sync for Directory<T> {}
@@ -80,7 +82,7 @@ impl<T: Send + Sync + 'static> Directory<T> {
             // the directory has been removed.
             unsafe { bindings::helper_debugfs_create_file(name.as_ptr().cast(), dentry, file) };
         }
-        // INVARIANT: As above.
+        // INVARIANT: `dentry` has just been created, and its files point to `files`.
         Ok(Self { dentry, files })
     }
 }
@@ -90,7 +92,7 @@ impl<T> Drop for Directory<T> {
         // SAFETY: The directory is ours. No read runs or starts after this.
         unsafe { bindings::helper_debugfs_remove(self.dentry) };
         for file in &mut self.files {
-            // SAFETY: It was created, and has been removed.
+            // SAFETY: The file was created, and has been removed with its directory.
             unsafe { bindings::helper_debugfs_release_file(&mut file.raw) };
         }
     }

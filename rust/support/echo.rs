@@ -8,7 +8,7 @@ use kernel::error::to_result;
 
 /// What keeps a network namespace alive.
 pub(crate) trait HasNamespace {
-    /// The same one at every call.
+    /// Returns the same namespace at every call.
     fn namespace(&self) -> &Namespace;
 }
 
@@ -19,7 +19,7 @@ pub(crate) trait HasNamespace {
 /// `socket` came from `helper_echo_open`, in the namespace of `_owner`, and this value owns it.
 pub(crate) struct EchoSocket<T> {
     socket: NonNull<bindings::socket>,
-    /// Tells its replies from those to other sockets.
+    /// The echo identifier, which tells this socket's replies from those to other sockets.
     id: u16,
     /// A kernel socket holds no reference to its namespace.
     _owner: T,
@@ -29,7 +29,7 @@ pub(crate) struct EchoSocket<T> {
 unsafe impl<T: Send> Send for EchoSocket<T> {}
 
 impl<T: HasNamespace> EchoSocket<T> {
-    /// Its packets leave and arrive by the interface with that `index`.
+    /// Opens a socket whose packets leave and arrive by the interface with that `index`.
     pub(crate) fn new(
         owner: T,
         (from, index): (Ipv4Addr, c_int),
@@ -40,7 +40,7 @@ impl<T: HasNamespace> EchoSocket<T> {
         // SAFETY: The namespace is valid.
         let socket =
             unsafe { bindings::helper_echo_open(owner.namespace().as_raw(), index, from, to, tos) };
-        // INVARIANT: It has just been opened.
+        // INVARIANT: The socket has just been opened.
         Some(Self {
             socket: NonNull::new(socket)?,
             // SAFETY: This has no preconditions.
@@ -49,15 +49,17 @@ impl<T: HasNamespace> EchoSocket<T> {
         })
     }
 
-    /// Sends a request in an IP packet of `size` bytes. If the interface takes less, that is `EMSGSIZE`.
+    /// Sends a request in an IP packet of `size` bytes. Fails with `EMSGSIZE` if that is too large
+    /// for the interface.
     pub(crate) fn send(&mut self, size: u16) -> Result {
         // SAFETY: The socket and its namespace are valid by the invariants.
         to_result(unsafe { bindings::helper_echo_send(self.socket.as_ptr(), self.id, size) })
     }
 
-    /// Takes a packet if one has arrived. Gives its size if it is a reply that came in one piece, and else 0.
+    /// Takes a packet if one has arrived. Returns the packet's size if it is an unfragmented reply,
+    /// and otherwise 0.
     pub(crate) fn receive(&mut self) -> Option<u16> {
-        // SAFETY: As above.
+        // SAFETY: The socket and its namespace are valid by the invariants.
         let size = unsafe { bindings::helper_echo_receive(self.socket.as_ptr(), self.id) };
         size.try_into().ok()
     }

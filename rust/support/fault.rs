@@ -2,8 +2,8 @@
 
 //! Fault points, where a test can make something go wrong.
 //!
-//! None strikes in this file, and no code is left of them. A build with `TEST_HOOKS=1` has
-//! `tests/kmod/hooks/fault.rs` in its place, which describes each.
+//! With this file no fault point strikes, and the points compile to nothing. A build with
+//! `TEST_HOOKS=1` uses `tests/kmod/hooks/fault.rs` instead, which describes each point.
 
 use super::prelude::*;
 
@@ -27,20 +27,20 @@ pub(crate) enum Point {
 }
 
 impl Point {
-    /// Its value, if it strikes this time.
+    /// The point's value, if the point strikes this time.
     pub(crate) fn strikes(self) -> Option<u32> {
         None
     }
 
-    /// Fails if it strikes.
+    /// Fails if the point strikes.
     pub(crate) fn check(self) -> Result {
         Ok(())
     }
 
-    /// Sleeps if it strikes.
+    /// Sleeps if the point strikes.
     pub(crate) fn delay(self) {}
 
-    /// Spins for a random moment if it strikes. Any context may call this.
+    /// Spins for a random moment if the point strikes. Any context may call this.
     #[inline(always)]
     pub(crate) fn spin(self) {}
 }
@@ -52,7 +52,7 @@ impl Controls {
     /// # Safety
     ///
     /// A module may call this once, before it passes any point or calls any verb, and must drop the
-    /// result after the last.
+    /// result after the last point or verb.
     pub(crate) unsafe fn new() -> Result<Self> {
         Ok(Self)
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! States that cannot be. A kernel warning would stop a node that has `panic_on_warn`.
+//! Reporting states that should be impossible. A kernel warning is not used, since it would stop a
+//! node that has `panic_on_warn`.
 
 use super::{
     atomic::{Atomic, Relaxed},
@@ -23,12 +24,13 @@ pub(crate) fn report(module: &str, line: u32) -> Error {
     ENOTRECOVERABLE.into()
 }
 
-/// How many have been reported since the module was loaded.
+/// How many broken invariants have been reported since the module was loaded.
 pub(crate) fn count() -> u64 {
     COUNT.load(Relaxed)
 }
 
-/// Reports one at this place, and gives its error.
+/// Reports a broken invariant at this place, and gives the error with which to close the
+/// connection.
 macro_rules! broken {
     () => {
         $crate::support::invariant::report(module_path!(), line!())

@@ -38,7 +38,7 @@ impl<T> IrqLock<T> {
         let flags = unsafe { bindings::helper_irq_lock(self.raw.get()) };
         // SAFETY: This thread holds the lock.
         let result = work(unsafe { &mut *self.value.get() });
-        // SAFETY: It still does, and `flags` are from taking it.
+        // SAFETY: This thread still holds the lock, and `flags` are from taking it.
         unsafe { bindings::helper_irq_unlock(self.raw.get(), flags) };
         Point::Jitter.spin();
         result

@@ -54,7 +54,8 @@ pub(crate) use log;
 ///
 /// While a flood goes on, the intervals grow and have one line each.
 pub(crate) struct RateLimit {
-    /// When the last line came, when the interval began, and how long that is.
+    /// When the last line came. `start` is when the interval began, and `length` is how long it
+    /// lasts.
     last: Atomic<u64>,
     start: Atomic<u64>,
     length: Atomic<u64>,
@@ -76,7 +77,7 @@ impl RateLimit {
         }
     }
 
-    /// Prints a warning, unless there have been too many. It is recorded in any case.
+    /// Prints a warning, unless there have been too many. The warning is recorded in any case.
     pub(crate) fn warn(&self, line: fmt::Arguments<'_>) {
         let burst = |length| if length > Self::SHORTEST_MS { 1 } else { 5 };
         let (now, start) = (clock::now(), self.start.load(Relaxed));

@@ -14,7 +14,7 @@ pub(crate) fn gfp() -> Result<Flags, AllocError> {
         .map_or(Ok(GFP_KERNEL), |_| Err(AllocError))
 }
 
-/// The same, for a function of C's.
+/// Like `gfp`, but gives the flags in the form that a C function takes.
 #[track_caller]
 pub(crate) fn raw_gfp() -> Result<kernel::bindings::gfp_t, AllocError> {
     gfp().map(|_| kernel::bindings::GFP_KERNEL)

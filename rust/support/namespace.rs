@@ -23,9 +23,9 @@ impl Namespace {
         unsafe { &*net.cast() }
     }
 
-    /// The one that the kernel starts with.
+    /// The namespace that the kernel starts with.
     pub(crate) fn initial() -> &'static Self {
-        // SAFETY: It is never freed.
+        // SAFETY: The initial namespace is never freed.
         unsafe { Self::from_raw(super::bindings::helper_init_net()) }
     }
 

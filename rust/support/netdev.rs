@@ -16,7 +16,8 @@ pub(crate) type State = bindings::helper_netdev_state;
 
 impl State {
     pub(crate) fn has_link(&self) -> bool {
-        // Only the carrier dips while a driver reconfigures, and it returns first.
+        // While a driver reconfigures, only the carrier drops, and the carrier returns before the
+        // operational state does.
         self.up && (self.operational || self.carrier)
     }
 }
@@ -40,7 +41,8 @@ pub(crate) struct LocalAddress {
 }
 
 impl LocalAddress {
-    /// The state of that interface, or if it no longer has the address, of one that does.
+    /// The state of the interface that the address was configured on or, if that interface no
+    /// longer has the address, of one that does.
     pub(crate) fn interface(&self, namespace: &Namespace) -> Option<State> {
         let (address, mut state) = (u32::from(self.ip).to_be(), State::default());
         let label = self.label.0.as_ptr();
@@ -52,7 +54,7 @@ impl LocalAddress {
         .then_some(state)
     }
 
-    /// Another interface on its subnet that answers ARP for it.
+    /// Another interface on the address's subnet that answers ARP for the address.
     pub(crate) fn arp_rival(&self, namespace: &Namespace) -> Option<InterfaceName> {
         let (address, own) = (u32::from(self.ip).to_be(), self.interface(namespace)?.index);
         let mut name = Name([0; kernel::bindings::IFNAMSIZ as usize]);
@@ -65,7 +67,7 @@ impl LocalAddress {
 
 /// Notifies a task whenever an interface or an IPv4 address changes, in any namespace.
 ///
-/// Making and dropping it sleep, and take RTNL.
+/// Making and dropping a watch both sleep, and take RTNL.
 ///
 /// # Invariants
 ///
@@ -89,7 +91,7 @@ impl Watch {
         to_result(unsafe {
             bindings::helper_netdev_watch(raw.get(), Some(Self::changed), context)
         })?;
-        // INVARIANT: It has just been registered.
+        // INVARIANT: `raw` has just been registered.
         Ok(Self {
             raw,
             _notifier: notifier,
@@ -100,14 +102,14 @@ impl Watch {
     ///
     /// `notifier` must point to a valid [`Notifier`].
     unsafe extern "C" fn changed(notifier: *mut c_void) {
-        // SAFETY: The caller guarantees it.
+        // SAFETY: The caller guarantees that `notifier` points to a valid `Notifier`.
         unsafe { &*notifier.cast::<Notifier>() }.notify();
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        // SAFETY: It is registered. No call runs or starts after this.
+        // SAFETY: `raw` is registered. No call of `changed` runs or starts after this.
         unsafe { bindings::helper_netdev_unwatch(self.raw.get()) };
     }
 }

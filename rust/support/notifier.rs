@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Waking a task so that it can tell the reason from its timer.
+//! Waking a task so that the task can tell a notification from the expiry of its timer.
 
 use super::{
     atomic::{Acquire, Atomic, Release},
@@ -10,7 +10,7 @@ use super::{
 };
 use kernel::sync::Arc;
 
-/// It may be used in any context.
+/// Wakes a task and records that it was notified. A notifier may be used in any context.
 pub(crate) struct Notifier {
     task: Task,
     pending: Atomic<bool>,

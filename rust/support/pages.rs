@@ -14,7 +14,8 @@ use kernel::{
 
 const PAGE: u32 = PAGE_SIZE as u32;
 
-/// Bytes that start in a page. Only those of [`Vector::each_run`] may go on into the next.
+/// Bytes that start in a page. Only a fragment from [`Vector::each_run`] may extend into the
+/// following pages.
 #[derive(Clone, Copy)]
 pub(crate) struct Fragment {
     pub(crate) page: *mut page,
@@ -23,7 +24,7 @@ pub(crate) struct Fragment {
 }
 
 impl Fragment {
-    /// Its page and offset, if `len` bytes from there stay within the page.
+    /// The fragment's page and offset, if `len` bytes from there stay within the page.
     fn start_of(self, len: usize) -> Result<(*mut page, usize)> {
         let offset = self.offset as usize;
         let fits = offset.saturating_add(len) <= PAGE_SIZE;
@@ -66,7 +67,7 @@ impl<'a> Vector<'a> {
         self.len
     }
 
-    /// No fewer than its fragments.
+    /// The number of entries, which is at least the number of fragments in the range.
     pub(crate) fn entries(&self) -> u32 {
         self.entries.len() as u32
     }
@@ -107,7 +108,8 @@ impl<'a> Vector<'a> {
     /// Calls `visit` for each fragment, but joins whole pages that are physically adjacent, up to `most`
     /// bytes. The structures of such pages are `stride` bytes apart.
     ///
-    /// `note` is told each offset and length too, with all whole pages in a row as one.
+    /// `note` is also told each fragment's offset and length. Consecutive whole pages count as one
+    /// fragment.
     #[inline(always)]
     pub(crate) fn each_run(
         mut self,
@@ -175,16 +177,17 @@ fn adjacent(entries: &[bio_vec], mut next: *mut page, stride: usize) -> usize {
 ///
 /// # Safety
 ///
-/// The pointer must be null, or valid for as long as the value.
+/// The pointer from `dma_device` must be null, or valid for as long as the value.
 pub(crate) unsafe trait DmaDevice {
-    /// What does its DMA, unless that is software.
+    /// The device that does the DMA, or null for a software device.
     fn dma_device(&self) -> *mut device;
 }
 
 type ListCall<T> =
     unsafe extern "C" fn(*mut device, *mut scatterlist, c_int, dma_data_direction) -> T;
 
-/// What maps pages that only stand for another device's memory, such as a GPU's.
+/// The functions that map pages which are only placeholders for another device's memory, such as a
+/// GPU's.
 pub(crate) struct Foreign {
     /// Like `dma_map_sg`, but it takes a null device, and may also fail with a negative errno.
     pub(crate) map: ListCall<c_int>,

@@ -6,7 +6,7 @@ use super::{bindings::ko2iblnd_params, prelude::*};
 
 /// Whether this kernel's C has a signed `char`, on which the meaning of `cksum` depends.
 pub(crate) fn char_is_signed() -> bool {
-    // SAFETY: It is a constant.
+    // SAFETY: The variable is a constant.
     unsafe { super::bindings::ko2iblnd_char_is_signed }
 }
 

@@ -29,7 +29,7 @@ impl<T> Ring<T> {
         self.places.len()
     }
 
-    /// Where the element is that has `position` others before it.
+    /// The index in `places` of the element that has `position` others before it.
     fn index(&self, position: usize) -> usize {
         let index = self.first.wrapping_add(position);
         index.checked_sub(self.capacity()).unwrap_or(index)

@@ -13,7 +13,7 @@ impl Drop for Signal {
     }
 }
 
-/// Holds up its [`ShutdownWait`]. It may be cloned and dropped in any context.
+/// Keeps its [`ShutdownWait`] waiting. A reference may be cloned and dropped in any context.
 #[derive(Clone)]
 pub(crate) struct ShutdownRef {
     _signal: Arc<Signal>,

@@ -27,7 +27,7 @@ impl Cpus {
         Self(mask)
     }
 
-    /// Their numbers.
+    /// The numbers of the CPUs in the set.
     pub(crate) fn list(self) -> Result<KVec<u32>> {
         let (mut cpus, mut from) = (KVec::new(), 0);
         // SAFETY: The mask is valid, and any start is allowed.
@@ -50,7 +50,7 @@ struct Inner<T> {
     routine: T,
 }
 
-/// A thread that keeps to some CPUs. Dropping it waits for its routine.
+/// A thread that keeps to some CPUs. Dropping this value waits for the thread's routine to return.
 ///
 /// # Invariants
 ///
@@ -65,7 +65,7 @@ pub(crate) struct Thread<T> {
 unsafe impl<T: Routine> Send for Thread<T> {}
 
 impl<T: Routine> Thread<T> {
-    /// Starts one with `number` in its name.
+    /// Starts a thread with `number` in its name.
     pub(crate) fn new(number: u32, cpus: Cpus, routine: T) -> Result<Self> {
         let woken = Opaque::new(0);
         let inner = Arc::new(
@@ -81,7 +81,7 @@ impl<T: Routine> Thread<T> {
         let raw = from_err_ptr(unsafe {
             bindings::helper_thread_start(Some(Self::function), data, number)
         })?;
-        // INVARIANT: It has just been started.
+        // INVARIANT: The thread has just been started.
         Ok(Self { raw, inner })
     }
 
@@ -89,7 +89,8 @@ impl<T: Routine> Thread<T> {
     ///
     /// This must be a kernel thread's function, and `inner` an `Inner<T>` that outlives the thread.
     unsafe extern "C" fn function(inner: *mut c_void) -> c_int {
-        // SAFETY: The caller guarantees the value and the thread. The mask is valid.
+        // SAFETY: The caller guarantees `inner`, and that this is a kernel thread. The mask is
+        // valid.
         noio::scope(|| unsafe {
             let inner = &*inner.cast::<Inner<T>>();
             bindings::helper_thread_enter(inner.cpus.0);
@@ -100,9 +101,9 @@ impl<T: Routine> Thread<T> {
         0
     }
 
-    /// This works in any context.
+    /// Wakes the thread. This works in any context.
     pub(crate) fn wake(&self) {
-        // SAFETY: The thread has not been stopped, and waits for that word.
+        // SAFETY: The thread has not been stopped, and `woken` is the word that it waits on.
         unsafe { bindings::helper_thread_wake(self.raw, self.inner.woken.get()) };
     }
 }
@@ -114,7 +115,7 @@ impl<T> Drop for Thread<T> {
     }
 }
 
-/// Ends the interruptible sleeps of work that has a thread for one call.
+/// Ends the interruptible sleeps of work that `allow` runs on a temporary thread.
 ///
 /// # Invariants
 ///
@@ -127,7 +128,7 @@ pub(crate) struct Interrupt {
 
 // SAFETY: A completion is tied to no thread.
 unsafe impl Send for Interrupt {}
-// SAFETY: It has a lock of its own.
+// SAFETY: A completion has a lock of its own.
 unsafe impl Sync for Interrupt {}
 
 impl Interrupt {
@@ -138,20 +139,21 @@ impl Interrupt {
         })
     }
 
-    /// Waits for `work` on a new thread, which is signalled after `millis`, or a second after a
-    /// [`Self::raise`]. That of any later call is signalled after a second.
+    /// Runs `work` on a new thread, and waits for it. The thread is signalled after `millis`, or a
+    /// second after a [`Self::raise`]. After a raise, the thread of any later call is signalled
+    /// after a second.
     pub(crate) fn allow<T: Send>(&self, millis: u64, work: impl FnOnce() -> T + Send) -> Result<T> {
         run_until(Some((self, millis)), &mut Some(work))
     }
 
-    /// Interrupts the work that is under way, or is to come. It does not sleep.
+    /// Interrupts the work that is under way, and any that is to come. This call does not sleep.
     pub(crate) fn raise(&self) {
-        // SAFETY: It is initialized.
+        // SAFETY: The completion is initialized.
         unsafe { kernel::bindings::complete_all(self.raised.get()) };
     }
 }
 
-/// Waits for `work` on a new thread, or runs it here if none can be made.
+/// Runs `work` on a new thread and waits for it, or runs `work` here if no thread can be made.
 pub(crate) fn run<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     let mut work = Some(work);
     run_until(None, &mut work).or_else(|error| work.map(|work| work()).ok_or(error))
@@ -167,7 +169,7 @@ fn run_until<T: Send>(
     ///
     /// `call` must point to a `Call` that nothing else uses meanwhile.
     unsafe extern "C" fn function(call: *mut c_void) {
-        // SAFETY: The caller guarantees that.
+        // SAFETY: The caller guarantees that `call` points to a `Call` that nothing else uses.
         noio::scope(unsafe { &mut *call.cast::<Call<'_>>() });
     }
 

@@ -26,14 +26,14 @@ struct Inner<T> {
 
 // SAFETY: A timer may be used from any thread.
 unsafe impl<T: Send> Send for Inner<T> {}
-// SAFETY: It has a lock of its own.
+// SAFETY: A timer has a lock of its own.
 unsafe impl<T: Sync> Sync for Inner<T> {}
 
 impl<T: Expire> Inner<T> {
     fn start(&self, millis: u64) {
         let millis = u32::try_from(millis).unwrap_or(u32::MAX).max(1);
         // SAFETY: The timer is initialized. The caller borrows the `Timer`, or is the timer's
-        // function, so the `Timer` will stop it.
+        // function, so dropping the `Timer` will stop the timer after this call.
         unsafe { bindings::helper_timer_reduce(self.timer.get(), millis) };
     }
 
@@ -49,11 +49,12 @@ impl<T: Expire> Inner<T> {
     }
 }
 
-/// A value with a timer. Dropping it waits for [`Expire::expire`], so that needs process context.
+/// A value with a timer. Dropping a `Timer` waits for [`Expire::expire`], and so needs process
+/// context.
 ///
 /// # Invariants
 ///
-/// The timer is initialized, and this is the only reference.
+/// The timer is initialized, and this value holds the only reference to the `Inner`.
 pub(crate) struct Timer<T: Expire>(Arc<Inner<T>>);
 
 impl<T: Expire + 'static> Timer<T> {
@@ -68,12 +69,12 @@ impl<T: Expire + 'static> Timer<T> {
         Arc::pin_init(inner, gfp()?).map(Self)
     }
 
-    /// Has it expire after about `millis` at the latest. This works in any context.
+    /// Makes the timer expire after about `millis` at the latest. This works in any context.
     pub(crate) fn start(&self, millis: u64) {
         self.0.start(millis);
     }
 
-    /// Keeps it from expiring, unless it is doing so already. This works in any context too.
+    /// Keeps the timer from expiring, unless it is expiring already. This works in any context.
     pub(crate) fn stop(&self) {
         // SAFETY: The timer is initialized.
         unsafe { bindings::helper_timer_delete(self.0.timer.get()) };
@@ -95,7 +96,8 @@ impl<T: Expire> Drop for Timer<T> {
     }
 }
 
-/// Passes on a timer's expiry if its time has come. So that time is cheap to put off, or to call off.
+/// Passes on a timer's expiry only if the alarm's time has come. That makes the alarm cheap to
+/// postpone or cancel.
 pub(crate) struct Alarm<T>(T, Atomic<u64>);
 
 impl<T: Expire> Expire for Alarm<T> {
@@ -111,7 +113,8 @@ impl<T: Expire + 'static> Timer<Alarm<T>> {
         Self::new(Alarm(value, Atomic::new(u64::MAX)))
     }
 
-    /// Has it expire at `time` of [`clock::now`], and at no time that was set before.
+    /// Makes the alarm expire at `time` of [`clock::now`], in place of any time that was set
+    /// before.
     pub(crate) fn set(&self, time: Option<u64>, now: u64) {
         // Either the expiry sees this time, or `start` sees that the timer is no longer pending.
         self.0.value.1.xchg(time.unwrap_or(u64::MAX), Full);

@@ -27,7 +27,7 @@ fn text(bytes: &[u8]) -> bindings::helper_text {
     }
 }
 
-/// Whether sends, receives or transfers are traced. If not, they need no describing.
+/// Whether sends, receives or transfers are traced. If not, the caller need not describe them.
 pub(crate) fn messages_enabled() -> bool {
     // SAFETY: This has no preconditions.
     unsafe { bindings::helper_trace_messages_enabled() }
@@ -41,14 +41,14 @@ pub(crate) fn ni(nid: u64, state: &str) {
 impl Conn {
     pub(crate) fn phase(&self, phase: fmt::Arguments<'_>) {
         Line::with(phase, |phase| {
-            // SAFETY: Both are valid for the call.
+            // SAFETY: The connection and the text are valid for the call.
             unsafe { bindings::helper_trace_phase(self, text(phase)) }
         });
     }
 
     pub(crate) fn close(&self, code: &str, cause: fmt::Arguments<'_>) {
         Line::with(cause, |cause| {
-            // SAFETY: All are valid for the call.
+            // SAFETY: The connection and both texts are valid for the call.
             unsafe { bindings::helper_trace_close(self, text(code.as_bytes()), text(cause)) }
         });
     }

@@ -38,7 +38,8 @@ impl<T: AtomicType> Atomic<T> {
 
 macro_rules! exchangeable {
     ($($type:ty: $cell:ty),+) => {$(
-        // SAFETY: `core` promises that of each of its atomics.
+        // SAFETY: `core` promises that each of its atomics has the size and the valid bit patterns
+        // of the plain type.
         unsafe impl AtomicType for $type {
             type Cell = $cell;
         }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One face for the `kernel` crates of Linux 6.12 and later, and for `rust/runtime`.
+//! One interface to the `kernel` crates of Linux 6.12 and later, and to `rust/runtime`.
 //! minilnet compiles this too.
 //!
-//! The build sets a `has_*` configuration for each line of `probes` that compiles. The modules
-//! beside this one stand in where it does not, with the same names and contracts.
+//! The build sets a `has_*` configuration for each line of `probes` that compiles. Where a line
+//! does not compile, a module beside this one supplies the same names and contracts.
 
 #[cfg(not(has_arc_as_ptr))]
 mod arc;
@@ -66,8 +66,9 @@ pub(crate) use list_item;
 
 /// Takes a mutex of the data path.
 ///
-/// `mutex_lock()` first offers the CPU to the threads that the caller has woken, which then run for each
-/// message and not for a batch. Lockdep needs that call to see the order of locks.
+/// `mutex_lock()` first offers the CPU to the threads that the caller has woken, which then run
+/// once for each message and not once for a batch. So this function tries the lock first, except
+/// under lockdep, which needs `mutex_lock()` to see the order of locks.
 #[inline(always)]
 pub(crate) fn lock_promptly<T: Unpin>(
     mutex: &kernel::sync::Mutex<T>,

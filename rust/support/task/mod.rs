@@ -28,13 +28,13 @@ pub(crate) enum Next {
     Until(u64),
     /// Only when woken.
     Idle,
-    /// Never. Its work is dropped.
+    /// Never. The task's work is dropped.
     Done,
 }
 
 /// What a task runs: one call at a time, in process context, under [`noio::scope`].
 pub(crate) trait Work: Send {
-    /// Does what there is to do. It may be called for no reason.
+    /// Does whatever work is pending. This may be called when there is none.
     fn run(&mut self) -> Next;
 
     /// Where the next run should be.
@@ -46,11 +46,11 @@ pub(crate) trait Work: Send {
 /// The kind of workqueue that a task runs on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Place {
-    /// One that reclaim does not wait for, so its tasks may flush any other work.
+    /// A workqueue that memory reclaim does not wait for, so its tasks may flush any other work.
     Ordinary,
-    /// One that makes progress without free memory. Its tasks must flush no ordinary work.
+    /// A workqueue that makes progress without free memory. Its tasks must flush no ordinary work.
     Reclaim,
-    /// An ordinary one that runs only as many tasks at once as a device takes commands.
+    /// An ordinary workqueue that runs only as many tasks at once as a device takes commands.
     Commands,
 }
 
@@ -83,7 +83,7 @@ impl Spawner {
             running: UnsafeCell::new(None),
             spawner: self.clone(),
         });
-        // INVARIANT: The starter has the right to run it.
+        // INVARIANT: The starter has the right to run the task.
         let task = Task(Arc::pin_init(inner, gfp()?)?);
         Ok((task.clone(), Starter(Timer::new(task)?)))
     }
@@ -92,21 +92,21 @@ impl Spawner {
 struct Running {
     work: KBox<dyn Work>,
     place: Place,
-    /// It also keeps an idle task alive.
+    /// The timer holds a reference to the task, and so also keeps an idle task alive.
     timer: Timer<Task>,
 }
 
-/// Nobody has the right to run the task. Who changes this state takes that right.
+/// Nobody has the right to run the task. Whoever changes this state takes that right.
 const IDLE: u32 = 0;
-/// Somebody has.
+/// Somebody has the right to run the task.
 const BUSY: u32 = 1;
-/// Somebody has, and must begin another run.
+/// Somebody has the right to run the task, and must begin another run.
 const WOKEN: u32 = 2;
 
 /// # Invariants
 ///
 /// - `running` belongs to whoever has the right to run the task.
-/// - While it is queued, `work` has that right and a reference to its `Inner`.
+/// - While `work` is queued, it has that right and a reference to its `Inner`.
 #[pin_data]
 struct Inner {
     #[pin]
@@ -126,13 +126,13 @@ impl Inner {
     ///
     /// The caller must have the right to run the task, and gives it up.
     unsafe fn queue(this: Arc<Self>) {
-        // SAFETY: The caller has that right.
+        // SAFETY: The caller has the right to run the task, and so owns `running`.
         let running = unsafe { &*this.running.get() };
         let place = running.as_ref().map_or(Place::Ordinary, |it| it.place);
         let (queue, work) = (this.spawner.queue(place), this.work.get());
         core::mem::forget(this);
-        // SAFETY: The queue is valid by the invariant of `Spawner`. The work item is initialized and
-        // not queued, and now has the right and the reference.
+        // SAFETY: The queue is valid by the invariant of `Spawner`. The work item is initialized
+        // and not queued, and now has the right to run the task and the reference that `this` held.
         unsafe { bindings::helper_queue_work(queue, work) };
     }
 
@@ -143,7 +143,7 @@ impl Inner {
     /// As for [`Inner::queue`].
     unsafe fn rest(this: Arc<Self>, again: bool) {
         if again || this.state.cmpxchg(BUSY, IDLE, Full).is_err() {
-            // SAFETY: The task has not become idle, so the right is still here.
+            // SAFETY: The task has not become idle, so this thread still has the right to run it.
             unsafe { Self::queue(this) };
         }
     }
@@ -156,7 +156,8 @@ impl Inner {
         // SAFETY: The work item is in an `Inner`, and passes on the reference that it was queued with.
         let this = unsafe { Arc::from_raw(container_of!(work, Self, work)) };
         this.state.xchg(BUSY, Full);
-        // SAFETY: It passes on the right too, which is not given up while this is in use.
+        // SAFETY: The work item also passes on the right to run the task, which is not given up
+        // while `slot` is in use.
         let slot = unsafe { &mut *this.running.get() };
         let Some(running) = slot else { return };
         let next = noio::scope(|| running.work.run());
@@ -164,10 +165,10 @@ impl Inner {
         match next {
             Next::Again | Next::Idle => {}
             Next::Until(time) => running.timer.start(time.saturating_sub(clock::now())),
-            // The task is never idle again, so nobody else gets the right.
+            // The task is never idle again, so nobody else gets the right to run it.
             Next::Done => return noio::scope(|| *slot = None),
         }
-        // SAFETY: The right is here.
+        // SAFETY: This thread still has the right to run the task.
         unsafe { Self::rest(this, matches!(next, Next::Again)) };
     }
 }
@@ -177,11 +178,11 @@ impl Inner {
 pub(crate) struct Task(Arc<Inner>);
 
 impl Task {
-    /// Has the task run once more after this call, if it has started and is not done.
+    /// Makes the task run once more after this call, if the task has started and is not done.
     pub(crate) fn wake(&self) {
         Point::Jitter.spin();
         if self.0.state.xchg(WOKEN, Full) == IDLE {
-            // SAFETY: The exchange took the right to run it.
+            // SAFETY: The exchange took the right to run the task.
             unsafe { Inner::queue(self.0.clone()) };
         }
     }
@@ -203,7 +204,7 @@ impl Starter {
         self.start_idle(work);
     }
 
-    /// The same, but the first run waits until the task is woken.
+    /// Like `start`, but the first run waits until the task is woken.
     pub(crate) fn start_idle(self, work: KBox<impl Work + 'static>) {
         let (place, timer) = (work.place(), self.0);
         let work = KBox::into_raw(work);

@@ -39,7 +39,7 @@ impl Drop for Workqueue {
     }
 }
 
-/// Dropping it waits for all of its tasks.
+/// The workqueues for a set of tasks. Dropping this value waits for all of those tasks.
 pub(crate) struct Workers {
     // Dropped in this order.
     spawner: Spawner,
@@ -48,14 +48,15 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    /// Has one workqueue that reclaim does not wait for, whatever a task's [`Place`] is.
+    /// Makes workers that run every task, whatever its [`Place`], on one workqueue that memory
+    /// reclaim does not wait for.
     pub(crate) fn plain() -> Result<Self> {
         // SAFETY: The call has no preconditions, and gives a new queue or null.
         let queue = unsafe { Workqueue::from_raw(bindings::helper_alloc_workqueue()) }?;
         Self::with(queue, None)
     }
 
-    /// Has the workqueue that `make` gives for each [`Place`].
+    /// Makes workers with the workqueue that `make` gives for each [`Place`].
     pub(crate) fn new(make: impl Fn(Place) -> Result<Workqueue>) -> Result<Self> {
         let special = [make(Place::Reclaim)?, make(Place::Commands)?];
         Self::with(make(Place::Ordinary)?, Some(special))
