@@ -40,7 +40,7 @@ pub(crate) struct Pd {
     remote_qps: Atomic<u32>,
     /// The device has failed to destroy one of the domain's queue pairs.
     leaked: Atomic<bool>,
-    /// The device has kept a region that a peer may be able to write.
+    /// The device has kept a region. If that was a sink, a peer may be able to write to it.
     kept_region: Atomic<bool>,
 }
 

@@ -20,7 +20,7 @@ use kernel::{error::to_result, sync::Arc};
 /// ```
 pub(crate) struct CreateError {
     pub(crate) error: Error,
-    /// It was the device that refused, and not the host that ran short.
+    /// Creating the queues failed. Otherwise an allocation before that did.
     pub(crate) by_device: bool,
     pub(crate) id: Id,
 }

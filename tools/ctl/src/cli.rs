@@ -119,7 +119,12 @@ pub struct Switch {
     #[arg(long)]
     pub reload: bool,
     /// Also test the net of this NID by connecting to it
-    #[arg(long = "peer", value_name = "NID", value_delimiter = ',')]
+    #[arg(
+        long = "peer",
+        value_name = "NID",
+        value_delimiter = ',',
+        conflicts_with = "force"
+    )]
     pub peers: Vec<String>,
 }
 

@@ -147,6 +147,7 @@ fn start(
     had_nets: bool,
     progress: &Progress,
 ) -> Result<Vec<String>> {
+    system::become_unstoppable()?;
     let mut errors = Vec::new();
     for step in &steps {
         match apply::apply(step, progress) {
@@ -335,7 +336,14 @@ pub fn run(request: &cli::Switch) -> Result<Switched> {
 
     let (mut result, began) = (Switched::default(), Instant::now());
     match decide::decide(&node, &target, request) {
-        Decision::Nothing => {}
+        Decision::Nothing => {
+            let note = "LNet has no o2ib net. 'lnetctl import /etc/lnet.conf' usually starts them.";
+            result.notes.extend(
+                plan::affected(&node.lnet.nis)
+                    .is_empty()
+                    .then(|| note.into()),
+            );
+        }
         Decision::Refuse(obstacles) => bail!("nothing was changed.\n{}", obstacles.join("\n")),
         Decision::Start { steps, notes } if request.dry_run => {
             (result.result, result.steps, result.notes) = (Verdict::DryRun, steps, notes)

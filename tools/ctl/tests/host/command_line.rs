@@ -22,6 +22,10 @@ fn a_mistake_is_named_with_the_code_for_usage() {
         ("", "Usage:"),
         ("stauts", "'status'"),
         ("switch", "<DRIVER>"),
+        (
+            "switch --force --peer 10.0.0.2@o2ib c",
+            "cannot be used with",
+        ),
         ("choose go", "possible values: rust, c"),
         ("metrics --every 5", "<FILE>"),
         ("trial --net tcp0 b", "such as o2ib999"),
