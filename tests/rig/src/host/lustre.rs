@@ -125,6 +125,12 @@ impl<'a> Lustre<'a> {
         Self::load_selftest(guest)
     }
 
+    fn stop(guest: &Guest) -> Result<()> {
+        guest
+            .run("rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod lnet")
+            .map(drop)
+    }
+
     pub fn load_selftest(guest: &Guest) -> Result<()> {
         let release = guest.spec.lustre.as_deref().and_then(Self::release);
         if release.is_some_and(|release| release < Self::V2_16) {
@@ -182,10 +188,17 @@ impl Host for Lustre<'_> {
     }
 
     /// LNet and its selftest take seconds to load, so they stay from one scenario to the next.
-    /// Deleting a net drops its peers, and ending a session its error counts.
+    /// Ending a session drops its error counts, and deleting the nets drops most peers. But a peer
+    /// that a mount has locked to its primary NID can outlive them, and then LNet is started afresh.
     fn load(&self, guest: &Guest) -> Result<()> {
-        if guest.try_run("[ -d /sys/module/lnet ]")?.success {
-            return Ok(());
+        let peers = guest.try_run("cat /sys/kernel/debug/lnet/peers")?;
+        if peers.success {
+            let is_peer = |line: &str| line.contains('@') && !line.starts_with("0@lo");
+            if !peers.text.lines().any(is_peer) {
+                return Ok(());
+            }
+            Self::stop(guest)?;
+            return Self::start(guest, topology_parameters(guest), "");
         }
         Self::install_tools(guest)?;
         guest.insmod(&guest.spec.kernel.join("net/sunrpc/sunrpc.ko"), "")?;
@@ -195,7 +208,7 @@ impl Host for Lustre<'_> {
     }
 
     fn restart_with(&self, guest: &Guest, networks: &str) -> Result<()> {
-        guest.run("rmmod lnet_selftest; lnetctl lnet unconfigure; rmmod lnet")?;
+        Self::stop(guest)?;
         Self::start(guest, &format!("'networks={networks}'"), "--all")
     }
 
