@@ -6,7 +6,6 @@ use crate::debugfs;
 use crate::lnet::{self, Nid};
 use crate::module::{Kind, Loaded};
 use crate::output::{table, Outcome};
-use crate::switch::plan;
 use crate::system;
 use anyhow::{ensure, Context, Result};
 use serde::Serialize;
@@ -66,14 +65,10 @@ impl Peers {
 
     fn of_c() -> Result<Self> {
         let (nis, mut peers) = (lnet::nis()?, BTreeMap::new());
-        for net in plan::nets(&nis) {
-            let Some(own) = nis
-                .iter()
-                .find(|ni| ni.nid.net() == net && ni.nid.is_o2ib())
-            else {
-                continue;
-            };
-            for lnet::Connection { peer, mtu } in lnet::connections(net, &nis) {
+        for own in nis.iter().filter(|ni| ni.nid.is_o2ib()) {
+            for lnet::Connection { peer, mtu } in
+                lnet::connections(&own.nid, &nis).unwrap_or_default()
+            {
                 let new = Peer {
                     nid: peer.clone(),
                     local_nid: own.nid.clone(),

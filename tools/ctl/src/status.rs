@@ -175,8 +175,7 @@ impl Traffic {
                     outage: (!ni.up)
                         .then(|| "LNet has it down; check its link, and its health".into()),
                     health: Some(ni.health),
-                    connections: (all.iter().find(|it| it.nid.net() == ni.nid.net()) == Some(ni))
-                        .then(|| lnet::connections(ni.nid.net(), &all).len() as u64),
+                    connections: lnet::connections(&ni.nid, &all).map(|it| it.len() as u64),
                 };
                 Ok(Self {
                     nis: all.iter().filter(|ni| ni.nid.is_o2ib()).map(ni).collect(),

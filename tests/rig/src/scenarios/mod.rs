@@ -48,6 +48,7 @@ mod single_pages;
 mod steps;
 mod storm;
 mod switch;
+mod switch_in_service;
 mod totals;
 mod transfer;
 mod trial;
@@ -375,6 +376,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         totals::SCENARIOS,
         alerts::SCENARIOS,
         switch::SCENARIOS,
+        switch_in_service::SCENARIOS,
         trial::SCENARIOS,
         inspect::SCENARIOS,
         release::SCENARIOS,

@@ -1,18 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ko2iblndctl switch` on a client, a server and a router.
+//! `ko2iblndctl switch` on a node that has nothing mounted and does not route.
 
-use super::{routers, Need, Scenario, AGAINST_C, REAL_LNET};
-use crate::filesystem::{FileSystem, MOUNT, SOURCE};
-use crate::guest::{host_file, quote};
-use crate::host::{Lustre, Op, Transfer, BY_RDMA};
+use super::{Need, Scenario, AGAINST_C};
+use crate::guest::quote;
 use crate::node::Node;
 use crate::pairing::Driver;
 use crate::ssh::with_ssh;
 use crate::tools::{configuration, ctl, expect_exit, expect_loaded, json, with_installed};
 use anyhow::{ensure, Result};
 
-const fn on_a(name: &'static str, body: super::Body) -> Scenario {
+pub(super) const fn on_a(name: &'static str, body: super::Body) -> Scenario {
     Scenario::new(name, AGAINST_C, body).without_adapters()
 }
 
@@ -21,24 +19,16 @@ pub const SCENARIOS: &[Scenario] = &[
     on_a("switch-keeps-settings", keeps_settings),
     on_a("switch-beside-tcp", beside_tcp),
     on_a("switch-killed", killed).with_two_rails(),
+    on_a("switch-killed-while-starting", killed_while_starting),
     on_a("switch-over-ssh", over_ssh),
     on_a("switch-long-lists", long_lists),
-    on_a("switch-mounted", mounted)
-        .with_file_system()
-        .with_two_rails(),
-    on_a("switch-server-with-tcp", server_with_tcp)
-        .with_file_system()
-        .with_two_rails(),
-    Scenario::new("switch-router", REAL_LNET, router)
-        .with_router(Driver::Rust)
-        .without_adapters(),
 ];
 
 const ROLLED_BACK: u8 = 4;
 const NO_NETWORK: u8 = 5;
 
 /// Runs a `command` that switches to that `driver`, and checks that nothing else has changed.
-fn switch_by(
+pub(super) fn switch_by(
     node: &Node<'_>,
     driver: Driver,
     command: impl FnOnce() -> Result<String>,
@@ -51,7 +41,7 @@ fn switch_by(
     Ok(())
 }
 
-fn switch(node: &Node<'_>, what: &str, driver: Driver) -> Result<()> {
+pub(super) fn switch(node: &Node<'_>, what: &str, driver: Driver) -> Result<()> {
     switch_by(node, driver, || {
         node.guest.run(&ctl(&format!("switch {what}")))
     })
@@ -77,7 +67,7 @@ fn with_script<T>(
     Ok(result)
 }
 
-fn add_tcp(node: &Node<'_>, net: &str) -> Result<()> {
+pub(super) fn add_tcp(node: &Node<'_>, net: &str) -> Result<()> {
     node.host.load_tcp_driver(node.guest)?;
     let skip = if node.is_before([2, 15, 0]) {
         ""
@@ -89,7 +79,7 @@ fn add_tcp(node: &Node<'_>, net: &str) -> Result<()> {
         .map(drop)
 }
 
-fn remove_tcp(node: &Node<'_>, net: &str) -> Result<()> {
+pub(super) fn remove_tcp(node: &Node<'_>, net: &str) -> Result<()> {
     node.guest
         .run(&format!("lnetctl net del --net {net}; rmmod ksocklnd"))
         .map(drop)
@@ -256,11 +246,57 @@ fn beside_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         .try_for_each(|node| remove_tcp(node, "tcp"))
 }
 
-/// It is killed after each step, and the next switch goes forward or back in turn.
-fn killed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+/// Kills a switch to that driver when it next runs `lnetctl`, once it has begun so many steps.
+fn kill_at(node: &Node<'_>, step: usize, driver: &str) -> Result<()> {
     const KILLER: &str = "$real \"$@\"; status=$?
         [ $(cat /run/ko2iblnd-rust/steps 2>/dev/null | wc -l) -lt ${STEP:-99} ] || kill -9 $PPID; exit $status";
 
+    let command = format!(
+        "STEP={step} {} || echo killed $?",
+        ctl(&format!("switch {driver}"))
+    );
+    let said = with_script(node, "/run/bin/lnetctl", KILLER, || {
+        node.guest.run(&command)
+    })?;
+    ensure!(said.contains("killed 137"), "step {step}: {said}");
+    expect_exit(node, "status", 0, &["did not finish"]).map(drop)
+}
+
+/// The node has no driver, and is to get the net and the route of its `lnet.conf`.
+fn killed_while_starting(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "")?;
+    let route = format!("--net o2ib7 --gateway {}", b.nid());
+    a.guest.run(&format!("lnetctl route add {route}"))?;
+    let before = configuration(a)?;
+    with_installed(&[a], || {
+        a.guest.run(&format!(
+            "printf 'net:\n  - net type: o2ib\n    local NI(s):\n      - interfaces:\n          0: eth0\nroute:\n  - net: o2ib7\n    gateway: {}\n' >/etc/lnet.conf",
+            b.nid()
+        ))?;
+        for (step, next, driver) in [
+            (2, "c", Driver::C),
+            (3, "c", Driver::C),
+            (3, "rust", Driver::Rust),
+            (2, "rust", Driver::Rust),
+        ] {
+            a.guest.run("lnetctl net del --net o2ib; rmmod ko2iblnd")?;
+            kill_at(a, step, "rust")?;
+            let said = a.guest.run(&ctl(&format!("switch {next}")))?;
+            expect_loaded(a, driver)?;
+            let after = configuration(a)?;
+            ensure!(
+                after == before,
+                "step {step}: {said}\n{before}\nbecame\n{after}"
+            );
+            a.ping(b)?;
+        }
+        expect_exit(a, "status", 0, &["state: healthy"]).map(drop)
+    })?;
+    a.guest.run(&format!("lnetctl route del {route}")).map(drop)
+}
+
+/// It is killed after each step, and the next switch goes forward or back in turn.
+fn killed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "peer_credits=16")?;
     [a, b]
         .into_iter()
@@ -279,13 +315,7 @@ fn killed(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         ensure!(steps == 8, "it would take {steps} steps");
         let mut drivers = [("rust", Driver::Rust), ("c", Driver::C)];
         for step in 1..=steps {
-            let command = format!(
-                "STEP={step} {} || echo killed $?",
-                ctl(&format!("switch {}", drivers[1].0))
-            );
-            let said = with_script(a, "/run/bin/lnetctl", KILLER, || a.guest.run(&command))?;
-            ensure!(said.contains("killed 137"), "step {step}: {said}");
-            expect_exit(a, "status", 0, &["did not finish"])?;
+            kill_at(a, step, drivers[1].0)?;
             if step % 2 == 1 {
                 drivers.reverse();
             }
@@ -357,193 +387,4 @@ fn over_ssh(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         expect_exit(a, "status", 0, &["state: healthy"]).map(drop)
     })?;
     a.verify(b)
-}
-
-/// Runs `switches` while the client writes. It is given a function that waits for another write.
-fn under_io(
-    a: &Node<'_>,
-    b: &Node<'_>,
-    switches: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>,
-) -> Result<()> {
-    let files = FileSystem::mount(a, b)?;
-    files.write(&format!("cp {SOURCE} old"))?;
-    let writer = a.guest.spawn(&format!(
-        ": >/run/writing; while [ -e /run/writing ]; do
-            /bin/dd status=none if={SOURCE} of={MOUNT}/new bs=64k count=4 oflag=direct conv=notrunc
-            echo >>/run/rounds; sleep 1
-        done"
-    ))?;
-    let rounds = || a.guest.try_run("wc -l </run/rounds").map(|it| it.text);
-    // The state of a peer, without the bits that change while it is discovered.
-    let server = || {
-        let shown = a.guest.run(&format!(
-            "lnetctl peer show -v 3 --nid {} | grep 'primary nid\\|peer state' | xargs",
-            b.nid()
-        ))?;
-        let (name, state) = shown.trim().rsplit_once(' ').unwrap_or_default();
-        anyhow::Ok((name.to_owned(), state.parse::<u32>()? & (1 << 20 | 1 << 3)))
-    };
-    let known = server()?;
-    switches(&|| {
-        let before = rounds()?;
-        a.guest
-            .wait_until("the writer went on", || Ok(rounds()? != before))?;
-        ensure!(
-            server()? == known,
-            "the server was {known:?}, and is {:?}",
-            server()?
-        );
-        Ok(())
-    })?;
-    a.guest.run("rm /run/writing")?;
-    writer.finish()?;
-    a.guest.run("rm /run/rounds")?;
-    files.write(&format!("head -c 262144 {SOURCE} >/run/model/new"))?;
-    files.verify("cat old new")?;
-    for node in [a, b] {
-        let log = node.guest.log()?;
-        // The MGS holds no data, and a client only registers with it again.
-        let eviction = log
-            .iter()
-            .find(|line| line.contains("evict") && !line.contains("MGS"));
-        ensure!(eviction.is_none(), "{eviction:?}");
-    }
-    b.allow_both_drivers();
-    files.unmount()
-}
-
-/// The client mounts through the server's second NID, and the nets are in another order on each.
-fn mounted(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const PEER: &str = "--prim_nid 10.0.0.9@o2ib";
-
-    a.up("peer_credits=16 keepalive=77")?;
-    a.net_add_on(1, "eth1")?;
-    b.load_driver("peer_credits=16")?;
-    b.net_add_on(1, "eth1")?;
-    b.net_add(0)?;
-    b.guest
-        .run(&format!("lnetctl peer add {PEER} --nid 10.0.1.9@o2ib1"))?;
-    let added = || b.guest.run("lnetctl peer show --nid 10.0.0.9@o2ib");
-    let peer = added()?;
-
-    under_io(a, b, |writes| {
-        with_installed(&[a, b], || {
-            let module = host_file(&a.module);
-            let steps = [
-                (b, "rust", Driver::Rust),
-                (a, "c", Driver::C),
-                (a, &module, Driver::Rust),
-                (b, "C", Driver::C),
-            ];
-            // Only the C driver is built for a server with a Lustre of its own.
-            let mut steps = steps
-                .into_iter()
-                .filter(|(node, ..)| node.guest.spec.lustre == a.guest.spec.lustre);
-            steps.try_for_each(|(node, what, driver)| {
-                switch(node, what, driver).and_then(|()| writes())
-            })
-        })
-    })?;
-    ensure!(added()? == peer, "{peer} became {}", added()?);
-    b.guest.run(&format!("lnetctl peer del {PEER}")).map(drop)
-}
-
-/// The server routes between o2ib, o2ib1 and a TCP net, and is switched over ssh after its client.
-fn server_with_tcp(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    if a.guest.spec.lustre != b.guest.spec.lustre {
-        anyhow::bail!(super::Skipped(
-            "needs the same Lustre on both nodes, and C_LUSTRE is set"
-        ));
-    }
-    // From Lustre 2.17, a server is refused if its TCP net has the number of an o2ib net.
-    let tcp = if b.is_before(Lustre::V2_17) {
-        "tcp"
-    } else {
-        "tcp2"
-    };
-    for node in [a, b] {
-        node.up("")?;
-        node.net_add_on(1, "eth1")?;
-        add_tcp(node, tcp)?;
-    }
-    routers::start_routing(b)?;
-    under_io(a, b, |writes| {
-        with_ssh(a, b, || {
-            let ssh = |words| {
-                a.guest
-                    .run(&format!("ssh {} {}", b.guest.address, ctl(words)))
-            };
-            switch(a, "c", Driver::C)?;
-            for (words, driver) in [("switch rust", Driver::Rust), ("switch c", Driver::C)] {
-                writes()?;
-                switch_by(b, driver, || ssh(words))?;
-                // A client reads the MGS's new list of NIDs within 10 seconds.
-                a.guest.run("sleep 11")?;
-            }
-            writes()?;
-            switch(a, "rust", Driver::Rust)?;
-            writes()?;
-            let own = b.guest.run("lnetctl peer show -v 3 | grep -A2 'primary nid: 10.0.[01].2@' | grep -v Multi | xargs")?;
-            ensure!(
-                own.trim().is_empty() || own.contains(&format!("{} peer state", b.nid())),
-                "the server knows itself as {own}"
-            );
-
-            if tcp != "tcp" {
-                b.guest
-                    .run("lnetctl net add --net tcp --if eth1 --skip-mr-route-setup")?;
-                expect_exit(
-                    b,
-                    "switch rust",
-                    1,
-                    &["o2ib and tcp have the same number", "nothing was changed"],
-                )?;
-                b.guest.run("lnetctl net del --net tcp")?;
-            }
-            Ok(())
-        })
-    })?;
-    b.guest.run("lnetctl set routing 0")?;
-    [a, b]
-        .into_iter()
-        .try_for_each(|node| remove_tcp(node, tcp))
-}
-
-/// The router's nets are of two kinds, and its neighbour has a route through it.
-fn router(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    routers::with_tcp_beyond_router(a, b, || switch_along_route(a, b))
-}
-
-fn switch_along_route(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    let router = a.router()?;
-    b.load_driver("")?;
-    routers::add_routes(a, b, "tcp")?;
-    // Its neighbours find a router alive again at their next check.
-    for node in [a, b] {
-        node.guest
-            .run("echo 2 >/sys/module/lnet/parameters/alive_router_check_interval")?;
-    }
-    let ping = format!("lnetctl ping --timeout 2 {}@tcp", b.guest.address);
-    let answers = || {
-        a.guest
-            .wait_until("b answered", || Ok(a.guest.try_run(&ping)?.success))
-    };
-    with_ssh(a, router, || {
-        let ssh = |words| {
-            a.guest
-                .run(&format!("ssh {} {}", router.guest.address, ctl(words)))
-        };
-        switch_by(router, Driver::C, || ssh("switch c"))?;
-        answers()?;
-        switch(a, "--reload rust", Driver::Rust)?;
-        answers()?;
-        switch_by(router, Driver::Rust, || ssh("switch rust"))?;
-        answers()
-    })?;
-    routers::forward(
-        a,
-        b,
-        [Op::Put, Op::Get].map(|op| Transfer::new(op, BY_RDMA)),
-    )?;
-    a.host.stop_traffic()
 }

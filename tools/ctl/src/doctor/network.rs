@@ -83,23 +83,14 @@ impl Network {
         let (addresses, nis) = (Address::all()?, lnet::nis().unwrap_or_default());
         let o2ib = || nis.iter().filter(|ni| ni.nid.is_o2ib());
         let rail = |address: &Address| {
-            let net = o2ib()
-                .find(|ni| ni.nid.ip() == Some(address.ip))
-                .map(|ni| ni.nid.net().to_owned());
-            let is_first = |net: &&String| {
-                o2ib()
-                    .find(|ni| ni.nid.net() == *net)
-                    .is_some_and(|ni| ni.nid.ip() == Some(address.ip))
-            };
-            (net.is_some() || (o2ib().next().is_none() && address.has_rdma())).then(|| Rail {
+            let ni = o2ib().find(|ni| ni.nid.ip() == Some(address.ip));
+            (ni.is_some() || (o2ib().next().is_none() && address.has_rdma())).then(|| Rail {
                 way_out: way_out(address, &addresses),
-                connections: net
-                    .as_ref()
-                    .filter(is_first)
-                    .map(|net| lnet::connections(net, &nis))
+                connections: ni
+                    .and_then(|ni| lnet::connections(&ni.nid, &nis))
                     .unwrap_or_default(),
                 address: address.clone(),
-                net,
+                net: ni.map(|ni| ni.nid.net().to_owned()),
             })
         };
         let sysctl =

@@ -221,11 +221,23 @@ pub fn parse_connections(text: &str) -> Vec<Connection> {
     text.lines().filter_map(connection).collect()
 }
 
-/// The open connections of a net's first NI, without those to the NIDs in `own`.
-pub fn connections(net: &str, own: &[Ni]) -> Vec<Connection> {
+/// The open connections from one of the node's `own` NIs to other nodes.
+///
+/// `lctl` lists only those of a net's first NI, so they are unknown for any other.
+pub fn connections(nid: &Nid, own: &[Ni]) -> Option<Vec<Connection>> {
+    let net = nid.net();
+    own.iter()
+        .find(|ni| ni.nid.net() == net)
+        .filter(|first| first.nid == *nid)?;
     let mut all = parse_connections(&run(&["lctl", "--net", net, "conn_list"]).unwrap_or_default());
     all.retain(|connection| own.iter().all(|ni| ni.nid != connection.peer));
-    all
+    Some(all)
+}
+
+/// Whether `lnetctl import` can be kept from using netlink.
+pub fn imports_by_ioctl() -> bool {
+    static HAS: LazyLock<bool> = LazyLock::new(|| has_option(&["import"], "--old-api"));
+    *HAS
 }
 
 /// Lustre 2.14 cannot choose the NI from which a ping is sent.

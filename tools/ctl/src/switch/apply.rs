@@ -86,7 +86,7 @@ fn add_ni(ni: &Ni) -> Result<()> {
         Ok(())
     };
     // Through netlink, most of the driver's tunables are not passed on. Without it, IPv6 is not.
-    let with_tunables = !by_nid && lnet::has_option(&["import"], "--old-api");
+    let with_tunables = !by_nid && lnet::imports_by_ioctl();
     if with_tunables && import(&["lnetctl", "import", "--old-api"]).is_ok() {
         return Ok(());
     }
@@ -199,6 +199,8 @@ impl Goal<'_> {
             run(&["modprobe", "lnet"])?;
         }
         run(&["lnetctl", "lnet", "configure"])?;
+        // The answer is kept, so that finding it does not lengthen the outage.
+        lnet::imports_by_ioctl();
         let lasting: HashSet<_> = plan::lasting_peers(self.lnet)
             .map(|peer| &peer.primary)
             .collect();
@@ -223,13 +225,16 @@ impl Goal<'_> {
         }
 
         let mut notes = plan::changed_tunables(&self.lnet.nis, &now.nis);
-        let mut missing = plan::bring_up(self.lnet, &now);
-        missing.retain(|step| match step {
-            Step::SetHealth(..) => false,
-            // Lustre locks them only while it is set to, and discovery may have merged two.
-            Step::LockPeers(_) => (notes.push(format!("LNet declined to {step}.")), false).1,
-            _ => true,
-        });
+        notes.extend(plan::newly_configured(self.lnet, &now));
+        let mut missing = Vec::new();
+        for step in plan::bring_up(self.lnet, &now) {
+            match step {
+                Step::SetHealth(..) => {}
+                // Lustre locks them only while it is set to, and discovery may have merged two.
+                Step::LockPeers(_) => notes.push(format!("LNet declined to {step}.")),
+                _ => missing.push(step),
+            }
+        }
         ensure!(missing.is_empty(), "could not {}", list(missing));
         let nids = |nis: &[Ni]| list(nis.iter().map(|ni| &ni.nid));
         let (wanted, found) = (nids(&self.lnet.nis), nids(&now.nis));

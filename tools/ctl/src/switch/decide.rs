@@ -72,6 +72,28 @@ impl Node {
         own.chain(others).find(|module| loaded.may_be(module))
     }
 
+    /// A switch has loaded the node's first driver, and was killed before it had started the nets.
+    pub fn is_half_started(&self) -> bool {
+        self.loaded.is_some() && self.journal.as_ref().is_some_and(|it| it.starts)
+    }
+
+    /// Whether `target` has to be loaded, although a driver may be.
+    pub fn needs_load(&self, target: &Module, request: &cli::Switch) -> bool {
+        // Two files that were built from a changed checkout have the same commit.
+        let may_differ = request.wanted.contains('/')
+            && target
+                .build
+                .source
+                .as_ref()
+                .is_some_and(|it| it.ends_with("-dirty") || it == "unknown");
+        request.reload
+            || may_differ
+            || self
+                .loaded
+                .as_ref()
+                .is_none_or(|loaded| loaded.build != target.build)
+    }
+
     /// The journal of the node as it is now.
     pub fn snapshot(&self, fallback: Option<&Module>) -> Journal {
         let parameters = |loaded| {
@@ -154,7 +176,7 @@ pub enum Decision {
     /// The wanted driver is loaded.
     Nothing,
     Refuse(Vec<String>),
-    /// No driver is loaded, so there is nothing to lose.
+    /// No driver is loaded, so there is nothing to lose. Or such a start has to be finished.
     Start {
         steps: Vec<Step>,
         notes: Vec<String>,
@@ -174,17 +196,21 @@ pub struct Replacement {
 }
 
 fn start(node: &Node, target: &Module) -> Decision {
-    let (options, mut notes) =
-        Parameters::default().carry_to(target, &node.modprobe.options, node.release);
-    let mut steps = vec![Step::Load(Box::new(target.clone()), options)];
+    let (mut steps, mut notes) = (Vec::new(), Vec::new());
+    if node.loaded.is_none() {
+        let options;
+        (options, notes) =
+            Parameters::default().carry_to(target, &node.modprobe.options, node.release);
+        steps.push(Step::Load(Box::new(target.clone()), options));
+    }
     let (by_options, by_file) = (node.modprobe.lnet_has_o2ib, node.lnet_conf_has_o2ib);
     steps.extend((by_options || by_file).then_some(Step::StartLnet(by_options)));
     steps.extend(by_file.then_some(Step::ImportLnetConf));
-    if steps.len() == 1 {
+    if !by_options && !by_file {
         notes.push(format!(
             "Neither {LNET_CONF} nor LNet's options name an o2ib net, so none is started."
         ));
-    } else if !node.lnet.nis.is_empty() {
+    } else if !node.lnet.nis.is_empty() && plan::affected(&node.lnet.nis).is_empty() {
         let nets = list(plan::nets(&node.lnet.nis));
         notes.push(format!(
             "The o2ib nets come behind {nets}. If one of them should be the first, restart LNet."
@@ -203,19 +229,10 @@ fn fallback<'a>(node: &'a Node, target: &'a Module) -> Option<&'a Module> {
 }
 
 pub fn decide(node: &Node, target: &Module, request: &cli::Switch) -> Decision {
-    // Two files that were built from a changed checkout have the same commit.
-    let may_differ = request.wanted.contains('/')
-        && target
-            .build
-            .source
-            .as_ref()
-            .is_some_and(|it| it.ends_with("-dirty") || it == "unknown");
-    let loads = request.reload
-        || may_differ
-        || node
-            .loaded
-            .as_ref()
-            .is_none_or(|loaded| loaded.build != target.build);
+    if node.is_half_started() {
+        return start(node, target);
+    }
+    let loads = node.needs_load(target, request);
     if !loads && node.journal.is_none() {
         return Decision::Nothing;
     }
@@ -224,7 +241,7 @@ pub fn decide(node: &Node, target: &Module, request: &cli::Switch) -> Decision {
     } else {
         Vec::new()
     };
-    let journal = match &node.journal {
+    let journal = match node.journal.as_ref().filter(|it| !it.starts) {
         Some(old) => Journal {
             lnet: plan::merge(&old.lnet, &node.lnet, old.trial_net.as_deref()),
             ..old.clone()

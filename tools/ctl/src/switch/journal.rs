@@ -26,6 +26,8 @@ pub struct Journal {
     pub witnesses: Witnesses,
     /// The net that a trial adds, which is not to stay.
     pub trial_net: Option<String>,
+    /// The node had no driver, and the switch starts the nets that its files name.
+    pub starts: bool,
 }
 
 impl Journal {

@@ -141,22 +141,18 @@ fn find_target(wanted: &str, node: &Node) -> Result<Module> {
 }
 
 /// Returns notes.
-fn start(
-    steps: Vec<Step>,
-    target: &Module,
-    had_nets: bool,
-    progress: &Progress,
-) -> Result<Vec<String>> {
-    system::become_unstoppable()?;
+fn start(steps: &[Step], target: &Module, had_nets: bool) -> Result<Vec<String>> {
+    let progress = &Progress::start(None);
     let mut errors = Vec::new();
-    for step in &steps {
+    for step in steps {
         match apply::apply(step, progress) {
             Err(error) if !matches!(step, Step::Load(..)) => errors.push(format!("{error:#}.")),
             result => result?,
         }
     }
-    let kind = target.build.kind;
-    if steps.len() > 1 && !lnet::nids().iter().any(Nid::is_o2ib) {
+    let kind = Loaded::find().map_or(target.build.kind, |it| it.build.kind);
+    let starts_nets = steps.iter().any(|step| matches!(step, Step::StartLnet(_)));
+    if starts_nets && !lnet::nids().iter().any(Nid::is_o2ib) {
         // The next switch must not take the work for done.
         apply::apply(&Step::Unload, progress)?;
         bail!(Failure(
@@ -317,6 +313,10 @@ pub fn run(request: &cli::Switch) -> Result<Switched> {
         "lnetctl or lctl is missing: install Lustre's tools."
     );
     let _lock = Lock::take()?;
+    switch(request)
+}
+
+fn switch(request: &cli::Switch) -> Result<Switched> {
     let node = Node::read().context("nothing was changed, since the node's state is unclear")?;
     let target = match (find_target(&request.wanted, &node), node.loaded.as_ref()) {
         // It is loaded, and no file of it is left that might be newer.
@@ -335,6 +335,8 @@ pub fn run(request: &cli::Switch) -> Result<Switched> {
     };
 
     let (mut result, began) = (Switched::default(), Instant::now());
+    // The start that has to be finished first may be that of another driver.
+    let replaces_next = node.is_half_started() && node.needs_load(&target, request);
     match decide::decide(&node, &target, request) {
         Decision::Nothing => {
             let note = "LNet has no o2ib net. 'lnetctl import /etc/lnet.conf' usually starts them.";
@@ -345,17 +347,29 @@ pub fn run(request: &cli::Switch) -> Result<Switched> {
             );
         }
         Decision::Refuse(obstacles) => bail!("nothing was changed.\n{}", obstacles.join("\n")),
-        Decision::Start { steps, notes } if request.dry_run => {
+        Decision::Start { steps, mut notes } if request.dry_run => {
+            notes.extend(
+                replaces_next
+                    .then(|| format!("The {} would then replace the loaded one.", target.build)),
+            );
             (result.result, result.steps, result.notes) = (Verdict::DryRun, steps, notes)
         }
         Decision::Start { steps, notes } => {
-            let more = start(
-                steps,
-                &target,
-                !node.lnet.nis.is_empty(),
-                &Progress::start(None),
-            )?;
-            (result.result, result.notes) = (Verdict::Switched, [notes, more].concat());
+            system::become_unstoppable()?;
+            let mut journal = Journal {
+                starts: true,
+                ..Journal::default()
+            };
+            // A full /run must not keep a node from getting its nets.
+            let _ = journal.begin();
+            let more = start(&steps, &target, !node.lnet.nis.is_empty());
+            if Journal::exists() {
+                Journal::end()?;
+            }
+            (result.result, result.notes) = (Verdict::Switched, [notes, more?].concat());
+            if replaces_next {
+                return switch(request);
+            }
         }
         Decision::Replace(plan) => replace(&node, &target, *plan, request, &mut result)?,
     }

@@ -8,7 +8,7 @@ use crate::lnet::{config::FULL_HEALTH, Configuration, Ni, Nid, Peer, Route};
 use crate::module::{options, options::Options, Module};
 use crate::output::list;
 use serde::{Serialize, Serializer};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Display, Formatter};
 
 pub const LNET_CONF: &str = "/etc/lnet.conf";
@@ -30,12 +30,15 @@ pub enum Step {
     ImportLnetConf,
 }
 
+fn name_peers(all: &[Peer]) -> String {
+    match all.len() {
+        0..=3 => list(all.iter().map(|peer| &peer.primary)),
+        count => format!("{count} peers"),
+    }
+}
+
 impl Display for Step {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let peers = |all: &[Peer]| match all.len() {
-            0..=3 => list(all.iter().map(|peer| &peer.primary)),
-            count => format!("{count} peers"),
-        };
         match self {
             Self::DeleteNet(net) => write!(f, "delete the net {net}"),
             Self::Unload => write!(f, "unload the driver"),
@@ -49,8 +52,8 @@ impl Display for Step {
             Self::SetDiscovery(on) => {
                 write!(f, "switch discovery {}", if *on { "on" } else { "off" })
             }
-            Self::LockPeers(all) => write!(f, "restore the primary NID of {}", peers(all)),
-            Self::AddPeers(all) => write!(f, "add again {}", peers(all)),
+            Self::LockPeers(all) => write!(f, "restore the primary NID of {}", name_peers(all)),
+            Self::AddPeers(all) => write!(f, "add again {}", name_peers(all)),
             Self::AddNi(ni) => write!(f, "add the NI {}", ni.nid),
             Self::SetHealth(nid, health) => write!(f, "set the health of {nid} to {health}"),
             Self::AddRoute(route) => write!(
@@ -198,13 +201,27 @@ pub fn merge(saved: &Configuration, now: &Configuration, trial_net: Option<&str>
             .filter(|route| !has_route(saved, route, now))
             .cloned(),
     );
-    let known: std::collections::HashSet<_> = saved.peers.iter().flat_map(Peer::nids).collect();
+    let known: HashSet<_> = saved.peers.iter().flat_map(Peer::nids).collect();
     let is_new = |peer: &&Peer| {
         peer.nids()
             .all(|nid| !known.contains(nid) && Some(nid.net()) != trial_net)
     };
     all.peers.extend(now.peers.iter().filter(is_new).cloned());
     all
+}
+
+/// A sentence on the peers that were only locked, and have had to be added as configured ones.
+pub fn newly_configured(goal: &Configuration, now: &Configuration) -> Option<String> {
+    let locked = goal.peers.iter().filter(|it| it.locked && !it.configured);
+    let locked: HashSet<_> = locked.map(|peer| &peer.primary).collect();
+    let is_changed = |peer: &&Peer| peer.configured && locked.contains(&peer.primary);
+    let changed = Vec::from_iter(now.peers.iter().filter(is_changed).cloned());
+    (!changed.is_empty()).then(|| {
+        format!(
+            "To keep the primary NID of {}, the switch used 'lnetctl peer add'. Discovery ignores the changes of such a peer until 'lnetctl peer del' removes it.",
+            name_peers(&changed)
+        )
+    })
 }
 
 /// A sentence for each tunable that has not returned as it was. A driver may round in its own way.

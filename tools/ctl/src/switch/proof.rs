@@ -20,19 +20,15 @@ pub type Witnesses = BTreeMap<Nid, Vec<Nid>>;
 
 /// The peers to ask on an NI's net: those that were `named`, and those that are `connected` or else discovered.
 pub fn candidates(ni: &Ni, now: &Configuration, named: &[Nid], connected: &[Nid]) -> Vec<Nid> {
+    let is_on_net = |nid: &&Nid| nid.net() == ni.nid.net();
     let known = now
         .peers
         .iter()
         .filter(|peer| peer.discovered)
         .flat_map(|peer| peer.nids())
-        .filter(|_| connected.is_empty());
+        .filter(|_| !connected.iter().any(|nid| is_on_net(&nid)));
     let mut all = Vec::new();
-    for nid in named
-        .iter()
-        .chain(connected)
-        .chain(known)
-        .filter(|nid| nid.net() == ni.nid.net())
-    {
+    for nid in named.iter().chain(connected).chain(known).filter(is_on_net) {
         if all.len() < ASKED && !all.contains(nid) && now.nis.iter().all(|own| own.nid != *nid) {
             all.push(nid.clone());
         }
@@ -44,23 +40,19 @@ fn o2ib(nis: &[Ni]) -> Vec<&Ni> {
     nis.iter().filter(|ni| ni.nid.is_o2ib()).collect()
 }
 
-/// A ping without a source may take another NI, so this one must also have a connection. `lctl`
-/// lists only those of a net's first NI.
+/// A ping without a source may take another NI, so this one must also have a connection.
 fn is_connected(nid: &Nid, nis: &[Ni]) -> bool {
-    match nis.iter().find(|ni| ni.nid.net() == nid.net()) {
-        Some(first) if first.nid != *nid => lnet::pings_have_source(),
-        _ => !lnet::connections(nid.net(), nis).is_empty(),
-    }
+    lnet::connections(nid, nis).map_or_else(lnet::pings_have_source, |all| !all.is_empty())
 }
 
 pub fn find_witnesses(now: &Configuration, named: &[Nid]) -> Witnesses {
-    let found = in_parallel(&o2ib(&now.nis), |ni| {
-        let connected = Vec::from_iter(
-            lnet::connections(ni.nid.net(), &now.nis)
-                .into_iter()
-                .map(|it| it.peer),
-        );
-        let asked = candidates(ni, now, named, &connected);
+    let nis = o2ib(&now.nis);
+    let open = nis
+        .iter()
+        .filter_map(|ni| lnet::connections(&ni.nid, &now.nis));
+    let open = Vec::from_iter(open.flatten().map(|it| it.peer));
+    let found = in_parallel(&nis, |ni| {
+        let asked = candidates(ni, now, named, &open);
         let answers = in_parallel(&asked, |peer| {
             lnet::ping(&ni.nid, peer).then(|| peer.clone())
         });

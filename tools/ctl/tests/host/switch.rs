@@ -309,6 +309,40 @@ fn an_update_of_lustre_is_mended_with_the_c_driver() {
 }
 
 #[test]
+fn a_start_that_was_killed_is_finished_by_a_switch_to_either_driver() {
+    let mut node = node(Kind::C, MASTER);
+    (node.lnet, node.lnet_conf_has_o2ib) = (Configuration::default(), true);
+    node.journal = Some(Journal {
+        starts: true,
+        ..Journal::default()
+    });
+    let steps = |node: &Node, kind| match decide_on(node, kind) {
+        Decision::Start { steps, .. } => list(steps),
+        other => panic!("{other:?}"),
+    };
+    for kind in [Kind::C, Kind::Rust] {
+        assert_eq!(steps(&node, kind), "start LNet, import /etc/lnet.conf");
+    }
+    node.loaded = None;
+    assert_says(
+        &steps(&node, Kind::Rust),
+        &["load the Rust driver", "import /etc/lnet.conf"],
+    );
+}
+
+#[test]
+fn a_locked_peer_that_has_become_a_configured_one_is_named() {
+    let mut before = node(Kind::C, MASTER).lnet;
+    before.peers.truncate(1);
+    (before.peers[0].locked, before.peers[0].configured) = (true, false);
+    assert_eq!(plan::newly_configured(&before, &before), None);
+    let mut after = before.clone();
+    after.peers[0].configured = true;
+    let note = plan::newly_configured(&before, &after).unwrap();
+    assert_says(&note, &[&before.peers[0].primary, "lnetctl peer del"]);
+}
+
+#[test]
 fn an_ni_without_its_address_is_not_deleted() {
     let mut node = node(Kind::C, MASTER);
     node.addresses.pop();
