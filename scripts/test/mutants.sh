@@ -15,7 +15,7 @@ mutant() {
 
 	sed -E "$4" "$TOP/$file" >"$copy/$file"
 	! cmp -s "$TOP/$file" "$copy/$file" || die "the mutation no longer applies to $file."
-	LUSTRE='' ONLY=minilnet-$1/adapter-transfers TIMES=1 \
+	LUSTRE='' PASSED='' ONLY=minilnet-$1/adapter-transfers TIMES=1 \
 		"$copy/scripts/test/rig.sh" test >"$said" 2>&1 || status=$?
 	cp "$TOP/$file" "$copy/$file"
 	cat "$said"

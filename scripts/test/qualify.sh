@@ -6,13 +6,13 @@
 #
 # Each attempt at a stage has a log, STAGE.N.log. One that ran to its end also
 # has STAGE.N.status, with the exit status. The table is made from those alone.
+# What has passed within a stage is in STAGE.progress, and does not run again.
 set -euo pipefail
 shopt -s nullglob
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/../lib.sh"
 
 LAST_RELEASE=fb0a21c
-SOAK_FAULTS=25000
 
 git -C "$TOP" diff --quiet HEAD || say "Changes that are not committed are left out"
 commit=$(git -C "$TOP" rev-parse --short=12 HEAD)
@@ -68,7 +68,7 @@ list_stages() {
 	stage_with_lustre lustres-tests make test-lustre
 	stage_with_lustre compare make compare
 	stage_with_lustre bench make bench
-	stage soak make soak FAULTS=$SOAK_FAULTS
+	stage soak scripts/test/test.sh soaks
 }
 
 is_selected() {
@@ -90,7 +90,7 @@ outcome() {
 		bad=$(grep -c '^FAILED \|^test .* FAILED$\|--- FAILED$' "$log") || true
 		if [ -n "$status" ]; then
 			counts=$(sed -En 's/^([0-9]+) passed, ([0-9]+) failed, ([0-9]+) skipped$/\1 \2 \3/p' "$log" | tail -n 1)
-			# A soak or a measurement is one test.
+			# A measurement is one test.
 			read -r good bad unrun <<<"${counts:-$((status == 0)) 0 0}"
 			((status == 0 || bad > 0)) || bad=1
 			verdict=passed
@@ -123,7 +123,8 @@ run_stage() {
 	fi
 	attempt=$home/$1.$(printf %03d $((${#logs[@]} + 1)))
 	say "$1: see $attempt.log"
-	(cd "$home/source" && eval "${commands[$1]}") </dev/null &>"$attempt.log" || status=$?
+	mkdir -p "$home/$1.progress"
+	(cd "$home/source" && export PROGRESS=$home/$1.progress && eval "${commands[$1]}") </dev/null &>"$attempt.log" || status=$?
 	echo $status >"$attempt.status"
 }
 

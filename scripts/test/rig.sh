@@ -72,6 +72,7 @@ fi
 options+=(${RELEASE:+--release "$release"} ${JOBS:+--jobs "$JOBS"} ${ACCEL:+--accel "$ACCEL"})
 options+=(${PROVIDER:+--provider "$PROVIDER"} ${SEED:+--seed "$SEED"} ${MINUTES:+--minutes "$MINUTES"})
 options+=(${TIMES:+--times "$TIMES"} ${ADAPTER:+--adapter "$ADAPTER"} ${FAULTS:+--faults "$FAULTS"})
+options+=(${PASSED:+--passed "$PASSED"})
 [ "${PROFILE:-0}" = 0 ] || options+=(--profile)
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [[ ${KERNEL:-} == @(debug|kcsan) ]]; then

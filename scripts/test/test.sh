@@ -4,7 +4,10 @@
 # Runs every stage of the tests, or only the scenarios that ONLY selects, and
 # ends with the sum of their counts.
 #
-# usage: test.sh [64k|adapters|debug|kernels|package]   (in place of the usual stages)
+# usage: test.sh [64k|adapters|debug|kernels|package|soaks]   (in place of the usual stages)
+#
+# PROGRESS names a directory in which it records what has passed. A later run
+# with the same directory leaves that out, and counts it as passed.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -21,6 +24,12 @@ ADAPTERS=(mlx5 mlx5-ib mlx5-swiotlb mlx4-ib hfi1-ib irdma bnxt_re)
 # The faults of a soak among other tests. Its warm-up has one of each kind besides.
 SHORT_SOAK=20
 
+# A release gets so many soaks of so many faults.
+SOAKS=25
+LONG_SOAK=1000
+
+progress=${PROGRESS:-}
+unset PROGRESS
 skipped=0
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
@@ -34,11 +43,12 @@ counts() {
 # Runs a stage and adds its counts. One that fails without counting a failure,
 # as when its tests do not compile, is one failure.
 stage() {
-	local title=$1 status=0 before=$failed good bad unrun
+	local title=$1 record=${progress:+$progress/$1} status=0 before=$failed good bad unrun
 
 	shift
+	[[ -z $record || ! -f $record.log ]] || set -- cat "$record.log"
 	say "$title (at ${SECONDS}s)"
-	"$@" | tee "$log" | sed -Eu '/^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$/d' || status=$?
+	PASSED=${record:+$record.passed} "$@" | tee "$log" | sed -Eu '/^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$/d' || status=$?
 	while read -r good bad unrun; do
 		passed=$((passed + good))
 		failed=$((failed + bad))
@@ -48,6 +58,8 @@ stage() {
 		echo "FAILED   $title"
 		failed=$((failed + 1))
 	fi
+	# A set-up counts nothing, and runs each time.
+	[[ -z $record || $failed != "$before" || -z $(counts) ]] || cp "$log" "$record.log"
 }
 
 prepare() {
@@ -148,6 +160,12 @@ debug)
 	[ $failed != 0 ] || test_debug
 	;;
 kernels) test_kernels ;;
+soaks)
+	stage "Set-up" prepare
+	for ((part = 1; part <= SOAKS && failed == 0; part++)); do
+		FAULTS=$LONG_SOAK stage "Soak $part of $SOAKS" soak
+	done
+	;;
 package)
 	stage "Set-up" prepare_package
 	[ $failed != 0 ] || stage "Packages" scripts/test/test-package.sh

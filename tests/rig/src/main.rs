@@ -94,6 +94,9 @@ struct Options {
     /// Leave out the scenarios that do not ask for several CPUs
     #[arg(long)]
     parallel: bool,
+    /// Leave out the scenarios that this file names, and add to it those that pass
+    #[arg(long)]
+    passed: Option<PathBuf>,
     /// Include the C driver against itself
     #[arg(long)]
     baseline: bool,
@@ -309,7 +312,8 @@ impl Options {
         }
         let cases = suite::repeat(cases, self.times.map_or(1, NonZeroU32::get));
         let logs = self.output.join("logs");
-        let passed = suite::run(&cases, &self.machines(&logs)?, self.jobs.get(), &logs);
+        let (machines, record) = (self.machines(&logs)?, self.passed.as_deref());
+        let passed = suite::run(&cases, &machines, self.jobs.get(), &logs, record)?;
         Ok(if passed {
             ExitCode::SUCCESS
         } else {

@@ -12,7 +12,8 @@ use crate::scenarios::{self, Need, Scenario, Skipped};
 use crate::setup::Setup;
 use anyhow::{ensure, Context, Result};
 use std::fmt::Write;
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
@@ -127,16 +128,42 @@ pub fn repeat(cases: Vec<Case>, times: u32) -> Vec<Case> {
 }
 
 /// Runs the cases on `jobs` pairs of guests, and returns whether none failed.
-pub fn run(cases: &[Case], machines: &Machines, jobs: usize, logs: &Path) -> bool {
-    let mut queue = Vec::new();
+///
+/// The file `passed` names the cases that need not run again, and gets those that pass now.
+pub fn run(
+    cases: &[Case],
+    machines: &Machines,
+    jobs: usize,
+    logs: &Path,
+    passed: Option<&Path>,
+) -> Result<bool> {
+    let open = |path| {
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)
+    };
+    let record = passed.map(open).transpose()?;
+    let earlier = record
+        .as_ref()
+        .map(io::read_to_string)
+        .transpose()?
+        .unwrap_or_default();
+
+    let (mut queue, next, tally) = (Vec::new(), AtomicUsize::new(0), Tally::default());
     for case in cases {
-        match case.reason_to_skip {
-            Some(reason) => println!("skipped  {}: {reason}", case.name),
-            None => queue.push(case),
+        if let Some(reason) = case.reason_to_skip {
+            tally.skipped.fetch_add(1, Relaxed);
+            println!("skipped  {}: {reason}", case.name);
+        } else if earlier.lines().any(|name| name == case.name) {
+            tally.passed.fetch_add(1, Relaxed);
+            println!("ok       {} (in an earlier attempt)", case.name);
+        } else {
+            queue.push(case);
         }
     }
 
-    let (next, tally) = (AtomicUsize::new(0), Tally::default());
     let work = |job| {
         let mut worker = Worker {
             machines,
@@ -144,6 +171,7 @@ pub fn run(cases: &[Case], machines: &Machines, jobs: usize, logs: &Path) -> boo
             job,
             guests: None,
             history: Vec::new(),
+            record: record.as_ref(),
             tally: &tally,
         };
         while let Some(case) = queue.get(next.fetch_add(1, Relaxed)) {
@@ -158,9 +186,9 @@ pub fn run(cases: &[Case], machines: &Machines, jobs: usize, logs: &Path) -> boo
     });
 
     let (passed, failed) = (tally.passed.into_inner(), tally.failed.into_inner());
-    let skipped = cases.len() - queue.len() + tally.skipped.into_inner();
+    let skipped = tally.skipped.into_inner();
     println!("{passed} passed, {failed} failed, {skipped} skipped");
-    failed == 0
+    Ok(failed == 0)
 }
 
 #[derive(Default)]
@@ -176,8 +204,9 @@ struct Worker<'a> {
     logs: &'a Path,
     job: usize,
     guests: Option<Bed>,
-    /// The cases that those guests have run.
+    /// The cases that have passed on those guests.
     history: Vec<String>,
+    record: Option<&'a File>,
     tally: &'a Tally,
 }
 
@@ -197,7 +226,6 @@ impl Worker<'_> {
         if !matches!((&self.guests, &specs), (Some(bed), Ok(specs)) if suits(bed, specs)) {
             self.dismiss();
         }
-        self.history.push(case.name.clone());
         self.test(&case.name, |guests, logs| {
             let guests = match guests {
                 Some(guests) => guests,
@@ -205,6 +233,10 @@ impl Worker<'_> {
             };
             case.setup.run(guests, &case.name, case.scenario.body)
         });
+        // Only a case that passes leaves its guests.
+        if self.guests.is_some() {
+            self.history.push(case.name.clone());
+        }
     }
 
     /// Lets the guests go. On a kernel with checkers, what those have to say is a test of its own.
@@ -221,6 +253,11 @@ impl Worker<'_> {
             });
         }
         self.guests = None;
+        // Only now have the checkers had their say. A case that is not recorded merely runs again.
+        if let Some(mut file) = self.record {
+            let lines = String::from_iter(history.into_iter().map(|name| name + "\n"));
+            let _ = io::Write::write_all(&mut file, lines.as_bytes());
+        }
     }
 
     /// Runs `body` with the guests and the directory of their logs, and reports the result.
