@@ -34,6 +34,26 @@ cp lustre/utils/.libs/{lctl,lfs,mount.lustre} lustre/utils
 ln -s $tree/lnet/utils/{lnetctl,lst} $tree/lustre/utils/lctl /usr/sbin
 cp -d {lnet/utils/lnetconfig,lustre/utils}/.libs/*.so.* /run/lib
 
+# usage: through_switch FROM TO   (the numbers of two interfaces of this guest)
+through_switch() {
+	local from to
+
+	from=$(ip -4 -brief address show "eth$1" | grep -o '10[0-9.]*')
+	to=$(ip -4 -brief address show "eth$2" | grep -o '10[0-9.]*')
+	ip rule add pref 10 from "$from" to "$to" iif "eth$2" lookup local
+	ip rule add pref 20 from "$from" to "$to" lookup "10$1"
+	ip route add table "10$1" "$to" dev "eth$1"
+}
+
+# One rxe device of a node reaches another only over the wire.
+if [ -e /sys/class/net/eth1 ]; then
+	sysctl -q net.ipv4.conf.all.{accept_local,arp_ignore}=1
+	ip rule add pref 30 lookup local
+	ip rule delete pref 0
+	through_switch 0 1
+	through_switch 1 0
+fi
+
 # No udev runs here.
 mkdir -p /etc/udev/rules.d /etc/modprobe.d
 ln -sf /bin/true /usr/sbin/udevadm
