@@ -356,13 +356,17 @@ impl Owner for Partition {
         let table = &mut self.state.lock().table;
         let peer = table.peers.get_mut(&conn.peer()).ok_or_else(|| broken!())?;
         let index = peer.position(conn).ok_or_else(|| broken!())?;
+        // Connections that are still closing belong to the failure that was logged last.
+        let has_recovered = !peer.is_closing_any();
         if !peer
             .rules
             .opened(&mut peer.conns, index, incarnation, clock::now())
         {
             return Ok(());
         }
-        peer.history.recovered();
+        if has_recovered {
+            peer.history.recovered();
+        }
         let duty = peer.rules.duty(&peer.conns, index);
         if let Some(entry) = duty.and(peer.conns.get(index)) {
             // If the prober cannot start, the path stays suspect and the next connection probes it.

@@ -41,6 +41,12 @@ impl Peer {
             .any(|entry| entry.state != ConnState::Closing)
     }
 
+    pub(super) fn is_closing_any(&self) -> bool {
+        self.conns
+            .iter()
+            .any(|entry| entry.state == ConnState::Closing)
+    }
+
     pub(super) fn pick(&mut self) -> Option<Arc<Conn>> {
         self.rules.pick(&self.conns).cloned()
     }

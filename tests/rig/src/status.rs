@@ -124,6 +124,12 @@ impl Status {
         matching.map(|(_, value)| value.as_str()).collect()
     }
 
+    /// Whether both show one and the same connection.
+    pub fn shares_connection(&self, other: &Self) -> bool {
+        let numbers = other.values("number");
+        self.values("number").iter().any(|it| numbers.contains(it))
+    }
+
     /// Fails unless those values are `expected`.
     pub fn expect(&self, key: &str, expected: &[&str]) -> Result<()> {
         ensure!(

@@ -101,8 +101,7 @@ fn restart_under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest
         .wait_until("it had four new connections and no other", || {
             let now = Status::peer(a, b)?;
-            let survives = |number| old.values("number").contains(number);
-            Ok(now.values("state") == ["open"; 4] && !now.values("number").iter().any(survives))
+            Ok(now.values("state") == ["open"; 4] && !now.shares_connection(&old))
         })?;
     a.expect_log(&format!("to {}: the peer has restarted", b.nid()), 1)?;
     a.guest.wait_until("their messages failed", || {

@@ -7,6 +7,7 @@ use super::super::{rails, rust_first, Scenario, Scope, REAL_LNET};
 use super::{cm, rust_ends, start_gets, wait_for_resources};
 use crate::fault::{self, Fault};
 use crate::node::Node;
+use crate::status::Status;
 use anyhow::{ensure, Result};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -100,14 +101,14 @@ fn during_close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 fn device_fatal(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.connect(b, "")?;
     start_gets(a, b)?;
-    let (event, closes) = (Fault::new(a, "device_event"), a.guest.closes()?);
+    let (event, old) = (Fault::new(a, "device_event"), Status::peer(a, b)?);
     event.arm(DEVICE_FATAL, 1, 1)?;
     wait_for_fatal(a, 0, true)?;
     a.wait_for_log(&format!("{}: {OUT}{FATAL_ERROR}", a.nid()))?;
-    a.guest.wait_until(
-        "it closed the connection",
-        || Ok(a.guest.closes()? > closes),
-    )?;
+    // The device still works, so a reconnects, and b may then be the first to send a DREQ.
+    a.guest.wait_until("it closed the connection", || {
+        Ok(!Status::peers(a)?.shares_connection(&old))
+    })?;
     ensure!(a.host.is_fatal(a.guest, 0)?, "it returned by itself");
 
     // The point needs a message to arrive.
