@@ -70,7 +70,7 @@ pub(crate) fn impossible(action: &str, impossible: Impossible) {
 pub(crate) fn unknown_policy(policy: &dyn Display) {
     log!(
         pr_err,
-        "mr_policy is \"{policy}\", but must be fastreg or fmr"
+        "cannot load: mr_policy is \"{policy}\", but must be fastreg or fmr"
     );
 }
 

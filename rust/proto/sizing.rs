@@ -2,12 +2,9 @@
 
 //! The size of a connection's queues.
 
+pub use super::tunables::{MAX_DEPTH, MIN_DEPTH};
 use super::wire::{Extensions, MAX_PARTS, MESSAGE_SIZE};
 
-/// The least queue depth. With less, the C driver sends NOOPs without end.
-pub const MIN_DEPTH: u16 = 3;
-/// The greatest queue depth: a message has one byte for credits.
-pub const MAX_DEPTH: u16 = 255;
 /// Send slots that are kept for draining the queue pair.
 pub const DRAIN_SLOTS: u32 = 1;
 

@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! An NI's tunables: what the administrator gave, completed and brought into range.
+//!
+//! `ko2iblndctl` compiles this file too, so it imports nothing of the driver.
 
-use super::sizing::{MAX_DEPTH, MIN_DEPTH};
 use core::fmt;
 
+/// The least queue depth. With less, the C driver sends NOOPs without end.
+pub const MIN_DEPTH: u16 = 3;
+/// The greatest queue depth: a message has one byte for credits.
+pub const MAX_DEPTH: u16 = 255;
 const MIN_PEER_CREDITS: i64 = 8;
 /// The most that `conns_per_peer` can be.
 pub const MAX_CONNS_PER_PEER: i64 = 127;

@@ -45,7 +45,7 @@ check_rdma() {
 install_module() {
 	local file
 
-	for file in "$built" "$output/ko2iblndctl"; do
+	for file in "$built" "$output/ko2iblndctl" "${TOOL_FILES[@]/#*\//$output/share/}"; do
 		[ -f "$file" ] || die "$file does not exist: run 'make KDIR=... LUSTRE=...' first."
 	done
 	[[ -n $root || -n $(module_field "$built" lustre) ]] ||

@@ -169,12 +169,8 @@ pub fn driver() -> Result<Driver> {
     Ok(yaml_serde::from_str(&read("driver")?)?)
 }
 
-pub fn nis() -> Result<Vec<Totals>> {
+fn nis() -> Result<Vec<Totals>> {
     parse_list(&read("nis")?)
-}
-
-pub fn peers() -> Result<Vec<Peer>> {
-    parse_peers(&read("peers")?)
 }
 
 /// Reads `peer_totals` without the buckets, which are a third of it and which no command shows.
@@ -192,12 +188,36 @@ pub fn peer_totals() -> Result<Vec<Totals>> {
     parse_peer_totals(&read("peer_totals")?)
 }
 
-/// The entries of `peers` that have a message under way.
-pub fn waiting_peers() -> Result<Vec<Peer>> {
-    let text = read("peers")?;
-    let waiting = text
-        .split("\n- ")
-        .skip(1)
-        .filter(|entry| entry.contains("oldest_message_wait:"));
-    parse_peers(&waiting.fold("peers:".to_owned(), |list, entry| list + "\n- " + entry))
+/// After a failure, LNet pings its own NIs. Those connections work even if the fabric does not, so
+/// this takes them out of the NIs' counts and out of the peers.
+pub fn leave_out_own(nis: &mut [Totals], peers: &mut Vec<Peer>) {
+    let own = Vec::from_iter(nis.iter().map(|ni| ni.nid.clone()));
+    for peer in peers.iter().filter(|peer| own.contains(&peer.nid)) {
+        if let Some(ni) = nis.iter_mut().find(|ni| ni.nid == peer.local_nid) {
+            ni.open_connections = ni
+                .open_connections
+                .saturating_sub(peer.open().count() as u64);
+        }
+    }
+    peers.retain(|peer| !own.contains(&peer.nid));
+}
+
+/// The NIs, and the other nodes that they talk to.
+pub fn nis_and_peers() -> Result<(Vec<Totals>, Vec<Peer>)> {
+    let (mut nis, mut peers) = (nis()?, parse_peers(&read("peers")?)?);
+    leave_out_own(&mut nis, &mut peers);
+    Ok((nis, peers))
+}
+
+/// The same, but only with the peers that have a message under way.
+pub fn nis_and_waiting_peers() -> Result<(Vec<Totals>, Vec<Peer>)> {
+    let (mut nis, text) = (nis()?, read("peers")?);
+    let own = Vec::from_iter(nis.iter().map(|ni| format!("nid: {}\n", ni.nid)));
+    let wanted = text.split("\n- ").skip(1).filter(|entry| {
+        entry.contains("oldest_message_wait:") || own.iter().any(|nid| entry.starts_with(nid))
+    });
+    let mut peers =
+        parse_peers(&wanted.fold("peers:".to_owned(), |list, entry| list + "\n- " + entry))?;
+    leave_out_own(&mut nis, &mut peers);
+    Ok((nis, peers))
 }

@@ -41,13 +41,12 @@ impl Sample {
         };
         if sample.driver == Some(Kind::Rust) {
             sample.broken_invariants = debugfs::driver()?.broken_invariants;
-            sample.nis = debugfs::nis()?;
             // With many peers, the kernel takes about as long for the one file as for the other.
-            let waiting = thread::spawn(debugfs::waiting_peers);
+            let waiting = thread::spawn(debugfs::nis_and_waiting_peers);
             if with_peers {
                 sample.peers = debugfs::peer_totals()?;
             }
-            sample.waiting = waiting
+            (sample.nis, sample.waiting) = waiting
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         }

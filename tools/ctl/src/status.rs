@@ -4,7 +4,9 @@
 
 use crate::debugfs;
 use crate::lnet::{self, Nid};
-use crate::module::{choice::Choice, modprobe::Modprobe, Build, Installed, Kind, Loaded, Record};
+use crate::module::{
+    choice::Choice, modprobe::Modprobe, options, Build, Installed, Kind, Loaded, Record,
+};
 use crate::output::{table, Finding, Outcome};
 use crate::state::Lock;
 use crate::switch::journal::Journal;
@@ -81,6 +83,24 @@ impl Drivers {
         })
     }
 
+    fn refused_options(&self) -> impl Iterator<Item = Finding> + '_ {
+        let chosen = self.choice.driver;
+        self.modprobe
+            .options
+            .iter()
+            .filter_map(move |(name, value)| {
+                self.installed.get(chosen)?.info.parameters.get(name)?;
+                let reason = options::refusal(name, value)?;
+                Some(Finding::new(
+                    format!("The {chosen} cannot start with the options in modprobe.d: {reason}."),
+                    format!(
+                        "grep -rn '{}=' /etc/modprobe.d    # shows the line to correct",
+                        name.replace('_', "[-_]")
+                    ),
+                ))
+            })
+    }
+
     pub fn findings(&self) -> Vec<Finding> {
         let Self {
             installed, choice, ..
@@ -131,13 +151,15 @@ impl Drivers {
                 format!("{}    # once it is installed anew", switch(chosen))
             };
             found.push(Finding::new(
-                format!("This node fell back to the C driver, because {reason}."),
+                format!("This node fell back to the C driver, because {reason}. For the details, see dmesg."),
                 cure,
             ));
         }
         if self.loaded.is_none() && found.is_empty() && !self.is_switching {
-            found.push(Finding::new("No driver is loaded.", switch(works)));
+            let problem = "No driver is loaded. If one has failed to load, dmesg says why.";
+            found.push(Finding::new(problem, switch(works)));
         }
+        found.splice(..0, self.refused_options());
         let cure = format!("ko2iblndctl choose {}", chosen.name());
         found.extend(
             choice
@@ -191,9 +213,10 @@ impl Traffic {
                     outage: own.outage,
                     connections: Some(own.open_connections),
                 };
+                let (nis, peers) = debugfs::nis_and_peers()?;
                 Ok(Self {
-                    nis: debugfs::nis()?.into_iter().map(ni).collect(),
-                    peers: debugfs::peers()?,
+                    nis: nis.into_iter().map(ni).collect(),
+                    peers,
                     broken_invariants: debugfs::driver()?.broken_invariants,
                 })
             }
@@ -230,14 +253,14 @@ impl Traffic {
         errors
     }
 
-    /// Whether an NI has failed to reach peers, and reaches none.
-    fn is_cut_off(&self, ni: &Ni) -> bool {
-        let is_remote = |peer: &&debugfs::Peer| {
-            peer.local_nid == ni.nid && self.nis.iter().all(|own| own.nid != peer.nid)
-        };
-        let peers = || self.peers.iter().filter(is_remote);
-        peers().any(|peer| peer.last_error.is_some())
-            && peers().all(|peer| peer.open().next().is_none())
+    /// The peer with which an NI failed last, if that NI has no connection.
+    fn cut_off_from(&self, ni: &Ni) -> Option<&Nid> {
+        let peers = || self.peers.iter().filter(|peer| peer.local_nid == ni.nid);
+        let failed = peers().filter(|peer| peer.last_error.is_some());
+        let last = failed.min_by_key(|peer| peer.last_error_age)?;
+        peers()
+            .all(|peer| peer.open().next().is_none())
+            .then_some(&last.nid)
     }
 }
 
@@ -287,10 +310,10 @@ pub fn assess(drivers: Drivers, traffic: Result<Traffic>) -> Status {
                 format!("{} is out of service: {cause}.", ni.nid),
                 cure.unwrap_or("dmesg".into()),
             ));
-        } else if traffic.is_cut_off(ni) {
+        } else if let Some(peer) = traffic.cut_off_from(ni) {
             problems.push(Finding::new(
-                format!("{} has no connection, and its peers have failed.", ni.nid),
-                "see the errors below",
+                format!("{} has had no connection since the errors below.", ni.nid),
+                format!("lnetctl ping {peer}    # tries again, once you have cured them"),
             ));
         } else {
             working += 1;
@@ -407,7 +430,7 @@ impl Display for Status {
         }
         for error in &self.errors {
             let others = if error.peers > 1 {
-                format!(", and {} other peers before", error.peers - 1)
+                format!(", the latest of {} peers", error.peers)
             } else {
                 String::new()
             };

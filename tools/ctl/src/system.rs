@@ -81,7 +81,20 @@ fn both_streams(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
 }
 
-/// Gives a command its `input`, and returns what it prints. A failure has all that it said.
+/// What a command has `said`, on one line. `lnetctl` wraps its sentences in YAML.
+pub fn complaint(said: &str) -> String {
+    let sentences = said
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("descr:"));
+    let sentences = sentences.map(|it| it.trim_matches([' ', '!', '"']));
+    let sentences = Vec::from_iter(sentences.filter(|it| it.contains(' ')));
+    if sentences.is_empty() {
+        return Vec::from_iter(said.split_whitespace()).join(" ");
+    }
+    sentences.join("; ")
+}
+
+/// Gives a command its `input`, and returns what it prints. A failure has its complaint.
 pub fn feed(command: &mut Command, input: &str) -> Result<String> {
     let output = finish(command, input)?;
     let words = [command.get_program()]
@@ -91,7 +104,7 @@ pub fn feed(command: &mut Command, input: &str) -> Result<String> {
         output.status.success(),
         "'{}' failed: {}",
         Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" "),
-        Vec::from_iter(both_streams(&output).split_whitespace()).join(" ")
+        complaint(&both_streams(&output))
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -94,6 +94,9 @@ fn lasting(a: &Node<'_>, b: &Node<'_>, exporter: &Exporter<'_>) -> Result<()> {
     let mut timeline = start()?;
     b.down()?;
     a.wait_for_connections(b, 0)?;
+    // So does LNet after a failure, and that needs no fabric.
+    a.ping(a)?;
+    ensure!(a.connections_to(a)? > 0, "it has no connection to itself");
     timeline.scrape()?;
     timeline.repeat(11, NO_COUNTER);
     timeline.expect(Some("Ko2iblndNoConnections"))?;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! ARP, source routing, the neighbour table and MTUs.
+//! Links, ARP, source routing, the neighbour table and MTUs.
 
 use crate::interface::Address;
-use crate::lnet::{self, Connection};
+use crate::lnet::{self, Connection, Nid};
 use crate::output::{list, Finding};
 use crate::status::Drivers;
 use crate::system::{read, read_number, run};
@@ -34,6 +34,10 @@ pub struct Network {
     pub neighbour_overflows: u64,
     pub peers: u64,
     pub ib_mtu: u32,
+    /// Those of the o2ib NIs.
+    pub nids: Vec<Nid>,
+    /// What `rdma resource show qp type GSI` prints.
+    pub gsi_queue_pairs: String,
 }
 
 fn way_out(address: &Address, all: &[Address]) -> Option<String> {
@@ -120,12 +124,16 @@ impl Network {
                 .get("ib_mtu")
                 .and_then(|it| it.parse().ok())
                 .unwrap_or(0),
+            nids: o2ib().map(|ni| ni.nid.clone()).collect(),
+            gsi_queue_pairs: run(&["rdma", "resource", "show", "qp", "type", "GSI"])
+                .unwrap_or_default(),
             addresses,
         })
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let mut found = Vec::new();
+        let mut found = Vec::from_iter(self.nids.iter().filter_map(|nid| self.link(nid)));
+        found.extend(self.gsi_queue_pairs.lines().filter_map(Self::failed_gsi));
         for rail in &self.rails {
             found.extend(
                 self.arp(&rail.address)
@@ -146,6 +154,27 @@ impl Network {
         }
         found.extend(self.neighbours());
         found
+    }
+
+    fn link(&self, nid: &Nid) -> Option<Finding> {
+        let ip = nid.ip()?;
+        (!self.addresses.iter().any(|it| it.ip == ip && it.has_carrier)).then(|| {
+            Finding::new(
+                format!("No interface that has a link has the address of {nid}."),
+                format!("ip address show to {ip}    # shows which interface to bring up, if any has the address"),
+            )
+        })
+    }
+
+    /// Soft-RoCE can leave that queue pair in its error state after the link has been down.
+    fn failed_gsi(line: &str) -> Option<Finding> {
+        let (device, _) = line.strip_prefix("link ")?.split_once('/')?;
+        line.contains(" state ERR").then(|| {
+            Finding::new(
+                format!("{device} can neither request nor accept a connection, because its GSI queue pair has failed."),
+                format!("rdma link show {device}/1    # for Soft-RoCE, delete that link and add it again; for an adapter, reload its driver"),
+            )
+        })
     }
 
     /// By default, Linux answers ARP for any of its addresses on any interface.

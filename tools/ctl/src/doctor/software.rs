@@ -286,7 +286,11 @@ impl Software {
         pending
             .iter()
             .filter(|(name, value)| {
-                !is_corrected(name, value) && self.objection(name, value).is_none()
+                !is_corrected(name, value)
+                    && self
+                        .objection(name, value)
+                        .or(options::refusal(name, value))
+                        .is_none()
             })
             .filter_map(finding)
             .collect()

@@ -7,6 +7,8 @@ pub mod installed;
 pub mod load;
 pub mod modprobe;
 pub mod options;
+#[path = "../../../../rust/proto/tunables.rs"]
+pub mod tunables;
 
 pub use installed::Installed;
 

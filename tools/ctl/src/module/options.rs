@@ -2,7 +2,7 @@
 
 //! Carrying module parameters from one driver to the next.
 
-use super::{Info, Kind, Loaded, Module, Record};
+use super::{tunables, Info, Kind, Loaded, Module, Record};
 use crate::lnet::{config::NET_TUNABLES, Release};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -81,6 +81,22 @@ pub fn correction(
         }
         _ => None,
     }
+}
+
+/// Why a driver that has this parameter would not load, or would start no net, with this value.
+pub fn refusal(name: &str, value: &str) -> Option<String> {
+    let impossible = match (name, value.parse::<i32>()) {
+        ("ipif_name", _) => None,
+        ("mr_policy", _) if ["fastreg", "fmr"].contains(&value) => None,
+        ("mr_policy", _) => return Some(format!("{name} is {value}, but must be fastreg or fmr")),
+        (_, Err(_)) if value.parse::<u32>().is_ok() => None,
+        (_, Err(_)) => return Some(format!("{name} is {value}, but must be a number")),
+        ("service", Ok(port)) => tunables::service_port(port).err(),
+        ("ib_mtu", Ok(mtu)) => tunables::path_mtu(mtu).err(),
+        ("tos", Ok(tos)) => tunables::type_of_service((tos != -1).then_some(tos.into())).err(),
+        _ => None,
+    };
+    impossible.map(|it| it.to_string())
 }
 
 /// The parameters of the driver that is being replaced.

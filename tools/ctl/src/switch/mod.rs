@@ -88,7 +88,7 @@ impl Display for Switched {
             Verdict::DryRun => writeln!(f, "Nothing was changed. A switch would take these steps:"),
             Verdict::Switched => writeln!(
                 f,
-                "Switched to {loaded} in {} seconds. NIDs: {nids}",
+                "Switched to {loaded} in {} s. NIDs: {nids}",
                 self.seconds
             ),
             Verdict::RolledBack => writeln!(
@@ -251,7 +251,9 @@ fn replace(
         .begin()
         .or_else(|error| if resumes { Ok(()) } else { Err(error) })?;
     let prove = || {
-        progress.step("connect each o2ib NI to a peer");
+        if !journal.witnesses.is_empty() {
+            progress.step("connect each o2ib NI to a peer");
+        }
         proof::prove(&journal.witnesses, &lnet.nis)
     };
     let error = match goal

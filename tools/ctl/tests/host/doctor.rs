@@ -167,3 +167,36 @@ fn a_mismatched_ofed_or_lustre_is_named() {
     ];
     assert_says(&list(host.findings()), &phrases);
 }
+
+#[test]
+fn a_lost_link_and_a_failed_gsi_queue_pair_are_named() {
+    let mut host = network(&[("eth0", "10.0.0.1", 9000)]);
+    host.nids = vec!["10.0.0.1@o2ib".into()];
+    host.gsi_queue_pairs = "link rxe0/1 lqpn 1 type GSI state RTS sq-psn 25 comm [ib_core]".into();
+    assert_eq!(host.findings(), []);
+    host.addresses[0].has_carrier = false;
+    host.gsi_queue_pairs = host.gsi_queue_pairs.replace("RTS", "ERR");
+    assert_says(
+        &list(host.findings()),
+        &["has the address of 10.0.0.1@o2ib", "rxe0 can neither"],
+    );
+}
+
+#[test]
+fn an_option_that_stops_the_driver_is_named_and_no_reboot_is_advised() {
+    let mut host = software(Kind::Rust, &[]);
+    host.drivers.modprobe.options =
+        options::parse("tos=-1 ib_mtu=0x400 mr_policy=fmr ipif_name=ib1");
+    assert_eq!(host.drivers.findings(), []);
+    host.drivers.modprobe.options =
+        options::parse("tos=256 ib_mtu=1500 mr_policy=fast service=0 keepalive=ten");
+    let phrases = [
+        "tos is 256, but must be -1 to 255",
+        "ib_mtu is 1500, but",
+        "mr_policy is fast, but",
+        "service is 0, but",
+        "keepalive is ten, but must be a number",
+    ];
+    assert_says(&list(host.drivers.findings()), &phrases);
+    assert_eq!(host.findings(), []);
+}

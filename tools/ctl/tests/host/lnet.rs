@@ -115,3 +115,16 @@ fn a_list_is_whole_although_its_key_is_repeated() {
         "10.0.1.2@o2ib1"
     );
 }
+
+#[test]
+fn an_error_of_lnetctl_is_given_without_its_yaml() {
+    let said = "---\nadd:\n    - net:\n          errno: -22\n          descr: \"cannot add network: Invalid argument\"\n...\n";
+    assert_eq!(
+        ko2iblndctl::system::complaint(said),
+        "cannot add network: Invalid argument"
+    );
+    assert_eq!(
+        ko2iblndctl::system::complaint("rmmod: ERROR:\n in use\n"),
+        "rmmod: ERROR: in use"
+    );
+}
