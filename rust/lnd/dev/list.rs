@@ -12,6 +12,7 @@ use crate::{
     rdma::{Pd, PortName},
     support::{
         atomic::{Atomic, Relaxed},
+        invariant::broken,
         memory::gfp,
         namespace::NamespaceId,
         notifier::Notifier,
@@ -127,6 +128,10 @@ fn push<T>(list: &mut KVec<T>, item: T) -> Result {
 pub(crate) struct DevList {
     #[pin]
     devs: Mutex<KVec<Dev>>,
+    /// The nets of all addresses. Readers use this list, because the holder of `devs` may be waiting
+    /// for memory or for a device. It changes only under that lock.
+    #[pin]
+    nets: Mutex<KVec<Arc<Net>>>,
     pub(crate) notifier: Arc<Notifier>,
     /// Tells the monitor's task, which the notifier wakes, to end.
     pub(super) retired: Atomic<bool>,
@@ -136,6 +141,7 @@ impl DevList {
     pub(crate) fn new(notifier: Arc<Notifier>) -> Result<Arc<Self>> {
         let devs = pin_init!(Self {
             devs <- new_mutex!(KVec::new()),
+            nets <- new_mutex!(KVec::new()),
             notifier,
             retired: Atomic::new(false),
         });
@@ -152,14 +158,7 @@ impl DevList {
 
     fn join(&self, devs: &mut KVec<Dev>, net: &Arc<Net>) -> Result<(), StartError> {
         let address = SocketAddrV4::new(net.nid().address(), net.ni.settings.service);
-        let has_nid = |dev: &Dev| {
-            dev.listener
-                .nets
-                .lock()
-                .iter()
-                .any(|up| up.nid() == net.nid())
-        };
-        if devs.iter().any(has_nid) {
+        if self.nets.lock().iter().any(|up| up.nid() == net.nid()) {
             return Err(StartError::Duplicate);
         }
         let namespace = net.ni.lnet.namespace();
@@ -183,16 +182,27 @@ impl DevList {
         let dev = devs.iter().find(is_here).ok_or(EINVAL)?;
         let hca = dev.hca.as_ref().ok_or(StartError::NoDevice)?;
         net.attach(&hca.pd, hca.shape)?;
-        let mut nets = dev.listener.nets.lock();
-        Ok(push(&mut nets, net.clone())?)
+        Ok(self.publish(&dev.listener, net)?)
+    }
+
+    /// Adds `net` to both lists or to neither, because others take references to a net that is listed.
+    fn publish(&self, listener: &Listener, net: &Arc<Net>) -> Result {
+        let flags = gfp()?;
+        self.nets.lock().reserve(1, flags)?;
+        push(&mut listener.nets.lock(), net.clone())?;
+        let listed = self.nets.lock().push_within_capacity(net.clone());
+        listed.map_err(|_| broken!())
     }
 
     /// Stops listening for `net`.
     pub(crate) fn close(&self, net: &Arc<Net>) {
         let mut devs = self.devs.lock();
-        for dev in devs.iter() {
-            let mut nets = dev.listener.nets.lock();
-            nets.retain(|other| !Arc::ptr_eq(other, net));
+        for list in devs
+            .iter()
+            .map(|dev| &dev.listener.nets)
+            .chain([&self.nets])
+        {
+            list.lock().retain(|other| !Arc::ptr_eq(other, net));
         }
         Self::drop_unused(&mut devs);
     }
@@ -231,13 +241,9 @@ impl DevList {
     /// Iterates over the nets in the order of their NIDs. No lock is held between items.
     pub(crate) fn nets(&self) -> impl Iterator<Item = Arc<Net>> + '_ {
         let first = |from| {
-            let devs = self.devs.lock();
-            let firsts = devs.iter().filter_map(|dev| {
-                let nets = dev.listener.nets.lock();
-                let later = nets.iter().filter(|net| net.nid() >= from);
-                later.min_by_key(|net| net.nid()).cloned()
-            });
-            firsts.min_by_key(|net| net.nid())
+            let nets = self.nets.lock();
+            let later = nets.iter().filter(|net| net.nid() >= from);
+            later.min_by_key(|net| net.nid()).cloned()
         };
         Nid::ascending(move |from| first(from).map(|net| net.nid()))
             .filter_map(move |nid| first(nid).filter(|net| net.nid() == nid))

@@ -163,6 +163,9 @@ fn waits(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let shortage = Fault::new(a, "slow_alloc");
     b.host.hold(b.guest)?;
     shortage.arm(u32::MAX, 1, -1)?;
+    // This makes the device monitor wait for memory too, which must not hold up the files.
+    a.guest
+        .run("ip link add idle type dummy; ip link set idle up; ip link del idle")?;
     let gets = format!("get to={} size={BY_RDMA} count=60 concurrency=60", b.nid());
     let gets = a.guest.spawn(&Minilnet::command(&gets))?;
     let waited = a.guest.wait_until("a message waited for a region", || {
