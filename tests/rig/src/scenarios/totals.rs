@@ -17,7 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("totals-lnet-credits", AGAINST_C, lnet_credits),
     Scenario::new("totals-oldest-message", BESIDE_C, oldest),
     Scenario::new("totals-idle-after-noop", AGAINST_C, idle_after_noop),
-    Scenario::new("totals-bounded", ONCE, bounded).on_ethernet(),
+    Scenario::new("totals-bounded", ONCE, bounded).with_hooks(),
 ];
 
 fn totals_for(node: &Node<'_>, peer: &Node<'_>) -> Result<Status> {
@@ -274,8 +274,9 @@ fn bounded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const STRANGERS: u64 = 1100;
 
     a.connect(b, "")?;
-    // Without an address, each attempt fails at once.
-    a.guest.run("ip address flush dev eth0")?;
+    // Each attempt fails at once, while b stays connected.
+    let unresolved = Fault::new(a, "early_address_error");
+    unresolved.arm(0, 1, -1)?;
     let stranger = Nid {
         address: [192, 0, 2, 1].into(),
         net: 0,
@@ -302,8 +303,7 @@ fn bounded(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         "the wrong peers are kept"
     );
     let failed = Status::nis(a)?.at(&["failed_handshakes"])?;
-    failed.expect("address_gone", &[&STRANGERS.to_string()])?;
-    a.guest
-        .run(&format!("ip address add {}/24 dev eth0", a.guest.address))?;
-    a.reconnect(b)
+    failed.expect("no_address", &[&STRANGERS.to_string()])?;
+    unresolved.disarm()?;
+    a.ping(b)
 }
