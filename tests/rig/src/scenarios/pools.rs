@@ -104,7 +104,12 @@ fn end_keep_time(node: &Node<'_>) -> Result<()> {
 fn repeated_burst(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     const PUTS: u64 = 255;
 
-    a.connect(b, "peer_credits=255 conns_per_peer=32")?;
+    // Under KASAN, so many deep queues can take longer than a handshake usually may.
+    let timeout = a.guest.seconds(50);
+    a.connect(
+        b,
+        &format!("peer_credits=255 conns_per_peer=32 timeout={timeout}"),
+    )?;
     b.wait_for_connections(a, 32)?;
     // b gets them all before it answers one, so the bursts are alike on a host of any speed.
     let burst = || {
