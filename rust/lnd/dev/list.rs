@@ -197,12 +197,10 @@ impl DevList {
     /// Stops listening for `net`.
     pub(crate) fn close(&self, net: &Arc<Net>) {
         let mut devs = self.devs.lock();
-        for list in devs
-            .iter()
-            .map(|dev| &dev.listener.nets)
-            .chain([&self.nets])
-        {
-            list.lock().retain(|other| !Arc::ptr_eq(other, net));
+        let stays = |other: &mut Arc<Net>| !Arc::ptr_eq(other, net);
+        self.nets.lock().retain(stays);
+        for dev in devs.iter() {
+            dev.listener.nets.lock().retain(stays);
         }
         Self::drop_unused(&mut devs);
     }
