@@ -17,6 +17,10 @@ pub struct Machines {
 }
 
 impl Machines {
+    pub fn has_checkers(&self) -> bool {
+        self.usual.iter().any(|spec| spec.debug || spec.kcsan)
+    }
+
     /// Guests a and b, and c if there is a router. Those with the Rust driver get any `cpus`.
     pub fn specs(
         &self,

@@ -302,6 +302,7 @@ impl Options {
             strict: self.strict,
             all_on_adapters: self.action == Action::TestAdapters,
             hooks: self.jitter > 0,
+            checkers: self.debug || self.kcsan,
             parallel: self.parallel,
         };
         let cases = suite::select(&self.only, &self.pairings(), &supplies)?;

@@ -43,6 +43,8 @@ pub struct Supplies<'a> {
     pub all_on_adapters: bool,
     /// Every scenario that can is to have the test hooks.
     pub hooks: bool,
+    /// The kernel has KASAN or KCSAN.
+    pub checkers: bool,
     /// Only the scenarios that ask for several CPUs are wanted.
     pub parallel: bool,
 }
@@ -71,6 +73,9 @@ impl Supplies<'_> {
                     && Lustre::release(self.c_lustre.or(self.lustre)?)? < Lustre::V2_16 =>
             {
                 Some(reason)
+            }
+            Need::FastKernel if self.checkers => {
+                Some("has thresholds in real seconds, which a kernel with checkers exceeds")
             }
             Need::OneLustre if differ => {
                 Some("needs the same Lustre on both nodes, and C_LUSTRE is set")
@@ -252,9 +257,9 @@ impl Worker<'_> {
                     .with_context(|| format!("after {}", history.join(", ")))
             });
         }
-        self.guests = None;
-        // Only now have the checkers had their say. A case that is not recorded merely runs again.
-        if let Some(mut file) = self.record {
+        // After a failure the guests are gone unaudited, and their cases must run again.
+        let is_clean = self.guests.take().is_some() || !self.machines.has_checkers();
+        if let Some(mut file) = self.record.filter(|_| is_clean) {
             let lines = String::from_iter(history.into_iter().map(|name| name + "\n"));
             let _ = io::Write::write_all(&mut file, lines.as_bytes());
         }

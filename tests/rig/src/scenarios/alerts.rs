@@ -4,7 +4,7 @@
 //!
 //! Each fault has a timeline of its own, in real seconds, and the rules are the shipped ones.
 
-use super::{steps::wait_for_fatal, Scenario, Skipped, ONCE};
+use super::{steps::wait_for_fatal, Need, Scenario, ONCE};
 use crate::host::{Minilnet, Op, Transfer, BY_RDMA};
 use crate::node::Node;
 use crate::prometheus::{Exporter, Timeline};
@@ -15,13 +15,11 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs;
 
-pub const SCENARIOS: &[Scenario] = &[Scenario::new("alerts", ONCE, alerts).without_adapters()];
+pub const SCENARIOS: &[Scenario] = &[Scenario::new("alerts", ONCE, alerts)
+    .needing(Need::FastKernel)
+    .without_adapters()];
 
 fn alerts(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    ensure!(
-        a.guest.audit_subject().is_none(),
-        Skipped("needs a kernel without checkers, which slow a transfer past an alert's threshold")
-    );
     let exporter = Exporter::start(a.guest)?;
     let text = exporter.scrape()?;
     ensure!(

@@ -104,6 +104,8 @@ enum Devices {
 /// What a scenario is skipped without.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
+    /// A kernel without KASAN and KCSAN.
+    FastKernel,
     /// Lustre's server modules on node b.
     FileSystem,
     /// The same Lustre on both nodes.
