@@ -90,7 +90,7 @@ impl Drivers {
             .iter()
             .filter_map(move |(name, value)| {
                 self.installed.get(chosen)?.info.parameters.get(name)?;
-                let reason = options::refusal(name, value)?;
+                let reason = options::refusal(chosen, name, value)?;
                 Some(Finding::new(
                     format!("The {chosen} cannot start with the options in modprobe.d: {reason}."),
                     format!(

@@ -83,15 +83,20 @@ fn both_streams(output: &Output) -> String {
 
 /// What a command has `said`, on one line. `lnetctl` wraps its sentences in YAML.
 pub fn complaint(said: &str) -> String {
-    let sentences = said
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("descr:"));
-    let sentences = sentences.map(|it| it.trim_matches([' ', '!', '"']));
-    let sentences = Vec::from_iter(sentences.filter(|it| it.contains(' ')));
+    let line = Vec::from_iter(said.split_whitespace()).join(" ");
+    let quoted = line.split("descr: ").skip(1).filter_map(|rest| {
+        let (sentence, _) = rest
+            .trim_start_matches("! ")
+            .strip_prefix('"')?
+            .split_once('"')?;
+        Some(sentence).filter(|it| it.contains(' '))
+    });
+    let sentences = Vec::from_iter(quoted).join("; ");
     if sentences.is_empty() {
-        return Vec::from_iter(said.split_whitespace()).join(" ");
+        line
+    } else {
+        sentences
     }
-    sentences.join("; ")
 }
 
 /// Gives a command its `input`, and returns what it prints. A failure has its complaint.

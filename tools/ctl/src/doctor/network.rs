@@ -168,11 +168,11 @@ impl Network {
 
     /// Soft-RoCE can leave that queue pair in its error state after the link has been down.
     fn failed_gsi(line: &str) -> Option<Finding> {
-        let (device, _) = line.strip_prefix("link ")?.split_once('/')?;
+        let (port, _) = line.strip_prefix("link ")?.split_once(' ')?;
         line.contains(" state ERR").then(|| {
             Finding::new(
-                format!("{device} can neither request nor accept a connection, because its GSI queue pair has failed."),
-                format!("rdma link show {device}/1    # for Soft-RoCE, delete that link and add it again; for an adapter, reload its driver"),
+                format!("The port {port} can neither request nor accept a connection, because its GSI queue pair has failed."),
+                format!("rdma link show {port}    # for Soft-RoCE, delete that link and add it again; for an adapter, reload its driver"),
             )
         })
     }

@@ -289,7 +289,7 @@ impl Software {
                 !is_corrected(name, value)
                     && self
                         .objection(name, value)
-                        .or(options::refusal(name, value))
+                        .or(options::refusal(loaded.build.kind, name, value))
                         .is_none()
             })
             .filter_map(finding)

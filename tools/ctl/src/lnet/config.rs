@@ -219,3 +219,18 @@ impl Ni {
         yaml
     }
 }
+
+/// The nets that a file such as `lnet.conf` names, as LNet spells them, without the loopback net.
+pub fn named_nets(text: &str) -> Vec<String> {
+    let net = |line: &str| {
+        let (_, name) = line.split('#').next()?.split_once("net type:")?;
+        let name = name.trim().trim_matches(['"', '\'']);
+        let kind = name.trim_end_matches(|it: char| it.is_ascii_digit());
+        match name[kind.len()..].parse::<u32>() {
+            _ if ["", "lo"].contains(&kind) => None,
+            Ok(number @ 1..) => Some(format!("{kind}{number}")),
+            _ => Some(kind.into()),
+        }
+    };
+    text.lines().filter_map(net).collect()
+}

@@ -30,11 +30,14 @@ pub fn parse(text: &str) -> Options {
     let option = |word: &str| {
         let (name, value) = word.split_once('=')?;
         let value = value.trim_matches('"');
-        let number = match (value.strip_prefix("0x"), value.strip_prefix('0')) {
-            (Some(digits), _) => i64::from_str_radix(digits, 16),
-            (_, Some(digits)) => i64::from_str_radix(digits, 8),
-            _ => value.parse(),
+        let (sign, size) = value.split_at(value.starts_with(['+', '-']).into());
+        let size = size.to_ascii_lowercase();
+        let (digits, radix) = match (size.strip_prefix("0x"), size.starts_with('0')) {
+            (Some(digits), _) => (digits, 16),
+            (_, true) => (&*size, 8),
+            _ => (&*size, 10),
         };
+        let number = i64::from_str_radix(&format!("{sign}{digits}"), radix);
         let name = name.trim_start_matches('"').replace('-', "_");
         Some((
             name,
@@ -84,14 +87,14 @@ pub fn correction(
 }
 
 /// Why a driver that has this parameter would not load, or would start no net, with this value.
-pub fn refusal(name: &str, value: &str) -> Option<String> {
+pub fn refusal(kind: Kind, name: &str, value: &str) -> Option<String> {
     let impossible = match (name, value.parse::<i32>()) {
         ("ipif_name", _) => None,
         ("mr_policy", _) if ["fastreg", "fmr"].contains(&value) => None,
         ("mr_policy", _) => return Some(format!("{name} is {value}, but must be fastreg or fmr")),
         (_, Err(_)) if value.parse::<u32>().is_ok() => None,
         (_, Err(_)) => return Some(format!("{name} is {value}, but must be a number")),
-        ("service", Ok(port)) => tunables::service_port(port).err(),
+        ("service", Ok(port)) if kind == Kind::Rust => tunables::service_port(port).err(),
         ("ib_mtu", Ok(mtu)) => tunables::path_mtu(mtu).err(),
         ("tos", Ok(tos)) => tunables::type_of_service((tos != -1).then_some(tos.into())).err(),
         _ => None,

@@ -28,6 +28,7 @@ pub struct Node {
     pub modprobe: Modprobe,
     pub lnet: Configuration,
     pub lnet_conf_has_o2ib: bool,
+    pub lnet_conf_nets: Vec<String>,
     pub addresses: Vec<Address>,
     pub has_targets: bool,
     pub journal: Option<Journal>,
@@ -54,6 +55,7 @@ impl Node {
             lnet_conf_has_o2ib: conf
                 .lines()
                 .any(|line| line.split('#').next().is_some_and(|it| it.contains("o2ib"))),
+            lnet_conf_nets: lnet::config::named_nets(&conf),
             addresses: Address::all()?,
             has_targets: system::lustre_mounts().iter().any(|mount| mount.is_target),
             journal: Journal::load()?,
@@ -229,9 +231,6 @@ fn fallback<'a>(node: &'a Node, target: &'a Module) -> Option<&'a Module> {
 }
 
 pub fn decide(node: &Node, target: &Module, request: &cli::Switch) -> Decision {
-    if node.is_half_started() {
-        return start(node, target);
-    }
     let loads = node.needs_load(target, request);
     if !loads && node.journal.is_none() {
         return Decision::Nothing;
@@ -242,6 +241,7 @@ pub fn decide(node: &Node, target: &Module, request: &cli::Switch) -> Decision {
         Vec::new()
     };
     let journal = match node.journal.as_ref().filter(|it| !it.starts) {
+        None if node.is_half_started() && obstacles.is_empty() => return start(node, target),
         Some(old) => Journal {
             lnet: plan::merge(&old.lnet, &node.lnet, old.trial_net.as_deref()),
             ..old.clone()

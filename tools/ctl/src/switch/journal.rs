@@ -27,6 +27,7 @@ pub struct Journal {
     /// The net that a trial adds, which is not to stay.
     pub trial_net: Option<String>,
     /// The node had no driver, and the switch starts the nets that its files name.
+    #[serde(default)]
     pub starts: bool,
 }
 

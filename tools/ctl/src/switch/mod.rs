@@ -141,7 +141,7 @@ fn find_target(wanted: &str, node: &Node) -> Result<Module> {
 }
 
 /// Returns notes.
-fn start(steps: &[Step], target: &Module, had_nets: bool) -> Result<Vec<String>> {
+fn start(steps: &[Step], target: &Module, node: &Node) -> Result<Vec<String>> {
     let progress = &Progress::start(None);
     let mut errors = Vec::new();
     for step in steps {
@@ -163,10 +163,24 @@ fn start(steps: &[Step], target: &Module, had_nets: bool) -> Result<Vec<String>>
             )
         ));
     }
-    apply::remember(target, &Default::default())?;
+    // A driver that was loaded before may have got settings by hand.
+    if node.record.is_none() {
+        apply::remember(target, &node.snapshot(None).parameters.settings)?;
+    }
     // An import complains of whatever LNet has already.
     let starts_twice = steps.ends_with(&[Step::StartLnet(true), Step::ImportLnetConf]);
-    if !errors.is_empty() && !had_nets && !starts_twice {
+    let nids = lnet::nids();
+    let is_missing = |net: &&String| {
+        steps.contains(&Step::ImportLnetConf) && nids.iter().all(|nid| nid.net() != *net)
+    };
+    let missing = Vec::from_iter(node.lnet_conf_nets.iter().filter(is_missing));
+    let has_failed = !errors.is_empty() && node.lnet.nis.is_empty() && !starts_twice;
+    if has_failed || !missing.is_empty() {
+        errors.extend(
+            missing
+                .iter()
+                .map(|net| format!("The net {net} is missing.")),
+        );
         bail!(Failure(
             Exit::NoNetwork,
             format!(
@@ -364,13 +378,17 @@ fn switch(request: &cli::Switch) -> Result<Switched> {
             };
             // A full /run must not keep a node from getting its nets.
             let _ = journal.begin();
-            let more = start(&steps, &target, !node.lnet.nis.is_empty());
+            let more = start(&steps, &target, &node);
             if Journal::exists() {
                 Journal::end()?;
             }
             (result.result, result.notes) = (Verdict::Switched, [notes, more?].concat());
             if replaces_next {
-                return switch(request);
+                let mut next = switch(request).context(
+                    "the unfinished start is now complete, but the driver was not replaced",
+                )?;
+                next.notes.splice(..0, result.notes);
+                return Ok(next);
             }
         }
         Decision::Replace(plan) => replace(&node, &target, *plan, request, &mut result)?,

@@ -178,7 +178,7 @@ fn a_lost_link_and_a_failed_gsi_queue_pair_are_named() {
     host.gsi_queue_pairs = host.gsi_queue_pairs.replace("RTS", "ERR");
     assert_says(
         &list(host.findings()),
-        &["has the address of 10.0.0.1@o2ib", "rxe0 can neither"],
+        &["has the address of 10.0.0.1@o2ib", "rxe0/1 can neither"],
     );
 }
 
@@ -186,7 +186,7 @@ fn a_lost_link_and_a_failed_gsi_queue_pair_are_named() {
 fn an_option_that_stops_the_driver_is_named_and_no_reboot_is_advised() {
     let mut host = software(Kind::Rust, &[]);
     host.drivers.modprobe.options =
-        options::parse("tos=-1 ib_mtu=0x400 mr_policy=fmr ipif_name=ib1");
+        options::parse("tos=-0x1 ib_mtu=0X400 service=+01733 mr_policy=fmr ipif_name=ib1");
     assert_eq!(host.drivers.findings(), []);
     host.drivers.modprobe.options =
         options::parse("tos=256 ib_mtu=1500 mr_policy=fast service=0 keepalive=ten");

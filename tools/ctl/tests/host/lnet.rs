@@ -118,7 +118,7 @@ fn a_list_is_whole_although_its_key_is_repeated() {
 
 #[test]
 fn an_error_of_lnetctl_is_given_without_its_yaml() {
-    let said = "---\nadd:\n    - net:\n          errno: -22\n          descr: \"cannot add network: Invalid argument\"\n...\n";
+    let said = "---\nadd:\n    - net:\n          errno: -22\n          descr: \"cannot add network:\n            Invalid argument\"\n...\n";
     assert_eq!(
         ko2iblndctl::system::complaint(said),
         "cannot add network: Invalid argument"
@@ -126,5 +126,14 @@ fn an_error_of_lnetctl_is_given_without_its_yaml() {
     assert_eq!(
         ko2iblndctl::system::complaint("rmmod: ERROR:\n in use\n"),
         "rmmod: ERROR: in use"
+    );
+}
+
+#[test]
+fn the_nets_of_a_file_are_spelled_as_lnet_does() {
+    let file = "net:\r\n- net type: lo\n- net type: \"o2ib0\" # old\r\n#- net type: tcp\n  - net type:  o2ib010\n";
+    assert_eq!(
+        ko2iblndctl::lnet::config::named_nets(file),
+        ["o2ib", "o2ib10"]
     );
 }
