@@ -38,5 +38,5 @@ check mutant/no-sink-invalidation mutant mlx5 'registered again without an inval
 check mutant/no-source-invalidation mutant mlx5-swiotlb 'registered again without an invalidation' \
 	rdma/qp/rw.rs 's/= mr.valid \|\| /= /'
 check mutant/no-cq-slot mutant mlx5 'cannot take a flush' \
-	rdma/qp/raw.rs 's/::new\(pd, asked.max_recv_wr,/::new(pd, asked.max_recv_wr - 1,/'
+	rdma/qp/cqs.rs 's/make\(receives, 0\)/make(receives - 1, 0)/'
 totals "$passed" "$failed" 0
