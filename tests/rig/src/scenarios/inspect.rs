@@ -30,7 +30,7 @@ fn status(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         0,
         &[
             "state: down",
-            "has no connection",
+            "has had no connection",
             "[refused_no_",
             "    cure: check",
         ],
