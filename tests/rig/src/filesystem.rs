@@ -2,7 +2,7 @@
 
 //! A Lustre file system in one guest's memory, mounted on the other.
 
-use crate::guest::{host_file, run_together, Guest, Watched};
+use crate::guest::{host_file, run_together, Guest};
 use crate::host::Lustre;
 use crate::node::Node;
 use anyhow::{ensure, Context, Result};
@@ -146,17 +146,8 @@ impl<'a> FileSystem<'a> {
 
     /// Leaves the guests as [`FileSystem::mount`] found them.
     pub fn unmount(self) -> Result<()> {
-        // If an outage has cost the MGS's lock a callback, this waits for that lock's timeout.
-        let umount = Watched::start(
-            self.client,
-            &format!("umount {MOUNT}; rm -r {MOUNT} {MODEL} {SOURCE}"),
-        )?;
-        let wait = || {
-            self.client
-                .wait_until("it had unmounted", || umount.has_ended())
-        };
-        wait().or_else(|_| wait()).or_else(|_| wait())?;
-        umount.finish()?;
+        self.client
+            .run(&format!("umount {MOUNT}; rm -r {MOUNT} {MODEL} {SOURCE}"))?;
         run_together(TARGETS.map(|kind| {
             (
                 self.server,

@@ -75,6 +75,13 @@ fn under_io(
         ensure!(eviction.is_none(), "{eviction:?}");
     }
     b.allow_both_drivers();
+    // The MGS may have sent a callback while a net was down. The unmount would wait three minutes
+    // for this eviction, as limits.md describes.
+    if !b.is_before(Lustre::V2_17) {
+        let uuid = a.guest.run("lctl get_param -n 'mgc.*.uuid'")?;
+        b.guest
+            .run(&format!("lctl set_param mgs.MGS.evict_client={uuid}"))?;
+    }
     files.unmount()
 }
 
