@@ -191,10 +191,11 @@ impl Host for Lustre<'_> {
     /// Ending a session drops its error counts, and deleting the nets drops most peers. But a peer
     /// that a mount has locked to its primary NID can outlive them, and then LNet is started afresh.
     fn load(&self, guest: &Guest) -> Result<()> {
-        let peers = guest.try_run("cat /sys/kernel/debug/lnet/peers")?;
-        if peers.success {
+        if guest.try_run("[ -d /sys/module/lnet ]")?.success {
+            // The read can fail on Lustre 2.15, and then there may be a peer.
+            let peers = guest.try_run("cat /sys/kernel/debug/lnet/peers")?;
             let is_peer = |line: &str| line.contains('@') && !line.starts_with("0@lo");
-            if !peers.text.lines().any(is_peer) {
+            if peers.success && !peers.text.lines().any(is_peer) {
                 return Ok(());
             }
             Self::stop(guest)?;
