@@ -12,7 +12,6 @@ use crate::{
     rdma::{Pd, PortName},
     support::{
         atomic::{Atomic, Relaxed},
-        invariant::broken,
         memory::gfp,
         namespace::NamespaceId,
         notifier::Notifier,
@@ -188,10 +187,14 @@ impl DevList {
     /// Adds `net` to both lists or to neither, because others take references to a net that is listed.
     fn publish(&self, listener: &Listener, net: &Arc<Net>) -> Result {
         let flags = gfp()?;
-        self.nets.lock().reserve(1, flags)?;
+        let count = self.nets.lock().len();
+        // Allocate without the lock, so that no reader waits for memory.
+        let mut nets = KVec::with_capacity(count.saturating_add(1), flags)?;
+        nets.extend_from_slice(&self.nets.lock(), flags)?;
+        nets.push(net.clone(), flags)?;
         push(&mut listener.nets.lock(), net.clone())?;
-        let listed = self.nets.lock().push_within_capacity(net.clone());
-        listed.map_err(|_| broken!())
+        *self.nets.lock() = nets;
+        Ok(())
     }
 
     /// Stops listening for `net`.
