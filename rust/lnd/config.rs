@@ -135,14 +135,10 @@ pub(crate) fn check_at_load() -> Result {
 
 /// Reads `mr_policy`.
 pub(crate) fn wants_fmr() -> Result<bool> {
-    match params::mr_policy().to_bytes() {
-        b"fastreg" => Ok(false),
-        b"fmr" => Ok(true),
-        other => {
-            log::unknown_policy(&other.escape_ascii());
-            Err(EINVAL)
-        }
-    }
+    tunables::is_fmr(params::mr_policy().to_bytes()).map_err(|unknown| {
+        log::unknown_policy(unknown);
+        EINVAL
+    })
 }
 
 pub(crate) fn wants_gap_regions() -> bool {

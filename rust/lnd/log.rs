@@ -14,7 +14,7 @@ use crate::{
         phase::{Event, Phase},
         plan,
         regions::{MrShape, Policy},
-        tunables::{Clamp, Impossible},
+        tunables::{Clamp, Impossible, UnknownPolicy},
     },
     rdma::{Pd, PortName},
     support::{
@@ -67,11 +67,8 @@ pub(crate) fn impossible(action: &str, impossible: Impossible) {
     log!(pr_err, "cannot {action}: {impossible}");
 }
 
-pub(crate) fn unknown_policy(policy: &dyn Display) {
-    log!(
-        pr_err,
-        "cannot load: mr_policy is \"{policy}\", but must be fastreg or fmr"
-    );
+pub(crate) fn unknown_policy(unknown: UnknownPolicy<'_>) {
+    log!(pr_err, "cannot load: {unknown}");
 }
 
 pub(crate) fn started(

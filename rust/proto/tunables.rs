@@ -85,6 +85,26 @@ impl fmt::Display for Clamp {
     }
 }
 
+/// A value of `mr_policy` that names no policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UnknownPolicy<'a>(&'a [u8]);
+
+impl fmt::Display for UnknownPolicy<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.0.escape_ascii();
+        write!(f, "mr_policy is \"{value}\", but must be fastreg or fmr")
+    }
+}
+
+/// Whether this value of `mr_policy` asks for regions to be reused.
+pub fn is_fmr(mr_policy: &[u8]) -> Result<bool, UnknownPolicy<'_>> {
+    match mr_policy {
+        b"fastreg" => Ok(false),
+        b"fmr" => Ok(true),
+        other => Err(UnknownPolicy(other)),
+    }
+}
+
 /// A value with which no NI can start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Impossible {

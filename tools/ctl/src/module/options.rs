@@ -90,8 +90,7 @@ pub fn correction(
 pub fn refusal(kind: Kind, name: &str, value: &str) -> Option<String> {
     let impossible = match (name, value.parse::<i32>()) {
         ("ipif_name", _) => None,
-        ("mr_policy", _) if ["fastreg", "fmr"].contains(&value) => None,
-        ("mr_policy", _) => return Some(format!("{name} is {value}, but must be fastreg or fmr")),
+        ("mr_policy", _) => return Some(tunables::is_fmr(value.as_bytes()).err()?.to_string()),
         (_, Err(_)) if value.parse::<u32>().is_ok() => None,
         (_, Err(_)) => return Some(format!("{name} is {value}, but must be a number")),
         ("service", Ok(port)) if kind == Kind::Rust => tunables::service_port(port).err(),

@@ -193,7 +193,7 @@ fn an_option_that_stops_the_driver_is_named_and_no_reboot_is_advised() {
     let phrases = [
         "tos is 256, but must be -1 to 255",
         "ib_mtu is 1500, but",
-        "mr_policy is fast, but",
+        "mr_policy is \"fast\", but",
         "service is 0, but",
         "keepalive is ten, but must be a number",
     ];
