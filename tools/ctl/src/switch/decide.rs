@@ -27,7 +27,9 @@ pub struct Node {
     pub installed: Installed,
     pub modprobe: Modprobe,
     pub lnet: Configuration,
+    /// This includes the rules of `ip2nets`, which may or may not apply to this node.
     pub lnet_conf_has_o2ib: bool,
+    /// The nets that an import of that file must start.
     pub lnet_conf_nets: Vec<String>,
     pub addresses: Vec<Address>,
     pub has_targets: bool,

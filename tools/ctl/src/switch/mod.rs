@@ -7,6 +7,7 @@ pub mod decide;
 pub mod journal;
 pub mod plan;
 pub mod proof;
+mod start;
 
 use crate::cli::{self, Exit};
 use crate::lnet::{self, Nid};
@@ -138,58 +139,6 @@ fn find_target(wanted: &str, node: &Node) -> Result<Module> {
             Module::at(&file).with_context(|| format!("{} is no ko2iblnd module.", file.display()))
         }
     }
-}
-
-/// Returns notes.
-fn start(steps: &[Step], target: &Module, node: &Node) -> Result<Vec<String>> {
-    let progress = &Progress::start(None);
-    let mut errors = Vec::new();
-    for step in steps {
-        match apply::apply(step, progress) {
-            Err(error) if !matches!(step, Step::Load(..)) => errors.push(format!("{error:#}.")),
-            result => result?,
-        }
-    }
-    let kind = Loaded::find().map_or(target.build.kind, |it| it.build.kind);
-    let starts_nets = steps.iter().any(|step| matches!(step, Step::StartLnet(_)));
-    if starts_nets && !lnet::nids().iter().any(Nid::is_o2ib) {
-        // The next switch must not take the work for done.
-        apply::apply(&Step::Unload, progress)?;
-        bail!(Failure(
-            Exit::NoNetwork,
-            format!(
-                "the {kind} loads, but no o2ib net starts: see dmesg. {}",
-                errors.join(" ")
-            )
-        ));
-    }
-    // A driver that was loaded before may have got settings by hand.
-    if node.record.is_none() {
-        apply::remember(target, &node.snapshot(None).parameters.settings)?;
-    }
-    // An import complains of whatever LNet has already.
-    let starts_twice = steps.ends_with(&[Step::StartLnet(true), Step::ImportLnetConf]);
-    let nids = lnet::nids();
-    let is_missing = |net: &&String| {
-        steps.contains(&Step::ImportLnetConf) && nids.iter().all(|nid| nid.net() != *net)
-    };
-    let missing = Vec::from_iter(node.lnet_conf_nets.iter().filter(is_missing));
-    let has_failed = !errors.is_empty() && node.lnet.nis.is_empty() && !starts_twice;
-    if has_failed || !missing.is_empty() {
-        errors.extend(
-            missing
-                .iter()
-                .map(|net| format!("The net {net} is missing.")),
-        );
-        bail!(Failure(
-            Exit::NoNetwork,
-            format!(
-                "the {kind} is loaded, but LNet has started only in part: {}",
-                errors.join(" ")
-            )
-        ));
-    }
-    Ok(errors)
 }
 
 fn replace(
@@ -371,18 +320,8 @@ fn switch(request: &cli::Switch) -> Result<Switched> {
             (result.result, result.steps, result.notes) = (Verdict::DryRun, steps, notes)
         }
         Decision::Start { steps, notes } => {
-            system::become_unstoppable()?;
-            let mut journal = Journal {
-                starts: true,
-                ..Journal::default()
-            };
-            // A full /run must not keep a node from getting its nets.
-            let _ = journal.begin();
-            let more = start(&steps, &target, &node);
-            if Journal::exists() {
-                Journal::end()?;
-            }
-            (result.result, result.notes) = (Verdict::Switched, [notes, more?].concat());
+            let more = start::run(&steps, &target, &node)?;
+            (result.result, result.notes) = (Verdict::Switched, [notes, more].concat());
             if replaces_next {
                 let mut next = switch(request).context(
                     "the unfinished start is now complete, but the driver was not replaced",
