@@ -27,10 +27,12 @@ fn manual_page(mut command: clap::Command) -> Result<Vec<u8>> {
     writeln!(page, ".SH COMMANDS")?;
     for own in command.get_subcommands().filter(|it| !it.is_hide_set()) {
         let (mut text, man) = (Vec::new(), Man::new(own.clone()));
-        man.render_synopsis_section(&mut text)?;
         man.render_description_section(&mut text)?;
         man.render_options_section(&mut text)?;
-        writeln!(page, ".SS {}", own.get_name())?;
+        // clap_mangen's synopsis shows each option without its value.
+        let usage = own.clone().render_usage().to_string();
+        let usage = usage.trim_start_matches("Usage: ");
+        writeln!(page, ".SS {}\n.B {usage}", own.get_name())?;
         for line in String::from_utf8_lossy(&text).lines() {
             writeln!(
                 page,

@@ -37,6 +37,9 @@ impl std::error::Error for Failure {}
 pub struct Finding {
     pub problem: String,
     pub cure: String,
+    /// The cure lasts only until a reboot.
+    #[serde(skip)]
+    pub is_transient: bool,
 }
 
 impl Finding {
@@ -44,6 +47,14 @@ impl Finding {
         Self {
             problem: problem.into(),
             cure: cure.into(),
+            is_transient: false,
+        }
+    }
+
+    pub fn transient(problem: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self {
+            is_transient: true,
+            ..Self::new(problem, cure)
         }
     }
 }

@@ -54,6 +54,8 @@ pub fn describe_node() -> String {
         std::env::consts::ARCH,
         rustix::param::page_size(),
     );
+    let core = system::run(&["modinfo", "-n", "ib_core"]);
+    let iommus = names_in("/sys/class/iommu").join(" ");
     let mut lines = vec![
         format!("System: {os}, Linux {kernel} {machine}, {cpus} CPUs, pages of {page}"),
         format!(
@@ -63,9 +65,12 @@ pub fn describe_node() -> String {
         format!("Lustre: {}", transcript(&["lctl", "--version"]).trim()),
         format!(
             "RDMA core: {}",
-            transcript(&["modinfo", "-n", "ib_core"]).trim()
+            core.as_deref().map_or("no module file", str::trim)
         ),
-        format!("IOMMUs: {}", names_in("/sys/class/iommu").join(" ")),
+        format!(
+            "IOMMUs: {}",
+            if iommus.is_empty() { "none" } else { &iommus }
+        ),
         format!("ko2iblndctl: {}", crate::cli::version()),
     ];
     let facts = |directory: &str, files: &[&str]| {

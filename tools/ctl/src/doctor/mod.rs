@@ -33,12 +33,7 @@ impl Display for Findings {
         self.findings
             .iter()
             .try_for_each(|finding| writeln!(f, "{finding}"))?;
-        let is_transient = |it: &Finding| {
-            ["sysctl ", "ip route ", "ip link "]
-                .iter()
-                .any(|start| it.cure.starts_with(start))
-        };
-        if self.findings.iter().any(is_transient) {
+        if self.findings.iter().any(|it| it.is_transient) {
             writeln!(f, "A cure with sysctl or ip lasts until a reboot, so put it in the node's configuration too.")?;
         }
         match self.findings.len() {

@@ -202,7 +202,7 @@ impl Network {
         let settings = Vec::from_iter(links.iter().copied().flat_map(wrong));
         (links.len() > 1 && !settings.is_empty()).then(|| {
             let problem = format!("{} share a subnet and may answer ARP for each other. Requests that arrive at the wrong one are lost.", list(&links));
-            Finding::new(problem, format!("sysctl -w {}", settings.join(" ")))
+            Finding::transient(problem, format!("sysctl -w {}", settings.join(" ")))
         })
     }
 
@@ -219,7 +219,7 @@ impl Network {
             address.subnet()?,
             1000 + address.index,
         );
-        Some(Finding::new(
+        Some(Finding::transient(
             format!("Packets from {ip} leave through {other} and not through {link}, so that NI cannot connect."),
             format!("ip route add {subnet}/{prefix} dev {link} src {ip} table {table} && ip rule add from {ip} table {table}"),
         ))
@@ -235,7 +235,7 @@ impl Network {
             .max_by_key(|it| it.address.mtu)?
             .address;
         let Address { link, mtu, .. } = &rail.address;
-        Some(Finding::new(
+        Some(Finding::transient(
             format!("{link} has the MTU {mtu}, and {} on the same net has {}. RoCE loses packets that are too large for one end.", largest.link, largest.mtu),
             format!("ip link set {link} mtu {}", largest.mtu),
         ))
@@ -246,7 +246,7 @@ impl Network {
         (rail.path_mtu()? < wanted).then(|| {
             let problem =
                 format!("ib_mtu is {wanted}, which the MTU {mtu} of {link} cannot carry.");
-            Finding::new(
+            Finding::transient(
                 problem,
                 format!(
                     "ip link set {link} mtu {}    # if the switches allow it",
@@ -285,7 +285,7 @@ impl Network {
         let needed = (peers * 2).max(if overflows > 0 { 8192 } else { 0 });
         let size = needed.next_power_of_two();
         (limit < needed).then(|| {
-            Finding::new(
+            Finding::transient(
                 format!("The neighbour table holds {limit} entries and has overflowed {overflows} times, with {peers} o2ib peers. While it is full, no new peer is reached."),
                 format!("sysctl -w net.ipv4.neigh.default.gc_thresh2={} net.ipv4.neigh.default.gc_thresh3={size}", size / 2),
             )

@@ -151,7 +151,7 @@ impl Software {
         let finding = match (first("softdep"), first("install").filter(|_| modprobe.has_own_rule())) {
             (Some(file), _) => Finding::new(
                 format!("{file} has a softdep line for ko2iblnd, which overrules every install line. {effect}"),
-                format!(r"sed -i -E 's/^(\s*softdep\s+)ko2iblnd\b/\1lnet/' {}", quote(file)),
+                format!(r"sed -i -E 's/^(\s*softdep\s+)ko2iblnd\b/\1lnet/' {}    # makes it a softdep of lnet", quote(file)),
             ),
             (_, Some(file)) => Finding::new(
                 format!("The install line in {file} comes before this project's. {effect}"),
@@ -209,15 +209,15 @@ impl Software {
         let mut found = Vec::new();
         for (at, Line { file, rest, .. }) in lines.iter().enumerate() {
             // Only the lines for this module are edited, with the lines that continue them.
-            let edit = |script: &str| {
+            let edit = |script: &str, what: &str| {
                 format!(
-                    r"sed -i -E '/^\s*options\s+ko2iblnd(\s|$)/{{:a;/\\$/{{N;ba;}};{script};}}' {}",
+                    r"sed -i -E '/^\s*options\s+ko2iblnd(\s|$)/{{:a;/\\$/{{N;ba;}};{script};}}' {}    # removes {what}",
                     quote(file)
                 )
             };
             if rest.contains('#') {
                 let problem = format!("{file} has a comment behind its options, and modprobe passes that on as more options.");
-                found.push(Finding::new(problem, edit(r"s/\s*#.*//")));
+                found.push(Finding::new(problem, edit(r"s/\s*#.*//", "the comment")));
             }
             for (name, value) in options::parse(rest.split('#').next().unwrap_or_default()) {
                 let overrules = |line: &&&Line| {
@@ -241,7 +241,7 @@ impl Software {
                     .chars()
                     .all(|it| it.is_ascii_alphanumeric() || it == '_');
                 let cure = if is_plain {
-                    edit(&script)
+                    edit(&script, &name)
                 } else {
                     format!("sudoedit {}", quote(file))
                 };
