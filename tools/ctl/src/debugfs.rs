@@ -188,36 +188,35 @@ pub fn peer_totals() -> Result<Vec<Totals>> {
     parse_peer_totals(&read("peer_totals")?)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selection {
+    All,
+    /// The peers that have a message under way.
+    Waiting,
+}
+
+/// The NIs, and the other nodes that they talk to.
+///
 /// After a failure, LNet pings its own NIs. Those connections work even if the fabric does not, so
-/// this takes them out of the NIs' counts and out of the peers.
-pub fn leave_out_own(nis: &mut [Totals], peers: &mut Vec<Peer>) {
+/// they are neither in the NIs' counts nor among the peers.
+pub fn nis_and_peers(which: Selection) -> Result<(Vec<Totals>, Vec<Peer>)> {
+    let (mut nis, mut text) = (nis()?, read("peers")?);
     let own = Vec::from_iter(nis.iter().map(|ni| ni.nid.clone()));
-    for peer in peers.iter().filter(|peer| own.contains(&peer.nid)) {
+    if which == Selection::Waiting {
+        let starts = Vec::from_iter(own.iter().map(|nid| format!("nid: {nid}\n")));
+        let wanted = text.split("\n- ").skip(1).filter(|entry| {
+            entry.contains("oldest_message_wait:") || starts.iter().any(|it| entry.starts_with(it))
+        });
+        text = wanted.fold("peers:".to_owned(), |list, entry| list + "\n- " + entry);
+    }
+    let (own, others): (Vec<_>, _) =
+        (parse_peers(&text)?.into_iter()).partition(|peer| own.contains(&peer.nid));
+    for peer in own {
         if let Some(ni) = nis.iter_mut().find(|ni| ni.nid == peer.local_nid) {
             ni.open_connections = ni
                 .open_connections
                 .saturating_sub(peer.open().count() as u64);
         }
     }
-    peers.retain(|peer| !own.contains(&peer.nid));
-}
-
-/// The NIs, and the other nodes that they talk to.
-pub fn nis_and_peers() -> Result<(Vec<Totals>, Vec<Peer>)> {
-    let (mut nis, mut peers) = (nis()?, parse_peers(&read("peers")?)?);
-    leave_out_own(&mut nis, &mut peers);
-    Ok((nis, peers))
-}
-
-/// The same, but only with the peers that have a message under way.
-pub fn nis_and_waiting_peers() -> Result<(Vec<Totals>, Vec<Peer>)> {
-    let (mut nis, text) = (nis()?, read("peers")?);
-    let own = Vec::from_iter(nis.iter().map(|ni| format!("nid: {}\n", ni.nid)));
-    let wanted = text.split("\n- ").skip(1).filter(|entry| {
-        entry.contains("oldest_message_wait:") || own.iter().any(|nid| entry.starts_with(nid))
-    });
-    let mut peers =
-        parse_peers(&wanted.fold("peers:".to_owned(), |list, entry| list + "\n- " + entry))?;
-    leave_out_own(&mut nis, &mut peers);
-    Ok((nis, peers))
+    Ok((nis, others))
 }

@@ -42,7 +42,7 @@ impl Sample {
         if sample.driver == Some(Kind::Rust) {
             sample.broken_invariants = debugfs::driver()?.broken_invariants;
             // With many peers, the kernel takes about as long for the one file as for the other.
-            let waiting = thread::spawn(debugfs::nis_and_waiting_peers);
+            let waiting = thread::spawn(|| debugfs::nis_and_peers(debugfs::Selection::Waiting));
             if with_peers {
                 sample.peers = debugfs::peer_totals()?;
             }

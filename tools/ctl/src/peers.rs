@@ -92,7 +92,7 @@ pub fn run() -> Result<Peers> {
     ensure!(system::is_root(), "only root can see the peers: use sudo.");
     match loaded.build.kind {
         Kind::Rust => Ok(Peers::of_rust(
-            debugfs::nis_and_peers()?.1,
+            debugfs::nis_and_peers(debugfs::Selection::All)?.1,
             loaded
                 .parameters
                 .get("extensions")

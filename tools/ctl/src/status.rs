@@ -213,7 +213,7 @@ impl Traffic {
                     outage: own.outage,
                     connections: Some(own.open_connections),
                 };
-                let (nis, peers) = debugfs::nis_and_peers()?;
+                let (nis, peers) = debugfs::nis_and_peers(debugfs::Selection::All)?;
                 Ok(Self {
                     nis: nis.into_iter().map(ni).collect(),
                     peers,

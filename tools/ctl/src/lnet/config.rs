@@ -224,12 +224,10 @@ impl Ni {
 pub fn named_nets(text: &str) -> Vec<String> {
     let net = |line: &str| {
         let (_, name) = line.split('#').next()?.split_once("net type:")?;
-        let name = name.trim().trim_matches(['"', '\'']);
-        let kind = name.trim_end_matches(|it: char| it.is_ascii_digit());
-        match name[kind.len()..].parse::<u32>() {
-            _ if ["", "lo"].contains(&kind) => None,
-            Ok(number @ 1..) => Some(format!("{kind}{number}")),
-            _ => Some(kind.into()),
+        match super::nid::split_net(name.trim().trim_matches(['"', '\''])) {
+            ("" | "lo", _) => None,
+            (kind, 0) => Some(kind.into()),
+            (kind, number) => Some(format!("{kind}{number}")),
         }
     };
     text.lines().filter_map(net).collect()

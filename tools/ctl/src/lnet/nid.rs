@@ -26,9 +26,14 @@ impl Nid {
     }
 
     pub fn net_number(&self) -> u32 {
-        let kind = self.net().trim_end_matches(|it: char| it.is_ascii_digit());
-        self.net()[kind.len()..].parse().unwrap_or(0)
+        split_net(self.net()).1
     }
+}
+
+/// The type and the number in a net's name.
+pub(super) fn split_net(name: &str) -> (&str, u32) {
+    let kind = name.trim_end_matches(|it: char| it.is_ascii_digit());
+    (kind, name[kind.len()..].parse().unwrap_or(0))
 }
 
 impl From<&str> for Nid {
