@@ -76,7 +76,7 @@ options+=(${PASSED:+--passed "$PASSED"})
 [ "${PROFILE:-0}" = 0 ] || options+=(--profile)
 [ "${V:-0}" = 0 ] || options+=(--verbose)
 if [[ ${KERNEL:-} == @(debug|kcsan) ]]; then
-	options+=("--$KERNEL" --memory 2048 --patience 10)
+	options+=(--checkers "$KERNEL" --memory 2048 --patience 10)
 	[ "$action" = soak ] || CPUS=${CPUS:-2}
 	JITTER=${JITTER:-50}
 fi

@@ -18,7 +18,7 @@ pub struct Machines {
 
 impl Machines {
     pub fn has_checkers(&self) -> bool {
-        self.usual.iter().any(|spec| spec.debug || spec.kcsan)
+        self.usual.iter().any(|spec| spec.checkers.is_some())
     }
 
     /// Guests a and b, and c if there is a router. Those with the Rust driver get any `cpus`.

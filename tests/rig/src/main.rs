@@ -131,12 +131,9 @@ struct Options {
     /// The kernel's build directory
     #[arg(long)]
     kernel: Option<PathBuf>,
-    /// That kernel has KASAN, lockdep and kmemleak
+    /// The checkers that this kernel has
     #[arg(long)]
-    debug: bool,
-    /// That kernel has KCSAN
-    #[arg(long)]
-    kcsan: bool,
+    checkers: Option<guest::Checkers>,
     /// For test and soak: delay the driver's unlocks and wake-ups by up to so many microseconds
     #[arg(long, default_value_t = 0)]
     jitter: u32,
@@ -215,8 +212,7 @@ impl Options {
             memory: self.memory,
             kvm: false,
             counted: self.action == Action::Bench,
-            debug: self.debug,
-            kcsan: self.kcsan,
+            checkers: self.checkers,
             jitter: self.jitter,
             patience: self.patience,
             verbose: self.verbose,
@@ -254,8 +250,7 @@ impl Options {
         let for_c = self.c_kernel.clone().map(|kernel| Spec {
             kernel,
             lustre: self.c_lustre.clone(),
-            debug: false,
-            kcsan: false,
+            checkers: None,
             ..machines[0].clone()
         });
         Ok(Machines {
@@ -302,7 +297,7 @@ impl Options {
             strict: self.strict,
             all_on_adapters: self.action == Action::TestAdapters,
             hooks: self.jitter > 0,
-            checkers: self.debug || self.kcsan,
+            checkers: self.checkers.is_some(),
             parallel: self.parallel,
         };
         let cases = suite::select(&self.only, &self.pairings(), &supplies)?;

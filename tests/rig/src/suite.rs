@@ -250,7 +250,8 @@ impl Worker<'_> {
         let subject = self
             .guests
             .as_ref()
-            .and_then(|bed| bed.ends[0].audit_subject());
+            .and_then(|bed| bed.ends[0].spec.checkers)
+            .map(guest::Checkers::subject);
         if let (Some(subject), Some(last)) = (subject, history.last()) {
             self.test(&format!("{last}-{subject}"), |guests, _| {
                 guest::audit(guests.iter().flat_map(Bed::guests))

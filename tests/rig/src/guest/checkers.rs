@@ -15,23 +15,41 @@ const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak overlooks objects that are younger than 5 seconds.
 const LEAK_AGE: Duration = Duration::from_secs(6);
 
+/// Each has the name of its kernel.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Checkers {
+    /// KASAN, lockdep and kmemleak
+    Debug,
+    /// KCSAN
+    Kcsan,
+}
+
+impl Checkers {
+    /// What an [`audit`] is about.
+    pub fn subject(self) -> &'static str {
+        match self {
+            Self::Debug => "leaks",
+            Self::Kcsan => "races",
+        }
+    }
+}
+
 impl Guest {
+    pub fn has(&self, checkers: Checkers) -> bool {
+        self.spec.checkers == Some(checkers)
+    }
+
     /// Fails if a checker is missing, and keeps kmemleak from scanning in the middle of a scenario.
     pub fn start_checkers(&self) -> Result<()> {
-        if self.spec.debug {
+        if self.has(Checkers::Debug) {
             self.run(&format!(
                 "dmesg | grep -q 'KernelAddressSanitizer initialized'; echo scan=off >{KMEMLEAK}"
             ))?;
         }
-        if self.spec.kcsan {
+        if self.has(Checkers::Kcsan) {
             self.run(&format!("echo on >{KCSAN}"))?;
         }
         Ok(())
-    }
-
-    /// What an [`audit`] of it is about, if anything.
-    pub fn audit_subject(&self) -> Option<&'static str> {
-        (self.spec.debug.then_some("leaks")).or(self.spec.kcsan.then_some("races"))
     }
 
     /// Fails unless KCSAN has been watching, and shows the reports that have been let pass.
@@ -58,10 +76,10 @@ impl Guest {
 /// Fails if memory has leaked since the guests booted, or a checker has given up.
 pub fn audit<'a>(guests: impl IntoIterator<Item = &'a Guest>) -> Result<()> {
     let mut guests = Vec::from_iter(guests);
-    for guest in guests.iter().filter(|guest| guest.spec.kcsan) {
+    for guest in guests.iter().filter(|guest| guest.has(Checkers::Kcsan)) {
         guest.audit_races()?;
     }
-    guests.retain(|guest| guest.spec.debug);
+    guests.retain(|guest| guest.has(Checkers::Debug));
     if !guests.is_empty() {
         sleep(LEAK_AGE);
     }

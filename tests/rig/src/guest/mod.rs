@@ -14,7 +14,7 @@ mod watched;
 
 pub use adapter::{Adapter, Dma};
 use anyhow::{bail, ensure, Context, Result};
-pub use checkers::audit;
+pub use checkers::{audit, Checkers};
 use clap::ValueEnum;
 use console::Console;
 pub use link::{Card, TcpState};
@@ -123,10 +123,7 @@ pub struct Spec {
     pub kvm: bool,
     /// It is emulated so that each instruction takes one nanosecond of its clock.
     pub counted: bool,
-    /// The kernel has KASAN, lockdep and kmemleak.
-    pub debug: bool,
-    /// The kernel has KCSAN.
-    pub kcsan: bool,
+    pub checkers: Option<Checkers>,
     /// A driver with test hooks delays its unlocks and wake-ups by up to so many microseconds.
     pub jitter: u32,
     /// Multiplies every time limit.

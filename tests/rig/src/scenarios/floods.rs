@@ -4,7 +4,7 @@
 
 use super::{Scenario, Scope, ONCE};
 use crate::bystander::Bystander;
-use crate::guest::Watched;
+use crate::guest::{Checkers, Watched};
 use crate::node::Node;
 use crate::peer::{Peer, FIRST_ADDRESS};
 use crate::status::Status;
@@ -60,7 +60,7 @@ impl Use {
         ensure!(made == connections, "{made} queue pairs were made");
         // KASAN pads what is allocated, and holds on to what is freed.
         ensure!(
-            node.guest.spec.debug || kib <= connections * KIB_EACH + KIB_SLACK,
+            node.guest.has(Checkers::Debug) || kib <= connections * KIB_EACH + KIB_SLACK,
             "{connections} connections took {kib} KiB"
         );
         Ok(())

@@ -6,6 +6,7 @@ use super::steps::{
     expect_change, resume, short_timeout, staying_connected, wait_for_fatal, BACK, OUT,
 };
 use super::{Scenario, Scope, Skipped, AGAINST_C, BESIDE_C, EACH_LNET, ONCE, RUST_ON_A};
+use crate::guest::Checkers;
 use crate::host::Lustre;
 use crate::node::Node;
 use crate::status::Status;
@@ -42,7 +43,7 @@ fn ip(node: &Node<'_>, words: &str) -> Result<()> {
 /// needs 7, which are endless on rxe. Nothing is sent at the cut itself, when IP may refuse a packet
 /// and rxe then fails.
 fn cable(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    let retries = a.guest.spec.debug.then_some("retry_count=7");
+    let retries = a.guest.has(Checkers::Debug).then_some("retry_count=7");
     a.connect(b, retries.unwrap_or_default())?;
     let failures = || anyhow::Ok([a.host.failures(a.guest)?, b.host.failures(b.guest)?]);
     let before = failures()?;
