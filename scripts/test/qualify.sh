@@ -118,6 +118,9 @@ write_table() {
 run_stage() {
 	local logs=("$home/$1".[0-9][0-9][0-9].log) ended=("$home/$1".[0-9][0-9][0-9].status) attempt status=0
 
+	[[ ! -f $home/$1.command || $(<"$home/$1.command") = "${commands[$1]}" ]] ||
+		die "the stage $1 was begun as '$(<"$home/$1.command")'. Give the same LUSTRE and MATRIX, or another O."
+	echo "${commands[$1]}" >"$home/$1.command"
 	if [ ${#ended[@]} != 0 ]; then
 		[[ ${AGAIN:-0} != 0 && $(<"${ended[-1]}") != 0 ]] || return 0
 	fi
