@@ -73,14 +73,14 @@ const ACCEPT_VERBS: Plan = Plan {
     files: "cm/mod.rs cq.rs raw.rs dma.rs rq.rs batch.rs",
     spared: "rq.rs batch.rs",
 };
-/// Without memory for a completion queue, the driver tries a smaller one.
+/// Without memory for the completion queues, the driver tries smaller ones.
 const HANDSHAKE_ALLOC: Plan = Plan {
     point: "alloc",
     files: "table.rs task/mod.rs timer.rs events.rs events.rs waiters.rs run_queue.rs shared.rs \
             shared.rs teardown.rs worker.rs partition.rs cq.rs cq.rs sq.rs batch.rs batch.rs \
             buffer.rs buffer.rs rq.rs rq.rs rq.rs queues/mod.rs mapper.rs mr_cache.rs mr_cache.rs \
-            setup.rs setup.rs setup.rs",
-    spared: "cq.rs",
+            setup.rs setup.rs setup.rs raw.rs",
+    spared: "cq.rs raw.rs",
 };
 /// A source that cannot be registered is gathered.
 const TRANSFER_VERBS: Plan = Plan {
