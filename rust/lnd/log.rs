@@ -149,19 +149,29 @@ pub(crate) fn gap_regions(device: &dyn Display, granted: bool) {
     }
 }
 
-/// Each code has a rate limit of its own, so that a flood of one kind hides no other.
-fn warn_of(code: Code, line: fmt::Arguments<'_>) {
-    static LIMITS: [RateLimit; Code::ALL.len()] = [const { RateLimit::new() }; Code::ALL.len()];
+/// A rate limit for each code, so that a flood of one kind hides no other.
+struct Limits([RateLimit; Code::ALL.len()]);
 
-    if let Some(limit) = LIMITS.get(code as usize) {
-        limit.warn(line);
+impl Limits {
+    const fn new() -> Self {
+        Self([const { RateLimit::new() }; Code::ALL.len()])
+    }
+
+    fn warn(&self, code: Code, line: fmt::Arguments<'_>) {
+        if let Some(limit) = self.0.get(code as usize) {
+            limit.warn(line);
+        }
     }
 }
+
+static FAILURES: Limits = Limits::new();
+/// Only the log says why a request was refused, so failed connections must not hide these lines.
+static REFUSALS: Limits = Limits::new();
 
 /// `peer` is the requester's NID, or its address if the request gives no usable NID.
 pub(crate) fn refused(local: Nid, peer: &dyn Display, error: &HandshakeError) {
     let code = Code::from(*error);
-    warn_of(
+    REFUSALS.warn(
         code,
         format_args!("{local}: refused a connection from {peer}: {error} [{code}]"),
     );
@@ -183,7 +193,7 @@ pub(crate) fn ended(
     );
     let code = Code::from(*cause);
     let say = |line: fmt::Arguments<'_>| match news && !told {
-        true => warn_of(code, line),
+        true => FAILURES.warn(code, line),
         false => record(true, line),
     };
     match phase {
