@@ -29,7 +29,10 @@ pub struct Figures<I>(pub I);
 
 impl<I: Iterator<Item = (&'static str, u64)> + Clone> Display for Figures<I> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        (self.0.clone()).try_for_each(|(name, value)| write!(f, " {name}={value}"))
+        for (name, value) in self.0.clone() {
+            write!(f, " {name}={value}")?;
+        }
+        Ok(())
     }
 }
 

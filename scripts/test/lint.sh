@@ -50,6 +50,15 @@ stack() {
 		awk -v upcall=2560 -v total=6656 -f scripts/test/stack-depth.awk
 }
 
+# The kernel's limit for a name is 511 bytes, and objtool adds "__pfx_". The usual cause of a longer
+# name is try_for_each or fold on a deeply nested iterator.
+symbol_lengths() {
+	local names
+
+	names=$("llvm-nm-$LLVM_VERSION" -j build/lint/{"${with_rust##*/}","${stock##*/}"}/{normal,hooks}/rust/ko2iblnd.o) &&
+		finds_nothing -E '^.{506}' <<<"$names"
+}
+
 check lint/allocations allocations
 check lint/rustfmt rustfmt --check --edition 2021 "${rust_files[@]}"
 check lint/shellcheck shellcheck -x scripts/{,*/}*.sh scripts/package/dkms.conf tests/rig/src/*/*.sh .ci/run
@@ -63,6 +72,7 @@ check lint/panics panics
 check lint/clippy-kernel-runtime-with-hooks clippy_modules kernel "$with_rust" hooks TEST_HOOKS=1 YARDSTICK=1
 check lint/clippy-private-runtime clippy_modules private "$stock" normal
 check lint/clippy-private-runtime-with-hooks clippy_modules private "$stock" hooks TEST_HOOKS=1 YARDSTICK=1
+check lint/symbol-lengths symbol_lengths
 check lint/stack-kernel-runtime stack "$with_rust" normal
 check lint/stack-private-runtime stack "$stock" normal
 if [ -n "$lustre" ]; then

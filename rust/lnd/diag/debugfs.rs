@@ -47,11 +47,12 @@ fn list<T>(
     let mut items = items.into_iter().peekable();
     let none = if items.peek().is_none() { " []" } else { "" };
     writeln!(f, "{indent}{key}:{none}")?;
-    items.try_for_each(|item| {
+    for item in items {
         debugfs::between_entries();
         write!(f, "{indent}- ")?;
-        entry(f, item)
-    })
+        entry(f, item)?;
+    }
+    Ok(())
 }
 
 fn driver(_: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
@@ -124,11 +125,12 @@ fn nis(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
         let causes = net.ni.stats.outage_causes();
         writeln!(f, "  outage_causes: {}", Map(causes.counts()))?;
 
-        let waits = net.partitions().flat_map(|(_, partition)| {
-            partition.peers().filter_map(|peer| {
+        let waits = net.partitions().filter_map(|(_, partition)| {
+            let waits = partition.peers().filter_map(|peer| {
                 debugfs::between_entries();
                 oldest(partition, &peer)
-            })
+            });
+            waits.min_by_key(|&(_, since)| since)
         });
         write_oldest(f, waits.min_by_key(|&(_, since)| since))?;
         net.ni.stats.report().write(f, clock::now())
@@ -174,7 +176,10 @@ fn peers(devs: &DevList, f: &mut Formatter<'_>) -> fmt::Result {
         let conns = partition.conns_of(peer.nid);
         list(f, ("  ", "connections"), conns, |f, entry| {
             writeln!(f, "state: {}", entry.state.name())?;
-            (entry.conn.figures()).try_for_each(|(name, value)| writeln!(f, "    {name}: {value}"))
+            for (name, value) in entry.conn.figures() {
+                writeln!(f, "    {name}: {value}")?;
+            }
+            Ok(())
         })
     })
 }
