@@ -136,7 +136,7 @@ impl Buffer {
 
     /// Leaves the memory and its mapping to a device that may still use them.
     pub(super) fn leak(&mut self) {
-        core::mem::forget(core::mem::take(&mut self.bytes));
+        core::mem::forget(core::mem::replace(&mut self.bytes, KVVec::new()));
         self.addresses.clear();
     }
 
@@ -151,7 +151,7 @@ impl Buffer {
             // direction. The caller guarantees that no request uses the buffer.
             unsafe { self.pd.unmap(address, PIECE, self.direction) };
         }
-        core::mem::take(&mut self.bytes)
+        core::mem::replace(&mut self.bytes, KVVec::new())
     }
 }
 

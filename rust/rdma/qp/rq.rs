@@ -222,7 +222,7 @@ impl RecvQueue {
 
     /// Keeps the messages that the buffers hold.
     pub(super) fn into_messages(mut self) -> Messages {
-        let mut messages = core::mem::take(&mut self.spare);
+        let mut messages = core::mem::replace(&mut self.spare, KVVec::new());
         for (slot, number) in self.slots.iter_mut().zip(0..) {
             let State::Filled(len) = slot.state else {
                 continue;
@@ -247,8 +247,13 @@ impl RecvQueue {
 ///     qp.dismantle().0
 /// }
 /// ```
-#[derive(Default)]
 pub(crate) struct Messages(KVVec<(u16, KVVec<u8>)>);
+
+impl Default for Messages {
+    fn default() -> Self {
+        Self(KVVec::new())
+    }
+}
 
 impl Messages {
     /// The message that was in a buffer.

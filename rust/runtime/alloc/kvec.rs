@@ -229,7 +229,8 @@ impl<T, A: Allocator> Vec<T, A> {
     }
 }
 
-impl<T, A: Allocator> Default for Vec<T, A> {
+// Linux 6.12 has this for no other allocator.
+impl<T> Default for KVec<T> {
     fn default() -> Self {
         Self::new()
     }
