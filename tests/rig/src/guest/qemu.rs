@@ -206,9 +206,8 @@ impl Drop for Qemu {
     }
 }
 
-/// Tells an x86 guest the rate of its time stamp counter, which is the host's own. On a busy host the
-/// guest's calibration can be out by a factor of three, and all its timeouts with it.
-fn clock_option() -> String {
+/// The rate of the host's time stamp counter, which an x86 guest shares.
+fn tsc_khz() -> Option<u128> {
     #[cfg(target_arch = "x86_64")]
     {
         use std::time::Instant;
@@ -221,10 +220,20 @@ fn clock_option() -> String {
             u128::from(ticks().wrapping_sub(first)) * 1_000_000 / start.elapsed().as_nanos()
         });
         rates.sort_unstable();
-        format!("tsc=reliable tsc_early_khz={}", rates[2])
+        Some(rates[2])
     }
     #[cfg(not(target_arch = "x86_64"))]
-    String::new()
+    None
+}
+
+/// Keeps an x86 guest from calibrating. On a busy host its clock can be out by a factor of three, and
+/// all its timeouts with it. A CPU that is added later can calibrate its delay loop for ever.
+fn clock_options(spec: &Spec, khz: u128) -> Option<String> {
+    let config = std::fs::read_to_string(spec.kernel.join(".config")).unwrap_or_default();
+    let hz = config.lines().find_map(|it| it.strip_prefix("CONFIG_HZ="));
+    let hz = hz.and_then(|it| it.parse().ok()).unwrap_or(250);
+    let loops = khz * 1000 / hz;
+    (spec.arch == Arch::X86_64).then(|| format!("tsc=reliable tsc_early_khz={khz} lpj={loops}"))
 }
 
 /// The command for a machine with no devices but its serial console and those for DMA.
@@ -286,12 +295,15 @@ fn machine(spec: &Spec) -> Command {
         [] => "mitigations=off",
         _ => "module.sig_enforce=1 retbleed=unret,force",
     };
-    let clock = if spec.counted {
+    let khz = if spec.counted {
         command.args(["-icount", "shift=0"]);
-        "tsc=reliable tsc_early_khz=1000000".to_owned()
+        Some(1_000_000)
     } else {
-        clock_option()
+        tsc_khz()
     };
+    let clock = khz
+        .and_then(|khz| clock_options(spec, khz))
+        .unwrap_or_default();
     command
         .args(["-nodefaults", "-no-user-config"])
         .args(["-display", "none", "-serial", "stdio"])
