@@ -87,12 +87,20 @@ pub fn strike(fault: &Fault, node: &Node<'_>, peer: &Node<'_>) -> Result<()> {
         Kind::NoListener => unload(node),
         Kind::Device => bounded(guest, "rdma link del rxe0"),
         // The peer's clock stands still, so the host's speed does not decide what it loses.
-        Kind::Reset => peer.guest.while_paused(|| {
-            node.crash()?;
-            node.up("")?;
-            // Its first start takes seconds.
-            run(&Stream::new(guest, "/run/pings", 1)?.ping_command(peer, 0, 0.0, PATIENCE)?)
-        }),
+        Kind::Reset => {
+            let (ip, mac) = (peer.guest.address, peer.guest.hardware_address(0)?);
+            peer.guest.while_paused(|| {
+                node.crash()?;
+                // The C driver of guest b would now and then miss a prompt answer to ARP, and lose
+                // five seconds whichever driver guest a has.
+                if guest.name == 'b' {
+                    run(&format!("/sbin/ip neigh replace {ip} lladdr {mac} dev eth0 nud reachable"))?;
+                }
+                node.up("")?;
+                // Its first start takes seconds.
+                run(&Stream::new(guest, "/run/pings", 1)?.ping_command(peer, 0, 0.0, PATIENCE)?)
+            })
+        }
         Kind::Silent => node.host.hold(guest),
         Kind::Frozen => guest.while_paused(|| {
             sleep(fault.lasts);
