@@ -87,6 +87,16 @@ impl Net {
         }
     }
 
+    /// For the time of an outage. A connection that only waits for its peer would not notice the
+    /// outage, and would keep its messages from LNet's other rails until they timed out.
+    pub(crate) fn probe_connections(&self) {
+        for (_, partition) in self.partitions() {
+            for peer in partition.peers() {
+                (partition.conns_of(peer.nid)).for_each(|entry| entry.conn.probe());
+            }
+        }
+    }
+
     /// Attaches a net that has no device to the device of `pd`. After a failure, some partitions
     /// may be attached.
     pub(crate) fn attach(&self, pd: &Arc<Pd>, shape: MrShape) -> Result {

@@ -161,6 +161,11 @@ impl Conn {
         self.with(|channel| channel.longest_wait(&self.id))
     }
 
+    /// Has the transport find out whether the peer can be reached, if a message waits for the peer.
+    pub(crate) fn probe(&self) {
+        self.with(|channel| channel.probe(&self.id));
+    }
+
     /// Calls `visit`, under the connection's lock, for each transfer and then for each unsent message.
     pub(crate) fn each_pending(&self, visit: impl FnMut(Pending)) {
         self.with(|channel| channel.each_pending(&self.id, visit));

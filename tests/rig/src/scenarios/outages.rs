@@ -7,7 +7,7 @@ use super::steps::{
 };
 use super::{Scenario, Scope, Skipped, AGAINST_C, BESIDE_C, EACH_LNET, ONCE, RUST_ON_A};
 use crate::guest::Checkers;
-use crate::host::Lustre;
+use crate::host::{Lustre, Minilnet};
 use crate::node::Node;
 use crate::status::Status;
 use anyhow::{ensure, Result};
@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("outage-cable", RUST_ON_A, cable),
+    Scenario::new("outage-cable-while-waiting", ONCE, cable_while_waiting),
     Scenario::new("outage-address", EACH_LNET, address),
     Scenario::new("outage-address-twice", BESIDE_C, address_twice),
     Scenario::new("outage-interface", EACH_LNET, interface),
@@ -66,6 +67,23 @@ fn cable(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         "failures went from {before:?} to {after:?}"
     );
     a.verify(b)
+}
+
+/// a has nothing to send for a GET that b holds, and its timeout is longer than the rig waits.
+fn cable_while_waiting(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
+    a.connect(b, "timeout=3600 keepalive=0")?;
+    b.host.hold(b.guest)?;
+    let get = format!("get to={} size=65536 timeout=3600", b.nid());
+    let get = a.guest.spawn(&format!("! {}", Minilnet::command(&get)))?;
+    b.guest
+        .wait_until("the GET had arrived", || Ok(b.host.held(b.guest)? == 1))?;
+    expect_change(a, true, &[OUT, "link"], || a.guest.set_link(0, false))?;
+    get.finish()?;
+    Status::peer(a, b)?.expect("last_error_code", &["link_down"])?;
+
+    expect_change(a, false, &[BACK, "rxe0"], || a.guest.set_link(0, true))?;
+    b.host.release(b.guest)?;
+    resume(a, b)
 }
 
 /// Takes the NI out of service and back with `ip`. The log must name `why`.
