@@ -69,11 +69,11 @@ impl Closed {
     }
 
     /// Whether to send a retransmitted DREQ as the queue pair stops, ahead of the next connection
-    /// request. A stalled peer reads both together when it resumes, and the C driver closes a new
-    /// connection if the old connection's DREQ arrives during the handshake.
+    /// request. The C driver closes a new connection if the old connection's DREQ arrives during
+    /// the handshake.
     pub fn disconnects_early(&self, path: Path, established: bool) -> bool {
-        let unanswered = self.cause.may_be_black_hole() && self.cause != Cause::Disconnected;
-        unanswered && established && !self.iwarp && path == Path::Open
+        let can_tell = self.cause != Cause::Disconnected && !self.cause.is_silent();
+        can_tell && established && !self.iwarp && path == Path::Open
     }
 
     /// What to do once the queue pair is destroyed.

@@ -116,10 +116,12 @@ pub(super) fn stop(
 
     let iwarp = pools.pd.is_iwarp();
     let closed = Closed { cause, from, iwarp };
-    let path = if pools.pd.is_roce() {
-        teardown::path(conn.ni.interface())
-    } else {
+    let path = if !pools.pd.is_roce() {
         Path::Open
+    } else if conn.has_lost_gid() {
+        Path::NoAddress
+    } else {
+        teardown::path(conn.ni.interface())
     };
     let stop = |disconnect| conn.with(|channel| channel.qp().map(|qp| qp.stop(disconnect)));
     // Failing the messages below may start the next attempt, which must not overtake the

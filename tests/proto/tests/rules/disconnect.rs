@@ -51,7 +51,7 @@ fn only_an_answer_that_can_leave_or_a_close_over_tcp_goes_at_once() {
 }
 
 #[test]
-fn a_peer_that_did_not_answer_hears_of_the_close_before_the_next_request() {
+fn the_peer_hears_of_the_close_before_the_next_request() {
     let unanswered = Cause::Completion {
         request: "send",
         status: "transport retry counter exceeded",
@@ -62,7 +62,9 @@ fn a_peer_that_did_not_answer_hears_of_the_close_before_the_next_request() {
         (unanswered, false, false, [false; 3]),
         (unanswered, true, true, [false; 3]),
         (Cause::LostGid, false, true, [false; 3]),
-        (Requested, false, true, [false; 3]),
+        (Cause::Disconnected, false, true, [false; 3]),
+        (Requested, false, true, [true, false, false]),
+        (Restarted, false, true, [true, false, false]),
     ] {
         let closed = closed(cause, Phase::Open, iwarp);
         let early = PATHS.map(|path| closed.disconnects_early(path, established));
