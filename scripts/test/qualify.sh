@@ -115,12 +115,23 @@ write_table() {
 	done
 }
 
+# One table must not mix two trees of Lustre under one name.
+record_commands() {
+	local name file
+
+	for name in "${names[@]}"; do
+		file=$home/$name.command
+		[[ -z ${commands[$name]} || ! -f $file || $(<"$file") = "${commands[$name]}" ]] ||
+			die "the stage $name was first given as '$(<"$file")'. Give the same LUSTRE and MATRIX, or another O."
+	done
+	for name in "${names[@]}"; do
+		[ -z "${commands[$name]}" ] || echo "${commands[$name]}" >"$home/$name.command"
+	done
+}
+
 run_stage() {
 	local logs=("$home/$1".[0-9][0-9][0-9].log) ended=("$home/$1".[0-9][0-9][0-9].status) attempt status=0
 
-	[[ ! -f $home/$1.command || $(<"$home/$1.command") = "${commands[$1]}" ]] ||
-		die "the stage $1 was begun as '$(<"$home/$1.command")'. Give the same LUSTRE and MATRIX, or another O."
-	echo "${commands[$1]}" >"$home/$1.command"
 	if [ ${#ended[@]} != 0 ]; then
 		[[ ${AGAIN:-0} != 0 && $(<"${ended[-1]}") != 0 ]] || return 0
 	fi
@@ -135,6 +146,7 @@ list_stages
 mkdir -p "$home"
 exec 9>"$home/lock"
 flock -n 9 || die "this commit is being qualified already."
+record_commands
 if [ ! -d "$home/source" ]; then
 	rm -rf "$home/source.part"
 	git clone -q --no-checkout "$TOP" "$home/source.part"

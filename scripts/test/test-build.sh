@@ -404,7 +404,7 @@ test_lustre_for_other_configuration() {
 
 # Runs one stage of "make qualify", with a shell command in the place of make, and looks for its row.
 #
-# usage: qualifies_as ROW COMMAND
+# usage: qualifies_as ROW COMMAND [LUSTRE]
 qualifies_as() {
 	local copy=$scratch/case/copy
 
@@ -413,7 +413,7 @@ qualifies_as() {
 			git -C "$copy" -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m Empty || return
 	fi
 	printf '#!/bin/sh\n%s\n' "$2" | install -D /dev/stdin "$root/make"
-	(PATH=$root:$PATH O=$output ONLY=fuzz LUSTRE='' MATRIX='' setsid -w "$copy/scripts/test/qualify.sh" || true) | tee /dev/stderr | grep -cxF "| fuzz | $1 |"
+	(PATH=$root:$PATH O=$output ONLY=fuzz LUSTRE=${3:-} MATRIX='' setsid -w "$copy/scripts/test/qualify.sh" || true) | tee /dev/stderr | grep -cxF "| fuzz | $1 |"
 }
 
 test_qualify_resumes() {
@@ -426,6 +426,12 @@ test_qualify_keeps_a_failure() {
 	qualifies_as '- | 1 | - | FAILED' 'echo FAILED once; kill 0' &&
 		qualifies_as '0 | 2 | 0 | FAILED' false &&
 		AGAIN=1 qualifies_as '3 | 2 | 0 | FAILED' 'echo 3 passed, 0 failed, 0 skipped'
+}
+
+test_qualify_keeps_its_lustre() {
+	qualifies_as '1 | 0 | 0 | passed' true /one &&
+		{ qualifies_as '' true /another 2>&1 || true; } | grep 'the stage lustre was first given as .*/one' &&
+		qualifies_as '1 | 0 | 0 | passed' true /one
 }
 
 for test in $(compgen -A function test_); do
