@@ -73,7 +73,7 @@ impl Closed {
     /// the handshake.
     pub fn disconnects_early(&self, path: Path, established: bool) -> bool {
         let can_tell = self.cause != Cause::Disconnected && !self.cause.is_silent();
-        can_tell && established && !self.iwarp && path == Path::Open
+        can_tell && self.from == Phase::Open && established && !self.iwarp && path == Path::Open
     }
 
     /// What to do once the queue pair is destroyed.

@@ -70,6 +70,8 @@ fn the_peer_hears_of_the_close_before_the_next_request() {
         let early = PATHS.map(|path| closed.disconnects_early(path, established));
         assert_eq!(early, expected, "{closed:?}");
     }
+    // Its id is destroyed at once, which would cancel a DREQ that had not left yet.
+    assert!(!closed(Requested, Phase::Connecting, false).disconnects_early(Open, true));
 }
 
 #[test]
