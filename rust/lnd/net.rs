@@ -23,7 +23,7 @@ use crate::{
     support::{
         memory::{filled, gfp},
         prelude::*,
-        trace,
+        task, trace,
     },
 };
 use kernel::sync::Arc;
@@ -87,12 +87,17 @@ impl Net {
         }
     }
 
-    /// For the time of an outage. A connection that only waits for its peer would not notice the
-    /// outage, and would keep its messages from LNet's other rails until they timed out.
-    pub(crate) fn probe_connections(&self) {
+    /// A connection that only waits for its peer would not notice an outage, and would keep its
+    /// messages from LNet's other rails until they timed out.
+    ///
+    /// Call this only when an outage begins, because repeated NOOPs could use up the receives of a
+    /// peer that has stalled.
+    fn probe_connections(&self) {
         for (_, partition) in self.partitions() {
             for peer in partition.peers() {
-                (partition.conns_of(peer.nid)).for_each(|entry| entry.conn.probe());
+                let open = partition.conns_of(peer.nid).filter(|entry| entry.is_open());
+                open.for_each(|entry| entry.conn.probe());
+                task::cond_resched();
             }
         }
     }
@@ -155,6 +160,8 @@ impl Net {
         }
         if outage.ends_connections() {
             self.close_all(Cause::Outage(outage));
+        } else {
+            self.probe_connections();
         }
         // Announce the change only after closing the connections. Otherwise LNet's announcement
         // could leave on one of them and lose its answer, and LNet would hold that peer's messages

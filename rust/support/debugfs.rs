@@ -15,8 +15,7 @@ pub(crate) type Show<T> = fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result;
 /// Lets other threads run between the entries of a long file.
 pub(crate) fn between_entries() {
     Point::SlowRead.delay();
-    // SAFETY: This has no preconditions.
-    unsafe { bindings::helper_cond_resched() };
+    super::task::cond_resched();
 }
 
 #[repr(C)]

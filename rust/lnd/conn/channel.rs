@@ -459,12 +459,12 @@ impl<T> Channel<T> {
         link.longest_wait(queues.waiting())
     }
 
-    /// Sends a NOOP if a message waits and no work request is outstanding.
+    /// Sends a NOOP if a message waits.
     pub(super) fn probe(&mut self, id: &Identity) {
         let Some((queues, link)) = self.collect_sends(id) else {
             return;
         };
-        if queues.qp().sq().is_idle() && link.longest_wait(queues.waiting()).is_some() {
+        if link.longest_wait(queues.waiting()).is_some() {
             link.keep_alive(0, clock::now());
             id.poller.wake();
         }

@@ -112,9 +112,6 @@ fn inspect(devs: &mut [Dev], index: usize) -> Option<bool> {
     dev.each_net(|net| {
         net.set_outage(outage);
         net.follow_interface();
-        if outage.is_some() {
-            net.probe_connections();
-        }
     });
     let doubtful = dev.hca.as_ref().is_some_and(|hca| hca.unserved.is_some());
     Some(outage.is_some() || doubtful)
