@@ -24,6 +24,10 @@ use table::{Outcome, Row, Verdict};
 /// The Rust driver on a, then the C driver.
 pub const SETUPS: [Setup; 2] = [setup(Pairing::RUST_C), setup(Pairing::BASELINE)];
 
+/// A fault that looks worse gets so many times the runs, and all of them count. With either driver,
+/// some figures depend on what is under way at the moment of the fault.
+const DOUBT_FACTOR: u32 = 5;
+
 const fn setup(pairing: Pairing) -> Setup {
     Setup {
         pairing,
@@ -61,7 +65,10 @@ pub fn run(faults: &[&'static Fault], machines: &Machines, times: u32, logs: &Pa
             fault,
             runs: Default::default(),
         };
-        for _ in 0..times {
+        for round in 0..times * DOUBT_FACTOR {
+            if round == times && !matches!(row.verdict(), Verdict::Worse(_)) {
+                break;
+            }
             for (runs, setup) in row.runs.iter_mut().zip(SETUPS) {
                 runs.0.push(guests.run(fault, setup)?);
             }
