@@ -37,9 +37,9 @@ impl Pairing {
     /// start on siw.
     pub const ALL: [Self; 7] = [
         Self::MINILNET,
-        Self::RUST_RUST,
         Self::RUST_C,
         Self::C_RUST,
+        Self::RUST_RUST,
         Self::BASELINE,
         Self::MINILNET.on(Provider::Siw),
         Self::RUST_RUST.on(Provider::Siw),
