@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Chooses scenarios, shares them among pairs of guests, and counts the results.
+//!
+//! libtest-mimic needs every test before it starts. The audits of guests are tests too, and which
+//! of them there are depends on the scenarios that each pair of guests has happened to run.
 
 use crate::bed::{self, Bed};
 use crate::filesystem;

@@ -66,7 +66,7 @@ pub fn run(faults: &[&'static Fault], machines: &Machines, times: u32, logs: &Pa
             runs: Default::default(),
         };
         for round in 0..times * DOUBT_FACTOR {
-            if round == times && !matches!(row.verdict(), Verdict::Worse(_)) {
+            if round == times && !row.is_in_doubt() {
                 break;
             }
             for (runs, setup) in row.runs.iter_mut().zip(SETUPS) {

@@ -141,6 +141,11 @@ impl Row {
         }
     }
 
+    /// Whether the Rust driver looks worse in a figure that more runs could change.
+    pub fn is_in_doubt(&self) -> bool {
+        self.runs[0].breakage().is_none() && matches!(self.verdict(), Verdict::Worse(_))
+    }
+
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         for (driver, runs) in ["Rust", "C"].iter().zip(&self.runs) {
