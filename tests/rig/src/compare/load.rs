@@ -17,14 +17,19 @@ pub const PATIENCE: u32 = 3;
 /// The seconds from one ping to the next.
 const INTERVAL: f64 = 0.25;
 
-/// A batch is answered if it ran and no error count of the session moved.
-const BATCHES: &str = "errors=$(lst show_error --session a b)
+/// How long `lst` may take to give up on a lost RPC. It looks for those only every 8 seconds.
+const LST_DELAY: f64 = PATIENCE as f64 + 9.0;
+
+/// A batch is answered if it ran and no error count of the session moved. `lst` prints those counts
+/// to the standard error.
+const BATCHES: &str = "counts() { lst show_error --session a b 2>&1; }
+errors=$(counts)
 while [ -e /run/bulk.on ]; do
     read start _ </proc/uptime; echo sent $start
     fate=answered; lst run bulk >&2 || fate=failed
     until lst query bulk | grep -q 'is stopped'; do pause 0.2; done
     read end _ </proc/uptime
-    old=$errors; errors=$(lst show_error --session a b)
+    old=$errors; errors=$(counts)
     [ \"$errors\" = \"$old\" ] || fate=failed
     echo $fate $start $end
 done";
@@ -207,13 +212,15 @@ impl Record {
     /// The time from the mark to the first answer of the first streak that was sent after it, or to
     /// a later answer of that streak that was overtaken, as one is that LNet sends again.
     ///
-    /// A batch's own length depends on the host, so for batches it is to the end of the last that failed.
+    /// A batch's own length depends on the host and on the timer of `lst`. For batches it is therefore
+    /// the time to the start of the last that failed, or to [`LST_DELAY`] before its end if that is later.
     pub fn resumed_after(&self) -> Option<f64> {
         let first = self.probes.partition_point(|probe| probe.start < self.mark);
         if self.streak == 1 {
             let good = first + self.probes[first..].iter().position(|it| it.answered)?;
             let failed = self.probes[..good].iter().filter(|probe| !probe.answered);
-            return Some(failed.filter_map(|it| it.end).fold(self.mark, f64::max) - self.mark);
+            let times = failed.filter_map(|it| Some(it.start.max(it.end? - LST_DELAY)));
+            return Some(times.fold(self.mark, f64::max) - self.mark);
         }
         let mut streaks = self.probes[first..].windows(self.streak);
         let streak = streaks.find(|streak| streak.iter().all(|probe| probe.answered))?;
@@ -236,6 +243,19 @@ mod tests {
         assert_eq!(resumed("answered 8 9")?.resumed_after(), Some(5.0));
         assert_eq!(resumed("answered 8 20")?.resumed_after(), Some(17.0));
         assert_eq!(resumed("answered 8 9")?.failed(), 2);
+        Ok(())
+    }
+
+    #[test]
+    fn the_timer_of_lst_is_not_charged_to_the_driver() -> anyhow::Result<()> {
+        let resumed = |failures| {
+            let text = format!("mark 1\nsent 2\n{failures}\nsent 30\nanswered 30 31");
+            Record::parse(&text, 1).map(|record| record.resumed_after())
+        };
+        assert_eq!(resumed("failed 2 5")?, Some(1.0));
+        assert_eq!(resumed("failed 2 13")?, Some(1.0));
+        assert_eq!(resumed("failed 2 23")?, Some(10.0));
+        assert_eq!(resumed("failed 2 9\nsent 9\nfailed 9 17")?, Some(8.0));
         Ok(())
     }
 }
