@@ -102,7 +102,7 @@ fn end_keep_time(node: &Node<'_>) -> Result<()> {
 
 /// A checkpoint finds the regions that the last one needed.
 fn repeated_burst(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const PUTS: u64 = 255;
+    const GETS: u64 = 255;
 
     // Under KASAN, so many deep queues can take longer than a handshake usually may.
     let timeout = a.guest.seconds(50);
@@ -111,32 +111,32 @@ fn repeated_burst(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         &format!("peer_credits=255 conns_per_peer=32 timeout={timeout}"),
     )?;
     b.wait_for_connections(a, 32)?;
-    // b gets them all before it answers one, so the bursts are alike on a host of any speed.
+    // A held GET keeps its sink, so each burst needs the same number of regions at once.
+    // How many PUTs have a sink at once depends on which guest is the faster.
     let burst = || {
         b.host.hold(b.guest)?;
-        let puts = a.guest.spawn(&Minilnet::command(&format!(
-            "put to={} size=65536 count={PUTS} concurrency={PUTS}",
+        let gets = a.guest.spawn(&Minilnet::command(&format!(
+            "get to={} size=65536 count={GETS} concurrency={GETS}",
             b.nid()
         )))?;
         b.guest
-            .wait_until("it held every PUT", || Ok(b.host.held(b.guest)? == PUTS))?;
+            .wait_until("it held every GET", || Ok(b.host.held(b.guest)? == GETS))?;
         b.host.release(b.guest)?;
-        puts.finish()
+        gets.finish()
     };
-    let waits = || anyhow::Ok(pooled(a, "waits")? + pooled(b, "waits")?);
 
     a.without_errors(b, burst)?;
-    let (pools, first) = (Status::pools(b)?, waits()?);
+    let pools = Status::pools(a)?;
     ensure!(
-        pools.sum("regions")? > pools.sum("reserve")? + PUTS / 10,
-        "the reserve was nearly enough: {pools:?}"
+        pools.sum("reserve")? < GETS / 2 && pools.sum("regions")? >= GETS,
+        "the burst did not outgrow the reserve: {pools:?}"
     );
     sleep(Duration::from_secs(12));
     a.without_errors(b, burst)?;
-    let again = waits()? - first;
+    let again = pooled(a, "waits")? - pools.sum("waits")?;
     ensure!(
-        again <= PUTS / 10,
-        "the first burst waited {first} times, and the second {again}"
+        again == 0,
+        "the second burst waited {again} times. After the first: {pools:?}"
     );
     Ok(())
 }
