@@ -102,21 +102,17 @@ fn end_keep_time(node: &Node<'_>) -> Result<()> {
 
 /// A checkpoint finds the regions that the last one needed.
 fn repeated_burst(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
-    const GETS: u64 = 255;
+    const GETS: u64 = 200;
 
-    // Under KASAN, so many deep queues can take longer than a handshake usually may.
-    let timeout = a.guest.seconds(50);
-    a.connect(
-        b,
-        &format!("peer_credits=255 conns_per_peer=32 timeout={timeout}"),
-    )?;
-    b.wait_for_connections(a, 32)?;
+    // With much more data or many connections, a slow guest makes rxe retransmit, and rxe can
+    // then deliver a message twice.
+    a.connect(b, "peer_credits=255")?;
     // A held GET keeps its sink, so each burst needs the same number of regions at once.
     // How many PUTs have a sink at once depends on which guest is the faster.
     let burst = || {
         b.host.hold(b.guest)?;
         let gets = a.guest.spawn(&Minilnet::command(&format!(
-            "get to={} size=65536 count={GETS} concurrency={GETS}",
+            "get to={} size=8192 count={GETS} concurrency={GETS}",
             b.nid()
         )))?;
         b.guest
