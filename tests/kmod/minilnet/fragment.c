@@ -4,6 +4,7 @@
  * what was free, so that half of that stays free and none of it is adjacent.
  */
 
+#include <linux/delay.h>
 #include <linux/gfp.h>
 #include <linux/mm.h>
 #include <linux/module.h>
@@ -12,17 +13,28 @@
 static bool fragmented;
 static LIST_HEAD(held);
 
-static void fragment(void)
+/* Returns whether there were any free pairs of pages. */
+static bool split_pairs(void)
 {
 	struct page *pair;
+	bool found = false;
 
 	/* It takes the reserves too, and reclaims nothing. */
 	while ((pair = alloc_pages(__GFP_MEMALLOC | __GFP_NOWARN, 1))) {
 		split_page(pair, 1);
 		list_add(&pair->lru, &held);
 		__free_page(pair + 1);
+		found = true;
 		cond_resched();
 	}
+	return found;
+}
+
+static void fragment(void)
+{
+	/* A page that the kernel frees late can make a new pair with its neighbour. */
+	while (split_pairs())
+		ssleep(1);
 }
 
 static void mend(void)
