@@ -263,6 +263,12 @@ impl Guest {
         Ok(devices.trim().to_owned())
     }
 
+    /// Waits until the guest has just these RDMA resources.
+    pub fn wait_for_resources(&self, resources: &str) -> Result<()> {
+        let what = format!("its RDMA resources were {resources:?} again");
+        self.wait_until(&what, || Ok(self.rdma_resources()? == resources))
+    }
+
     /// What a driver must leave as it found it.
     pub fn holdings(&self) -> Result<[String; 2]> {
         Ok([self.rdma_resources()?, self.dma_mappings()?])

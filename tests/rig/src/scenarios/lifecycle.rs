@@ -87,7 +87,8 @@ fn del_under_load(a: &Node<'_>, b: &Node<'_>, rounds: u32) -> Result<()> {
     recover(a, b)
 }
 
-/// When the deletion returns, b must be back to its `bare` RDMA resources.
+/// When the deletion returns, b must be back to its `bare` RDMA resources. Only the CM id of a
+/// disconnect that a has not answered within a second may stay, until a answers.
 fn del_while_busy(a: &Node<'_>, b: &Node<'_>, bare: &str) -> Result<()> {
     b.guest.wait_until("a was sending to it", || {
         let queues = || anyhow::Ok(Status::peers(a)?.values("queued").iter().any(|&n| n != "0"));
@@ -102,7 +103,9 @@ fn del_while_busy(a: &Node<'_>, b: &Node<'_>, bare: &str) -> Result<()> {
             "it took {took:?}"
         );
         let left = b.guest.rdma_resources()?;
-        ensure!(left == bare, "it left {left}");
+        let unanswered = took.as_secs() >= 1 && left.replace("cm_id 1 ", "cm_id 0 ") == bare;
+        ensure!(left == bare || unanswered, "after {took:?} it left {left}");
+        b.guest.wait_for_resources(bare)?;
     }
     Ok(())
 }

@@ -96,9 +96,7 @@ fn without_listener(a: &Node<'_>, b: &Node<'_>, pings: impl FnOnce() -> Result<(
     let (idle, start) = (a.guest.rdma_resources()?, Instant::now());
     ensure!(!a.reaches(b.nid())?, "a node without a driver answered");
     pings()?;
-    a.guest.wait_until("its attempts were gone", || {
-        Ok(a.guest.rdma_resources()? == idle)
-    })?;
+    a.guest.wait_for_resources(&idle)?;
 
     let mut log = a.rust_log()?;
     log.retain(|line| line.contains("cannot connect"));

@@ -6,7 +6,7 @@ use super::super::steps::{
     hold_gets, recover, resume, staying_connected, wait_for_fatal, BACK, LEAKED, OUT,
 };
 use super::super::{rust_first, Scenario, Scope, ONCE};
-use super::{start_gets, wait_for_resources};
+use super::start_gets;
 use crate::fault::Fault;
 use crate::host::{Minilnet, Nid};
 use crate::node::Node;
@@ -118,7 +118,7 @@ fn keeps_regions(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.wait_for_log(BACK)?;
     // The device says that it has kept valid keys, so their PD stays until its removal.
     let kept = idle.replace(&format!("pd {pds} "), &format!("pd {} ", pds + 1));
-    wait_for_resources(a, &kept)?;
+    a.guest.wait_for_resources(&kept)?;
     b.host.release(b.guest)?;
     resume(a, b)?;
     replace_device(a)?;

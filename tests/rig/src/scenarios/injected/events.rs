@@ -4,7 +4,7 @@
 
 use super::super::steps::{resume, staying_connected, wait_for_fatal, BACK, OUT};
 use super::super::{rails, rust_first, Scenario, Scope, REAL_LNET};
-use super::{cm, rust_ends, start_gets, wait_for_resources};
+use super::{cm, rust_ends, start_gets};
 use crate::fault::{self, Fault};
 use crate::node::Node;
 use crate::status::Status;
@@ -87,7 +87,8 @@ fn during_close(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
             faults.iter().try_for_each(|fault| fault.arm(event, 1, 1))?;
             closer.disconnect(other)?;
             faults.iter().try_for_each(|fault| fault.wait_for_hits(1))?;
-            (idle.iter()).try_for_each(|(node, resources, _)| wait_for_resources(node, resources))
+            (idle.iter())
+                .try_for_each(|(node, resources, _)| node.guest.wait_for_resources(resources))
         })
     })?;
     for (node, _, before) in idle {

@@ -4,7 +4,7 @@
 
 use super::super::steps::{resume, staying_connected, up_to_wait, wait_for_fatal};
 use super::super::{rust_first, Scenario, Scope, AGAINST_C, ONCE};
-use super::{failures, wait_for_resources};
+use super::failures;
 use crate::fault::Fault;
 use crate::host::{Nid, Op, Transfer, BY_RDMA};
 use crate::node::Node;
@@ -62,7 +62,7 @@ fn early_error(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
         peer.nid()
     );
     node.expect_log(&line, 1)?;
-    wait_for_resources(node, &resources)?;
+    node.guest.wait_for_resources(&resources)?;
     fault.disarm()?;
     resume(a, b)
 }

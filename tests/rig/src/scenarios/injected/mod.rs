@@ -46,13 +46,6 @@ fn start_gets(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.guest.wait_for_traffic()
 }
 
-/// Waits until the node has just these RDMA resources.
-fn wait_for_resources(node: &Node<'_>, resources: &str) -> Result<()> {
-    let what = format!("its RDMA resources were {resources:?} again");
-    node.guest
-        .wait_until(&what, || Ok(node.guest.rdma_resources()? == resources))
-}
-
 /// Waits until `count` of the driver's lines contain `text`, and fails if there are more. It takes
 /// long enough for the rate limit to let the next through.
 fn wait_for_lines(node: &Node<'_>, text: &str, count: usize) -> Result<()> {

@@ -3,7 +3,7 @@
 //! Failing each allocation, and each verb, of an operation in turn.
 
 use super::super::{Body, Scenario, Scope, EACH_LNET, ONCE, REAL_LNET};
-use super::{failures, wait_for_resources, SMALL_POOLS};
+use super::{failures, SMALL_POOLS};
 use crate::fault::Fault;
 use crate::host::{Minilnet, Op, Transfer};
 use crate::node::Node;
@@ -183,7 +183,7 @@ fn start(a: &Node<'_>, b: &Node<'_>, plan: &Plan) -> Result<()> {
         },
         || a.guest.run(&format!("{add}; {delete}")).map(drop),
     )?;
-    wait_for_resources(a, &resources)?;
+    a.guest.wait_for_resources(&resources)?;
     sweep.finish()?;
 
     a.net_add(0)?;
@@ -253,7 +253,7 @@ impl<'a> Pair<'a> {
     fn finish(self) -> Result<()> {
         self.part()?;
         for (node, idle) in [self.a, self.b].into_iter().zip(&self.idle) {
-            wait_for_resources(node, idle)?;
+            node.guest.wait_for_resources(idle)?;
         }
         self.a.verify(self.b)
     }
