@@ -76,6 +76,13 @@ mend_dma_debug() {
 		"$source/kernel/dma/mapping.c"
 }
 
+# The MAD layer destroys a port's queue pairs while a completion handler may still be using them.
+# Only a handler that starts later notices that the port is closing.
+mend_mad_close() {
+	perl -0pi -e 's/(\n\n)(\tdestroy_workqueue\(port_priv->wq\);\n\tdestroy_mad_qp)/$1\tflush_work(&port_priv->cq->work);\n$2/' \
+		"$source/drivers/infiniband/core/mad.c"
+}
+
 # Turns Kbuild's output into a line every 200 objects.
 show_progress() {
 	local line count=0
@@ -107,7 +114,13 @@ for name in "${names[@]}" "$@"; do
 	fragments+=("$TOP/scripts/guests/kernel-config/$name.config")
 done
 source=$(realpath -m "${LINUX_SRC:-$CACHE/linux-$version}")
+mend=
+if [ -z "${LINUX_SRC:-}" ]; then
+	[[ " $* " != *" strict "* ]] || mend=mend_dma_debug
+	[[ " $* " != *" debug "* ]] || mend=mend_mad_close
+fi
 key=$({
+	[ -z "$mend" ] || declare -f $mend
 	grep -h CONFIG_ "${fragments[@]}"
 	echo "$source"
 	rustc --version
@@ -126,7 +139,7 @@ if [ ! -f "$build/.complete" ] && [ ! -f "$build/$stamp" ]; then
 	elif [ ! -d "$source" ]; then
 		fetch_source
 	fi
-	[[ -n ${LINUX_SRC:-} || " $* " != *" strict "* ]] || mend_dma_debug
+	$mend
 	say "Building Linux $version once, in $build ($effort)"
 	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
 	missing=()
