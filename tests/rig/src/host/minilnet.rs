@@ -37,6 +37,14 @@ impl<'a> Minilnet<'a> {
         format!("echo {text} >{DIRECTORY}/control")
     }
 
+    /// The shell command that starts `count` PUTs or GETs at once, and waits for them.
+    pub fn burst(op: Op, to: Nid, size: u32, count: u64) -> String {
+        let verb = verb(op);
+        Self::command(&format!(
+            "{verb} to={to} size={size} count={count} concurrency={count}"
+        ))
+    }
+
     pub fn control(guest: &Guest, text: &str) -> Result<()> {
         guest.run(&Self::command(text)).map(drop)
     }
@@ -75,12 +83,16 @@ fn listed(guest: &Guest, kind: &str, key: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-fn flow_command(flow: &Flow<'_>, seconds: u32) -> String {
-    let transfer = flow.transfer;
-    let verb = match transfer.op {
+fn verb(op: Op) -> &'static str {
+    match op {
         Op::Put => "put",
         Op::Get => "get",
-    };
+    }
+}
+
+fn flow_command(flow: &Flow<'_>, seconds: u32) -> String {
+    let transfer = flow.transfer;
+    let verb = verb(transfer.op);
     Minilnet::command(&format!(
         "{verb} to={} size={} count={} concurrency={} timeout={} {}",
         Nid::of(flow.to),

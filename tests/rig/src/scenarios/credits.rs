@@ -56,11 +56,8 @@ fn held_puts(
     afterwards: impl FnOnce() -> Result<()>,
 ) -> Result<Vec<Message>> {
     b.host.hold(b.guest)?;
-    let puts = format!(
-        "put to={} size=8 count={count} concurrency={count}",
-        b.nid()
-    );
-    let puts = a.guest.spawn(&Minilnet::command(&puts))?;
+    let puts = Minilnet::burst(Op::Put, b.nid(), 8, count);
+    let puts = a.guest.spawn(&puts)?;
     let sent = count.min(CREDITS);
     b.guest
         .wait_until(&format!("it held {sent} PUTs, and a the rest"), || {

@@ -5,7 +5,7 @@
 use super::steps::{fails_as, resume};
 use super::{Scenario, Scope, EACH_LNET, ONCE, ON_SIW};
 use crate::guest::{Job, TcpState};
-use crate::host::{Minilnet, BY_RDMA, HEALTH};
+use crate::host::{Minilnet, Op, BY_RDMA, HEALTH};
 use crate::node::Node;
 use crate::status::Status;
 use crate::wire::Kind;
@@ -193,11 +193,7 @@ fn under_load(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
 
 /// A shell command for `count` PUTs at once, which must fail.
 fn doomed_puts(b: &Node<'_>, size: u32, count: u64) -> String {
-    let puts = format!(
-        "put to={} size={size} count={count} concurrency={count}",
-        b.nid()
-    );
-    format!("! {}", Minilnet::command(&puts))
+    format!("! {}", Minilnet::burst(Op::Put, b.nid(), size, count))
 }
 
 /// Closing flushes the sends that timed out, and that must not change what LNet hears of them.

@@ -111,10 +111,8 @@ fn repeated_burst(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     // How many PUTs have a sink at once depends on which guest is the faster.
     let burst = || {
         b.host.hold(b.guest)?;
-        let gets = a.guest.spawn(&Minilnet::command(&format!(
-            "get to={} size=8192 count={GETS} concurrency={GETS}",
-            b.nid()
-        )))?;
+        let gets = Minilnet::burst(Op::Get, b.nid(), 8192, GETS);
+        let gets = a.guest.spawn(&gets)?;
         b.guest
             .wait_until("it held every GET", || Ok(b.host.held(b.guest)? == GETS))?;
         b.host.release(b.guest)?;
@@ -179,10 +177,8 @@ fn dry_sources(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     let received = || Minilnet::stat(a.guest, "messages_received");
     let before = received()?;
     a.guest.record(|| {
-        let gets = b.guest.spawn(&Minilnet::command(&format!(
-            "get to={} size={MIB} count={SOURCES} concurrency={SOURCES}",
-            a.nid()
-        )))?;
+        let gets = Minilnet::burst(Op::Get, a.nid(), MIB, SOURCES);
+        let gets = b.guest.spawn(&gets)?;
         a.guest.wait_until(
             "it had every source",
             || Ok(received()? == before + SOURCES),

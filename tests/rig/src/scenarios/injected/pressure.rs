@@ -32,10 +32,8 @@ fn slow(a: &Node<'_>, b: &Node<'_>) -> Result<()> {
     a.without_errors(b, || {
         b.host.hold(b.guest)?;
         alloc.arm(0, 1, -1)?;
-        let job = a.guest.spawn(&Minilnet::command(&format!(
-            "get to={} size=8192 count={GETS} concurrency={GETS}",
-            b.nid()
-        )))?;
+        let gets = Minilnet::burst(Op::Get, b.nid(), 8192, GETS.into());
+        let job = a.guest.spawn(&gets)?;
         a.guest.wait_until("every GET was held or waited", || {
             let queued = Status::peers(a)?.sum("queued")?;
             Ok(queued > 0 && queued + b.host.held(b.guest)? == u64::from(GETS))
