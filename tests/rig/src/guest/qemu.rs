@@ -263,11 +263,11 @@ fn machine(spec: &Spec) -> Command {
         ),
     };
     let dma = spec.adapter.map(|adapter| adapter.dma);
-    let (board, dma_options) = match dma {
-        Some(Dma::Iommu) => ("q35", "intel_iommu=on iommu.strict=1"),
-        // 128 MiB.
-        Some(Dma::Swiotlb) => (board, "swiotlb=65536,force"),
-        _ => (board, ""),
+    let (board, dma_options, memory) = match dma {
+        Some(Dma::Iommu) => ("q35", "intel_iommu=on iommu.strict=1", spec.memory),
+        // These slots make 256 MiB. The buffers of 2,000 connections take 220 MiB of them.
+        Some(Dma::Swiotlb) => (board, "swiotlb=131072,force", spec.memory + 256),
+        _ => (board, "", spec.memory),
     };
     let cpus = spec.cpus;
     let (accelerator, cpu, smp) = if spec.kvm {
@@ -308,7 +308,7 @@ fn machine(spec: &Spec) -> Command {
         .args(["-nodefaults", "-no-user-config"])
         .args(["-display", "none", "-serial", "stdio"])
         .args(["-machine", board, "-accel", accelerator, "-cpu", cpu])
-        .args(["-smp", &smp, "-m", &spec.memory.to_string()])
+        .args(["-smp", &smp, "-m", &memory.to_string()])
         .args([
             "-append",
             &format!("{options} {KERNEL_OPTIONS} {hardening} {dma_options} {clock} nr_cpus={cpus} {INIT}"),
