@@ -82,11 +82,6 @@ impl Length {
 }
 
 pub fn run(a: &Node<'_>, b: &Node<'_>, seed: u64, length: Length) -> Result<()> {
-    // An idle CPU would otherwise keep up to 64 packets that have been sent, which looks like a leak.
-    for node in [a, b] {
-        node.guest
-            .run("f=/proc/sys/net/core/skb_defer_max; [ ! -e $f ] || echo 0 >$f")?;
-    }
     let (mut soak, strict) = (Soak::new(a, b)?, a.guest.spec.adapter.is_some());
     soak.start()?;
     for burst in Schedule::warm_up(strict) {

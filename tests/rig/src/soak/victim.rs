@@ -49,8 +49,11 @@ impl<'a> Victim<'a> {
         Ok(victim)
     }
 
+    /// Makes the settings that a reset loses, and loads the driver.
     fn prepare(&self) -> Result<()> {
         let guest = self.node.guest;
+        // An idle CPU would otherwise keep up to 64 packets that have been sent, which looks like a leak.
+        guest.run("f=/proc/sys/net/core/skb_defer_max; [ ! -e $f ] || echo 0 >$f")?;
         // It stays, because IP refuses packets while a queueing discipline is being replaced.
         guest.impair("")?;
         let timeout = guest.seconds(TIMEOUT_SECONDS);
