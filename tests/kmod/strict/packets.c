@@ -78,6 +78,27 @@ void rxe_rcv(struct sk_buff *skb)
 	ib_device_put(&rxe->ib_dev);
 }
 
+/*
+ * rxe gives its reference to the queue pair away with the packet, and only then schedules the
+ * task. Meanwhile another CPU can take the packet and destroy the queue pair.
+ */
+static void queue_packet(struct rxe_qp *qp, struct sk_buff *skb, typeof(rxe_resp_queue_pkt) *queue)
+{
+	rxe_get(qp);
+	queue(qp, skb);
+	rxe_put(qp);
+}
+
+void rxe_resp_queue_pkt(struct rxe_qp *qp, struct sk_buff *skb)
+{
+	queue_packet(qp, skb, soft_rxe_resp_queue_pkt);
+}
+
+void rxe_comp_queue_pkt(struct rxe_qp *qp, struct sk_buff *skb)
+{
+	queue_packet(qp, skb, soft_rxe_comp_queue_pkt);
+}
+
 /* Some releases of rxe fail every queue pair as the interface goes down, even the GSI's. */
 int rxe_notify(struct notifier_block *block, unsigned long event, void *info)
 {

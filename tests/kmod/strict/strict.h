@@ -29,6 +29,7 @@ typeof(req_retry) soft_req_retry;
 typeof(rxe_ah_chk_attr) soft_rxe_ah_chk_attr;
 typeof(rxe_av_chk_attr) soft_rxe_av_chk_attr;
 typeof(rxe_chk_dgid) soft_rxe_chk_dgid;
+typeof(rxe_comp_queue_pkt) soft_rxe_comp_queue_pkt;
 typeof(rxe_cq_post) soft_rxe_cq_post;
 typeof(rxe_do_local_ops) soft_rxe_do_local_ops;
 typeof(rxe_icrc_check) soft_rxe_icrc_check;
@@ -40,6 +41,7 @@ typeof(rxe_mr_copy) soft_rxe_mr_copy;
 typeof(rxe_notify) soft_rxe_notify;
 typeof(rxe_prepare) soft_rxe_prepare;
 typeof(rxe_rcv) soft_rxe_rcv;
+typeof(rxe_resp_queue_pkt) soft_rxe_resp_queue_pkt;
 typeof(rxe_wqe_is_fenced) soft_rxe_wqe_is_fenced;
 typeof(rxe_xmit_packet) soft_rxe_xmit_packet;
 
