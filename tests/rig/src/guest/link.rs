@@ -130,6 +130,22 @@ impl Guest {
         self.wait_for_carrier(&self.wire(card), up)
     }
 
+    /// Takes `eth0` down, or brings it up again, while the far end may go on sending.
+    pub fn set_interface(&self, up: bool) -> Result<()> {
+        // Under IPoIB the card itself stays up.
+        let set_aside = |aside| match self.has_infiniband() {
+            true => Ok(()),
+            false => self.qemu.borrow_mut().set_aside(0, aside),
+        };
+        if up {
+            self.run("ip link set eth0 up")?;
+            set_aside(false)
+        } else {
+            set_aside(true)?;
+            self.run("ip link set eth0 down").map(drop)
+        }
+    }
+
     pub(super) fn wait_for_carrier(&self, interface: &str, up: bool) -> Result<()> {
         let carrier = format!("/sys/class/net/{interface}/carrier");
         self.wait_until("the carrier followed the cable", || {

@@ -153,23 +153,29 @@ impl Qemu {
         self.execute("set_link", json!({"name": format!("eth{card}"), "up": up}))
     }
 
-    /// Stops the CPUs and the clock. What arrives on the `cards` is set aside, since a wire that
-    /// filled up would stop the sender's card too.
-    pub fn pause(&mut self, cards: usize) -> Result<()> {
-        for card in 0..cards {
-            let filter = json!({
-                "qom-type": "filter-buffer", "id": format!("aside{card}"),
-                "netdev": format!("wire{card}"), "queue": "tx", "interval": u32::MAX,
-            });
-            self.execute("object-add", filter)?;
+    /// Keeps what arrives on a card that the guest does not read, or delivers it at last.
+    /// A wire that filled up would stop the sender's card too, as no real one does.
+    pub fn set_aside(&mut self, card: usize, aside: bool) -> Result<()> {
+        let id = format!("aside{card}");
+        if !aside {
+            return self.execute("object-del", json!({"id": id}));
         }
+        let filter = json!({
+            "qom-type": "filter-buffer", "id": id,
+            "netdev": format!("wire{card}"), "queue": "tx", "interval": u32::MAX,
+        });
+        self.execute("object-add", filter)
+    }
+
+    /// Stops the CPUs and the clock, and sets aside what arrives on the `cards`.
+    pub fn pause(&mut self, cards: usize) -> Result<()> {
+        (0..cards).try_for_each(|card| self.set_aside(card, true))?;
         self.execute("stop", json!({}))
     }
 
     pub fn resume(&mut self, cards: usize) -> Result<()> {
         self.execute("cont", json!({}))?;
-        (0..cards)
-            .try_for_each(|card| self.execute("object-del", json!({"id": format!("aside{card}")})))
+        (0..cards).try_for_each(|card| self.set_aside(card, false))
     }
 
     pub fn kill(&mut self) {

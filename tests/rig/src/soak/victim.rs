@@ -102,7 +102,7 @@ impl<'a> Victim<'a> {
             // The jitter also reorders packets.
             Kind::Delay => guest.change_impairment(&format!("delay {amount}ms {amount}00us"))?,
             Kind::Cable => guest.set_link(0, false)?,
-            Kind::Interface => self.ip("link set eth0 down")?,
+            Kind::Interface => guest.set_interface(false)?,
             Kind::Address => self.ip(&format!("address del {}/24 dev eth0", guest.address))?,
             Kind::Disconnect => return self.disconnect(),
             Kind::Net => self.delete_net()?,
@@ -126,7 +126,7 @@ impl<'a> Victim<'a> {
         match kind {
             Kind::Loss | Kind::Delay => guest.change_impairment("delay 0ms"),
             Kind::Cable => guest.set_link(0, true),
-            Kind::Interface => self.ip("link set eth0 up"),
+            Kind::Interface => guest.set_interface(true),
             Kind::Address => self.ip(&format!("address add {}/24 dev eth0", guest.address)),
             Kind::Net => self.node.net_add(0),
             Kind::Device => guest.add_device(0, "eth0"),
