@@ -80,7 +80,7 @@ pub fn strike(fault: &Fault, node: &Node<'_>, peer: &Node<'_>) -> Result<()> {
         Kind::Netem(options) => guest.change_impairment(options),
         Kind::Cable => guest.set_link(0, false),
         Kind::Rail | Kind::PreferredRail => guest.set_link(1, false),
-        Kind::Interface => run("ip link set eth0 down"),
+        Kind::Interface => guest.set_interface(false),
         Kind::Address => run(&format!("ip address del {address}/24 dev eth0")),
         Kind::Disconnect => node.disconnect(peer),
         Kind::Net => delete_net(node),
@@ -130,7 +130,7 @@ pub fn mend(kind: Kind, node: &Node<'_>) -> Result<()> {
     match kind {
         Kind::Netem(_) => guest.change_impairment("delay 0ms loss 0%"),
         Kind::Cable => guest.set_link(0, true),
-        Kind::Interface => run("ip link set eth0 up"),
+        Kind::Interface => guest.set_interface(true),
         Kind::Address => run(&format!("ip address add {address}/24 dev eth0")),
         Kind::Net => add_net(node),
         Kind::NoListener => node.up(""),
