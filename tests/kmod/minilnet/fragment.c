@@ -19,8 +19,8 @@ static bool split_pairs(void)
 	struct page *pair;
 	bool found = false;
 
-	/* It takes the reserves too, and reclaims nothing. */
-	while ((pair = alloc_pages(__GFP_MEMALLOC | __GFP_NOWARN, 1))) {
+	/* It takes the reserves too, even those for atomic allocations, and reclaims nothing. */
+	while ((pair = alloc_pages(__GFP_HIGH | __GFP_MEMALLOC | __GFP_NOWARN, 1))) {
 		split_page(pair, 1);
 		list_add(&pair->lru, &held);
 		__free_page(pair + 1);
