@@ -83,6 +83,13 @@ mend_mad_close() {
 		"$source/drivers/infiniband/core/mad.c"
 }
 
+# If a queue pair fails while rxe completes a receive, rxe handles the last packet again, and has
+# no buffer for it.
+mend_rxe_completion() {
+	perl -0pi -e 's/(\nfinish:\n[^}]*?return )RESPST_CHK_RESOURCE;/$1RESPST_CLEANUP;/' \
+		"$source/drivers/infiniband/sw/rxe/rxe_resp.c"
+}
+
 # Turns Kbuild's output into a line every 200 objects.
 show_progress() {
 	local line count=0
@@ -114,13 +121,13 @@ for name in "${names[@]}" "$@"; do
 	fragments+=("$TOP/scripts/guests/kernel-config/$name.config")
 done
 source=$(realpath -m "${LINUX_SRC:-$CACHE/linux-$version}")
-mend=
+mends=()
 if [ -z "${LINUX_SRC:-}" ]; then
-	[[ " $* " != *" strict "* ]] || mend=mend_dma_debug
-	[[ " $* " != *" debug "* ]] || mend=mend_mad_close
+	[[ " $* " != *" strict "* ]] || mends=(mend_dma_debug)
+	[[ " $* " != *" debug "* ]] || mends=(mend_mad_close mend_rxe_completion)
 fi
 key=$({
-	[ -z "$mend" ] || declare -f $mend
+	[ ${#mends[@]} = 0 ] || declare -f "${mends[@]}"
 	grep -h CONFIG_ "${fragments[@]}"
 	echo "$source"
 	rustc --version
@@ -139,7 +146,9 @@ if [ ! -f "$build/.complete" ] && [ ! -f "$build/$stamp" ]; then
 	elif [ ! -d "$source" ]; then
 		fetch_source
 	fi
-	$mend
+	for mend in "${mends[@]}"; do
+		$mend
+	done
 	say "Building Linux $version once, in $build ($effort)"
 	kmake rustavailable >"$log" 2>&1 || die "the Rust toolchain cannot build this kernel: see $log."
 	missing=()
